@@ -1,0 +1,1 @@
+"""A Kubernetes operator that keeps GPUs doing useful work."""

@@ -1,0 +1,151 @@
+"""Field types and the base model that both custom resources are built from."""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema, core_schema
+
+Json = dict[str, Any]
+
+MAX_MESSAGE = 2048
+
+
+class Model(BaseModel):
+    """Immutable and camelCase on the wire. A field's docstring is its description in the CRD."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        frozen=True,
+        extra="ignore",  # a rolled-back operator must still read what a newer one stored
+        use_attribute_docstrings=True,
+    )
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def rules(*checks: tuple[str, str]) -> Json:
+    """CEL rules as (rule, message) pairs, for `json_schema_extra`."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in checks]}
+
+
+class _CheckedText(str):
+    """Text with a grammar, which the API server enforces too and explains in the same words."""
+
+    grammar: ClassVar[str]
+    advice: ClassVar[str]
+
+    def __new__(cls, text: str) -> Self:
+        if not re.fullmatch(cls.grammar, text):
+            raise ValueError(cls.advice)
+        return super().__new__(cls, text)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: object) -> Json:
+        return {"type": "string", "maxLength": 24, **rules((f"self.matches('^{cls.grammar}$')", cls.advice))}
+
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+class Duration(_CheckedText):
+    grammar = "(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*"
+    advice = "must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d"
+
+    @property
+    def seconds(self) -> int:
+        return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+)([dhms])", self))
+
+
+class Size(_CheckedText):
+    grammar = "[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])"
+    advice = "must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)"
+
+    @property
+    def bytes(self) -> float:
+        return parse_quantity(self)
+
+
+_QUANTITY_SCALES = {
+    **{prefix + "i": 1024.0**power for power, prefix in enumerate("KMGTPE", start=1)},
+    **{prefix: 1000.0**power for power, prefix in enumerate("num kMGTPE", start=-3)},
+}
+
+
+def parse_quantity(quantity: str | float) -> float:
+    """A Kubernetes quantity such as `500m`, `2Gi` or `1e3` as a number."""
+    text = str(quantity)
+    for suffix in (text[-2:], text[-1:]):
+        if suffix in _QUANTITY_SCALES:
+            return float(text.removesuffix(suffix)) * _QUANTITY_SCALES[suffix]
+    return float(text)
+
+
+def parse_time(moment: str | float) -> float:
+    return datetime.fromisoformat(moment).timestamp() if isinstance(moment, str) else moment
+
+
+def format_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as in `1h30m`."""
+    parts = []
+    left = max(0, round(seconds))
+    for unit, size in _SECONDS.items():
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
+
+
+def printable(text: str, limit: int = MAX_MESSAGE) -> str:
+    """Someone else's text, bounded and with nothing in it that a terminal would act on."""
+    plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text[: limit * 4])
+    plain = "".join(char if char.isprintable() or char == "\n" else " " for char in plain)
+    return plain if len(plain) <= limit else plain[: limit - 3] + "..."
+
+
+# Seconds since the epoch in code; RFC 3339, in whole seconds, on the wire.
+Time = Annotated[
+    float,
+    BeforeValidator(parse_time),
+    PlainSerializer(format_time, return_type=str),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+
+# A bare `Json` field is an open object in the CRD.
+LabelMap = Annotated[dict[str, Annotated[str, Field(max_length=63)]], Field(max_length=64)]
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """The cause, in one CamelCase word."""
+    message: str = ""
+    """The cause and the fix, in words."""
+    last_transition_time: Time
+    """When `status` last changed."""
+    observed_generation: int | None = None
+    """The generation of the spec that this was judged on."""
+
+
+Conditions = Annotated[
+    list[Condition],
+    Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
+]

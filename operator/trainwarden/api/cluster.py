@@ -1,0 +1,246 @@
+"""Slim records of built-in objects: only what decisions read, since thousands are cached."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from trainwarden.api.base import Json, parse_quantity, parse_time
+from trainwarden.api.names import GROUP, POWER_ANNOTATION
+from trainwarden.api.vendors import vendor_of
+
+Key = tuple[str, str]  # namespace ("" for a cluster-scoped object) and name
+Resources = Mapping[str, float]
+
+_KEPT_ANNOTATIONS = (f"{GROUP}/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/", "cluster.x-k8s.io/")
+
+
+def optional_time(moment: str | None) -> float | None:
+    return parse_time(moment) if moment else None
+
+
+def find_condition(body: Json, kind: str) -> Json:
+    conditions = body.get("status", {}).get("conditions") or []
+    return next((condition for condition in conditions if condition["type"] == kind), {})
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Meta:
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    created: float = 0
+    deleted: float | None = None  # the end of the grace period, once deletion has begun
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)  # ours and the autoscalers' only
+    owner: Owner | None = None  # the controlling one
+    version: str = field(default="", compare=False)
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+    @classmethod
+    def from_body(cls, body: Json) -> Self:
+        meta = body["metadata"]
+        owners = (
+            Owner(ref["apiVersion"], ref["kind"], ref["name"], ref["uid"])
+            for ref in meta.get("ownerReferences") or []
+            if ref.get("controller")
+        )
+        annotations = meta.get("annotations") or {}
+        return cls(
+            name=meta["name"],
+            namespace=meta.get("namespace", ""),
+            uid=meta.get("uid", ""),
+            generation=meta.get("generation", 0),
+            created=optional_time(meta.get("creationTimestamp")) or 0,
+            deleted=optional_time(meta.get("deletionTimestamp")),
+            labels=meta.get("labels") or {},
+            annotations={
+                key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)
+            },
+            owner=next(owners, None),
+            version=meta.get("resourceVersion", ""),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    meta: Meta
+    allocatable: Resources = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    ready: bool = True
+    ready_changed: float = 0
+    problems: tuple[str, ...] = ()  # conditions other than Ready that are True
+    provider_id: str = ""
+    addresses: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.meta.name
+
+    @property
+    def gpus(self) -> Resources:
+        return gpus_in(self.allocatable)
+
+    @property
+    def parked(self) -> bool:
+        """Cordoned or turned off by a GPUMonitor, which brings it back on demand."""
+        return POWER_ANNOTATION in self.meta.annotations
+
+    @classmethod
+    def from_body(cls, body: Json) -> Self:
+        spec, status = body.get("spec", {}), body.get("status", {})
+        ready = find_condition(body, "Ready")
+        return cls(
+            meta=Meta.from_body(body),
+            allocatable={
+                name: parse_quantity(count) for name, count in status.get("allocatable", {}).items()
+            },
+            taints=tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or []),
+            unschedulable=spec.get("unschedulable", False),
+            ready=ready.get("status") == "True",
+            ready_changed=optional_time(ready.get("lastTransitionTime")) or 0,
+            problems=tuple(
+                condition["type"]
+                for condition in status.get("conditions") or []
+                if condition["status"] == "True" and condition["type"] != "Ready"
+            ),
+            provider_id=spec.get("providerID", ""),
+            addresses=tuple(address["address"] for address in status.get("addresses") or []),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What a pod asks of a node."""
+
+    requests: Resources = field(default_factory=dict)
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    node_terms: tuple[Json, ...] = ()  # required node affinity: one of them must match
+    tolerations: tuple[Json, ...] = ()
+
+    @property
+    def gpus(self) -> Resources:
+        return gpus_in(self.requests)
+
+    @classmethod
+    def from_pod_spec(cls, spec: Json) -> Self:
+        affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+        required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+        return cls(
+            requests=pod_requests(spec),
+            node_selector=spec.get("nodeSelector") or {},
+            node_terms=tuple(required.get("nodeSelectorTerms") or ()),
+            tolerations=tuple(spec.get("tolerations") or ()),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    running: bool = False
+    exit_code: int | None = None
+    reason: str = ""  # why it waits, or why it ended
+    message: str = ""
+    finished: float | None = None
+
+    @classmethod
+    def from_status(cls, status: Json) -> Self:
+        state = status.get("state", {})
+        detail = state.get("terminated") or state.get("waiting") or {}
+        return cls(
+            name=status["name"],
+            running="running" in state,
+            exit_code=detail.get("exitCode"),
+            reason=detail.get("reason", ""),
+            message=detail.get("message", "")[-4096:],
+            finished=optional_time(detail.get("finishedAt")),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    meta: Meta
+    demand: Demand = field(default_factory=Demand)
+    node: str = ""
+    phase: str = "Pending"
+    ip: str = ""
+    claims_devices: bool = False  # through Dynamic Resource Allocation: GPUs, for all we know
+    gated: bool = False  # held back from the scheduler, as by a queue
+    unschedulable: str = ""  # the scheduler's explanation
+    disruption: str = ""  # why the cluster, not the program, is ending it
+    containers: tuple[Container, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def wants_gpus(self) -> bool:
+        """Holds GPUs, or waits for them."""
+        return not self.finished and (self.claims_devices or bool(self.demand.gpus))
+
+    @classmethod
+    def from_body(cls, body: Json) -> Self:
+        spec, status = body["spec"], body.get("status", {})
+        scheduled = find_condition(body, "PodScheduled")
+        containers = (status.get("initContainerStatuses") or []) + (status.get("containerStatuses") or [])
+        return cls(
+            meta=Meta.from_body(body),
+            demand=Demand.from_pod_spec(spec),
+            node=spec.get("nodeName", ""),
+            phase=status.get("phase", "Pending"),
+            ip=status.get("podIP", ""),
+            claims_devices=bool(spec.get("resourceClaims")),
+            gated=bool(spec.get("schedulingGates")),
+            unschedulable=scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else "",
+            disruption=_disruption(body),
+            containers=tuple(map(Container.from_status, containers)),
+        )
+
+
+def _disruption(pod: Json) -> str:
+    target = find_condition(pod, "DisruptionTarget")
+    # A pod-level reason is the kubelet's: eviction, shutdown, or refusal to admit the pod.
+    source = target if target.get("status") == "True" else pod.get("status", {})
+    return f"{source['reason']}: {source.get('message', '')}".rstrip(": ") if source.get("reason") else ""
+
+
+def gpus_in(resources: Resources) -> Resources:
+    return {name: count for name, count in resources.items() if count and vendor_of(name)}
+
+
+def pod_requests(spec: Json) -> Resources:
+    """What the scheduler reserves: containers and sidecars together, or the largest init step."""
+    total: dict[str, float] = {}
+    peak: dict[str, float] = {}
+    steps = [(c, c.get("restartPolicy") == "Always") for c in spec.get("initContainers") or []]
+    for container, stays in steps + [(c, True) for c in spec.get("containers") or []]:
+        resources = container.get("resources") or {}
+        for name, quantity in {
+            **(resources.get("limits") or {}),
+            **(resources.get("requests") or {}),
+        }.items():
+            needed = total.get(name, 0) + parse_quantity(quantity)
+            peak[name] = max(peak.get(name, 0), needed)
+            if stays:
+                total[name] = needed
+    return peak

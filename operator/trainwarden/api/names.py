@@ -1,0 +1,36 @@
+"""Kinds, labels and annotations. Stored objects carry these, so none may change."""
+
+from dataclasses import dataclass
+
+GROUP = "trainwarden.dev"
+VERSION = "v1alpha1"
+
+JOB_LABEL = f"{GROUP}/job"
+KEEP_ANNOTATION = f"{GROUP}/keep"
+# On a node that a GPUMonitor has cordoned, turned off or is starting again.
+POWER_ANNOTATION = f"{GROUP}/power"
+
+
+@dataclass(frozen=True)
+class Kind:
+    group: str
+    version: str
+    plural: str
+    name: str
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+TRAINING_JOBS = Kind(GROUP, VERSION, "trainingjobs", "TrainingJob")
+GPU_MONITORS = Kind(GROUP, VERSION, "gpumonitors", "GPUMonitor", namespaced=False)
+CLAIMS = Kind("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
+EVENTS = Kind("", "v1", "events", "Event")
+JOBS = Kind("batch", "v1", "jobs", "Job")
+LEASES = Kind("coordination.k8s.io", "v1", "leases", "Lease")
+NODES = Kind("", "v1", "nodes", "Node", namespaced=False)
+PODS = Kind("", "v1", "pods", "Pod")
+SECRETS = Kind("", "v1", "secrets", "Secret")
+SERVICES = Kind("", "v1", "services", "Service")

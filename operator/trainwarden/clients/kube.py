@@ -1,0 +1,167 @@
+"""The Kubernetes API, with plain dictionaries as bodies and a timeout on every request."""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from typing import Any, Self
+from urllib.parse import quote
+
+import aiohttp
+from kubernetes.aio import config
+from kubernetes.aio.client import ApiClient, Configuration
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Key
+from trainwarden.api.names import Kind
+
+TIMEOUT = 15.0
+_PAGE_SIZE = 500
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+class ApiError(Exception):
+    """The server refused a request. With status 0 no reply came, and a write may or may not have happened."""
+
+    def __init__(self, status: int, message: str, body: Json | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = body or {}
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may well succeed in a moment."""
+        return self.status in (0, 401, 408, 409, 429) or self.status >= 500
+
+
+def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    parts = ["apis", kind.group, kind.version] if kind.group else ["api", kind.version]
+    if namespace:
+        parts += ["namespaces", namespace]
+    return "".join(f"/{quote(part, safe='')}" for part in [*parts, kind.plural, name, subresource] if part)
+
+
+class Kube:
+    def __init__(self, configuration: Configuration, context: str | None = None) -> None:
+        self._configuration = configuration
+        self._context = context
+        self._client = ApiClient(configuration)
+
+    @classmethod
+    async def connect(cls, context: str | None = None) -> Self:
+        """Logs in with the pod's service account, or else with the kubeconfig."""
+        configuration = Configuration()
+        configuration.connection_pool_maxsize = 64
+        await _log_in(configuration, context)
+        return cls(configuration, context)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def get(self, kind: Kind, key: Key, subresource: str = "") -> Json | None:
+        try:
+            return await self.request("GET", path_of(kind, *key, subresource))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> AsyncIterator[Json]:
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
+        accept = _METADATA_ONLY if metadata_only else "application/json"
+        while True:
+            page = await self.request("GET", path_of(kind, namespace), query=query, accept=accept)
+            for item in page.get("items") or []:
+                yield item
+            query["continue"] = page["metadata"].get("continue", "")
+            if not query["continue"]:
+                return
+
+    async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+        path = path_of(kind, body["metadata"].get("namespace", ""))
+        query = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else ""}
+        return await self.request("POST", path, body, query=query)
+
+    async def patch(self, kind: Kind, key: Key, patch: Json, subresource: str = "") -> Json:
+        """A merge patch. Put `uid` or `resourceVersion` in its metadata to make it conditional."""
+        path = path_of(kind, *key, subresource)
+        return await self.request("PATCH", path, patch, content_type="application/merge-patch+json")
+
+    async def replace_status(self, kind: Kind, key: Key, version: str, status: Json) -> Json:
+        """Fails with 409 if the object has changed since `version`, so a stale plan is never recorded."""
+        metadata = {"namespace": key[0], "name": key[1], "resourceVersion": version}
+        body = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "status": status}
+        return await self.request("PUT", path_of(kind, *key, "status"), body)
+
+    async def delete(self, kind: Kind, key: Key, uid: str, *, grace: int | None = None) -> None:
+        """Deletes that very object with its dependents; does nothing if it is gone or replaced."""
+        options = {
+            "preconditions": {"uid": uid},
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace,
+        }
+        try:
+            await self.request("DELETE", path_of(kind, *key), options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def request(self, method: str, path: str, body: Json | None = None, **options: Any) -> Json:
+        reply: Json = json.loads(await self.raw_request(method, path, body, **options))
+        return reply
+
+    async def raw_request(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        query: dict[str, str] | None = None,
+        accept: str = "application/json",
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT,
+    ) -> bytes:
+        for retry in (True, False):
+            _, url, headers, _, _ = await self._client.param_serialize(
+                method,
+                path,
+                query_params=[(name, value) for name, value in (query or {}).items() if value],
+                header_params={"Accept": accept, "Content-Type": content_type},
+                auth_settings=["BearerToken"],
+            )
+            try:
+                response = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
+                content: bytes = await response.read()  # type: ignore[no-untyped-call]
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise ApiError(0, f"no reply to {method} {path}: {error or 'timed out'}") from error
+            if response.status < 300:
+                return content
+            if response.status != 401 or not retry:
+                break
+            # The client library rereads a rotated token only once a minute.
+            await _log_in(self._configuration, self._context)
+        raise _refusal(response.status, content)
+
+
+async def _log_in(configuration: Configuration, context: str | None) -> None:
+    if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ and not context:
+        config.load_incluster_config(client_configuration=configuration)
+    else:
+        await config.load_kube_config(
+            context=context, client_configuration=configuration, persist_config=False
+        )
+
+
+def _refusal(status: int, content: bytes) -> ApiError:
+    try:
+        body = json.loads(content)
+        return ApiError(status, body["message"], body)
+    except (ValueError, KeyError, TypeError):
+        return ApiError(status, f"HTTP {status}: {content[:200].decode(errors='replace')}")

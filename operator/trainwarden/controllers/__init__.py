@@ -1,0 +1,1 @@
+"""Watches, cache and queues; for each kind: observe, decide, apply, report."""

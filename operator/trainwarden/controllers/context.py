@@ -1,0 +1,65 @@
+"""What the controllers of both kinds share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Node, Pod, gpus_in, pod_requests
+from trainwarden.api.evidence import Evidence
+from trainwarden.api.names import JOB_LABEL, NODES, PODS
+from trainwarden.clients.kube import Kube
+from trainwarden.controllers.queue import WorkQueue
+from trainwarden.controllers.store import Store
+
+
+def _pod_of_interest(body: Json) -> Pod | None:
+    """Our workers and whatever asks for GPUs: no selector can pick those out on the server."""
+    spec = body["spec"]
+    ours = JOB_LABEL in (body["metadata"].get("labels") or {})
+    return Pod.from_body(body) if ours or spec.get("resourceClaims") or gpus_in(pod_requests(spec)) else None
+
+
+class EvidenceBoard:
+    """Where each GPUMonitor leaves its latest round for the TrainingJob controller."""
+
+    def __init__(self) -> None:
+        self._rounds: dict[str, Evidence] = {}
+        self._listeners: list[Callable[[Evidence | None, Evidence | None], None]] = []
+
+    def rounds(self) -> list[Evidence]:
+        """Expired ones too: that a monitor has gone quiet is worth knowing."""
+        return list(self._rounds.values())
+
+    def subscribe(self, listener: Callable[[Evidence | None, Evidence | None], None]) -> None:
+        self._listeners.append(listener)
+
+    def publish(self, monitor: str, evidence: Evidence | None) -> None:
+        """None withdraws the evidence of a deleted monitor."""
+        old = self._rounds.pop(monitor, None)
+        if evidence:
+            self._rounds[monitor] = evidence
+        for listener in self._listeners:
+            listener(old, evidence)
+
+
+@dataclass(frozen=True)
+class Context:
+    kube: Kube
+    namespace: str  # the operator's own: its Lease and the monitors' Secrets are there
+    nodes: Store[Node] = field(default_factory=lambda: Store(NODES, Node.from_body))
+    pods: Store[Pod] = field(default_factory=lambda: Store(PODS, _pod_of_interest))
+    evidence: EvidenceBoard = field(default_factory=EvidenceBoard)
+
+
+class Controller(Protocol):
+    """Built from a Context before the watches start; run once they have synced and we lead."""
+
+    @property
+    def stores(self) -> Sequence[Store[Any]]:
+        """The kinds to watch for it, besides nodes and pods."""
+
+    @property
+    def queue(self) -> WorkQueue: ...
+
+    async def run(self) -> None: ...

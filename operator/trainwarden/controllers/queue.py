@@ -1,0 +1,89 @@
+"""A work queue that runs one reconciliation at a time for each object, and owns all retries."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from trainwarden.api.cluster import Key
+from trainwarden.clients.kube import ApiError
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY = 0.1
+_LONGEST_RETRY = 30.0
+
+
+class WorkQueue:
+    def __init__(self, name: str, reconcile: Callable[[Key], Awaitable[float | None]]) -> None:
+        """`reconcile` returns the seconds after which it wants to run again, or None."""
+        self.name = name
+        self._reconcile = reconcile
+        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._wanted: set[Key] = set()
+        self._running: dict[Key, float] = {}
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._failures: dict[Key, int] = {}
+
+    @property
+    def longest_running(self) -> float:
+        now = time.monotonic()
+        return now - min(self._running.values(), default=now)
+
+    def add(self, key: Key) -> None:
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._running:
+                self._ready.put_nowait(key)
+
+    def add_after(self, key: Key, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if timer.when() <= loop.time() + seconds:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_later(seconds, self._ring, key)
+
+    async def run(self, workers: int) -> None:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(workers):
+                group.create_task(self._work())
+
+    def _ring(self, key: Key) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._ready.get()
+            self._wanted.discard(key)
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+            self._running[key] = time.monotonic()
+            delay = await self._try(key)
+            del self._running[key]
+            if key in self._wanted:
+                self._ready.put_nowait(key)
+            elif delay is not None:
+                self.add_after(key, delay)
+            await asyncio.sleep(0)  # a reconciliation that did no I/O must not starve the watches
+
+    async def _try(self, key: Key) -> float | None:
+        label = "/".join(filter(None, key))
+        try:
+            delay = await self._reconcile(key)
+        except ApiError as error:
+            log.log(
+                logging.DEBUG if error.status == 409 else logging.WARNING,
+                "%s %s: %s",
+                self.name,
+                label,
+                error,
+            )
+        except Exception:
+            log.exception("%s %s could not be reconciled", self.name, label)
+        else:
+            self._failures.pop(key, None)
+            return delay
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        return min(_LONGEST_RETRY, _FIRST_RETRY * 2.0 ** min(failures - 1, 16))

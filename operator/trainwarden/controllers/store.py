@@ -1,0 +1,88 @@
+"""The cache of one kind: slim records, kept current by its watch and by our own writes."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Generic, Protocol, TypeVar
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Key, Meta
+from trainwarden.api.names import Kind
+
+_REMEMBERED_DELETIONS = 2048
+
+
+class Record(Protocol):
+    @property
+    def meta(self) -> Meta: ...
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Store(Generic[R]):
+    def __init__(
+        self, kind: Kind, parse: Callable[[Json], R | None], *, labels: str = "", fields: str = ""
+    ) -> None:
+        """`parse` returns None for an object of no interest. The selectors filter on the server."""
+        self.kind, self.labels, self.fields = kind, labels, fields
+        self._parse = parse
+        self._records: dict[Key, R] = {}
+        self._listeners: list[Callable[[R | None, R | None], None]] = []
+        self._deleted: OrderedDict[str, None] = OrderedDict()
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(self._records.values())
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def get(self, key: Key) -> R | None:
+        return self._records.get(key)
+
+    def subscribe(self, listener: Callable[[R | None, R | None], None]) -> None:
+        """Calls `listener(old, new)` whenever a record really differs. It must do no I/O."""
+        self._listeners.append(listener)
+
+    def index(self, group_of: Callable[[R], Hashable | None]) -> Callable[[Hashable], Iterable[R]]:
+        """A look-up of the records in a group. Call it before the watch starts."""
+        groups: defaultdict[Hashable, set[Key]] = defaultdict(set)
+
+        def regroup(old: R | None, new: R | None) -> None:
+            if old and (group := group_of(old)) is not None:
+                groups[group].discard(old.meta.key)
+                if not groups[group]:
+                    del groups[group]
+            if new and (group := group_of(new)) is not None:
+                groups[group].add(new.meta.key)
+
+        self._listeners.insert(0, regroup)
+        return lambda group: [self._records[key] for key in sorted(groups.get(group, ()))]
+
+    def put(self, body: Json) -> None:
+        """Takes an object from the watch or from the reply to a write, unless we know a later state."""
+        meta = body["metadata"]
+        key = meta.get("namespace", ""), meta["name"]
+        old = self._records.get(key)
+        if meta["uid"] in self._deleted or (old and _is_no_older(old.meta, meta)):
+            return
+        self._replace(key, self._parse(body))
+
+    def remove(self, key: Key, uid: str) -> None:
+        self._deleted[uid] = None
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            self._deleted.popitem(last=False)
+        if (old := self._records.get(key)) and old.meta.uid == uid:
+            self._replace(key, None)
+
+    def _replace(self, key: Key, new: R | None) -> None:
+        old = self._records.pop(key, None)
+        if new:
+            self._records[key] = new
+        if old != new:
+            for listener in self._listeners:
+                listener(old, new)
+
+
+def _is_no_older(known: Meta, offered: Json) -> bool:
+    version = offered["resourceVersion"]
+    return known.version.isdecimal() and version.isdecimal() and int(known.version) >= int(version)

@@ -1,0 +1,50 @@
+"""Conditions and Events: how a plan explains itself."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from trainwarden.api.base import Condition, printable
+
+_STATUSES: dict[bool | None, Literal["True", "False", "Unknown"]] = {
+    True: "True",
+    False: "False",
+    None: "Unknown",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """An Event to post."""
+
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A condition before it has a time. `holds` is None for Unknown."""
+
+    type: str
+    holds: bool | None
+    reason: str
+    message: str = ""
+
+
+def updated_conditions(
+    previous: Iterable[Condition], findings: Iterable[Finding], generation: int, now: float
+) -> list[Condition]:
+    """Conditions without a finding stay as they are; a time moves only when its status flips."""
+    conditions = {condition.type: condition for condition in previous}
+    for finding in findings:
+        status, before = _STATUSES[finding.holds], conditions.get(finding.type)
+        conditions[finding.type] = Condition(
+            type=finding.type,
+            status=status,
+            reason=finding.reason,
+            message=printable(finding.message),
+            last_transition_time=before.last_transition_time if before and before.status == status else now,
+            observed_generation=generation,
+        )
+    return list(conditions.values())

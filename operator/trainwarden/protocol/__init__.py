@@ -1,0 +1,1 @@
+"""Formats and names that training pods and the operator share."""

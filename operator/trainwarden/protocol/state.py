@@ -1,0 +1,86 @@
+"""The collector's answer to `GET /state`.
+
+Every time is an age in seconds on the node's monotonic clock, so a wrong wall clock changes nothing.
+Fields may be added but never changed: a running pod outlives operator upgrades.
+"""
+
+import dataclasses
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+VERSION = 1
+MAX_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerState:
+    pod_uid: str = ""  # an address can pass to another pod
+
+    # The launcher. Without one, `attempt` is 0 and the rest keep their defaults.
+    attempt: int = 0  # the one that it runs, or ran last
+    takes_commands: bool = False  # alive and PID 1, so it can restart in place
+    stopped: bool = False  # no process of `attempt` is left, and it waits to be told to run
+    exit_code: int | None = None  # set only when the command ended by itself
+    rank_exit_code: int | None = None  # of the first rank to fail, which torchrun reports as 1
+    exit_age: float | None = None  # since the first of the two above
+    out_of_memory: bool = False
+    dumped: int = 0  # the last stack dump that has been written to the log in full
+
+    # Progress within this attempt.
+    age: float = 0  # since the attempt began in this pod
+    steps: int = 0  # optimizer steps, or progress-file lines: real training
+    first_step_age: float | None = None
+    has_signal: bool = False  # something here could report progress, or has
+    quiet: float = 0  # observed without progress of any kind, checkpoint writes included
+    longest_pause: float = 0  # the longest quiet after the first step that ended in progress
+    pause_left: float = 0  # of a declared pause, which counts as progress while it lasts
+    still: float | None = None  # for how long it has been frozen; None without stacks of every rank
+
+    # For display.
+    step: int | None = None
+    total_steps: int | None = None
+    loss: float | None = None
+    world_size: int | None = None
+
+    def encode(self) -> bytes:
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if _is_sane(name, value)}
+        return json.dumps({"version": VERSION, **fields}).encode()
+
+    @classmethod
+    def decode(cls, reply: bytes) -> Self:
+        """Raises ValueError unless the reply is small, well typed and in range."""
+        if len(reply) > MAX_BYTES:
+            raise ValueError(f"the reply is over {MAX_BYTES} bytes")
+        try:
+            fields = json.loads(reply)
+        except RecursionError:
+            raise ValueError("the reply is nested too deeply") from None
+        if not isinstance(fields, dict) or fields.get("version") != VERSION:
+            raise ValueError(f"the reply is not version {VERSION} of the pod protocol")
+        known = {name: value for name, value in fields.items() if name in _TYPES}
+        for name, value in known.items():
+            if not _is_sane(name, value):
+                raise ValueError(f"{name} is of the wrong type or out of range")
+        return cls(**known)
+
+
+_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(WorkerState)}
+_MAX_COUNT = 2**53
+_MAX_SECONDS = 10 * 365 * 86400
+
+
+def _is_sane(name: str, value: object) -> bool:
+    expected = _TYPES[name]
+    if value is None or isinstance(value, bool):
+        return expected is bool if value is not None else isinstance(None, expected)
+    if isinstance(value, str):
+        return expected is str and len(value) <= 64
+    if not isinstance(value, int | float) or expected is bool:
+        return False
+    if name == "loss":
+        return abs(value) < _MAX_COUNT if isinstance(value, int) else math.isfinite(value)
+    if isinstance(0.0, expected):
+        return 0 <= value <= _MAX_SECONDS
+    return isinstance(value, expected) and 0 <= value <= _MAX_COUNT
