@@ -102,7 +102,7 @@ def format_time(moment: float) -> str:
 
 def format_duration(seconds: float) -> str:
     """The two largest units, as in `1h30m`."""
-    parts = []
+    parts: list[str] = []
     left = max(0, round(seconds))
     for unit, size in _SECONDS.items():
         count, left = divmod(left, size)

@@ -138,7 +138,7 @@ class Kube:
             )
             try:
                 response = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
-                content: bytes = await response.read()  # type: ignore[no-untyped-call]
+                content: bytes = await response.read()
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise ApiError(0, f"no reply to {method} {path}: {error or 'timed out'}") from error
             if response.status < 300:
