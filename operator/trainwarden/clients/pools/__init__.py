@@ -1,0 +1,1 @@
+"""Pool providers: `interface` is what they offer, and `providers` picks one from its settings."""

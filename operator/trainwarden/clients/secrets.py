@@ -1,0 +1,70 @@
+"""Values from Secrets in the operator's namespace. No message here holds a value."""
+
+import base64
+import time
+from collections.abc import Callable
+
+from trainwarden.api.names import SECRETS
+from trainwarden.api.pools import SecretKey
+from trainwarden.clients.kube import ApiError, Kube
+
+_FRESH_FOR = 30.0  # a rotated value is in use within this many seconds
+
+
+class SecretError(Exception):
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing  # the API server's trouble, not the user's
+
+
+class Secrets:
+    def __init__(self, kube: Kube, namespace: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._kube = kube
+        self._namespace = namespace
+        self._clock = clock
+        self._recent: dict[str, tuple[float, dict[str, str]]] = {}
+
+    async def read(self, ref: SecretKey) -> str:
+        """The value as text, without the final line break that files and `echo` leave."""
+        data = await self._data(ref.name)
+        where = f"Secret {self._namespace}/{ref.name}"
+        if ref.key not in data:
+            present = ", ".join(sorted(data)[:10]) or "none"
+            raise SecretError(f"{where} has no key {ref.key} (its keys: {present}). Add it, or name another.")
+        try:
+            value = base64.b64decode(data[ref.key] or "").decode().rstrip("\r\n")
+        except ValueError:
+            raise SecretError(f"Key {ref.key} of {where} is not UTF-8 text. Store it as text.") from None
+        if not value:
+            raise SecretError(f"Key {ref.key} of {where} is empty. Give it a value.")
+        return value
+
+    async def read_token(self, ref: SecretKey) -> str:
+        """A value for an HTTP header. HTTP libraries quote a malformed one in their errors."""
+        value = (await self.read(ref)).strip()
+        if not (value and value.isascii() and value.isprintable()):
+            raise SecretError(
+                f"Key {ref.key} of Secret {self._namespace}/{ref.name} cannot go in an HTTP header. "
+                "Store one line of ASCII."
+            )
+        return value
+
+    async def _data(self, name: str) -> dict[str, str]:
+        now = self._clock()
+        self._recent = {key: entry for key, entry in self._recent.items() if now - entry[0] < _FRESH_FOR}
+        if name in self._recent:
+            return self._recent[name][1]
+        where = f"Secret {self._namespace}/{name}"
+        try:
+            secret = await self._kube.get(SECRETS, (self._namespace, name))
+        except ApiError as error:
+            if error.status == 403:
+                raise SecretError(
+                    f"The operator may not read {where}. Give its service account `get` on that Secret."
+                ) from error
+            raise SecretError(f"Could not read {where}: {error}", passing=error.passing) from error
+        if secret is None:
+            raise SecretError(f"{where} does not exist. Create it in that namespace, the operator's own.")
+        data: dict[str, str] = secret.get("data") or {}
+        self._recent[name] = now, data
+        return data
