@@ -1,0 +1,87 @@
+"""Which rank the others are waiting for, judged from everyone's stacks. A hint, not a proof."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trainwarden.api.base import printable
+from trainwarden.protocol.stacks import Activity, Frame, RankStack
+
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|/_trainwarden_hook/|^<frozen ")
+_MAX_PLACES = 3
+_MAX_DESCRIPTION = 700
+
+
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    worker: int | None  # None when the stacks single no worker out
+    description: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Rank:
+    worker: int
+    name: str
+    activity: Activity
+    place: str
+
+
+def find_suspect(stacks: Mapping[int, Sequence[RankStack]]) -> Suspect | None:
+    """None when no worker gave a stack."""
+    ranks = [_summarise(worker, stack) for worker in sorted(stacks) for stack in stacks[worker]]
+    if not ranks:
+        return None
+    odd = _odd_ones(ranks)
+    rest = set(ranks) - set(odd)
+    workers = {rank.worker for rank in odd} if len(stacks) > 1 else set(stacks)
+    clauses = _describe(odd) + _describe([rank for rank in ranks if rank in rest])
+    worker = workers.pop() if len(workers) == 1 else None
+    return Suspect(worker, printable("; ".join(clauses), _MAX_DESCRIPTION))
+
+
+def _stands_out(rank: _Rank) -> bool:
+    return rank.activity is not Activity.WAITING_FOR_RANKS
+
+
+def _odd_ones(ranks: list[_Rank]) -> list[_Rank]:
+    if stopped := [rank for rank in ranks if rank.activity is Activity.STOPPED]:
+        return stopped
+    candidates = [rank for rank in ranks if _stands_out(rank)] or ranks
+    crowds = Counter(rank.place for rank in candidates)
+    fewest = min(crowds.values())
+    rarest = [rank for rank in candidates if crowds[rank.place] == fewest]
+    if len(rarest) < len(candidates) or _stands_out(candidates[0]):
+        return rarest
+    return []
+
+
+def _summarise(worker: int, stack: RankStack) -> _Rank:
+    name = f"worker {worker}" if stack.rank is None else f"rank {stack.rank}"
+    place = _place(stack.frames)
+    if stack.activity is Activity.WAITING_FOR_DATA and stack.loader_frames:
+        place += f", and its DataLoader worker is{_place(stack.loader_frames)}"
+    return _Rank(worker, name, stack.activity, place)
+
+
+def _place(frames: Sequence[Frame]) -> str:
+    """The user's innermost line, and the library function that it called."""
+    if not frames:
+        return ""
+    depth = next((depth for depth, frame in enumerate(frames) if not _LIBRARY.search(frame.file)), 0)
+    frame = frames[depth]
+    called = [each.function for each in frames[:depth] if not each.function.startswith(("_", "<", "wrap"))]
+    return f" at {frame.file}:{frame.line} in {frame.function}" + (f" ({called[-1]})" if called else "")
+
+
+def _describe(ranks: list[_Rank]) -> list[str]:
+    groups: dict[tuple[Activity, str], list[str]] = {}
+    for rank in ranks:
+        groups.setdefault((rank.activity, rank.place), []).append(rank.name)
+    clauses = []
+    for (activity, place), names in list(groups.items())[:_MAX_PLACES]:
+        who = f"{names[0]} is" if len(names) == 1 else f"{names[0]} and {len(names) - 1} more are"
+        clauses.append(who + ("" if activity is Activity.RUNNING and place else f" {activity}") + place)
+    if len(groups) > _MAX_PLACES:
+        clauses.append("more are elsewhere")
+    return clauses

@@ -1,0 +1,116 @@
+"""Adds what watches a trainer to its pod: the launcher, the hook and the collector."""
+
+import copy
+
+from trainwarden.api.base import Json
+from trainwarden.protocol import commands, layout
+
+_UNPRIVILEGED_USER = 65532
+
+# In memory, a full volume fails a write; on disk, it would get the pod evicted.
+_VOLUMES: dict[str, Json] = {
+    layout.SHARED_DIR: {"emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+    layout.PROGRESS_DIR: {"emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+    layout.COMMAND_DIR: {
+        "downwardAPI": {
+            "items": [
+                {
+                    "path": layout.COMMAND_FILE.removeprefix(f"{layout.COMMAND_DIR}/"),
+                    "fieldRef": {"fieldPath": f"metadata.annotations['{commands.ANNOTATION}']"},
+                }
+            ]
+        }
+    },
+}
+
+
+def watched(pod_spec: Json, *, image: str, pull_policy: str, hook: bool, checkpoint_dir: str | None) -> Json:
+    """A copy of the pod spec with the collector beside the trainer and the launcher around its command."""
+    spec = copy.deepcopy(pod_spec)
+    trainer = next(container for container in spec["containers"] if container["name"] == layout.TRAINER)
+    collector = _collector(spec, trainer, checkpoint_dir) | {"image": image, "imagePullPolicy": pull_policy}
+    # Last, so that the time which the user's own init containers take is not watched as the trainer's.
+    spec.setdefault("initContainers", []).append(collector)
+    spec.setdefault("volumes", []).extend(
+        {"name": _volume_name(folder), **copy.deepcopy(source)} for folder, source in _VOLUMES.items()
+    )
+
+    progress = {"name": layout.PROGRESS_VARIABLE, "value": str(layout.ROOT / layout.PROGRESS_FILE)}
+    # First, so that the user's own variables can refer to it.
+    trainer["env"] = [progress, *trainer.get("env", [])]
+    trainer.setdefault("volumeMounts", []).extend(_mount(folder) for folder in _VOLUMES)
+    if trainer.get("command"):
+        options = [] if hook else ["--no-hook"]
+        trainer["command"] = [str(layout.ROOT / layout.LAUNCHER), *options, "--", *trainer["command"]]
+    return spec
+
+
+def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
+    checkpoints = [
+        {key: value for key, value in mount.items() if key != "mountPropagation"} | {"readOnly": True}
+        for mount in trainer.get("volumeMounts", [])
+        # An expression names the trainer's variables, which the collector does not have.
+        if mount["mountPath"] == checkpoint_dir and "subPathExpr" not in mount
+    ]
+    # At a path of our own: the user's could hide the collector's files.
+    seen_at = str(layout.ROOT / "checkpoints")
+    collector: Json = {
+        "name": layout.COLLECTOR,
+        "restartPolicy": "Always",
+        "command": ["python", "-m", "trainwarden.collector"],
+        "args": ["--checkpoints", seen_at] if checkpoints else [],
+        "env": [{"name": layout.POD_UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
+        # The kubelet waits for this before it starts the trainer, and it is quicker than an init container.
+        "lifecycle": {
+            "postStart": {"exec": {"command": [layout.IMAGE_LAUNCHER, "--install", str(layout.ROOT)]}}
+        },
+        # Requests equal to limits keep a Guaranteed pod Guaranteed, and with that its exclusive cores.
+        "resources": _resources(is_guaranteed=_is_guaranteed(trainer)),
+        "securityContext": {
+            "runAsNonRoot": True,
+            **_user(spec, trainer),
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "volumeMounts": [
+            _mount(layout.SHARED_DIR),
+            _mount(layout.PROGRESS_DIR),
+            *(mount | {"mountPath": seen_at} for mount in checkpoints),
+        ],
+    }
+    # On the host's network a declared port would keep a second worker off the node.
+    if not spec.get("hostNetwork"):
+        collector["ports"] = [{"name": layout.COLLECTOR_PORT_NAME, "containerPort": layout.COLLECTOR_PORT}]
+    return collector
+
+
+def _is_guaranteed(trainer: Json) -> bool:
+    resources = trainer.get("resources", {})
+    limits, requests = resources.get("limits", {}), resources.get("requests", {})
+    return all(
+        name in limits and requests.get(name, limits[name]) == limits[name] for name in ("cpu", "memory")
+    )
+
+
+def _resources(*, is_guaranteed: bool) -> Json:
+    limits = {"cpu": "250m", "memory": "96Mi"}
+    return {"limits": limits, "requests": dict(limits) if is_guaranteed else {"cpu": "10m", "memory": "32Mi"}}
+
+
+def _user(spec: Json, trainer: Json) -> Json:
+    """The trainer's user where that is not root, so that the collector can list its checkpoints."""
+    pod_user = spec.get("securityContext", {}).get("runAsUser")
+    user = trainer.get("securityContext", {}).get("runAsUser", pod_user)
+    if user is None:
+        return {}  # the image's own, or the one that OpenShift assigns
+    return {"runAsUser": user or _UNPRIVILEGED_USER}
+
+
+def _volume_name(folder: str) -> str:
+    return f"trainwarden-{folder}"
+
+
+def _mount(folder: str) -> Json:
+    return {"name": _volume_name(folder), "mountPath": str(layout.ROOT / folder)}

@@ -1,0 +1,36 @@
+"""Where things are in a training pod, and what they are called."""
+
+from pathlib import PurePosixPath
+
+TRAINER = "trainer"
+COLLECTOR = "collector"
+COLLECTOR_PORT = 9478
+COLLECTOR_PORT_NAME = "trainwarden"
+STATE_PATH = "/state"
+METRICS_PATH = "/metrics"
+
+JOB_VARIABLE = "TRAINWARDEN_JOB"
+ATTEMPT_VARIABLE = "TRAINWARDEN_ATTEMPT"
+CHECKPOINT_DIR_VARIABLE = "TRAINWARDEN_CHECKPOINT_DIR"
+PROGRESS_VARIABLE = "TRAINWARDEN_PROGRESS"
+POD_UID_VARIABLE = "TRAINWARDEN_POD_UID"  # on the collector only
+
+IMAGE_LAUNCHER = "/opt/trainwarden/launcher"
+
+ROOT = PurePosixPath("/run/trainwarden")
+
+# Volumes, below the root. The progress file has its own, so that a flood in it crowds nothing out.
+SHARED_DIR = "shared"
+PROGRESS_DIR = "progress"
+COMMAND_DIR = "command"
+
+# Files, below the root.
+LAUNCHER = f"{SHARED_DIR}/launcher"
+HOOK_DIR = f"{SHARED_DIR}/hook"
+RECORDS_DIR = f"{SHARED_DIR}/records"  # from the hook: a file for each Python process
+LAUNCHER_REPORT = f"{SHARED_DIR}/state/launcher"
+RANK_EXITS = f"{SHARED_DIR}/state/exits"  # from the hook in torchrun or accelerate
+COLLECTOR_MEMORY = f"{SHARED_DIR}/state/collector"
+DOORBELL = f"{SHARED_DIR}/state/doorbell"  # a FIFO: any byte makes the collector look at once
+PROGRESS_FILE = f"{PROGRESS_DIR}/progress.jsonl"
+COMMAND_FILE = f"{COMMAND_DIR}/command"
