@@ -5,13 +5,21 @@ few bounded requests and never waits for an operation to end. It can be repeated
 with the same request ID, with or without the last handle. Trouble is returned, never raised.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Inventory, Outcome, Refused, RetryAfter
+from trainwarden.api.pool_replies import Cause, InProgress, Inventory, Outcome, Refused, RetryAfter
 
+MAX_HANDLE = 512
+# The handle of a write that may or may not have arrived.
+UNANSWERED = "unanswered"
+
+_CALL_TIMEOUT = 60.0
+_Answer = TypeVar("_Answer")
 _AUTOSCALER_TAINTS = ("DeletionCandidateOfClusterAutoscaler", "ToBeDeletedByClusterAutoscaler")
 
 
@@ -30,15 +38,20 @@ class Request:
 
 
 class Setback(Exception):
-    """Ends a provider's call early with this answer."""
+    """A call could not find out where things stand. What it did find out, it returns."""
 
-    def __init__(self, answer: RetryAfter | Refused) -> None:
+    def __init__(self, answer: RetryAfter | Refused, *, maybe_written: bool = False) -> None:
         super().__init__(answer.message)
         self.answer = answer
+        self.maybe_written = maybe_written
 
 
-def refusal(cause: Cause, message: str) -> Setback:
-    return Setback(Refused(cause, message))
+def owned_by(owner: str) -> Refused:
+    return Refused(
+        Cause.AUTOSCALED,
+        f"{owner} owns this pool, and two scalers would undo each other's work. "
+        "Set `pool.autoscaler: {}`, or turn the other off for this pool.",
+    )
 
 
 class Pool(ABC):
@@ -47,22 +60,22 @@ class Pool(ABC):
     async def inspect(self, nodes: Sequence[Node]) -> Inventory | RetryAfter | Refused:
         """The pool as its platform sees it, set against the nodes that the monitor selects."""
         try:
-            inventory = await self._inspect(nodes)
+            inventory = await _in_time(self._inspect(nodes))
         except Setback as setback:
             return setback.answer
         return replace(inventory, owner=inventory.owner or _marked_owner(nodes))
 
     async def remove(self, machine: Machine, request: Request) -> Outcome:
         """Powers off or deletes that one machine."""
-        return await _answer(self._remove(machine, request))
+        return await _outcome(self._remove(machine, request), request)
 
     async def power_on(self, machine: Machine, request: Request) -> Outcome:
         """For pools that keep their Nodes."""
-        return await _answer(self._power_on(machine, request))
+        return await _outcome(self._power_on(machine, request), request)
 
     async def grow(self, size: int, request: Request) -> Outcome:
         """For pools that delete VMs: raises `Inventory.size` to `size`, and never lowers it."""
-        return await _answer(self._grow(size, request))
+        return await _outcome(self._grow(size, request), request)
 
     @abstractmethod
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory: ...
@@ -77,11 +90,26 @@ class Pool(ABC):
         return Refused(Cause.MISCONFIGURED, "This kind of pool cannot create machines.")
 
 
-async def _answer(step: Awaitable[Outcome]) -> Outcome:
+async def _outcome(step: Awaitable[Outcome], request: Request) -> Outcome:
     try:
-        return await step
+        return await _in_time(step)
     except Setback as setback:
-        return setback.answer
+        answer = setback.answer
+        if isinstance(answer, Refused):
+            # Losing sight of an operation does not end it: Refused would uncordon a machine that is going.
+            return RetryAfter(answer.cause, answer.message, 60) if request.handle else answer
+        if setback.maybe_written and not request.handle:
+            return InProgress(UNANSWERED, answer.message, answer.seconds)
+        return answer
+
+
+async def _in_time(step: Awaitable[_Answer]) -> _Answer:
+    try:
+        async with asyncio.timeout(_CALL_TIMEOUT):
+            return await step
+    except TimeoutError:
+        late = RetryAfter(Cause.UNREACHABLE, f"The pool's API took more than {_CALL_TIMEOUT:g} s to answer.")
+        raise Setback(late, maybe_written=True) from None
 
 
 def _marked_owner(nodes: Sequence[Node]) -> str:

@@ -1,0 +1,209 @@
+"""GKE Standard node pools. GKE's own API cannot remove one node, so this works on the instance groups."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainwarden.api.base import Model
+from trainwarden.api.cluster import Node
+from trainwarden.api.pool_replies import Cause, Done, InProgress, Inventory, Outcome, Refused, RetryAfter
+from trainwarden.api.pools import Gke
+from trainwarden.clients.identity import Identity
+from trainwarden.clients.pools.compute_engine import (
+    Group,
+    Member,
+    Operation,
+    google_complaint,
+    instance_exists,
+)
+from trainwarden.clients.pools.credentials import cloud_server
+from trainwarden.clients.pools.interface import Machine, Pool, Request, owned_by
+from trainwarden.clients.pools.transport import Complaint, Server
+
+_OWNER = "GKE's cluster autoscaler"
+_PROVIDER_ID = re.compile(r"gce://([a-z0-9][-a-z0-9.:]*)/([-a-z0-9]+)/([-a-z0-9]+)")
+# A handle is the position of a group among those to try, and the name of an operation on it.
+_HANDLE = re.compile(r"([0-9]{1,3})/([-\w]*)")
+_FIXES = {
+    Cause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
+    Cause.MISCONFIGURED: "Check `pool.gke`.",
+    Cause.QUOTA: "Raise the project's quota in that region, or lower `pool.maxNodes`.",
+    Cause.STOCK_OUT: "Add zones to the node pool, or use a reservation.",
+    Cause.FAILED: "See the instance group's errors in the Google Cloud console.",
+}
+
+
+class _Autoscaling(Model):
+    enabled: bool = False
+
+
+class _NodePool(Model):
+    status: str
+    instance_group_urls: tuple[str, ...] = ()
+    autoscaling: _Autoscaling = _Autoscaling()
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    name: str
+    pool: _NodePool
+    compute: Server
+    groups: list[Group]
+
+    @property
+    def obstacle(self) -> RetryAfter | Refused | None:
+        """Why no change may start now."""
+        if self.pool.autoscaling.enabled:
+            return owned_by(_OWNER)
+        if self.pool.status in ("PROVISIONING", "RECONCILING", "STOPPING"):
+            return RetryAfter(Cause.BUSY, f"Node pool {self.name} is {self.pool.status}.", 30)
+        return None
+
+
+class GkePool(Pool):
+    def __init__(self, settings: Gke, identity: Identity, gke_url: str, compute_url: str) -> None:
+        self._settings = settings
+        self._identity = identity
+        self._gke_url = gke_url
+        self._compute_url = compute_url
+
+    async def _inspect(self, nodes: Sequence[Node]) -> Inventory:
+        layout = await self._layout()
+        members = {g.provider_id(member): member for g in layout.groups for member in await g.members()}
+        staying = {provider_id for provider_id, member in members.items() if not member.leaving}
+        return Inventory(
+            size=len(staying),
+            starting=len(staying - {node.provider_id for node in nodes}),
+            owner=_OWNER if layout.pool.autoscaling.enabled else "",
+            strangers=frozenset(node.name for node in nodes if node.provider_id not in members),
+        )
+
+    async def _remove(self, machine: Machine, request: Request) -> Outcome:
+        stranger = Refused(
+            Cause.NOT_A_MEMBER,
+            f"Node {machine.node} is not in node pool {self._settings.node_pool}. "
+            "Narrow `nodeSelector` to the pool, with the label cloud.google.com/gke-nodepool.",
+        )
+        if (match := _PROVIDER_ID.fullmatch(machine.provider_id)) is None:
+            return stranger
+        project, zone, name = match.groups()
+        layout = await self._layout()
+        groups = [group for group in layout.groups if (group.project, group.zone) == (project, zone)]
+        found = [(group, m) for group in groups for m in await group.members() if m.name == name]
+        if not found:
+            gone = groups and not await instance_exists(layout.compute, project, zone, name)
+            return Done() if gone else stranger
+
+        group, member = found[0]
+        waiting = f"Waiting for Compute Engine to delete {name}."
+        if member.leaving:
+            return InProgress(request.handle or "0/", waiting)
+        _, operation_name = _parse(request.handle)
+        operation = await group.operation(operation_name) if operation_name else None
+        if operation is None:
+            started = layout.obstacle or await group.delete([name], request.id)
+            if not isinstance(started, Operation):
+                return started
+            operation = started
+        if operation.error:
+            return layout.compute.failure(f"Deleting {name} failed", operation.error.complaint)
+        # DONE means only that the deletion is scheduled.
+        return InProgress(f"0/{operation.name}", waiting)
+
+    async def _grow(self, size: int, request: Request) -> Outcome:
+        """Orders all that is missing from one zone, and after a stock-out from the next.
+
+        The order of the zones and the names of the VMs follow from the request's ID alone, so a repeat
+        finds what an earlier try ordered.
+        """
+        layout = await self._layout()
+        groups = sorted(layout.groups, key=lambda group: _digest(request.id, group.zone, group.name))
+        position, operation_name = _parse(request.handle)
+        if position >= len(groups):
+            return Refused(Cause.MISCONFIGURED, f"Node pool {layout.name} has no zone left to grow in.")
+        # Read before the members, so that they are no older than its status.
+        operation = await groups[position].operation(operation_name) if operation_name else None
+        orders = [await _Order.read(group, request.id, size) for group in groups]
+        if (latest := max((i for i, order in enumerate(orders) if order.members), default=0)) > position:
+            position, operation = latest, None
+        order = orders[position]
+        zone = order.group.zone
+
+        if operation is None and not order.members:
+            missing = size - sum(each.group_size for each in orders)
+            if missing <= 0:
+                return Done()
+            started = layout.obstacle or await order.group.create(order.names[:missing], request.id)
+            if not isinstance(started, Operation):
+                return started
+            if not started.error:
+                return InProgress(f"{position}/{started.name}", f"Ordered {missing} more in {zone}.")
+            operation = started
+
+        under_way = any(member.creating and not member.failed for member in order.members)
+        if under_way or (operation and operation.status != "DONE"):
+            handle = f"{position}/{operation.name if operation else ''}"
+            return InProgress(handle, f"Waiting for Compute Engine to create VMs in {zone}.")
+        if (complaint := order.complaint(operation)) is None:
+            return Done()
+        # Left alone, these would count as starting, and come up whenever the shortage ends.
+        if failed := [member.name for member in order.members if member.failed and not member.leaving]:
+            cancelled = await order.group.delete(failed, request.id)
+            if not isinstance(cancelled, Operation):
+                return cancelled
+        if complaint.cause == Cause.STOCK_OUT and position + 1 < len(groups):
+            return InProgress(f"{position + 1}/", f"{zone} is out of stock; trying the next zone.", 1)
+        return layout.compute.failure(f"Creating VMs in {zone} failed", complaint)
+
+    async def _layout(self) -> _Layout:
+        settings = self._settings
+        gke = await cloud_server(self._identity, "Google", "GKE", self._gke_url, _FIXES, google_complaint)
+        compute = await cloud_server(
+            self._identity, "Google", "Compute Engine", self._compute_url, _FIXES, google_complaint
+        )
+        pool = await gke.read(
+            _NodePool,
+            f"/v1/projects/{settings.project}/locations/{settings.location}"
+            f"/clusters/{settings.cluster}/nodePools/{settings.node_pool}",
+        )
+        groups = [Group.at(compute, url) for url in pool.instance_group_urls]
+        return _Layout(settings.node_pool, pool, compute, groups)
+
+
+@dataclass(frozen=True, slots=True)
+class _Order:
+    """One request's part in one instance group."""
+
+    group: Group
+    names: list[str]  # for the VMs that it may create
+    members: list[Member]  # those of them that exist
+    group_size: int  # without the VMs that it failed to create
+
+    @staticmethod
+    async def read(group: Group, request_id: str, most: int) -> "_Order":
+        base = await group.base_name()
+        names = [f"{base}-{_digest(request_id, group.name, str(index))[:8]}"[:63] for index in range(most)]
+        everyone = await group.members()
+        members = [member for member in everyone if member.name in names]
+        staying = sum(not member.leaving for member in everyone)
+        return _Order(group, names, members, staying - sum(m.failed and not m.leaving for m in members))
+
+    def complaint(self, operation: Operation | None) -> Complaint | None:
+        if failed := next((member for member in self.members if member.failed), None):
+            return failed.last_attempt.errors.complaint
+        if operation and operation.error:
+            return operation.error.complaint
+        if all(member.leaving for member in self.members):
+            return Complaint("the VMs were deleted again")
+        return None
+
+
+def _parse(handle: str) -> tuple[int, str]:
+    match = _HANDLE.fullmatch(handle)
+    return (int(match[1]), match[2]) if match else (0, "")
+
+
+def _digest(*parts: str) -> str:
+    return base64.b32encode(hashlib.sha256("/".join(parts).encode()).digest()).decode().lower()

@@ -1,0 +1,100 @@
+"""Machines that an HTTP endpoint of the user's powers off and on."""
+
+import base64
+import hmac
+import json
+import time
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from trainwarden.api.cluster import Node
+from trainwarden.api.pool_replies import Cause, Done, Inventory, Outcome, Refused
+from trainwarden.api.pools import SecretKey, Webhook
+from trainwarden.clients.pools.credentials import obtain, trust
+from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback
+from trainwarden.clients.pools.transport import Server
+from trainwarden.clients.secrets import Secrets
+
+_FIXES = {
+    Cause.PERMISSION: "Check that `pool.webhook.token` or `signingKey` holds what it expects.",
+    Cause.MISCONFIGURED: "Check `pool.webhook.url`.",
+    Cause.UNREACHABLE: "Check that it runs, and that `pool.webhook.url` is right.",
+    Cause.FAILED: "See the webhook's own log.",
+}
+
+
+class WebhookPool(Pool):
+    def __init__(self, settings: Webhook, monitor: str, secrets: Secrets) -> None:
+        self._settings = settings
+        self._monitor = monitor
+        self._secrets = secrets
+
+    async def _inspect(self, nodes: Sequence[Node]) -> Inventory:
+        await self._connect()  # so that a missing Secret shows before a node is drained
+        return Inventory(len(nodes))
+
+    async def _remove(self, machine: Machine, request: Request) -> Outcome:
+        return await self._post("PowerOff", machine, request)
+
+    async def _power_on(self, machine: Machine, request: Request) -> Outcome:
+        return await self._post("PowerOn", machine, request)
+
+    async def _post(self, action: str, machine: Machine, request: Request) -> Outcome:
+        server, key = await self._connect()
+        payload = {
+            "action": action,
+            "node": machine.node,
+            "providerID": machine.provider_id,
+            "monitor": self._monitor,
+            "requestID": request.id,
+        }
+        body = json.dumps(payload).encode()
+        signature = sign(key, request.id, int(time.time()), body) if key else {}
+        reply = await server.write("POST", "", body, signature)
+        if reply.ok:
+            return Done()
+        answer = server.explain(reply)
+        if answer.cause != Cause.FAILED:
+            raise Setback(answer)  # it was not heard, so this says nothing about an earlier try
+        return answer
+
+    async def _connect(self) -> tuple[Server, bytes]:
+        settings = self._settings
+        token = await obtain(self._secrets.read_token(settings.token)) if settings.token else ""
+        key = await obtain(self._secrets.read(settings.signing_key)) if settings.signing_key else ""
+        try:
+            url = urlsplit(settings.url)
+        except ValueError:
+            raise Setback(Refused(Cause.MISCONFIGURED, "`pool.webhook.url` is not a valid URL.")) from None
+        server = Server(
+            f"The webhook at {url.netloc}",
+            settings.url,
+            _FIXES,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            secrets=[token, key, url.query],
+            tls=await trust(self._secrets, settings.ca),
+        )
+        return server, _key_bytes(key, settings.signing_key) if settings.signing_key else b""
+
+
+def sign(key: bytes, message_id: str, timestamp: int, body: bytes) -> dict[str, str]:
+    """The headers of Standard Webhooks, which has verifiers in most languages."""
+    digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(timestamp),
+        "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+    }
+
+
+def _key_bytes(text: str, source: SecretKey) -> bytes:
+    if not text.startswith("whsec_"):
+        return text.encode()
+    try:
+        key = base64.b64decode(text.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        key = b""
+    if not key:
+        message = f"Key {source.key} of Secret {source.name} starts with whsec_, so the rest must be base64."
+        raise Setback(Refused(Cause.MISCONFIGURED, message))
+    return key
