@@ -21,7 +21,7 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    size: int  # machines that exist or are ordered, without those being deleted
+    size: int  # machines that exist or are ordered; AKS counts one that is being deleted until it is gone
     starting: int = 0  # those of them that have no Node yet
     owner: str = ""  # the autoscaler that owns the pool, in words; then we add and remove nothing
     strangers: frozenset[str] = frozenset()  # nodes that are not this pool's: never drain them

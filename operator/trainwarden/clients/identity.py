@@ -92,7 +92,8 @@ def _google_token(scope: str) -> Token:
             "The operator must run on GKE with Workload Identity Federation enabled.",
             passing=True,
         ) from None
-    return Token(credentials.token, credentials.expiry.replace(tzinfo=UTC).timestamp())
+    expires = credentials.expiry.replace(tzinfo=UTC).timestamp() if credentials.expiry else 0
+    return Token(str(credentials.token), expires)
 
 
 def _azure_token(scope: str) -> Token:

@@ -12,7 +12,7 @@ from trainwarden.api.pool_replies import Cause, Done, InProgress, Inventory, Out
 from trainwarden.api.pools import Aks
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback, owned_by
+from trainwarden.clients.pools.interface import UNANSWERED, Machine, Pool, Request, Setback, owned_by
 from trainwarden.clients.pools.resource_manager import (
     FAILED_STATES,
     Error,
@@ -97,7 +97,6 @@ class _AgentPool(Model):
 
 class _VmProperties(Model):
     resource_id: str = ""
-    provisioning_state: str = ""
 
 
 class _Vm(Model):
@@ -108,10 +107,6 @@ class _Vm(Model):
     def key(self) -> str:
         """Azure's IDs are blind to case, and its APIs disagree about it."""
         return f"azure://{self.properties.resource_id}".lower()
-
-    @property
-    def leaving(self) -> bool:
-        return self.properties.provisioning_state == "Deleting"
 
 
 class _Vms(Model):
@@ -136,13 +131,10 @@ class _State:
 
     @property
     def size(self) -> int:
-        if self.pool.scale_down_mode == "Deallocate" and not self.pool.failed:
-            return self.pool.ordered  # the list has stopped VMs too
-        existing = sum(not vm.leaving for vm in self.vms)
-        # The count stays raised after a failed order, and may lag behind a deletion.
-        if self.pool.failed or existing < len(self.vms):
-            return existing
-        return max(self.pool.ordered, existing)
+        ordered, listed = self.pool.ordered, len(self.vms)
+        existing = min(ordered, listed) if self.pool.scale_down_mode == "Deallocate" else listed
+        # The count stays raised after a failed order.
+        return existing if self.pool.failed else max(ordered, existing)
 
     @property
     def obstacle(self) -> RetryAfter | Refused | None:
@@ -182,7 +174,7 @@ class AksPool(Pool):
         state = await self._read(await self._connect())
         vms = {vm.key: vm for vm in state.vms}
         found = {node.name: vms.get(node.provider_id.lower()) for node in nodes}
-        registered = sum(vm is not None and not vm.leaving for vm in found.values())
+        registered = sum(vm is not None for vm in found.values())
         return Inventory(
             size=state.size,
             starting=max(0, state.size - registered),
@@ -197,7 +189,7 @@ class AksPool(Pool):
         state = await self._read(azure)
         vm = next((vm for vm in state.vms if vm.key == machine.provider_id.lower()), None)
         if vm is None:
-            if request.handle or await self._was_member(azure, state, machine):
+            if request.handle not in ("", UNANSWERED) or await self._was_member(azure, state, machine):
                 return Done()
             return Refused(
                 Cause.NOT_A_MEMBER,
@@ -233,7 +225,7 @@ class AksPool(Pool):
                 return InProgress(request.handle, waiting, operation.seconds)
         state = await self._read(azure)
         if state.size >= size:
-            return InProgress(request.handle, waiting, 15) if state.pool.busy else Done()
+            return InProgress(request.handle or UNANSWERED, waiting, 15) if state.pool.busy else Done()
         if operation:
             return Done()  # it grew, and something else has shrunk it since
         if request.handle and state.pool.failed and state.pool.ordered >= size:

@@ -48,8 +48,7 @@ class _ErrorReply(Model):
 
 def google_complaint(reply: Reply) -> Complaint:
     parsed = reply.parsed(_ErrorReply)
-    complaint = parsed.error.complaint if parsed else Complaint("")
-    return Complaint(complaint.text) if reply.status == 429 else complaint
+    return parsed.error.complaint if parsed else Complaint("")
 
 
 class Operation(Model):

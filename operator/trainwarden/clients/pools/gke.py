@@ -138,9 +138,9 @@ class GkePool(Pool):
             started = layout.obstacle or await order.group.create(order.names[:missing], request.id)
             if not isinstance(started, Operation):
                 return started
-            if not started.error:
+            if started.status != "DONE":
                 return InProgress(f"{position}/{started.name}", f"Ordered {missing} more in {zone}.")
-            operation = started
+            operation, order = started, await _Order.read(order.group, request.id, size)
 
         under_way = any(member.creating and not member.failed for member in order.members)
         if under_way or (operation and operation.status != "DONE"):

@@ -53,9 +53,7 @@ class Operation:
 
 def azure_complaint(reply: Reply) -> Complaint:
     parsed = reply.parsed(_ErrorReply)
-    complaint = (parsed.error or parsed).complaint if parsed else Complaint("")
-    # Throttling speaks of a quota too, and a server error leaves the outcome open whatever it says.
-    return Complaint(complaint.text) if reply.status == 429 or reply.status >= 500 else complaint
+    return (parsed.error or parsed).complaint if parsed else Complaint("")
 
 
 def operation_handle(server: Server, reply: Reply) -> str:

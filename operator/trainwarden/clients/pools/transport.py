@@ -98,7 +98,7 @@ class Server:
     async def write(
         self, method: str, link: str, body: Json | bytes, headers: Mapping[str, str] | None = None
     ) -> Reply:
-        """Sent once: only the caller knows whether a repeat is safe."""
+        """Raises if the outcome is open: only the caller knows whether a repeat is safe."""
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         reply = await self._exchange(
             method, link, content, {"Content-Type": "application/json", **(headers or {})}
@@ -118,7 +118,9 @@ class Server:
         complaint = self.complaint(reply)
         words = self.quote(complaint.text)
         text = f"{self.name} answered {status}" + (f": {words}" if words else "")
-        return self.answer(complaint.cause or _cause_of(status), text, reply.wait(15))
+        # Throttling speaks of a quota too, and a server error leaves the outcome open whatever it says.
+        stated = None if status == 429 or status >= 500 else complaint.cause
+        return self.answer(stated or _cause_of(status), text, reply.wait(15))
 
     def answer(self, cause: Cause, text: str, seconds: float = 15) -> RetryAfter | Refused:
         if cause in (Cause.BUSY, Cause.THROTTLED, Cause.UNREACHABLE):

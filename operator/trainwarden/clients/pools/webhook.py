@@ -71,7 +71,8 @@ class WebhookPool(Pool):
             settings.url,
             _FIXES,
             headers={"Authorization": f"Bearer {token}"} if token else {},
-            secrets=[token, key, url.query],
+            # Some services make the URL itself the credential.
+            secrets=[token, key, url.query, *(part for part in url.path.split("/") if len(part) >= 10)],
             tls=await trust(self._secrets, settings.ca),
         )
         return server, _key_bytes(key, settings.signing_key) if settings.signing_key else b""

@@ -1,0 +1,121 @@
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.pools.fake_webhook import FakeWebhook
+from tests.pools.standin import LOSE_REPLY
+from trainwarden.api.pool_replies import Cause, Done, InProgress, Refused, RetryAfter
+from trainwarden.clients.pools.interface import Machine, Request
+
+
+@pytest.fixture
+def provider():
+    return "redfish"
+
+
+def report(platform, power="On", **reset):
+    """Has the BMC describe its system in a way that the emulator never does."""
+    system = {"PowerState": power, "Actions": {"#ComputerSystem.Reset": reset} if reset else {}}
+    platform.fault = lambda seen: web.json_response(system)
+
+
+async def remove_once(platform, handle=""):
+    return await platform.pool.remove(Machine("gpu-1"), Request("removal", handle))
+
+
+async def test_shuts_down_gracefully_unless_told_otherwise(platform):
+    await platform.remove("gpu-0")
+    platform.options["powerOff"] = "ForceOff"
+    await platform.remove("gpu-1")
+    assert [json.loads(seen.body)["ResetType"] for seen in platform.writes] == [
+        "GracefulShutdown",
+        "ForceOff",
+    ]
+
+
+async def test_the_address_alone_serves_a_bmc_with_one_system(make_platform, serve):
+    platform = await serve(make_platform("redfish", names=["gpu-0"]))
+    platform.options["machines"] = [{"node": "gpu-0", "url": platform.url}]
+    assert await platform.remove("gpu-0") == Done()
+    assert platform.running() == []
+
+
+async def test_never_guesses_among_several_systems(platform):
+    platform.options["machines"] = [{"node": "gpu-0", "url": f"{platform.url}/redfish/v1/"}]
+    outcome = await platform.remove("gpu-0")
+    assert outcome.cause == Cause.MISCONFIGURED
+    assert platform.ids["gpu-2"] in outcome.message
+    assert not platform.writes
+
+
+async def test_refuses_two_nodes_with_one_system(platform):
+    for twin in (platform.system_url("gpu-0") + "/", platform.url):
+        platform.options["machines"] = [
+            {"node": "gpu-0", "url": platform.system_url("gpu-0")},
+            {"node": "gpu-1", "url": twin},
+        ]
+        for outcome in (await platform.pool.inspect([]), await platform.remove("gpu-1")):
+            assert "gpu-0 and gpu-1 name the same system" in outcome.message
+    assert not platform.seen
+
+
+async def test_a_machine_may_have_its_own_password(platform):
+    platform.kube.secrets["other"] = {"username": "admin", "password": "wrong"}
+    platform.options["machines"] = [
+        {"node": "gpu-0", "url": platform.system_url("gpu-0"), "secretName": "other"},
+        {"node": "gpu-1", "url": platform.system_url("gpu-1")},
+    ]
+    assert (await platform.remove("gpu-0")).cause == Cause.PERMISSION
+    assert len(platform.seen) == 1  # BMCs lock an account after a few wrong passwords
+    assert await platform.remove("gpu-1") == Done()
+
+
+async def test_can_be_told_to_accept_any_certificate(make_platform, serve, certificate):
+    platform = await serve(make_platform("redfish"), certificate[1])
+    platform.options["insecureSkipVerify"] = True
+    assert await platform.remove("gpu-0") == Done()
+
+
+async def test_names_what_a_bmc_offers_instead(platform):
+    report(platform, target="/reset", **{"ResetType@Redfish.AllowableValues": ["On", "ForceOff"]})
+    assert "does not offer GracefulShutdown (it offers On, ForceOff)" in (await remove_once(platform)).message
+    report(platform)
+    assert "it offers none" in (await remove_once(platform)).message
+    assert not platform.writes
+
+
+@pytest.mark.parametrize(
+    ("power", "expected"), [("PoweringOff", InProgress), ("PoweringOn", RetryAfter), (None, RetryAfter)]
+)
+async def test_sends_nothing_while_the_power_state_is_unsettled(platform, power, expected):
+    report(platform, power, target="/reset")
+    assert isinstance(await remove_once(platform), expected)
+    assert not platform.writes
+
+
+async def test_the_password_does_not_follow_a_link_to_another_host(platform, serve):
+    elsewhere = await serve(FakeWebhook())
+    for target in (f"{elsewhere.url}/nodes", f"{elsewhere.url.removeprefix('http:')}/nodes"):
+        report(platform, target=target)
+        assert "link to another host" in (await remove_once(platform)).message
+    assert not elsewhere.seen
+
+
+async def test_reports_a_task_that_fails(platform):
+    platform.fail_once(web.Response(status=202, headers={"Location": "/redfish/v1/TaskService/Tasks/7"}))
+    handle = (await remove_once(platform)).handle
+    for state, expected in (("Running", InProgress), ("Exception", Refused)):
+        task = {"TaskState": state, "Messages": [{"Message": "The host is locked."}]}
+        platform.fail_once(web.json_response(task), when=lambda seen: seen.path.endswith("/Tasks/7"))
+        assert isinstance(outcome := await remove_once(platform, handle), expected)
+    assert "The host is locked" in outcome.message
+
+
+async def test_a_rejected_repeat_does_not_call_off_the_first_try(platform):
+    platform.fail_once(LOSE_REPLY)
+    handle = (await remove_once(platform)).handle
+    platform.fail_once(web.Response(status=400))
+    assert isinstance(await remove_once(platform, handle), RetryAfter)
+    platform.advance()
+    assert await remove_once(platform, handle) == Done()
