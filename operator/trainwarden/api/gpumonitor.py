@@ -1,0 +1,377 @@
+"""The GPUMonitor resource."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from trainwarden.api import schema
+from trainwarden.api.base import Conditions, Duration, Json, LabelMap, Model, Time, rules
+from trainwarden.api.names import GPU_MONITORS
+from trainwarden.api.pools import PoolProvider, SecretKey, Url
+from trainwarden.api.resource import Resource, parse_resource
+from trainwarden.api.vendors import VendorName
+
+MAX_NODES_SHOWN = 50
+MAX_ACTIONS = 20
+MAX_FAULTS = 32
+MAX_SHAPE_ENTRIES = 100
+MAX_NOTE = 400
+
+_LABEL_NAME = "^[a-zA-Z_][a-zA-Z0-9_]*$"
+_DEFAULT_STALE_AFTER = 120
+
+_Name = Annotated[str, Field(max_length=253)]
+_Word = Annotated[str, Field(max_length=63)]
+_Note = Annotated[str, Field(max_length=MAX_NOTE)]
+_PromQL = Annotated[str, Field(min_length=1, max_length=2048)]
+_Count = Annotated[int, Field(ge=0, le=100_000)]
+
+
+class BasicAuth(Model):
+    """A user name and a password."""
+
+    username: SecretKey
+    """Where the user name is."""
+    password: SecretKey
+    """Where the password is."""
+
+
+class Prometheus(Model):
+    """A server with Prometheus's query API: Prometheus, VictoriaMetrics, Thanos, Mimir or a managed one."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "[has(self.token), has(self.basicAuth), has(self.identity)].filter(set, set).size() <= 1",
+                "set only one of token, basicAuth and identity",
+            ),
+            ("!has(self.identity) || self.url.startsWith('https://')", "identity needs an https url"),
+            ("!self.url.contains('?')", "url must have no query string; use headers or matchers"),
+        )
+    )
+
+    url: Url
+    """What comes before `/api/v1/query`, such as http://prometheus.monitoring:9090."""
+    token: SecretKey | None = None
+    """Sent as `Authorization: Bearer`."""
+    basic_auth: BasicAuth | None = None
+    """Sent as `Authorization: Basic`."""
+    identity: Literal["Google", "Azure"] | None = None
+    """Log in to that cloud's managed Prometheus with the operator's workload identity."""
+    ca: SecretKey | None = None
+    """PEM certificates to trust instead of the system's."""
+    headers: Annotated[
+        dict[str, Annotated[str, Field(max_length=1024, pattern="^[!-~]([ -~]*[!-~])?$")]],
+        Field(
+            max_length=16,
+            json_schema_extra=rules(
+                ("self.all(name, name.matches('^[-a-zA-Z0-9_]+$'))", "keys must be HTTP header names"),
+                (
+                    "self.all(name, name.lowerAscii() != 'authorization')",
+                    "credentials belong in a Secret: use token or basicAuth",
+                ),
+            ),
+        ),
+    ] = {}
+    """Sent with each query, such as a tenant's `X-Scope-OrgID`. Not for secrets."""
+    matchers: Annotated[
+        dict[str, Annotated[str, Field(max_length=256)]],
+        Field(
+            max_length=16,
+            json_schema_extra=rules(
+                (f"self.all(name, name.matches('{_LABEL_NAME}'))", "keys must be Prometheus label names")
+            ),
+        ),
+    ] = {}
+    """Labels that the exporters' series must have, such as `cluster: prod` where a server holds several
+    clusters. They are not added to `queries`."""
+    stale_after: Duration | None = None
+    """A GPU whose newest sample is older than this is Unknown, and a longer gap between samples starts
+    its idle time afresh. It must exceed the scrape interval. Default: 2m, or the idle window if shorter."""
+    timeout: Duration = Duration("20s")
+    """How long one query may take."""
+
+
+class Idle(Model):
+    """When a GPU counts as idle."""
+
+    below_percent: Annotated[int, Field(ge=1, le=100)] = 5
+    """Every sample of every activity signal must be below this."""
+    for_: Annotated[Duration, Field(alias="for")] = Duration("10m")
+    """How long that must last, without a gap."""
+
+
+class Queries(Model):
+    """PromQL of your own. Known exporters need none."""
+
+    utilization: _PromQL | None = None
+    """A series for each GPU, from 0 to 100. A plain selector is best: only then can old samples be told
+    from new ones. Activity that a known exporter reports still counts."""
+    node_label: Annotated[str, Field(max_length=128, pattern=_LABEL_NAME)] | None = None
+    """The label that names a series' node, if it is none of the usual ones."""
+    progress: _PromQL | None = None
+    """Series labelled `namespace`, and `trainingjob` or `pod`. A changing value is progress of that job."""
+
+
+class LabelRequirement(Model):
+    """A condition on one label."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "(self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() > 0)",
+                "In and NotIn need values; Exists and DoesNotExist take none",
+            )
+        )
+    )
+
+    key: Annotated[str, Field(max_length=317)]
+    """The label's name."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How it is compared."""
+    values: Annotated[list[_Word], Field(max_length=256)] = []
+    """For In and NotIn."""
+
+
+class LabelSelector(Model):
+    """A Kubernetes label selector."""
+
+    match_labels: LabelMap = {}
+    """Labels that must be there."""
+    match_expressions: Annotated[list[LabelRequirement], Field(max_length=32)] = []
+    """Conditions that must all hold."""
+
+
+class Reclaim(Model):
+    """What to do about workloads that hold GPUs and do not use them. TrainingJobs are never touched."""
+
+    after: Duration = Duration("2h")
+    """How long all of a pod's GPUs must have been idle."""
+    warn_before: Duration = Duration("15m")
+    """How long before that the pod gets a warning Event. If it is not less than `after`, half of that."""
+    action: Literal["Alert", "Release"] = "Alert"
+    """Alert only warns. Release evicts a bare pod, scales a Deployment or StatefulSet to zero, and stops
+    a Kubeflow Notebook."""
+    namespace_selector: LabelSelector = LabelSelector()
+    """The namespaces that this applies to. Default: all."""
+
+
+class NodeTemplate(Model):
+    """What a new node will offer."""
+
+    vendor: Annotated[
+        VendorName, Field(json_schema_extra=rules(("self.lowerAscii() != 'cpu'", "must be a GPU vendor")))
+    ]
+    """ROCm or CUDA."""
+    model: Annotated[str, Field(max_length=63, pattern=r"^[a-zA-Z0-9]([-\w.]*[a-zA-Z0-9])?$")] | None = None
+    """The GPU model, such as V100."""
+    gpus: Annotated[int, Field(ge=1, le=1024)]
+    """GPUs on each node."""
+    labels: LabelMap = {}
+    """Further labels of a new node that pods select by."""
+
+
+class Pool(PoolProvider):
+    """Turns the selected nodes off when they are idle, and on when pods wait for them."""
+
+    min_nodes: _Count = 0
+    """Keep at least this many nodes on."""
+    max_nodes: _Count | None = None
+    """Never turn on or add a node beyond this many. Default: no limit."""
+    idle_for: Duration | None = None
+    """How long a node must have been idle before it is turned off. Default: `idle.for`."""
+    drain_timeout: Duration = Duration("2m")
+    """How long to try evictions, as against a disruption budget, before the node is put back to work."""
+    node_template: NodeTemplate | None = None
+    """Lets a pool grow from zero before any of its nodes has been seen."""
+
+
+class GPUMonitorSpec(Model):
+    """Reads GPU use from Prometheus, frees GPUs that are held idle, and turns idle nodes off and on."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "!has(self.pool) || (has(self.nodeSelector) && self.nodeSelector.size() > 0)",
+                "nodeSelector is required with pool, to say which nodes may be turned off",
+            )
+        )
+    )
+
+    node_selector: LabelMap = {}
+    """The labels of the nodes to watch. Default: every GPU node. Required with `pool`."""
+    prometheus: Prometheus
+    """Where the exporters' series are."""
+    interval: Duration = Duration("30s")
+    """How often to read them."""
+    idle: Idle = Idle()
+    """When a GPU counts as idle."""
+    queries: Queries = Queries()
+    """PromQL of your own. Known exporters need none."""
+    reclaim: Reclaim | None = None
+    """Warn about, or free, GPUs that other workloads hold idle. Off if absent."""
+    pool: (
+        Annotated[
+            Pool,
+            Field(
+                json_schema_extra=rules(
+                    (
+                        "!has(self.maxNodes) || self.minNodes <= self.maxNodes",
+                        "minNodes must not exceed maxNodes",
+                    )
+                )
+            ),
+        ]
+        | None
+    ) = None
+    """Turn idle nodes off, and on again on demand. If absent, nodes are only observed."""
+    dry_run: bool = False
+    """Report what would be done to nodes and workloads, and do none of it."""
+
+    @property
+    def pool_idle_seconds(self) -> int:
+        return ((self.pool and self.pool.idle_for) or self.idle.for_).seconds
+
+    @property
+    def stale_seconds(self) -> int:
+        if self.prometheus.stale_after:
+            return self.prometheus.stale_after.seconds
+        return min(_DEFAULT_STALE_AFTER, self.idle.for_.seconds, self.pool_idle_seconds)
+
+
+class NodeState(StrEnum):
+    BUSY = "Busy"
+    IDLE = "Idle"
+    UNKNOWN = "Unknown"
+    DRAINING = "Draining"
+    OFF = "Off"
+    STARTING = "Starting"
+
+
+class GpuCounts(Model):
+    """The GPUs of the nodes that are on. A slice or partition counts as one."""
+
+    total: int = 0
+    """All of them."""
+    allocated: int = 0
+    """Those that pods hold."""
+    busy: int = 0
+    """Those that were used within the idle window."""
+    idle: int = 0
+    """Those that were not, whether or not a pod holds them."""
+    unknown: int = 0
+    """Those without enough readings to tell."""
+
+
+class NodeReport(Model):
+    """One node."""
+
+    name: _Name
+    """Its name."""
+    state: Annotated[str, Field(max_length=32)]
+    """Busy, Idle, Unknown, Draining, Off or Starting."""
+    since: Time
+    """When it entered that state."""
+    reason: _Note = ""
+    """Why it is in that state, and what keeps an idle node on."""
+
+
+class Action(Model):
+    """Something that was done, or in a dry run would have been."""
+
+    time: Time
+    """When."""
+    action: _Word
+    """What, in one CamelCase word: the reason of its Event."""
+    message: _Note
+    """What and why, and how to undo it."""
+
+
+class Fault(Model):
+    """A hardware fault. TrainingJobs avoid its node while it is listed."""
+
+    node: _Name
+    """The node's name."""
+    gpu: Annotated[str, Field(max_length=128)]
+    """The GPU, as its exporter identifies it."""
+    metric: Annotated[str, Field(max_length=128)]
+    """The metric that showed it."""
+    message: _Note
+    """What happened."""
+    time: Time
+    """When it was first seen."""
+
+
+class Growth(Model):
+    """An order for more machines that the cloud has not yet filled."""
+
+    request_id: Annotated[str, Field(alias="requestID", max_length=64)]
+    """Repeated with every attempt."""
+    size: int
+    """The size that the pool is to have."""
+    handle: Annotated[str, Field(max_length=512)] = ""
+    """The cloud's operation."""
+    since: Time
+    """When it was ordered."""
+
+
+class NodeShape(Model):
+    """What the pool's nodes were last seen to offer, so that it can grow from zero."""
+
+    labels: Annotated[dict[str, _Word], Field(max_length=MAX_SHAPE_ENTRIES)] = {}
+    """The labels that they share."""
+    taints: Annotated[list[Annotated[str, Field(max_length=400)]], Field(max_length=MAX_SHAPE_ENTRIES)] = []
+    """Their taints, as key=value:effect."""
+    allocatable: Annotated[dict[str, float], Field(max_length=MAX_SHAPE_ENTRIES)] = {}
+    """Their resources."""
+
+
+class GPUMonitorStatus(Model):
+    """What the monitor has seen and done."""
+
+    observed_generation: int = -1
+    """The generation of the spec that this describes."""
+    conditions: Conditions = []
+    """Ready and MetricsAvailable."""
+    exporters: Annotated[list[_Word], Field(max_length=16)] = []
+    """The exporters that were recognised."""
+    gpus: GpuCounts = GpuCounts()
+    """The GPUs of the nodes that are on."""
+    idle_gpu_hours: Annotated[float, Field(alias="idleGPUHours")] = 0
+    """Hours that GPUs were on and Idle, in all. Updated along with other changes, or else hourly."""
+    nodes: Annotated[list[NodeReport], Field(max_length=MAX_NODES_SHOWN)] = []
+    """Up to 50 nodes: first those that are changing, then Unknown, Idle, Off and Busy ones."""
+    faults: Annotated[list[Fault], Field(max_length=MAX_FAULTS)] = []
+    """The nodes that TrainingJobs avoid, and why."""
+    actions: Annotated[list[Action], Field(max_length=MAX_ACTIONS)] = []
+    """The last 20 actions, oldest first."""
+    growth: Growth | None = None
+    """An order for more machines that the cloud has not yet filled."""
+    node_shape: NodeShape | None = None
+    """What the pool's nodes were last seen to offer."""
+
+
+GPUMonitor = Resource[GPUMonitorSpec, GPUMonitorStatus]
+
+
+def parse_monitor(body: Json) -> GPUMonitor:
+    return parse_resource(body, GPUMonitorSpec, GPUMonitorStatus)
+
+
+DEFINITION = schema.definition(
+    GPU_MONITORS,
+    "gpumon",
+    GPUMonitorSpec,
+    GPUMonitorStatus,
+    [
+        schema.column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+        schema.column("GPUs", ".status.gpus.total", "integer"),
+        schema.column("Allocated", ".status.gpus.allocated", "integer"),
+        schema.column("Busy", ".status.gpus.busy", "integer"),
+        schema.column("Idle", ".status.gpus.idle", "integer"),
+        schema.column("Unknown", ".status.gpus.unknown", "integer"),
+        schema.column("Reason", '.status.conditions[?(@.type=="Ready")].reason'),
+        schema.column("Idle-GPU-Hours", ".status.idleGPUHours", "number", wide=True),
+    ],
+)
