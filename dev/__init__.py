@@ -1,0 +1,9 @@
+"""Tools, local clusters and stand-ins for the tests, the benchmarks and the demo. None of it ships."""
+
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parent.parent
+
+
+class SetupError(Exception):
+    """Something that the tooling needs is missing or failed; the message says what."""

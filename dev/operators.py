@@ -1,0 +1,107 @@
+"""Two ways to run the operator, both with no more rights than the chart gives it."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from dev import REPO, images
+from dev.api import Api, ApiError, Object, condition
+from dev.monitoring import answers
+from dev.processes import Process, free_port
+from dev.waiting import wait_for
+
+CHART = REPO / "charts/trainwarden"
+NAME = "trainwarden"
+_PORT = 8080
+
+
+def apply_crds(api: Api) -> None:
+    for path in sorted((REPO / "crds").glob("*.yaml")):
+        name = api.apply(path.read_text())["metadata"]["name"]
+        api.wait(
+            "CustomResourceDefinition", name, lambda crd: condition(crd, "Established")["status"] == "True"
+        )
+
+
+def chart_account(api: Api) -> Path:
+    """Apply the chart's service account and roles, and return a kubeconfig that acts as that account."""
+    own = api.within(NAME)
+    own.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAME}})
+    for obj in yaml.safe_load_all(own.helm("template", NAME, CHART)):
+        if obj and obj["kind"].endswith(("ServiceAccount", "Role", "RoleBinding")):
+            own.apply(obj)
+    config = yaml.safe_load(api.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": own.kubectl("create", "token", NAME, "--duration=24h").strip()}
+    path = api.kubeconfig.with_name("operator.kubeconfig")
+    path.write_text(json.dumps(config))
+    return path
+
+
+class LocalOperator(Process):
+    """`trainwarden run` on this machine, where it can reach servers on loopback."""
+
+    def __init__(self, kubeconfig: Path, log_path: Path) -> None:
+        super().__init__([], log_path)
+        self._kubeconfig = kubeconfig
+        self._port = free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+
+    def start(self, *arguments: str, env: Mapping[str, str] | None = None) -> None:
+        self.command = [Path(sys.executable).with_name(NAME), "run", f"--port={self._port}", *arguments]
+        self.env = {
+            "KUBECONFIG": str(self._kubeconfig),
+            "TRAINWARDEN_NAMESPACE": NAME,
+            "TRAINWARDEN_IMAGE": images.OPERATOR,
+            **(env or {}),
+        }
+        super().start()
+        self.wait_until(lambda: answers(f"{self.url}/readyz"))
+
+
+class HelmOperator:
+    """The operator in a pod, installed from the chart."""
+
+    def __init__(self, api: Api) -> None:
+        self.api = api.within(NAME)
+
+    def install(self, image: str, node: str) -> None:
+        repository, _, tag = image.rpartition(":")
+        values = self.api.kubeconfig.with_name("values.json")
+        placement = {"kubernetes.io/hostname": node}
+        values.write_text(
+            json.dumps({"image": {"repository": repository, "tag": tag}, "nodeSelector": placement})
+        )
+        self.api.helm("upgrade", "--install", NAME, CHART, "--create-namespace", f"--values={values}")
+        self._wait_until_ready()
+
+    def restart(self) -> None:
+        for pod in self._pods():
+            self.api.delete("Pod", pod["metadata"]["name"])
+        self._wait_until_ready()
+
+    def log(self) -> str:
+        try:
+            return "".join(self.api.logs(pod["metadata"]["name"]) for pod in self._pods())
+        except ApiError as error:
+            return str(error)
+
+    def metrics(self) -> str:
+        return self.api.proxy(self._pods()[0]["metadata"]["name"], _PORT, "/metrics")
+
+    def _pods(self) -> list[Object]:
+        return [pod for pod in self.api.list("Pod") if "deletionTimestamp" not in pod["metadata"]]
+
+    def _wait_until_ready(self) -> None:
+        try:
+            wait_for(
+                lambda: [pod["status"] for pod in self._pods()],
+                lambda found: any(condition({"status": each}, "Ready")["status"] == "True" for each in found),
+                timeout=90,
+                what="the operator's pod",
+            )
+        except TimeoutError as error:
+            error.add_note(self.log())
+            raise

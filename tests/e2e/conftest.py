@@ -1,0 +1,48 @@
+"""A cluster with two real kubelets, and the operator installed on it by Helm."""
+
+import functools
+
+import pytest
+
+from dev import cluster as clusters
+from dev import images
+from dev.operators import HelmOperator
+from dev.stand_ins import PowerWebhook
+
+
+@pytest.fixture(scope="module")
+def any_cluster(request, stage):
+    # Built before the cluster starts, so that other runs on this machine do not wait for it.
+    if any("image" in item.fixturenames for item in request.session.items):
+        with stage.aloud():
+            images.archive(images.OPERATOR)
+    return stage.enter(clusters.cluster)
+
+
+@pytest.fixture
+def cluster(any_cluster, api):
+    return any_cluster
+
+
+@pytest.fixture(scope="module")
+def image(any_cluster):
+    any_cluster.load(images.OPERATOR)
+    return images.OPERATOR
+
+
+@pytest.fixture(scope="module")
+def operator(any_cluster, image):
+    return _installed(any_cluster, image)
+
+
+@functools.cache
+def _installed(cluster, image):
+    operator = HelmOperator(cluster.api)
+    operator.install(image, cluster.cuda.name)
+    return operator
+
+
+@pytest.fixture
+def power(cluster):
+    with PowerWebhook(cluster.switch) as webhook:
+        yield webhook
