@@ -37,6 +37,7 @@ class WorkerState:
     longest_pause: float = 0  # the longest quiet after the first step that ended in progress
     pause_left: float = 0  # of a declared pause, which counts as progress while it lasts
     still: float | None = None  # for how long it has been frozen; None without stacks of every rank
+    checkpoint_wait: float = 0  # for how long the checkpoint volume has not answered; `quiet` waits with it
 
     # For display.
     step: int | None = None

@@ -1,0 +1,158 @@
+"""Turns samples into the worker's state. No I/O and no clock of its own."""
+
+from dataclasses import dataclass
+
+from trainwarden.collector.failure import Failure, find_failure
+from trainwarden.collector.progress import Line
+from trainwarden.collector.sample import Sample
+from trainwarden.collector.stillness import Stillness
+from trainwarden.protocol.records import Role
+from trainwarden.protocol.state import WorkerState
+
+_MAX_GAP = 5.0  # a longer time between samples was not observed
+_LAUNCHER_SILENT = 10.0
+_PAUSE_MARGIN = 2.0  # other ranks may still be finishing the step before the pause
+
+
+@dataclass(slots=True)
+class Memory:
+    """What is known of an attempt and cannot be read again. It outlasts a restart of the collector."""
+
+    attempt: int = 0
+    began_at: float = 0
+    optimizer_steps: int = 0
+    loop_steps: int = 0
+    batches: int = 0
+    lines: int = 0
+    first_step_at: float = 0
+    progressed_at: float = 0
+    hook_progressed_at: float = 0
+    longest_pause: float = 0
+    paused_at: float = 0
+    paused_until: float = 0
+    has_signal: bool = False
+    hook_is_off: bool = False
+    data_wait: float = 0
+    world_size: int | None = None
+    step: int | None = None
+    total_steps: int | None = None
+    loss: float | None = None
+    has_own_loss: bool = False
+    gradient_norm: float | None = None
+
+    @property
+    def steps(self) -> int:
+        return max(self.optimizer_steps or self.loop_steps, self.lines)
+
+
+class Attempt:
+    def __init__(self, memory: Memory, pod_uid: str, now: float) -> None:
+        self.memory = memory
+        self._pod_uid = pod_uid
+        self._observed_at = now
+        self._quiet = 0.0
+        self._stillness = Stillness(now)
+
+    def observe(self, sample: Sample) -> WorkerState:
+        memory, launcher, now = self.memory, sample.launcher, sample.now
+        if now - self._observed_at > _MAX_GAP:
+            self._observed_at, self._stillness = now, Stillness(now)
+        self._advance(sample, progressed_at=max(self._read_hook(sample), self._read_others(sample)))
+
+        is_alive = launcher is not None and now - launcher.written_at < _LAUNCHER_SILENT
+        still = self._stillness.observe(sample, launcher) if launcher and is_alive else None
+        failure = find_failure(sample, launcher) if launcher else Failure()
+        return WorkerState(
+            pod_uid=self._pod_uid,
+            attempt=memory.attempt,
+            takes_commands=bool(launcher and is_alive and launcher.is_init and launcher.exit_code != 0),
+            stopped=bool(launcher and launcher.stopped),
+            exit_code=launcher.exit_code if launcher else None,
+            rank_exit_code=failure.rank_exit_code,
+            exit_age=None if failure.moment is None else max(0, now - failure.moment),
+            out_of_memory=failure.out_of_memory,
+            dumped=launcher.dumped if launcher else 0,
+            age=max(0, now - memory.began_at),
+            steps=memory.steps,
+            first_step_age=max(0, now - memory.first_step_at) if memory.steps else None,
+            has_signal=memory.has_signal and not self._is_blind(),
+            quiet=self._quiet,
+            longest_pause=memory.longest_pause,
+            pause_left=max(0, memory.paused_until - now),
+            still=None if still is None else min(still, self._quiet),
+            checkpoint_wait=sample.checkpoint_wait,
+            step=memory.step if memory.step is not None else memory.steps or None,
+            total_steps=memory.total_steps,
+            loss=memory.loss,
+            world_size=memory.world_size,
+        )
+
+    def _is_blind(self) -> bool:
+        """Silence from a hook that has turned itself off is no evidence."""
+        return self.memory.hook_is_off and not self.memory.lines
+
+    def _advance(self, sample: Sample, progressed_at: float) -> None:
+        memory, now = self.memory, sample.now
+        if progressed_at:
+            # Trusted only as far as it falls between our own two samples.
+            progressed_at = min(max(progressed_at, self._observed_at), now)
+            if memory.first_step_at:
+                memory.longest_pause = max(memory.longest_pause, self._quiet)
+            elif memory.steps:
+                stamps = [record.first_step_at for record in sample.records.values() if record.first_step_at]
+                memory.first_step_at = max(memory.began_at, min([progressed_at, *stamps]))
+            memory.progressed_at, memory.has_signal = progressed_at, True
+            self._quiet = now - progressed_at
+        elif not sample.checkpoint_wait:  # or else a checkpoint may be growing unseen
+            self._quiet += now - self._observed_at
+        if self._is_blind() or memory.paused_until > now:
+            self._quiet = 0
+        self._observed_at = now
+
+    def _read_hook(self, sample: Sample) -> float:
+        """When the hook last counted anything, if that is news."""
+        memory, latest = self.memory, self.memory.hook_progressed_at
+        for record in sorted(
+            sample.records.values(), key=lambda record: -record.rank
+        ):  # rank 0 has the last word
+            if record.role not in (Role.SUPERVISOR, Role.LOADER):
+                memory.has_signal |= bool(record.is_attached)
+                memory.hook_is_off |= bool(
+                    record.is_off and (record.role != Role.HELPER or record.progressed_at)
+                )
+            memory.optimizer_steps = max(memory.optimizer_steps, int(record.steps))
+            memory.loop_steps = max(memory.loop_steps, int(record.loop_steps))
+            memory.batches = max(memory.batches, int(record.batches))
+            memory.data_wait = max(memory.data_wait, record.data_wait)
+            memory.world_size = max(memory.world_size or 0, int(record.world_size)) or None
+            if record.has_loss and not memory.has_own_loss:
+                memory.loss = record.loss
+            if record.has_gradient_norm:
+                memory.gradient_norm = record.gradient_norm
+            if record.steps and record.stepped_at > memory.paused_at + _PAUSE_MARGIN:
+                memory.paused_until = 0
+            latest = max(latest, record.progressed_at)
+        is_news, memory.hook_progressed_at = latest > memory.hook_progressed_at, latest
+        return latest if is_news else 0
+
+    def _read_others(self, sample: Sample) -> float:
+        for line in sample.lines:
+            self._read_line(line, sample.now)
+        if sample.lines:
+            return max(sample.now - sample.lines_age, self._observed_at)
+        return sample.checkpoint_at if sample.checkpoint_at > self.memory.began_at else 0
+
+    def _read_line(self, line: Line, now: float) -> None:
+        memory = self.memory
+        if line.pause is not None:
+            memory.paused_at, memory.paused_until = now, now + line.pause
+        elif line.step is not None and line.step != memory.step:
+            memory.paused_until = 0
+        if line.pause is None or line.step is not None:
+            memory.lines += 1
+        if line.step is not None:
+            memory.step = line.step
+        if line.total is not None:
+            memory.total_steps = line.total
+        if line.loss is not None:
+            memory.loss, memory.has_own_loss = line.loss, True

@@ -1,0 +1,26 @@
+"""Reads files that the trainer could have replaced with anything."""
+
+import os
+import stat
+
+
+def open_regular(path: str, flags: int = os.O_RDONLY) -> int | None:
+    """A descriptor, or None if the path is missing, forbidden, a link, a pipe or the like."""
+    try:
+        fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    if stat.S_ISREG(os.fstat(fd).st_mode):
+        return fd
+    os.close(fd)
+    return None
+
+
+def read_start(path: str, limit: int) -> bytes:
+    fd = open_regular(path)
+    if fd is None:
+        return b""
+    try:
+        return os.read(fd, limit)
+    finally:
+        os.close(fd)

@@ -1,0 +1,38 @@
+"""Tells whoever last asked for the state that it is worth asking again."""
+
+import socket
+from contextlib import suppress
+
+from trainwarden.collector.server import open_socket
+from trainwarden.protocol import news
+from trainwarden.protocol.state import WorkerState
+
+_MAX_LISTENERS = 4
+
+
+class Newscaster:
+    def __init__(self) -> None:
+        self._socket = open_socket(socket.SOCK_DGRAM)
+        self._listeners: list[tuple[str, int]] = []
+        self._told: object = None
+
+    def subscribe(self, host: str, port: str) -> None:
+        if port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536:
+            others = [listener for listener in self._listeners if listener != (host, int(port))]
+            self._listeners = [(host, int(port)), *others][:_MAX_LISTENERS]
+
+    def publish(self, state: WorkerState) -> None:
+        headline = (
+            state.attempt,
+            state.stopped,
+            state.exit_code,
+            state.rank_exit_code,
+            state.dumped,
+            state.steps > 0,
+        )
+        if headline == self._told:
+            return
+        self._told = headline
+        for listener in self._listeners:
+            with suppress(OSError):
+                self._socket.sendto(news.encode(state.pod_uid), listener)

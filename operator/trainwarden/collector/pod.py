@@ -1,0 +1,81 @@
+"""Keeps the worker's state current: samples the pod, follows its attempts and remembers across restarts."""
+
+import dataclasses
+import json
+import os
+import time
+from contextlib import suppress
+
+from trainwarden.collector import progress
+from trainwarden.collector.attempt import Attempt, Memory
+from trainwarden.collector.checkpoints import CheckpointWatcher
+from trainwarden.collector.files import read_start
+from trainwarden.collector.sample import Sample, SharedVolume, network_bytes
+from trainwarden.protocol import layout
+from trainwarden.protocol.state import WorkerState
+
+
+class Pod:
+    def __init__(self, root: str, pod_uid: str, checkpoints: CheckpointWatcher | None) -> None:
+        self._root, self._pod_uid, self._checkpoints = root, pod_uid, checkpoints
+        self._volume = SharedVolume(root)
+        self._network_bytes = network_bytes()
+        self._checkpoint_at = 0.0
+        self._saved: object = None
+        self._attempt: Attempt
+        self._position: progress.Position
+        self._recall()
+        self.state = WorkerState(pod_uid=pod_uid)
+
+    @property
+    def memory(self) -> Memory:
+        return self._attempt.memory
+
+    def forget(self) -> None:
+        self._begin(Memory(began_at=time.monotonic()), progress.Position())
+
+    def refresh(self, own_network_bytes: int) -> None:
+        # The launcher clears the other files before it names a new attempt, so it is read first.
+        launcher = self._volume.launcher()
+        if launcher and (launcher.attempt, launcher.began_at) != (self.memory.attempt, self.memory.began_at):
+            self._begin(Memory(attempt=launcher.attempt, began_at=launcher.began_at), progress.Position())
+        lines, self._position = progress.read_lines(f"{self._root}/{layout.PROGRESS_FILE}", self._position)
+        bytes_before, self._network_bytes = self._network_bytes, network_bytes()
+        checkpoint_before = self._checkpoint_at
+        self._checkpoint_at = self._checkpoints.changed_at if self._checkpoints else 0
+        sample = Sample(
+            launcher=launcher,
+            rank_exits=self._volume.rank_exits(),
+            records=self._volume.records(),
+            lines=lines,
+            lines_age=time.time() - self._position.modified_ns / 1e9,
+            checkpoint_at=self._checkpoint_at if self._checkpoint_at != checkpoint_before else 0,
+            checkpoint_wait=self._checkpoints.wait(time.monotonic()) if self._checkpoints else 0,
+            network_bytes=self._network_bytes - bytes_before - own_network_bytes,
+            now=time.monotonic(),
+        )
+        self.state = self._attempt.observe(sample)
+        self._remember()
+
+    def _begin(self, memory: Memory, position: progress.Position) -> None:
+        self._attempt, self._position = Attempt(memory, self._pod_uid, time.monotonic()), position
+
+    def _recall(self) -> None:
+        try:
+            memory, position = json.loads(read_start(f"{self._root}/{layout.COLLECTOR_MEMORY}", 8192))
+            self._begin(Memory(**memory), progress.Position(*position))
+        except (ValueError, TypeError, RecursionError):
+            self.forget()
+
+    def _remember(self) -> None:
+        memory = {field.name: getattr(self.memory, field.name) for field in dataclasses.fields(Memory)}
+        if (memory, self._position) == self._saved:
+            return
+        path = f"{self._root}/{layout.COLLECTOR_MEMORY}"
+        with suppress(OSError):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{path}.new")
+            with open(f"{path}.new", "xb", buffering=0) as file:
+                file.write(json.dumps([memory, self._position]).encode())
+            os.replace(f"{path}.new", path)
+            self._saved = (memory, self._position)

@@ -1,0 +1,83 @@
+"""Follows the progress file, to which a program in any language appends JSON lines."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from trainwarden.collector.files import open_regular
+
+_MAX_READ = 32 * 1024  # at a time; in a flood only the newest lines are read
+_MAX_LINE = 4096
+_EMPTY_ABOVE = 1024 * 1024
+_MAX_PAUSE = 30 * 86400
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+class Line(NamedTuple):
+    step: int | None = None
+    total: int | None = None
+    loss: float | None = None
+    pause: float | None = None
+
+
+class Position(NamedTuple):
+    inode: int = 0
+    offset: int = 0
+    modified_ns: int = 0
+
+
+def read_lines(path: str, position: Position) -> tuple[list[Line], Position]:
+    """The whole lines that are new since `position`."""
+    fd = open_regular(path)
+    if fd is None:
+        return [], position
+    try:
+        file = os.fstat(fd)
+        # Some programs rewrite the file each time instead of appending.
+        is_rewritten = file.st_size <= position.offset and file.st_mtime_ns != position.modified_ns
+        start = 0 if is_rewritten or file.st_ino != position.inode else position.offset
+        start = max(start, file.st_size - _MAX_READ)
+        content = os.pread(fd, max(0, file.st_size - start), start)
+    finally:
+        os.close(fd)
+    *texts, rest = content.split(b"\n")
+    if len(rest) > _MAX_LINE or parse_line(rest):  # not merely half written
+        texts, rest = [*texts, rest], b""
+    position = Position(file.st_ino, start + len(content) - len(rest), file.st_mtime_ns)
+    if file.st_blocks * 512 > _EMPTY_ABOVE:
+        with suppress(OSError):
+            os.truncate(path, 0)
+            position = Position()
+    return [line for text in texts if (line := parse_line(text))], position
+
+
+def parse_line(text: bytes) -> Line | None:
+    text = text.strip(b"\0 \t\r")  # a writer that does not append leaves zeros where the file was emptied
+    if not text.startswith(b"{") or len(text) > _MAX_LINE:
+        return None
+    try:
+        fields = json.loads(text, parse_int=float)
+    except (ValueError, RecursionError):
+        return None
+    loss = fields.get("loss")
+    pause = _seconds(fields.get("pause"))
+    if pause is None and "pause" in fields:
+        print(
+            f"ignoring a pause that is not a duration such as 90s or 3h: {fields['pause']!a:.60}", flush=True
+        )
+        return None
+    return Line(
+        _count(fields.get("step")), _count(fields.get("total")), loss if type(loss) is float else None, pause
+    )
+
+
+def _count(value: object) -> int | None:
+    return int(value) if type(value) is float and 0 <= value < 2**53 else None
+
+
+def _seconds(value: object) -> float | None:
+    if isinstance(value, str) and re.fullmatch(r"([0-9]{1,9}(\.[0-9]+)?[dhms])+", value):
+        value = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([0-9.]+)(.)", value))
+    return min(value, _MAX_PAUSE) if type(value) is float and value >= 0 else None

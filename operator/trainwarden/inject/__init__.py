@@ -1,0 +1,1 @@
+"""What runs in the user's container: the launcher (C) and the hook (Python 3.8 and later)."""

@@ -1,0 +1,81 @@
+"""What the adapters for each framework call. None of it ever raises into the training loop."""
+
+from __future__ import annotations
+
+import sys
+from functools import wraps
+from time import monotonic
+
+from . import record, watcher
+
+TYPE_CHECKING = False  # `typing` would double the time that the hook takes to import
+if TYPE_CHECKING:
+    from typing import Callable, ParamSpec
+
+    P = ParamSpec("P")
+
+# Reading a loss waits for the GPU, so it is done no more often than this.
+READING_SECONDS = 10.0
+
+_next_reading = 0.0
+
+
+def guarded(function: Callable[P, object]) -> Callable[P, None]:
+    """An error turns the hook off, not the training."""
+
+    @wraps(function)
+    def guard(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            if not record.values[record.IS_OFF]:
+                function(*args, **kwargs)
+        except Exception as error:
+            record.turn_off(error)
+
+    return guard
+
+
+def is_reading_due() -> bool:
+    return monotonic() >= _next_reading
+
+
+def note_reading() -> None:
+    global _next_reading
+    _next_reading = monotonic() + READING_SECONDS
+
+
+def count_step(counter: int = record.STEPS, steps: float = 1) -> None:
+    count_progress()
+    values = record.values
+    values[counter] += steps
+    values[record.STEPPED_AT] = values[record.PROGRESSED_AT]
+    if values[counter] == steps:
+        if counter == record.STEPS:
+            values[record.ROLE] = record.ROLE_RANK
+            watcher.follow_this_thread()
+        values[record.FIRST_STEP_AT] = values[record.STEPPED_AT]
+        _note_jax_world()
+        record.ring_doorbell()
+
+
+def count_progress() -> None:
+    if record.fd < 0:  # a forked child, which has no record until it has something to say
+        watcher.start(record.ROLE_HELPER)
+    record.values[record.PROGRESSED_AT] = monotonic()
+
+
+def note_world(size: int, rank: int | None = None) -> None:
+    record.values[record.WORLD_SIZE] = size
+    if rank is not None:
+        record.values[record.RANK] = rank
+
+
+def note_loss(loss: float) -> None:
+    record.values[record.LOSS] = loss
+    record.values[record.HAS_LOSS] = 1
+
+
+def _note_jax_world() -> None:
+    # jax.process_count() would start the backend, and with it take the GPU's memory.
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    if getattr(state, "client", None) is not None:
+        note_world(getattr(state, "num_processes", 0), getattr(state, "process_id", None))

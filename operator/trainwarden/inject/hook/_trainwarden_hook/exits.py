@@ -1,0 +1,78 @@
+"""Records when and how a rank ended, which torchrun and accelerate both hide behind exit code 1."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+from functools import wraps
+from time import monotonic
+
+from . import counting, record, watcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SUPERVISORS = ("/torch/distributed/elastic/multiprocessing/", "/accelerate/commands/launch.py")
+_OUT_OF_MEMORY = ("OutOfMemoryError", "CUDA out of memory", "HIP out of memory", "error: out of memory")
+_LOST_PEER = ("closed by peer", "reset by peer", "DistNetworkError", "ncclRemoteError", "/gloo/transport/")
+
+_is_attached = False
+
+
+def note_ending() -> None:
+    """At exit. The process lives on for a while yet, long enough for a peer to fail and be gone first."""
+    error = getattr(sys, "last_value", None)
+    text = f"{type(error).__name__}: {error}"
+    if any(sign in text for sign in _OUT_OF_MEMORY) or "RESOURCE_EXHAUSTED: Out of memory" in text:
+        record.values[record.ENDING] = record.ENDING_OUT_OF_MEMORY
+    elif any(sign in text for sign in _LOST_PEER):
+        record.values[record.ENDING] = record.ENDING_LOST_PEER
+    record.values[record.ENDED_AT] = monotonic()
+
+
+def attach(_: object) -> None:
+    global _is_attached
+    if _is_attached:
+        return
+    _is_attached = True
+    popen: Any = __import__("subprocess").Popen
+    original = popen.__init__
+
+    @wraps(original)
+    def wrapper(process: Any, *args: Any, **kwargs: Any) -> None:
+        caller = sys._getframe(1).f_code.co_filename
+        is_rank = any(supervisor in caller for supervisor in _SUPERVISORS)
+        if is_rank:
+            record.values[record.ROLE] = record.ROLE_SUPERVISOR
+        original(process, *args, **kwargs)
+        if is_rank:
+            _follow(process, kwargs.get("env"))
+
+    popen.__init__ = wrapper
+
+
+@counting.guarded
+def _follow(process: Any, env: dict[str, str] | None) -> None:
+    env = env or {}
+    # With restarts of its own left, torchrun deals with the failure and the command goes on.
+    if int(env.get("TORCHELASTIC_RESTART_COUNT", 0)) >= int(env.get("TORCHELASTIC_MAX_RESTARTS", 0)):
+        _thread.start_new_thread(_await_exit, (process,))
+
+
+@counting.guarded
+def _await_exit(process: Any) -> None:
+    watcher.block_signals()
+    try:
+        # Sooner than the supervisor's next poll, and it leaves the exit status for that to collect.
+        ending = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    except ChildProcessError:
+        ending = None
+    moment = monotonic()
+    if ending is None:  # the supervisor was quicker
+        code = process.wait()
+    else:
+        code = ending.si_status if ending.si_code == os.CLD_EXITED else -ending.si_status
+    if code:
+        record.report_exit(process.pid, code if code > 0 else 128 - code, moment)

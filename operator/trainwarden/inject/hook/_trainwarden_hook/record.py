@@ -1,0 +1,121 @@
+"""This process's record: an array of doubles in a shared file, so that counting is a store to memory."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from time import monotonic
+
+# A test holds all of these to protocol/records.py and protocol/layout.py.
+RECORD_BYTES = 256
+(
+    ROLE,
+    RANK,
+    WATCHER_ID,
+    THREAD_ID,
+    FILE_DESCRIPTOR,
+    DUMP_ASKED,
+    DUMP_DONE,
+    WAITING,
+    SAMPLED_AT,
+    MOVED_AT,
+    IS_OFF,
+    IS_ATTACHED,
+    STEPS,
+    LOOP_STEPS,
+    BATCHES,
+    FIRST_STEP_AT,
+    STEPPED_AT,
+    PROGRESSED_AT,
+    DATA_WAIT,
+    WORLD_SIZE,
+    HAS_LOSS,
+    LOSS,
+    HAS_GRADIENT_NORM,
+    GRADIENT_NORM,
+    ENDED_AT,
+    ENDING,
+) = range(26)
+ROLE_PROGRAM, ROLE_RANK, ROLE_SUPERVISOR, ROLE_LOADER, ROLE_HELPER = range(5)
+WAITING_NOT, WAITING_FOR_RANKS, WAITING_FOR_DATA = range(3)
+ENDING_PLAIN, ENDING_OUT_OF_MEMORY, ENDING_LOST_PEER = range(3)
+RECORDS_DIR = "shared/records"
+RANK_EXITS = "shared/state/exits"
+DOORBELL = "shared/state/doorbell"
+
+_ROOT = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../../.."))
+
+values = memoryview(bytearray(RECORD_BYTES)).cast("d")
+fd = -1  # of the file behind `values`, to which stacks are appended; -1 while there is none
+
+
+def create(role: int) -> None:
+    global values, fd
+    path = f"{_ROOT}/{RECORDS_DIR}/{os.getpid()}"
+    if os.path.lexists(path):  # the same process before an exec
+        os.unlink(path)
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND)
+    os.fchmod(fd, 0o666)
+    # Written rather than sized: on a full volume, touching a page that has no backing is SIGBUS.
+    os.write(fd, bytes(RECORD_BYTES))
+    values = memoryview(mmap.mmap(fd, RECORD_BYTES)).cast("d")
+    rank = os.environ.get("RANK", "")
+    values[RANK] = int(rank) if rank.isdecimal() and len(rank) < 9 else -1
+    values[ROLE] = role
+    values[FILE_DESCRIPTOR] = fd
+    values[SAMPLED_AT] = values[MOVED_AT] = monotonic()
+
+
+def leave_to_parent() -> None:
+    """After a fork. The descriptor stays open, as its number may no longer be ours to close."""
+    global values, fd
+    was_off = values[IS_OFF]
+    values, fd = memoryview(bytearray(RECORD_BYTES)).cast("d"), -1
+    values[IS_OFF] = was_off
+
+
+def role_of(pid: int) -> int | None:
+    try:
+        with open(f"{_ROOT}/{RECORDS_DIR}/{pid}", "rb") as file:
+            return int(memoryview(file.read(RECORD_BYTES)).cast("d")[ROLE])
+    except (OSError, IndexError):
+        return None
+
+
+def append(text: str) -> None:
+    if os.path.samestat(os.fstat(fd), os.stat(f"{_ROOT}/{RECORDS_DIR}/{os.getpid()}")):
+        os.write(fd, text.encode("ascii", "backslashreplace"))
+
+
+def report_exit(pid: int, code: int, moment: float) -> None:
+    exits = os.open(f"{_ROOT}/{RANK_EXITS}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    try:
+        os.fchmod(exits, 0o644)
+        os.write(exits, f"{pid} {code} {moment:.6f}\n".encode())
+    finally:
+        os.close(exits)
+    ring_doorbell()
+
+
+def ring_doorbell() -> None:
+    try:
+        # Open for reading too, so that a missing collector means neither a wait nor SIGPIPE.
+        doorbell = os.open(f"{_ROOT}/{DOORBELL}", os.O_RDWR | os.O_NONBLOCK)
+        try:
+            os.write(doorbell, b"!")
+        finally:
+            os.close(doorbell)
+    except OSError:
+        pass  # the collector looks every second anyway
+
+
+def turn_off(error: Exception) -> None:
+    """The collector sees this, and stops taking our silence for a stall."""
+    if values[IS_OFF]:
+        return
+    values[IS_OFF] = 1
+    cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    try:
+        os.write(2, f"[trainwarden] the hook is off in process {os.getpid()}: {cause!a}\n".encode())
+    except OSError:
+        return

@@ -1,0 +1,93 @@
+"""Importing this starts the hook. It attaches to a framework only once the program imports one."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from . import counting, exits, loops, pytorch, record, stacks, watcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any, Callable
+
+_ADAPTERS: dict[str, Callable[[Any], None]] = {
+    "torch": pytorch.attach,
+    "torch._dynamo.eval_frame": pytorch.hide_from_compiler,
+    "torch.distributed.elastic.multiprocessing": exits.attach,
+    "accelerate.commands": exits.attach,
+    "keras": loops.attach_keras,
+    "tf_keras": loops.attach_keras,
+    "tqdm.std": loops.attach_tqdm,
+}
+
+
+class _ImportWatcher:
+    """Lets the other finders do the finding, and calls an adapter after its module has run."""
+
+    def __init__(self) -> None:
+        self._finding: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in _ADAPTERS or name in self._finding:  # other libraries watch imports the same way
+            return None
+        self._finding.add(name)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._finding.discard(name)
+        if spec is not None and spec.origin and hasattr(spec.loader, "exec_module"):
+            _attach_after_loading(name, spec.loader)
+        return spec
+
+
+@counting.guarded
+def _attach_after_loading(name: str, loader: Any) -> None:
+    execute = loader.exec_module
+
+    def exec_module(module: ModuleType) -> None:
+        execute(module)
+        if module.__name__ == name:  # one loader may serve many modules
+            vars(loader).pop("exec_module", None)
+            if name in _ADAPTERS:
+                counting.guarded(_ADAPTERS.pop(name))(module)
+
+    loader.exec_module = exec_module
+
+
+@counting.guarded
+def _before_fork() -> None:
+    # Since 3.12, forking with a second thread draws a warning. Ours must not be the cause of one.
+    if sys.version_info >= (3, 12) and record.fd >= 0 and len(os.listdir("/proc/self/task")) == 2:
+        message = rf"This process \(pid={os.getpid()}\) is multi-threaded"
+        __import__("warnings").filterwarnings("ignore", message, DeprecationWarning)
+
+
+def _after_fork() -> None:
+    watcher.leave_to_parent()
+    if any(
+        frame.f_code.co_filename.endswith("/dataloader.py") for frame in stacks.frames_of(sys._getframe())
+    ):
+        counting.guarded(watcher.start)(record.ROLE_LOADER)
+
+
+def _at_exit() -> None:
+    counting.guarded(exits.note_ending)()
+    watcher.stop()
+
+
+def _role() -> int:
+    parent = record.role_of(os.getppid())
+    if parent is None:
+        return record.ROLE_PROGRAM
+    return record.ROLE_RANK if parent == record.ROLE_SUPERVISOR else record.ROLE_HELPER
+
+
+watcher.start(_role())
+atexit.register(_at_exit)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+sys.meta_path.insert(0, _ImportWatcher())

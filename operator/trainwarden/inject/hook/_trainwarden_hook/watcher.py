@@ -1,0 +1,135 @@
+"""The hook's one thread: it samples the stack while there is no progress, and answers requests for dumps.
+
+It reads stacks while holding the GIL, and is the only thread that the launcher ever signals, so the
+training threads see neither a torn frame nor an interrupted system call.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import faulthandler
+import gc
+import sys
+from time import clock_gettime_ns, monotonic
+from types import FrameType
+
+from . import record, stacks
+
+_SAMPLE_SECONDS = 0.2
+_DUMP_SIGNAL = _signal.SIGURG
+
+_main_thread = _followed = (0, 0)  # a thread, as Python and the kernel number it
+_locks: tuple[_thread.LockType, _thread.LockType] | None = None  # held until told to stop, and until it has
+
+
+def start(role: int) -> None:
+    global _main_thread, _locks
+    record.create(role)
+    follow_this_thread()
+    _main_thread = _followed
+    faulthandler.register(_DUMP_SIGNAL, file=record.fd, all_threads=True)
+    _locks = (_thread.allocate_lock(), _thread.allocate_lock())
+    for lock in _locks:
+        lock.acquire()
+    _thread.start_new_thread(_watch, _locks)
+
+
+def stop() -> None:
+    """A thread that wakes while Python shuts down is ended by force, which not every C library survives."""
+    if _locks:
+        _locks[0].release()
+        _locks[1].acquire(timeout=0.5)
+
+
+def leave_to_parent() -> None:
+    global _locks
+    _locks = None
+    faulthandler.unregister(_DUMP_SIGNAL)
+    record.leave_to_parent()
+
+
+def follow_this_thread() -> None:
+    _follow((_thread.get_ident(), _thread.get_native_id()))
+
+
+def block_signals() -> None:
+    """The program's signals must reach the program's threads."""
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, _signal.valid_signals() - {_DUMP_SIGNAL})
+
+
+def _follow(thread: tuple[int, int]) -> None:
+    global _followed
+    _followed = thread
+    record.values[record.THREAD_ID] = thread[0]
+
+
+def _watch(keep_going: _thread.LockType, running: _thread.LockType) -> None:
+    try:
+        block_signals()
+        values = record.values
+        values[record.WATCHER_ID] = _thread.get_native_id()
+        sampler = _Sampler()
+        while not keep_going.acquire(timeout=_SAMPLE_SECONDS) and not values[record.IS_OFF]:
+            is_quiet = monotonic() - values[record.PROGRESSED_AT] > _SAMPLE_SECONDS
+            if values[record.ROLE] == record.ROLE_LOADER or not is_quiet or sampler.has_moved():
+                values[record.MOVED_AT] = monotonic()
+            values[record.SAMPLED_AT] = monotonic()
+            request = values[record.DUMP_ASKED]
+            if request != values[record.DUMP_DONE]:
+                sampler.has_moved()  # for what it is waiting for just now
+                record.append(stacks.describe(_threads()))
+                values[record.DUMP_DONE] = request
+    except Exception as error:
+        record.turn_off(error)
+    finally:
+        running.release()
+
+
+def _threads() -> dict[int, FrameType]:
+    # Python 3.11 deadlocks if a collection begins inside this call.
+    pause_collector = sys.version_info[:2] == (3, 11) and gc.isenabled()
+    if pause_collector:
+        gc.disable()
+    try:
+        threads = sys._current_frames()
+    finally:
+        if pause_collector:
+            gc.enable()
+    del threads[_thread.get_ident()]  # this very frame would tie them all into a cycle
+    return threads
+
+
+def _cpu_time(native_id: int) -> int:
+    try:
+        return clock_gettime_ns(~native_id << 3 | 6)  # Linux's number for one thread's CPU clock
+    except OSError:
+        return 0
+
+
+class _Sampler:
+    """A thread that runs at all is working, unless it is in a wait that is known to poll or spin."""
+
+    def __init__(self) -> None:
+        self._last: object = None
+
+    def has_moved(self) -> bool:
+        threads = _threads()
+        if _followed[0] not in threads:
+            _follow(_main_thread)
+        frames = stacks.frames_of(threads.get(_followed[0]))
+        if not frames:
+            return True
+        waiting, polling_depth = stacks.find_wait(frames)
+        record.values[record.WAITING] = waiting
+        outer = frames[polling_depth or 0 :]
+        # Inside the frame that polls, neither the line nor the CPU time means anything.
+        inner = (outer[0].f_lasti, _cpu_time(_followed[1])) if polling_depth is None else None
+        sample = (inner, id(outer[0].f_code), [(id(frame.f_code), frame.f_lasti) for frame in outer[1:]])
+        last, self._last = self._last, sample
+        return (
+            stacks.is_new_call(outer[0])
+            or sample != last
+            or stacks.is_saving(frames)
+            or any(stacks.is_compiling(stacks.frames_of(top)) for top in threads.values())
+        )

@@ -1,0 +1,244 @@
+/* Runs the user's command as if we were not there, and runs it again when the operator says so. */
+#include "launcher.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define REPORT_SECONDS 1.0
+#define IDLE_TICK_NS 50000000 /* how often the command file is read */
+#define RESTART_TICK_NS 10000000
+#define TERMINATED (128 + SIGTERM)
+
+enum phase { RUNNING, HOLDING, STOPPING, STOPPED };
+
+struct command {
+    int run, stop, grace, dump;
+};
+
+static struct {
+    char **argv;
+    bool hook;
+    int hold_seconds; /* after a crash, for the operator to ask for a restart in place */
+    int wait_seconds; /* after a stop, for it to name the next attempt */
+} options = {.hook = true, .hold_seconds = 120, .wait_seconds = 900};
+
+static struct attempt attempt;
+static enum phase phase;
+static double deadline; /* when the phase runs out */
+static pid_t live_child;
+static int dumped;
+static bool terminating;
+static sigset_t inherited_mask;
+static struct sigaction inherited_sigchld;
+
+static int parse_count(const char *text) {
+    size_t digits = text ? strspn(text, "0123456789") : 0;
+    return digits > 0 && digits < 10 && !text[digits] ? atoi(text) : 0;
+}
+
+static bool parse_setting(const char *word, const char *name, int *value) {
+    if (strncmp(word, name, strlen(name)) != 0) return false;
+    *value = parse_count(word + strlen(name));
+    return true;
+}
+
+static struct command read_command(void) {
+    char text[1024];
+    struct command command = {0};
+    read_text(path_of(COMMAND_FILE), text, sizeof text);
+    for (char *word = strtok(text, " \t\n"); word; word = strtok(NULL, " \t\n")) {
+        parse_setting(word, "run=", &command.run);
+        parse_setting(word, "stop=", &command.stop);
+        parse_setting(word, "grace=", &command.grace);
+        parse_setting(word, "dump=", &command.dump);
+    }
+    return command;
+}
+
+static void announce(void) {
+    write_report(&attempt, dumped);
+    ring_doorbell();
+}
+
+static void set_variables(void) {
+    char number[16], *python_path;
+    snprintf(number, sizeof number, "%d", attempt.number);
+    setenv(ATTEMPT_VARIABLE, number, true);
+    /* An empty entry would put the working directory on the path. */
+    const char *own = getenv("PYTHONPATH") ? getenv("PYTHONPATH") : "";
+    if (options.hook && asprintf(&python_path, "%s%s%s", path_of(HOOK_DIR), *own ? ":" : "", own) > 0)
+        setenv("PYTHONPATH", python_path, true);
+}
+
+static _Noreturn void become_command(void) {
+    /* It would have led its own session, so `kill 0` must not reach us. A terminal stays shared. */
+    if (!isatty(STDIN_FILENO)) setsid();
+    set_variables();
+    sigaction(SIGCHLD, &inherited_sigchld, NULL);
+    sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+    execvp(options.argv[0], options.argv);
+    int cause = errno;
+    /* Without our prefix: this is the last line that the user needs to see. */
+    dprintf(STDERR_FILENO, "cannot run %s: %s\n", options.argv[0], strerror(cause));
+    _exit(cause == ENOENT ? 127 : 126);
+}
+
+static void enter_stopped(void) {
+    phase = STOPPED;
+    attempt.stopped = true;
+    deadline = now() + options.wait_seconds;
+    announce();
+}
+
+static void begin(int number, struct command command) {
+    remove_records(false);
+    unlink(path_of(RANK_EXITS));
+    unlink(path_of(PROGRESS_FILE));
+    make_progress_file();
+    attempt = (struct attempt){.number = number, .exit_code = -1, .began_at = now()};
+    attempt.oom_kills_before = oom_kills();
+    if (command.stop >= number) {
+        enter_stopped();
+        return;
+    }
+    phase = RUNNING;
+    attempt.child = live_child = fork();
+    if (live_child == 0) become_command();
+    if (live_child < 0) {
+        say("cannot start a process: %s", strerror(errno));
+        exit(126);
+    }
+    announce();
+}
+
+static void begin_stop(int grace) {
+    say("stopping attempt %d", attempt.number);
+    phase = STOPPING;
+    attempt.stopping_at = now();
+    deadline = now() + grace;
+    announce(); /* first, so that the collector takes nothing that follows for a crash */
+    signal_everyone(SIGTERM, live_child);
+    signal_everyone(SIGCONT, live_child);
+}
+
+static _Noreturn void give_up(void) { exit(attempt.exit_code > 0 ? attempt.exit_code : TERMINATED); }
+
+static void command_ended(int code) {
+    live_child = 0;
+    if (phase == STOPPING) return;
+    if (terminating) exit(code);
+    attempt.exit_code = code;
+    attempt.exited_at = now();
+    announce();
+    if (code == 0) exit(0);
+    phase = HOLDING;
+    deadline = now() + options.hold_seconds;
+}
+
+static void reap(void) {
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
+        if (pid == live_child) command_ended(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+}
+
+static void handle(const siginfo_t *signal) {
+    /* Our own SIGPIPE is not theirs, and a terminal has already signalled the whole group. */
+    if (signal->si_signo == SIGCHLD || signal->si_pid == getpid() || signal->si_code == SI_KERNEL) return;
+    if (live_child) kill(live_child, signal->si_signo);
+    /* An image may name another stop signal. With nobody to pass it to, it is meant for us. */
+    bool is_stop_signal = signal->si_signo == SIGINT || signal->si_signo == SIGQUIT;
+    if (signal->si_signo == SIGTERM || (is_stop_signal && !live_child)) {
+        terminating = true;
+        if (!attempt.stopping_at) attempt.stopping_at = now();
+        announce();
+    }
+}
+
+static void obey(struct command command) {
+    if (command.dump > dumped) {
+        dump_stacks(command.dump);
+        dumped = command.dump;
+        announce();
+        reap(); /* an exit during the dump was not caused by the stop */
+    }
+    if (terminating) return;
+    if (phase < STOPPING && (command.stop >= attempt.number || command.run > attempt.number)) {
+        begin_stop(command.grace);
+    } else if (phase == STOPPED && command.run > attempt.number) {
+        say("starting attempt %d", command.run);
+        begin(command.run, command);
+    }
+}
+
+static void advance(void) {
+    if (phase == STOPPING && !anyone_left()) enter_stopped();
+    if (phase == STOPPING && now() >= deadline) signal_everyone(SIGKILL, live_child);
+    if (phase != HOLDING && phase != STOPPED) return;
+    if (terminating) give_up();
+    if (now() >= deadline) {
+        say("the operator has not asked for another attempt, so this container ends");
+        give_up();
+    }
+}
+
+static _Noreturn void supervise(void) {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &inherited_mask);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inherited_sigchld);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    struct command command = read_command();
+    int first = parse_count(getenv(ATTEMPT_VARIABLE));
+    if (first < command.run) first = command.run;
+    begin(first > 0 ? first : 1, command);
+    for (double reported_at = now();;) {
+        siginfo_t signal;
+        struct timespec tick = {.tv_nsec = phase == RUNNING ? IDLE_TICK_NS : RESTART_TICK_NS};
+        if (sigtimedwait(&all, &signal, &tick) > 0) handle(&signal);
+        reap();
+        obey(read_command());
+        advance();
+        bound_progress_file();
+        if (now() - reported_at >= REPORT_SECONDS) {
+            reported_at = now();
+            write_report(&attempt, dumped);
+            if (phase == RUNNING) remove_records(true);
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    static char self[PATH_MAX];
+    if (argc > 1 && realpath(argv[0], self)) {
+        char *folder = dirname(self);
+        if (argc == 3 && strcmp(argv[1], "--install") == 0) {
+            root = argv[2];
+            return install(folder);
+        }
+        root = dirname(folder);
+        for (char **word = argv + 1; *word; word++) {
+            if (strcmp(*word, "--") == 0 && word[1]) {
+                options.argv = word + 1;
+                supervise();
+            } else if (strcmp(*word, "--no-hook") == 0) {
+                options.hook = false;
+            } else if (!parse_setting(*word, "--hold=", &options.hold_seconds) &&
+                       !parse_setting(*word, "--wait=", &options.wait_seconds)) {
+                break;
+            }
+        }
+    }
+    fputs("usage: /PATH/launcher --install ROOT\n"
+          "       ROOT/" LAUNCHER " [--no-hook] [--hold=SECONDS] [--wait=SECONDS] -- COMMAND...\n",
+          stderr);
+    return 2;
+}

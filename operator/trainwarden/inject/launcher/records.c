@@ -1,0 +1,43 @@
+/* The files that the hook keeps, one for each Python process, named by its PID. */
+#include "launcher.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Long enough for the collector to have read a dead process's last numbers. */
+#define STALE_SECONDS 10
+
+int open_record(pid_t pid) {
+    return open(path_of(RECORDS_DIR "/%d", pid), O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static bool within(double value, double low, double high) { return value >= low && value < high; }
+
+/* False unless every number is safe to convert to an integer. */
+bool read_record(int fd, struct record *record) {
+    return pread(fd, record, sizeof *record, 0) == sizeof *record && within(record->role, 0, ROLES) &&
+           within(record->rank, -1, 1e9) && within(record->watcher_id, 0, 1e9) &&
+           within(record->thread_id, 0, 1e18) && within(record->file_descriptor, 0, 1e9);
+}
+
+static bool is_stale(pid_t pid) {
+    if (pid > 0 && (kill(pid, 0) == 0 || errno != ESRCH)) return false;
+    struct record record;
+    int fd = open_record(pid);
+    bool is_recent = fd >= 0 && read_record(fd, &record) && within(now() - record.sampled_at, 0, STALE_SECONDS);
+    if (fd >= 0) close(fd);
+    return !is_recent;
+}
+
+void remove_records(bool only_stale) {
+    DIR *folder = opendir(path_of(RECORDS_DIR));
+    if (!folder) return;
+    for (struct dirent *entry; (entry = readdir(folder));)
+        if (entry->d_name[0] != '.' && (!only_stale || is_stale(atoi(entry->d_name))))
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    closedir(folder);
+}

@@ -1,0 +1,63 @@
+/* Tells the collector what only this container can see: the attempt, its processes and its cgroup. */
+#include "launcher.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MAX_REPORTED_PROCESSES 1024
+
+static long long number_after(const char *label, const char *text) {
+    const char *found = strstr(text, label);
+    return found ? strtoll(found + strlen(label), NULL, 10) : 0;
+}
+
+long oom_kills(void) {
+    char text[1024];
+    if (!read_text("/sys/fs/cgroup/memory.events", text, sizeof text))
+        read_text("/sys/fs/cgroup/memory/memory.oom_control", text, sizeof text);
+    return (long)number_after("\noom_kill ", text);
+}
+
+static void report_process(FILE *report, const struct process *process) {
+    clockid_t clock;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(process->pid, &clock) == 0) clock_gettime(clock, &used);
+    double cpu = (double)used.tv_sec + (double)used.tv_nsec / 1e9 +
+                 (double)process->reaped_ticks / (double)sysconf(_SC_CLK_TCK);
+    char path[32], io[512];
+    snprintf(path, sizeof path, "/proc/%d/io", process->pid);
+    read_text(path, io, sizeof io);
+    fprintf(report, "%d %c %.6f %lld\n", process->pid, process->state, cpu,
+            number_after("rchar: ", io) + number_after("wchar: ", io));
+}
+
+void write_report(const struct attempt *attempt, int dumped) {
+    unlink(path_of(LAUNCHER_REPORT ".new"));
+    FILE *report = fopen(path_of(LAUNCHER_REPORT ".new"), "wxe");
+    if (!report) return;
+    fchmod(fileno(report), 0644);
+    fprintf(report,
+            "attempt=%d is_init=%d child=%d exit_code=%d stopped=%d oom_kills=%ld dumped=%d "
+            "began_at=%.6f exited_at=%.6f stopping_at=%.6f written_at=%.6f\n",
+            attempt->number, getpid() == 1, attempt->child, attempt->exit_code, attempt->stopped,
+            oom_kills() - attempt->oom_kills_before, dumped, attempt->began_at, attempt->exited_at,
+            attempt->stopping_at, now());
+    struct processes list = list_processes();
+    int room = MAX_REPORTED_PROCESSES;
+    for (size_t i = 0; i < list.count; i++)
+        if (list.all[i].is_descendant && room-- > 0) report_process(report, &list.all[i]);
+    if (fclose(report) == 0) rename(path_of(LAUNCHER_REPORT ".new"), path_of(LAUNCHER_REPORT));
+}
+
+void ring_doorbell(void) {
+    /* Open for reading too, so that a missing collector means neither a wait nor SIGPIPE. */
+    int fd = open(path_of(DOORBELL), O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0) return;
+    write_all(fd, "!", 1);
+    close(fd);
+}

@@ -1,0 +1,152 @@
+"""What the hook and the launcher leave in the shared volume for the collector.
+
+The trainer can write these files too, so reading one never raises, whatever it holds.
+Times are on the node's monotonic clock, and 0 means never.
+"""
+
+import math
+import struct
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+RECORD_BYTES = 256
+
+_MAX_NUMBER = 2.0**53
+
+
+class Role(IntEnum):
+    PROGRAM = 0  # a Python process that no other one started
+    RANK = 1  # has taken an optimizer step, or was started by a supervisor
+    SUPERVISOR = 2  # torchrun or accelerate
+    LOADER = 3  # a DataLoader worker
+    HELPER = 4  # any other child of a Python process
+
+
+class Waiting(IntEnum):
+    NOT = 0
+    FOR_RANKS = 1
+    FOR_DATA = 2
+
+
+class Ending(IntEnum):
+    PLAIN = 0
+    OUT_OF_MEMORY = 1
+    LOST_PEER = 2
+
+
+class Record(NamedTuple):
+    """One Python process, as native doubles in this order. Add to the end only."""
+
+    role: float = Role.PROGRAM
+    rank: float = -1
+    watcher_id: float = 0  # the kernel's number for the hook's thread
+    thread_id: float = 0  # Python's number for the thread that trains
+    file_descriptor: float = 0  # of this file, in that process
+    dump_asked: float = 0  # written by the launcher
+    dump_done: float = 0
+    waiting: float = Waiting.NOT
+    sampled_at: float = 0
+    moved_at: float = 0  # last seen running, compiling or saving
+    is_off: float = 0
+    is_attached: float = 0  # to a framework
+    steps: float = 0
+    loop_steps: float = 0  # tqdm's, which stand in where there is no optimizer
+    batches: float = 0
+    first_step_at: float = 0
+    stepped_at: float = 0
+    progressed_at: float = 0
+    data_wait: float = 0  # seconds in all
+    world_size: float = 0
+    has_loss: float = 0
+    loss: float = 0
+    has_gradient_norm: float = 0
+    gradient_norm: float = 0
+    ended_at: float = 0
+    ending: float = Ending.PLAIN
+
+    @classmethod
+    def decode(cls, content: bytes) -> Self | None:
+        if len(content) < _RECORD.size:
+            return None
+        record = cls(*_RECORD.unpack_from(content))
+        counts = record._replace(loss=0, gradient_norm=0, rank=record.rank + 1)
+        return record if all(0 <= value < _MAX_NUMBER for value in counts) else None
+
+
+_RECORD = struct.Struct(f"{len(Record._fields)}d")
+
+
+class ProcessUse(NamedTuple):
+    is_stopped: bool
+    cpu_seconds: float
+    io_bytes: float
+
+
+class RankExit(NamedTuple):
+    pid: int
+    code: int
+    seen_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class LauncherReport:
+    """A line of `name=number` words, then `pid state cpu_seconds io_bytes` for each process."""
+
+    attempt: int
+    is_init: bool
+    child: int
+    exit_code: int | None
+    stopped: bool
+    oom_kills: int
+    dumped: int
+    began_at: float
+    exited_at: float
+    stopping_at: float
+    written_at: float
+    processes: dict[int, ProcessUse]
+
+    @classmethod
+    def decode(cls, content: bytes) -> Self | None:
+        try:
+            first, *rest = content.decode().splitlines()
+            words = {name: _number(value) for name, value in (word.split("=") for word in first.split())}
+            return cls(
+                attempt=int(words["attempt"]),
+                is_init=bool(words["is_init"]),
+                child=int(words["child"]),
+                exit_code=int(words["exit_code"]) if words["exit_code"] >= 0 else None,
+                stopped=bool(words["stopped"]),
+                oom_kills=int(words["oom_kills"]),
+                dumped=int(words["dumped"]),
+                began_at=words["began_at"],
+                exited_at=words["exited_at"],
+                stopping_at=words["stopping_at"],
+                written_at=words["written_at"],
+                processes={
+                    int(pid): ProcessUse(state in "Tt", _number(cpu), _number(io))
+                    for pid, state, cpu, io in map(str.split, rest)
+                    if state != "Z"
+                },
+            )
+        except (ValueError, KeyError):
+            return None
+
+
+def decode_rank_exits(content: bytes) -> list[RankExit]:
+    """Lines of `pid code time`."""
+    exits = []
+    for line in content.splitlines():
+        try:
+            pid, code, moment = line.decode().split()
+            exits.append(RankExit(int(pid), int(code), _number(moment)))
+        except ValueError:
+            continue
+    return [each for each in exits if 0 < each.code < 256]
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError(f"{text} is not finite")
+    return number
