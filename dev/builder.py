@@ -3,12 +3,13 @@
 import functools
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 from dev import REPO, SetupError, debian
-from dev.processes import run, spawn
+from dev.processes import CONTAINED, require, run, spawn
 
 
 @functools.cache
@@ -31,37 +32,42 @@ def sources_digest() -> str:
 
 def build(image: str, base: str | None) -> None:
     """Build into the user's own image store, showing the progress."""
-    command, variables = _tool(store=None)
-    with spawn([*command, *_build_arguments(image, base)], env={**os.environ, **variables}) as child:
+    with spawn([*_tool(store=None), *_build_arguments(image, base)]) as child:
         try:
             if child.wait(3600):
                 raise SetupError(f"building {image} failed")
         except (KeyboardInterrupt, subprocess.TimeoutExpired):
-            child.terminate()
+            child.kill()
             raise
 
 
 def build_archive(image: str, base: str, archive: Path, store: Path) -> None:
     """Build into a file. buildah keeps its layers in `store`, for the next build."""
-    command, variables = _tool(store)
-    run([*command, *_build_arguments(image, base)], env=variables, timeout=1800)
+    command = _tool(store)
+    run([*command, *_build_arguments(image, base)], timeout=1800)
     if docker_runs():
         run(["docker", "save", f"--output={archive}", image], timeout=600)
     else:
         target = f"docker-archive:{archive}:{image}"
-        run([*command, "push", *_policy(), image, target], env=variables, timeout=600)
+        run([*command, "push", *_policy(), image, target], timeout=600)
 
 
-def _tool(store: Path | None) -> tuple[list[str], dict[str, str]]:
+def _tool(store: Path | None) -> list[str]:
     if docker_runs():
-        return ["docker"], {"DOCKER_BUILDKIT": "1"}
-    variables = {} if shutil.which("buildah") else debian.variables(debian.unpacked("buildah"))
-    if store is None:
-        return ["buildah"], variables
-    # In namespaces of its own, so that an interrupted build leaves no process and no mount.
-    sealed = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    private = [f"--root={store}/layers", f"--runroot={store}/run", "--storage-driver=overlay"]
-    return [*sealed, "buildah", *private], variables
+        return ["env", "DOCKER_BUILDKIT=1", "docker"]
+    private = (
+        [f"--root={store}/layers", f"--runroot={store}/run", "--storage-driver=overlay"] if store else []
+    )
+    if os.geteuid():
+        return [require("buildah", "it or Docker"), *private]
+    if shutil.which("buildah"):
+        return [*CONTAINED, "buildah", *private]
+    # buildah runs itself again with an empty environment, so its libraries must be in the usual place.
+    unpacked = debian.unpacked("buildah")
+    usual = f"/usr/lib/{debian.MULTIARCH}"
+    layers = ":".join([usual, *(str(path) for path in debian.libraries(unpacked) if path.exists())])
+    overlay = f'mount -t overlay -o lowerdir={shlex.quote(layers)} libraries {usual} && exec "$@"'
+    return [*CONTAINED, "sh", "-c", overlay, "sh", str(unpacked / "usr/bin/buildah"), *private]
 
 
 def _policy() -> list[str]:

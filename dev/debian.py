@@ -2,12 +2,14 @@
 
 import datetime
 import os
-import sysconfig
+import platform
 import tempfile
 from pathlib import Path
 
 from dev import cache
 from dev.processes import require, run
+
+MULTIARCH = f"{platform.machine()}-linux-gnu"
 
 
 def unpacked(*packages: str) -> Path:
@@ -27,14 +29,17 @@ def _unpack(folder: Path, packages: tuple[str, ...]) -> None:
             run(["dpkg-deb", "--extract", archive, folder])
 
 
+def libraries(folder: Path) -> list[Path]:
+    return [folder / lib / MULTIARCH for lib in ("usr/lib", "lib")]
+
+
 def variables(folder: Path) -> dict[str, str]:
     """The environment in which unpacked programs find each other and their libraries."""
-    libraries = [folder / lib / sysconfig.get_config_var("MULTIARCH") for lib in ("usr/lib", "lib")]
     programs = [folder / name for name in ("usr/bin", "usr/sbin", "bin", "sbin")]
     return {
         "PATH": ":".join(map(str, [*programs, os.environ["PATH"], "/usr/sbin", "/sbin"])),
-        "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
-        "XTABLES_LIBDIR": str(libraries[0] / "xtables"),
+        "LD_LIBRARY_PATH": ":".join(map(str, libraries(folder))),
+        "XTABLES_LIBDIR": str(libraries(folder)[0] / "xtables"),
     }
 
 

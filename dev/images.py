@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from dev import builder, cache, debian, tools
-from dev.processes import run
+from dev.processes import CONTAINED, run
 
 BASE = "localhost/base:dev"  # Debian with a shell and Python 3.11
 BARE = "localhost/bare:dev"  # one static program, /pause, which waits
@@ -60,8 +60,7 @@ def _build_base(folder: Path) -> None:
     unpacked = debian.unpacked("mmdebstrap", "debian-archive-keyring")
     run(
         [
-            # Its mounts then go when it does.
-            *("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
+            *CONTAINED,
             *("mmdebstrap", "--quiet", "--variant=essential", f"--include={_BASE_PACKAGES}"),
             f"--keyring={unpacked}/usr/share/keyrings/debian-archive-keyring.gpg",
             *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")),

@@ -40,7 +40,7 @@ class Sandbox:
         answer = self._holder.stdout.readline().strip()
         if not answer.isdigit():
             raise SetupError(f"this machine does not let root create namespaces: {answer}")
-        self.pid = int(answer)
+        self.pid: int = int(answer)
         self.enter: Command = ["nsenter", f"--target={self.pid}", *_KINDS]
         self._network = ThreadPoolExecutor(1, "sandbox", self._join_network)
 

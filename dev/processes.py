@@ -18,6 +18,9 @@ from dev.waiting import wait_for
 
 Command = Sequence[str | Path]
 
+# A prefix for root's commands that mount or fork: when one is killed, its mounts and children go with it.
+CONTAINED = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+
 # The kernel sends the death signal when the forking thread ends, so one long-lived thread forks them all.
 _FORKER = ThreadPoolExecutor(1, "forker")
 

@@ -165,10 +165,10 @@ class _Machine:
         return self._running.enter_context(process)
 
     def _boot_script(self) -> str:
-        settings = [name for name in _KERNEL_SETTINGS if Path("/proc/sys", name).exists()]
         shields = "\n".join(
-            f"echo {_KERNEL_SETTINGS[name]} >/run/setting{index}; mount --bind /run/setting{index} /proc/sys/{name}"
-            for index, name in enumerate(settings)
+            f"copy=$(mktemp -p /run); echo {value} >$copy; mount --bind $copy /proc/sys/{name}"
+            for name, value in _KERNEL_SETTINGS.items()
+            if Path("/proc/sys", name).exists()
         )
         return f"""
             mount -t proc proc /proc
@@ -178,7 +178,9 @@ class _Machine:
             # Containers stay in our control group. crun refuses a mix of both versions.
             if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi
             for group in $(findmnt -rno TARGET -t cgroup,cgroup2); do mount -o remount,bind,ro $group; done
-            for folder in lib log; do mkdir -p {self._disk}/$folder; mount --bind {self._disk}/$folder /var/$folder; done
+            mkdir -p {self._disk}/lib {self._disk}/log
+            mount --bind {self._disk}/lib /var/lib
+            mount --bind {self._disk}/log /var/log
             mount --make-rshared /
             ip link set lo up
             ip address add {self._address}/24 dev eth0

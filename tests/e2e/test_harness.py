@@ -42,3 +42,17 @@ def test_a_pod_reaches_the_api_by_name_and_this_machine_through_expose(api, clus
     python = ["exec", "client", "--", "python", "-c"]
     api.kubectl(*python, "import socket; socket.create_connection(('kubernetes.default.svc', 443), 20)")
     assert api.kubectl(*python, FETCH, cluster.expose(f"{gpus.url}/targets")) == "200\n"
+
+
+def test_the_image_gives_a_non_root_user_compiled_code_and_the_files_for_pods(api, image):
+    script = """if True:
+        import os, trainwarden.collector
+        assert os.path.exists(trainwarden.collector.__cached__)
+        assert os.access("/opt/trainwarden/launcher", os.X_OK)
+        assert os.access("/opt/trainwarden/hook/sitecustomize.py", os.R_OK)
+    """
+    container = {"name": "main", "image": image, "command": ["python", "-c", script]}
+    spec = {"restartPolicy": "Never", "securityContext": {"runAsNonRoot": True}, "containers": [container]}
+    api.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec})
+    pod = api.wait("Pod", "p", lambda pod: pod["status"]["phase"] in ("Succeeded", "Failed"))
+    assert pod["status"]["phase"] == "Succeeded"

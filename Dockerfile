@@ -1,0 +1,37 @@
+# The one image: the operator, the collector, and the files that are copied into training pods.
+# BASE is any Debian image with Python 3.11 or later.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS builder
+RUN apt-get update -qq \
+    && apt-get install -qq --no-install-recommends gcc libc6-dev \
+        $(python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv) >/dev/null
+COPY requirements/runtime.txt requirements/build.txt /requirements/
+# The optional secret is for networks whose proxy signs with a private certificate authority.
+RUN --mount=type=secret,id=ca-bundle \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle; fi \
+    && python3 -m venv /opt/build \
+    && python3 -m venv --without-pip /opt/venv \
+    && /opt/build/bin/pip install -q --no-cache-dir -r /requirements/build.txt \
+    && /opt/build/bin/pip --python /opt/venv/bin/python install -q --no-cache-dir -r /requirements/runtime.txt
+
+FROM builder AS project
+COPY . /source
+WORKDIR /source
+# Byte code is checked against nothing, since copying between stages need not keep a file's time.
+RUN /opt/build/bin/hatchling build -t wheel \
+    && /opt/build/bin/pip --python /opt/venv/bin/python install -q --no-deps --no-compile --ignore-installed \
+        --no-warn-script-location --root /out dist/*.whl \
+    && python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out/opt/venv/lib \
+    && mkdir /out/opt/trainwarden \
+    && cc -static -Os -s -o /out/opt/trainwarden/launcher operator/trainwarden/inject/launcher/*.c \
+    && cp -r operator/trainwarden/inject/hook /out/opt/trainwarden/hook \
+    && chmod -R a+rX /out
+
+FROM ${BASE}
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+USER 65532:65532
+ENTRYPOINT ["trainwarden"]
+CMD ["run"]
+COPY --from=builder /opt/venv /opt/venv
+COPY --from=project /out/opt /opt

@@ -1,0 +1,60 @@
+# Every target sets up what it needs. docs/contributing.md describes them.
+PYTHON ?= python3
+IMAGE ?= localhost/trainwarden:dev
+BASE ?=
+ONLY ?= *
+
+BIN := .venv/bin
+VENV := .venv/.installed
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: check test test-long bench generate image demo lock
+
+check: $(VENV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m trainwarden.cli.generate --check
+	$(BIN)/pytest -m "not long" tests/unit
+
+# The tools download while the checks run.
+test: $(VENV)
+	$(MAKE) --no-print-directory --jobs=2 check tools
+	$(BIN)/pytest -m "not long" --ignore=tests/unit --durations=10
+
+test-long: $(VENV)
+	$(BIN)/pytest -m long
+
+bench: $(VENV)
+	@set -e; for file in bench/measure_$(ONLY).py; do $(BIN)/python -m bench.$$(basename $$file .py); done
+
+generate: $(VENV)
+	$(BIN)/python -m trainwarden.cli.generate
+
+image: $(VENV)
+	@$(BIN)/python -m dev image $(IMAGE) $(BASE)
+
+demo: $(VENV)
+	@$(BIN)/python -m dev demo
+
+.PHONY: tools
+tools: $(VENV)
+	@$(BIN)/python -m dev tools
+
+lock: $(VENV)
+	$(LOCK) pyproject.toml --group dev --output-file requirements/dev.txt
+	rm -f requirements/runtime.txt requirements/build.txt
+	$(LOCK) pyproject.toml --constraints requirements/dev.txt --output-file requirements/runtime.txt
+	$(LOCK) --group build --constraints requirements/dev.txt --output-file requirements/build.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
+	  { echo "Python 3.11 or later with venv is missing: install it, or set PYTHON" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements/dev.txt uv
+
+$(VENV): pyproject.toml requirements/dev.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --requirements requirements/dev.txt
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
+	@touch $@
