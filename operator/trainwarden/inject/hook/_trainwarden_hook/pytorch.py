@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 torch: Any = None
 _loss: Any = None  # kept from the backward pass until the step, when a reading is due
+_has_compiled_step = False
 
 
 def _is_traced() -> bool:
@@ -44,7 +45,7 @@ def attach(module: Any) -> None:
 
 def hide_from_compiler(eval_frame: Any) -> None:
     """After a graph break, the compiler takes up each function that is called next. Not ours, though."""
-    codes = [getattr(each, "__wrapped__", each) for each in globals().values()] + [_count_step]
+    codes = [getattr(each, "__wrapped__", each) for each in globals().values()]
     codes = [each.__code__ for each in codes if getattr(each, "__module__", None) == __name__]
     for code in codes:
         eval_frame.skip_code(code)
@@ -52,7 +53,11 @@ def hide_from_compiler(eval_frame: Any) -> None:
 
 
 def _after_step(optimizer: Any, args: object, kwargs: object) -> None:
-    if not _is_traced():
+    global _has_compiled_step
+    if _is_traced():
+        # All that compiled code can do without a graph break. The next backward pass counts it.
+        _has_compiled_step = True
+    else:
         _count_step(optimizer)
 
 
@@ -80,7 +85,8 @@ def _read_model(optimizer: Any, loss: Any) -> None:
     try:
         if loss is not None:
             counting.note_loss(loss.item())
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        groups = optimizer.param_groups if optimizer is not None else ()
+        weights = [weight for group in groups for weight in group["params"]]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         if gradients and all(map(_is_plain, gradients)):
             norms = torch._foreach_norm([gradient.detach() for gradient in gradients])
@@ -107,15 +113,18 @@ def _watch_loss(owner: Any, name: str, position: int) -> None:
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> object:
         if not _is_traced() and len(args) > position:
-            _keep_loss(args[position])
+            _before_backward(args[position])
         return original(*args, **kwargs)
 
     setattr(owner, name, wrapper)
 
 
 @counting.guarded
-def _keep_loss(tensor: Any) -> None:
-    global _loss
+def _before_backward(tensor: Any) -> None:
+    global _loss, _has_compiled_step
+    if _has_compiled_step:
+        _has_compiled_step = False
+        _count_step(None)
     if _loss is None and counting.is_reading_due() and _is_plain(tensor) and tensor.numel() == 1:
         _loss = tensor.detach()
 
