@@ -1,0 +1,82 @@
+"""Every framework's loop counts as progress, with no line of ours in it."""
+
+import pytest
+
+from dev import tools
+from tests.pod.steps import start_script
+from trainwarden.protocol import stacks
+
+HUGGING_FACE = """
+import torch, transformers
+config = transformers.GPT2Config(vocab_size=16, n_positions=8, n_embd=8, n_layer=1, n_head=1)
+rows = [{"input_ids": row, "labels": row} for row in torch.randint(16, (24, 8))]
+settings = transformers.TrainingArguments(
+    "out", max_steps=6, per_device_train_batch_size=2, gradient_accumulation_steps=2, use_cpu=True,
+    report_to=[], save_strategy="no",
+)
+transformers.Trainer(transformers.GPT2LMHeadModel(config), settings, train_dataset=rows).train()
+"""
+LIGHTNING = """
+import lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 1)
+    def training_step(self, batch):
+        return self.layer(batch).square().mean()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+loader = torch.utils.data.DataLoader(torch.randn(12, 4), batch_size=2)
+lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False).fit(Model(), loader)
+"""
+KERAS = """
+import keras, numpy
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+x = numpy.ones((12, 4))
+model.fit(x, x[:, 0], batch_size=2, verbose=0, validation_data=(x, x[:, 0]))
+"""
+JAX = """
+import jax, tqdm
+step = jax.jit(lambda w: w - 0.1 * jax.grad(lambda w: (w - 3) ** 2)(w))
+w = 0.0
+for _ in tqdm.trange(6, mininterval=0):
+    w = step(w)
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("environment", "source", "has_loss"),
+    [
+        pytest.param("transformers", HUGGING_FACE, True, id="hugging-face"),
+        pytest.param("transformers", LIGHTNING, True, id="lightning"),
+        pytest.param("tensorflow", KERAS, True, id="keras"),
+        pytest.param("jax", JAX, False, id="jax"),
+    ],
+)
+def test_six_steps_are_counted_as_six(pod, environment, source, has_loss):
+    python = tools.environment(environment) / "bin/python"
+    own = {"HOME": str(pod.root), "HF_HUB_OFFLINE": "1"}
+    start_script(pod, python, source, env=own, options=["--hold=0"])
+    assert pod.exit_code(timeout=400) == 0, pod.stderr()
+    state = pod.wait(lambda state: state.exit_code == 0)
+    assert (state.steps, state.has_signal, state.loss is not None) == (6, True, has_loss)
+    assert not stacks.is_ours(pod.stderr())
+
+
+@pytest.mark.parametrize(
+    ("loop", "steps"),
+    [
+        ("print(sum(tqdm.trange(5, mininterval=0)))", 5),
+        ("print(sum(tqdm.trange(5, disable=True)))", 5),
+        ("bar = tqdm.tqdm(); bar.update(n=3); bar.update(0); print(10)", 3),
+        ("bar = tqdm.tqdm(unit='B'); bar.update(4096); print(10)", 0),
+    ],
+    ids=["shown", "hidden", "by hand", "a download"],
+)
+def test_tqdm_is_progress_and_its_iterations_are_steps(pod, torch_python, loop, steps):
+    start_script(pod, torch_python, f"import tqdm; {loop}")
+    assert (pod.exit_code(), pod.stdout()) == (0, "10\n")
+    assert pod.wait(lambda state: state.exit_code == 0).steps == steps
+    assert pod.records()[0].progressed_at

@@ -1,0 +1,66 @@
+import copy
+
+import pytest
+
+from trainwarden.manifests.injection import watched
+
+CHECKPOINTS = {"name": "checkpoints", "mountPath": "/opt", "subPath": "run"}
+
+
+def inject(trainer=None, hook=True, **pod):
+    trainer = {"name": "trainer", "volumeMounts": [CHECKPOINTS], **(trainer or {})}
+    spec = {"containers": [{"name": "other"}, trainer], "initContainers": [{"name": "fetch"}], **pod}
+    before = copy.deepcopy(spec)
+    result = watched(spec, image="ours", pull_policy="Never", hook=hook, checkpoint_dir="/opt")
+    assert spec == before and result["containers"][0] == {"name": "other"}
+    return result["containers"][1], result["initContainers"][1]
+
+
+def test_the_launcher_goes_around_the_command_and_leaves_the_arguments():
+    trainer, _ = inject({"command": ["torchrun"], "args": ["train.py"]})
+    assert (trainer["command"], trainer["args"]) == (
+        ["/run/trainwarden/shared/launcher", "--", "torchrun"],
+        ["train.py"],
+    )
+    assert inject({"command": ["x"]}, hook=False)[0]["command"][1:] == ["--no-hook", "--", "x"]
+
+
+def test_without_a_command_there_is_still_a_progress_file():
+    trainer, _ = inject({"env": [{"name": "OWN", "value": "$(TRAINWARDEN_PROGRESS)"}]})
+    assert "command" not in trainer
+    assert [variable["name"] for variable in trainer["env"]] == ["TRAINWARDEN_PROGRESS", "OWN"]
+
+
+def test_the_collector_only_reads_checkpoints_and_gates_nothing():
+    _, collector = inject()
+    seen = {
+        "name": "checkpoints",
+        "mountPath": "/run/trainwarden/checkpoints",
+        "subPath": "run",
+        "readOnly": True,
+    }
+    assert seen in collector["volumeMounts"]
+    assert collector["restartPolicy"] == "Always"
+    assert not [key for key in collector if key.endswith("Probe")]
+
+
+@pytest.mark.parametrize(
+    ("pod_user", "trainer_user", "collector_user"),
+    [(None, None, None), (1000, None, 1000), (1000, 2000, 2000), (0, None, 65532), (1000, 0, 65532)],
+)
+def test_the_collector_is_the_trainers_user_but_never_root(pod_user, trainer_user, collector_user):
+    def context(user):
+        return {"securityContext": {} if user is None else {"runAsUser": user}}
+
+    _, collector = inject(context(trainer_user), **context(pod_user))
+    assert collector["securityContext"].get("runAsUser") == collector_user
+
+
+def test_a_guaranteed_pod_stays_guaranteed():
+    resources = inject({"resources": {"limits": {"cpu": "8", "memory": "1Gi"}}})[1]["resources"]
+    assert resources["requests"] == resources["limits"]
+    assert inject()[1]["resources"]["requests"] == {"cpu": "10m", "memory": "32Mi"}
+
+
+def test_on_the_hosts_network_no_port_is_claimed():
+    assert "ports" in inject()[1] and "ports" not in inject(hostNetwork=True)[1]

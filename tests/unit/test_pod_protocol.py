@@ -1,0 +1,155 @@
+"""The formats of the pod protocol, and the copies of them that the launcher and the hook keep."""
+
+import re
+import runpy
+import struct
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dev.local_pod import INJECT
+from trainwarden.collector.progress import Line, Position, parse_line, read_lines
+from trainwarden.protocol import layout, news, records, stacks
+from trainwarden.protocol.commands import Command
+from trainwarden.protocol.stacks import Activity, Frame, RankStack
+from trainwarden.protocol.state import WorkerState
+
+HEADER = (INJECT / "launcher/launcher.h").read_text()
+
+
+def test_the_launcher_agrees_with_the_protocol():
+    defined = {name: value.strip('"') for name, value in re.findall(r"#define (\w+) (.+)", HEADER)}
+    assert layout.DOORBELL.startswith(defined.pop("STATE_DIR"))
+    known = vars(layout) | vars(stacks) | vars(records)
+    assert defined == {name: str(known[name]) for name in defined}
+
+    fields = re.search(r"struct record {\s+double (.+);", HEADER)[1].split(", ")
+    assert tuple(fields) == records.Record._fields[: len(fields)]
+    assert f"enum role {{ {', '.join(role.name for role in records.Role)}, ROLES }}" in HEADER
+    dump = (INJECT / "launcher/dump.c").read_text()
+    assert all(f'"{activity}"' in dump for activity in Activity)
+
+
+def test_the_hook_agrees_with_the_protocol():
+    hook = runpy.run_path(INJECT / "hook/_trainwarden_hook/record.py")
+    fields = records.Record._fields
+    assert [hook[name.upper()] for name in fields] == list(range(len(fields)))
+    assert 8 * len(fields) <= hook["RECORD_BYTES"] == records.RECORD_BYTES
+    for kind in (records.Role, records.Waiting, records.Ending):
+        assert [hook[f"{kind.__name__.upper()}_{each.name}"] for each in kind] == list(kind)
+    for name in ("RECORDS_DIR", "RANK_EXITS", "DOORBELL"):
+        assert hook[name] == getattr(layout, name)
+
+
+def test_what_is_sent_is_what_is_read():
+    state = WorkerState(pod_uid="u", attempt=2, exit_code=1, loss=-0.5, still=3.5, takes_commands=True)
+    assert WorkerState.decode(state.encode()) == state
+    assert Command.decode(Command(run=2, stop=1, grace=10, dump=3).encode() + " later=1") == Command(
+        2, 1, 10, 3
+    )
+    assert news.decode(news.encode("0b1c-2d")) == "0b1c-2d"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"",
+        b"[]",
+        b'{"version": 2}',
+        b'{"version": 1, "quiet": -1}',
+        b'{"version": 1, "steps": "9"}',
+        b"[" * 9999,
+    ],
+    ids=len,
+)
+def test_a_bad_state_is_refused(reply):
+    with pytest.raises(ValueError):
+        WorkerState.decode(reply)
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.binary(max_size=300))
+def test_no_reader_raises_on_garbage(content):
+    assert news.decode(content) is None
+    assert records.LauncherReport.decode(content) is None
+    assert stacks.parse(stacks.PREFIX + content.decode("latin-1"), 1) == []
+    assert all(0 < each.code < 256 for each in records.decode_rank_exits(content))
+    record = records.Record.decode(content)
+    assert record is None or record.steps >= 0
+    assert parse_line(b"{" + content) in (None, Line())
+
+
+def test_a_record_with_a_count_that_is_no_number_is_ignored():
+    def packed(**values):
+        return struct.pack(f"{len(records.Record._fields)}d", *records.Record(**values))
+
+    assert records.Record.decode(packed(steps=float("nan"))) is None
+    assert records.Record.decode(packed(steps=3, loss=float("-inf"))).steps == 3
+
+
+LOG = """\
+[trainwarden] dump 1: rank 0 (pid 9, parent 2) is in its own code
+[trainwarden]   File "/old.py", line 1 in old
+50%|#####| 5/10[trainwarden] dump 2: rank 1 (pid 10, parent 2) is waiting for data
+[trainwarden]   File "/app/train.py", line 41 in step
+a line of the user's in between
+2026-01-01T00:00:00Z [trainwarden]   File "/app/train.py", line 60 in <module>
+[trainwarden]   another thread:
+[trainwarden]     File "/app/log.py", line 5 in flush
+[trainwarden] dump 2: rank 0 (pid 9, parent 2) is stopped by a signal
+[trainwarden] dump 2: supervisor (pid 2, parent 1) is in its own code
+[trainwarden] dump 2: loader (pid 11, parent 10) is in its own code
+[trainwarden]   File "/torch/fetch.py", line 52 in fetch
+[trainwarden] dump 2: loader (pid 12, parent 10) is in its own code
+[trainwarden]   File "/selectors.py", line 415 in select
+[trainwarden] dump 2: end
+"""
+
+
+def test_a_dump_is_picked_out_of_a_busy_log():
+    frames = (Frame("/app/train.py", 41, "step"), Frame("/app/train.py", 60, "<module>"))
+    assert stacks.parse(LOG, 2) == [
+        RankStack(0, 9, Activity.STOPPED, ()),
+        RankStack(1, 10, Activity.WAITING_FOR_DATA, frames, (Frame("/torch/fetch.py", 52, "fetch"),)),
+    ]
+    assert stacks.parse(LOG, 3) == []
+    assert [line for line in LOG.splitlines() if not stacks.is_ours(line)] == [
+        "a line of the user's in between"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('{"step": 10, "total": 500, "loss": 0.3, "own": [1]}', Line(10, 500, 0.3)),
+        ('{"pause": "1h30m"}', Line(pause=5400)),
+        ('{"pause": 90}', Line(pause=90)),
+        ('{"pause": "999999999d"}', Line(pause=30 * 86400)),
+        ('{"step": -1, "total": "many", "loss": true}', Line()),
+        ('{"step": 1' + "0" * 400 + "}", Line()),
+        ('{"pause": "soon"}', None),
+        ("step 10", None),
+        ("[1]", None),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_progress_line(text, line):
+    assert parse_line(text.encode()) == line
+
+
+def test_the_progress_file_may_be_written_in_pieces_or_rewritten(tmp_path):
+    path, position = tmp_path / "progress", Position()
+
+    def steps_after(text, mode="a"):
+        nonlocal position
+        with path.open(mode) as file:
+            file.write(text)
+        lines, position = read_lines(path, position)
+        return [line.step for line in lines]
+
+    assert steps_after('{"step": 1}\n{"st') == [1]
+    assert steps_after("") == []
+    assert steps_after('ep": 2}\n{"step": 3}') == [2, 3]
+    assert steps_after("\n") == []
+    assert steps_after('{"step": 4}\n', "w") == [4]
