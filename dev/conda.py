@@ -1,6 +1,7 @@
 """`python -m dev.conda PREFIX SPEC...` installs conda-forge packages, with no need for conda."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -24,3 +25,5 @@ async def install(prefix: Path, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))
+    # rattler's threads can still be running, and now and then crash an interpreter that is shutting down.
+    os._exit(0)

@@ -43,14 +43,15 @@ def chart_account(api: Api) -> Path:
 class LocalOperator(Process):
     """`trainwarden run` on this machine, where it can reach servers on loopback."""
 
-    def __init__(self, kubeconfig: Path, log_path: Path) -> None:
+    def __init__(self, kubeconfig: Path, log_path: Path, program: Path | None = None) -> None:
         super().__init__([], log_path)
+        self._program = program or Path(sys.executable).with_name(NAME)
         self._kubeconfig = kubeconfig
         self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
 
     def start(self, *arguments: str, env: Mapping[str, str] | None = None) -> None:
-        self.command = [Path(sys.executable).with_name(NAME), "run", f"--port={self._port}", *arguments]
+        self.command = [self._program, "run", "--address=127.0.0.1", f"--port={self._port}", *arguments]
         self.env = {
             "KUBECONFIG": str(self._kubeconfig),
             "TRAINWARDEN_NAMESPACE": NAME,

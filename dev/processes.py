@@ -54,7 +54,8 @@ def run(
             _signal_group(child, signal.SIGKILL)
             raise
     if child.returncode:
-        raise SetupError(f"`{shlex.join(map(str, command))}` failed:\n{output[-2000:]}{errors[-4000:]}")
+        said = output[-2000:] + errors[-4000:]
+        raise SetupError(f"`{shlex.join(map(str, command))}` ended with {child.returncode}:\n{said}")
     return output
 
 

@@ -40,7 +40,7 @@ _ENVIRONMENTS = {
     "pytorch": (_TORCH, "torch._dynamo, torch.distributed.run, sklearn.datasets, tqdm"),
     "transformers": ([*_TORCH, "transformers", "lightning"], "transformers, lightning"),
     "tensorflow": (["python=3.11", "tensorflow-cpu", "keras"], "tensorflow, keras"),
-    "jax": (["python=3.11", "jax", "optax"], "jax, optax"),
+    "jax": (["python=3.11", "jax", "optax", "tqdm"], "jax, optax, tqdm"),
     **{f"python3.{minor}": ([f"python=3.{minor}"], "site") for minor in range(8, 14)},
 }
 

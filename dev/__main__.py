@@ -1,0 +1,43 @@
+"""`python -m dev`: what the Makefile calls."""
+
+import argparse
+import os
+import signal
+import sys
+
+from dev import SetupError, builder, demo, images, tools
+from dev.processes import together
+
+
+def build_image(image: str, base: str | None) -> None:
+    if not base and not builder.docker_runs() and not os.geteuid():
+        base = images.base()  # needs no registry
+    builder.build(image, base)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m dev")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="show the main job on a local cluster")
+    commands.add_parser("tools", help="fetch what the tests need")
+    image = commands.add_parser("image", help="build the image")
+    image.add_argument("image")
+    image.add_argument("base", nargs="?")
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if arguments.command == "demo":
+            demo.demo()
+        elif arguments.command == "tools":
+            together(demo.prepare, lambda: tools.fetch("pushgateway", "alertmanager", "victoria-metrics"))
+        else:
+            build_image(arguments.image, arguments.base)
+    except (SetupError, TimeoutError) as error:
+        sys.exit("\n".join([str(error), *getattr(error, "__notes__", [])]))
+    except KeyboardInterrupt:
+        print("\nInterrupted; nothing is left running.", file=sys.stderr)
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

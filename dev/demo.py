@@ -1,0 +1,56 @@
+"""`make demo`."""
+
+import contextlib
+
+from dev import builder, images, tools
+from dev import cluster as clusters
+from dev.monitoring import Prometheus
+from dev.operators import HelmOperator
+from dev.processes import together
+from dev.stand_ins import GpuExporter, PowerWebhook
+from dev.story import Narrator, Story
+
+_INTRODUCTION = """
+trainwarden restarts training jobs that hang, and turns off GPU nodes that nobody uses.
+
+Real here:  Kubernetes and its containers, the operator, Prometheus, PyTorch and the data.
+Stand-ins:  the GPUs, their metrics exporter, and the power switch, which does stop and start the node.
+            Training runs on the CPU.
+
+The cluster is a temporary one of its own. Your kubeconfig is not used. Ctrl-C removes it all."""
+
+
+def prepare() -> None:
+    """Fetch and build all that the demo needs, side by side."""
+    together(
+        clusters.prepare,
+        lambda: images.archive(images.OPERATOR),
+        lambda: tools.environment("pytorch"),
+        lambda: tools.program("prometheus"),
+    )
+
+
+def demo() -> None:
+    print(_INTRODUCTION, flush=True)
+    prepare()
+    narrator = Narrator()
+    narrator.chapter("1. Helm installs the operator")
+    narrator.say(f"Starting Kubernetes {tools.KUBE_VERSION}{' with kind' * builder.docker_runs()}.")
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(clusters.cluster())
+        gpus = stack.enter_context(GpuExporter(cluster.api))
+        prometheus = stack.enter_context(Prometheus(cluster.state, [gpus.scrape_config]))
+        power = stack.enter_context(PowerWebhook(cluster.switch))
+        narrator.say(
+            f"{cluster.cuda.name} is labelled as a CUDA node (H100) and {cluster.rocm.name} as a ROCm node "
+            f"(MI300X). Prometheus reads their GPUs, at {prometheus.url}."
+        )
+        narrator.say("Installing charts/trainwarden.")
+        cluster.load(images.OPERATOR)
+        HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
+        narrator.show(cluster.api, "get", "deployments", "--namespace=trainwarden")
+        narrator.say(f"To look around from another terminal: export KUBECONFIG={cluster.kubeconfig}")
+        Story(cluster, cluster.api, gpus, prometheus, power, narrator).tell()
+    narrator.say(
+        "Done, and the cluster is removed. To try this on your own, start at examples/digits/README.md."
+    )
