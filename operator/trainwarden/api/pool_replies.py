@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+# The handle of a write that may or may not have arrived: the next call may be the one that acts.
+UNANSWERED = "unanswered"
+
 
 class Cause(StrEnum):
     """Why a request is held up or refused. The values serve as reasons in conditions and Events."""

@@ -8,11 +8,20 @@ from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
 from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Done, InProgress, Inventory, Outcome, Refused, RetryAfter
+from trainwarden.api.pool_replies import (
+    UNANSWERED,
+    Cause,
+    Done,
+    InProgress,
+    Inventory,
+    Outcome,
+    Refused,
+    RetryAfter,
+)
 from trainwarden.api.pools import Aks
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import UNANSWERED, Machine, Pool, Request, Setback, owned_by
+from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback, owned_by
 from trainwarden.clients.pools.resource_manager import (
     FAILED_STATES,
     Error,

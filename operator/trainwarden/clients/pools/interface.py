@@ -12,11 +12,17 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, InProgress, Inventory, Outcome, Refused, RetryAfter
+from trainwarden.api.pool_replies import (
+    UNANSWERED,
+    Cause,
+    InProgress,
+    Inventory,
+    Outcome,
+    Refused,
+    RetryAfter,
+)
 
 MAX_HANDLE = 512
-# The handle of a write that may or may not have arrived.
-UNANSWERED = "unanswered"
 
 _CALL_TIMEOUT = 60.0
 _Answer = TypeVar("_Answer")

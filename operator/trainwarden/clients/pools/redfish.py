@@ -9,10 +9,19 @@ from yarl import URL
 
 from trainwarden.api.base import Model
 from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Done, InProgress, Inventory, Outcome, Refused, RetryAfter
+from trainwarden.api.pool_replies import (
+    UNANSWERED,
+    Cause,
+    Done,
+    InProgress,
+    Inventory,
+    Outcome,
+    Refused,
+    RetryAfter,
+)
 from trainwarden.api.pools import Redfish, RedfishMachine, SecretKey
 from trainwarden.clients.pools.credentials import obtain, trust
-from trainwarden.clients.pools.interface import MAX_HANDLE, UNANSWERED, Machine, Pool, Request, Setback
+from trainwarden.clients.pools.interface import MAX_HANDLE, Machine, Pool, Request, Setback
 from trainwarden.clients.pools.transport import Complaint, Reply, Server
 from trainwarden.clients.secrets import Secrets
 
