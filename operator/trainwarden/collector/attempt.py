@@ -25,7 +25,6 @@ class Memory:
     batches: int = 0
     lines: int = 0
     first_step_at: float = 0
-    progressed_at: float = 0
     hook_progressed_at: float = 0
     longest_pause: float = 0
     paused_at: float = 0
@@ -60,7 +59,9 @@ class Attempt:
         self._advance(sample, progressed_at=max(self._read_hook(sample), self._read_others(sample)))
 
         is_alive = launcher is not None and now - launcher.written_at < _LAUNCHER_SILENT
-        still = self._stillness.observe(sample, launcher) if launcher and is_alive else None
+        still = (
+            self._stillness.observe(sample, launcher, now - self._quiet) if launcher and is_alive else None
+        )
         failure = find_failure(sample, launcher) if launcher else Failure()
         return WorkerState(
             pod_uid=self._pod_uid,
@@ -79,7 +80,7 @@ class Attempt:
             quiet=self._quiet,
             longest_pause=memory.longest_pause,
             pause_left=max(0, memory.paused_until - now),
-            still=None if still is None else min(still, self._quiet),
+            still=still,
             checkpoint_wait=sample.checkpoint_wait,
             step=memory.step if memory.step is not None else memory.steps or None,
             total_steps=memory.total_steps,
@@ -101,7 +102,7 @@ class Attempt:
             elif memory.steps:
                 stamps = [record.first_step_at for record in sample.records.values() if record.first_step_at]
                 memory.first_step_at = max(memory.began_at, min([progressed_at, *stamps]))
-            memory.progressed_at, memory.has_signal = progressed_at, True
+            memory.has_signal = True
             self._quiet = now - progressed_at
         elif not sample.checkpoint_wait:  # or else a checkpoint may be growing unseen
             self._quiet += now - self._observed_at

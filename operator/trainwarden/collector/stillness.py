@@ -40,12 +40,18 @@ class Stillness:
         self._network = _Allowance(NETWORK_FLOOR)
         self._processes: dict[int, _Process] = {}
 
-    def observe(self, sample: Sample, launcher: LauncherReport) -> float | None:
+    def observe(self, sample: Sample, launcher: LauncherReport, progressed_at: float) -> float | None:
         """For how long it has been frozen, or None without stacks of every rank."""
-        if self._network.is_exceeded(sample.network_bytes, sample.now - self._sampled_at):
+        sampled_at, reported_at, self._sampled_at = self._sampled_at, self._reported_at, sample.now
+        self._moved_at = max(self._moved_at, progressed_at)
+        # Use in the interval of the last progress is put down to that. If it goes on, the next shows it.
+        if (
+            self._network.is_exceeded(sample.network_bytes, sample.now - sampled_at)
+            and sampled_at > progressed_at
+        ):
             self._moved_at = sample.now
-        self._sampled_at = sample.now
-        if launcher.written_at > self._reported_at and self._is_any_process_busy(sample, launcher):
+        is_busy = launcher.written_at > reported_at and self._is_any_process_busy(sample, launcher)
+        if is_busy and reported_at > progressed_at:
             self._moved_at = max(self._moved_at, launcher.written_at)
 
         ranks = _ranks([record for pid, record in sample.records.items() if pid in launcher.processes])

@@ -45,8 +45,10 @@ def _stands_out(rank: _Rank) -> bool:
 
 
 def _odd_ones(ranks: list[_Rank]) -> list[_Rank]:
-    if stopped := [rank for rank in ranks if rank.activity is Activity.STOPPED]:
-        return stopped
+    # No rank waits for another in these ways.
+    for activity in (Activity.STOPPED, Activity.HOLDING_GIL):
+        if stuck := [rank for rank in ranks if rank.activity is activity]:
+            return stuck
     candidates = [rank for rank in ranks if _stands_out(rank)] or ranks
     crowds = Counter(rank.place for rank in candidates)
     fewest = min(crowds.values())
@@ -58,20 +60,22 @@ def _odd_ones(ranks: list[_Rank]) -> list[_Rank]:
 
 def _summarise(worker: int, stack: RankStack) -> _Rank:
     name = f"worker {worker}" if stack.rank is None else f"rank {stack.rank}"
-    place = _place(stack.frames)
+    place = _place(stack.frames, with_callee=stack.activity is not Activity.WAITING_FOR_DATA)
     if stack.activity is Activity.WAITING_FOR_DATA and stack.loader_frames:
         place += f", and its DataLoader worker is{_place(stack.loader_frames)}"
     return _Rank(worker, name, stack.activity, place)
 
 
-def _place(frames: Sequence[Frame]) -> str:
+def _place(frames: Sequence[Frame], with_callee: bool = True) -> str:
     """The user's innermost line, and the library function that it called."""
     if not frames:
         return ""
     depth = next((depth for depth, frame in enumerate(frames) if not _LIBRARY.search(frame.file)), 0)
     frame = frames[depth]
     called = [each.function for each in frames[:depth] if not each.function.startswith(("_", "<", "wrap"))]
-    return f" at {frame.file}:{frame.line} in {frame.function}" + (f" ({called[-1]})" if called else "")
+    return f" at {frame.file}:{frame.line} in {frame.function}" + (
+        f" ({called[-1]})" if called and with_callee else ""
+    )
 
 
 def _describe(ranks: list[_Rank]) -> list[str]:

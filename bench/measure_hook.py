@@ -1,0 +1,121 @@
+"""What being watched costs a training pod: the hook's share of a step, and the collector's memory and CPU."""
+
+import statistics
+import sys
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+from dev import tools
+from dev.local_pod import LocalPod, build_payload
+from dev.processes import Process
+from dev.waiting import wait_for
+from trainwarden.protocol import layout
+
+_ROUNDS = 5
+_STEP_SECONDS = 0.010
+_WATCH_SECONDS = 30
+_RANKS = 8
+
+# The hook's cost is the same whatever the size of the model, so it is measured on the smallest one, where
+# it stands out of the noise. The CPU time is the whole process's, the hook's own thread included.
+_STEPS = """
+import statistics, time, torch
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+loader = torch.utils.data.DataLoader([torch.ones(2)] * 200, batch_size=None)
+costs = []
+for _ in range(60):
+    before = time.process_time()
+    for batch in loader:
+        model(batch).sum().backward()
+        optimizer.step()
+    costs.append((time.process_time() - before) / len(loader))
+before = time.process_time()
+time.sleep(3)
+print(statistics.quantiles(costs, n=10)[0], (time.process_time() - before) / 3)
+"""
+_RANK = """
+import time, tqdm
+for step in tqdm.trange(10**6, disable=True):
+    time.sleep(0.01)
+"""
+
+
+def _hook_cost(payload: Path, folder: Path, python: Path) -> None:
+    numbers = count()
+
+    def run(*options: str) -> tuple[float, float]:
+        with LocalPod(payload, folder / f"hook-{next(numbers)}") as pod:
+            pod.start(python, "-c", _STEPS, options=[*options, "--hold=0"], env={"OMP_NUM_THREADS": "1"})
+            if pod.exit_code():
+                sys.exit(pod.stderr())
+            per_step, per_second = map(float, pod.stdout().split())
+            return per_step, per_second
+
+    pairs = [(run("--no-hook"), run()) for _ in range(_ROUNDS)]
+    off, on = (statistics.median(pair[side][0] for pair in pairs) for side in (0, 1))
+    sampling = statistics.median(with_hook[1] - without[1] for without, with_hook in pairs)
+    share = (on - off) / _STEP_SECONDS + sampling
+    print(f"A minimal step's CPU time: {off * 1e6:.1f} us, and {on * 1e6:.1f} us hooked (n={_ROUNDS})")
+    print(f"The hook's thread, while it samples stacks: {sampling:.3%} of a core")
+    print(f"Both together on a 10 ms step: {share:.2%} (target: under 1%) {_verdict(share < 0.01)}")
+
+
+def _collector_cost(payload: Path, folder: Path, python: Path) -> None:
+    idle = Process([sys.executable, "-c", "import time; time.sleep(600)"], folder / "idle.log")
+    with idle, LocalPod(payload, folder / "collector") as pod:
+        for number in range(200):
+            (pod.checkpoints / f"shard-{number}").touch()
+        pod.start_collector()
+        pod.start("sh", "-c", f'for rank in $(seq {_RANKS}); do "$0" -c "$1" & done; wait', python, _RANK)
+        wait_for(pod.records, lambda records: sum(record.loop_steps > 0 for record in records) == _RANKS)
+        pids = {"collector": pod.collector.pid, "launcher": pod.launcher_pid}
+        before, started = {name: _cpu_seconds(pid) for name, pid in pids.items()}, time.monotonic()
+        for second in range(_WATCH_SECONDS):
+            with pod.progress_file.open("a") as file:
+                file.write(f'{{"step": {second}, "loss": 0.5}}\n')
+            if second % 5 == 0:
+                pod.get(layout.STATE_PATH), pod.get(layout.METRICS_PATH)
+            time.sleep(1)
+        seconds = time.monotonic() - started
+        cpu = {name: (_cpu_seconds(pid) - before[name]) / seconds for name, pid in pids.items()}
+        memory = _peak_megabytes(pod.collector.pid)
+        print(
+            f"For {_WATCH_SECONDS} s, with {_RANKS} ranks, 200 checkpoint files and two requests every 5 s:"
+        )
+        print(
+            f"Collector's peak memory: {memory:.1f} MB; idle Python: {_peak_megabytes(idle.pid):.1f} MB "
+            f"(target: under 40 MB) {_verdict(memory < 40)}"
+        )
+        share = cpu["collector"]
+        print(f"Collector's CPU: {share:.2%} of a core (target: under 0.5%) {_verdict(share < 0.005)}")
+        print(f"Launcher: {_peak_megabytes(pids['launcher']):.1f} MB and {cpu['launcher']:.2%} of a core")
+
+
+def _cpu_seconds(pid: int) -> float:
+    return (
+        sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    )
+
+
+def _peak_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def _verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
+def main() -> None:
+    python = tools.environment("pytorch") / "bin/python"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        payload = build_payload(folder / "payload")
+        _hook_cost(payload, folder, python)
+        _collector_cost(payload, folder, python)
+
+
+if __name__ == "__main__":
+    main()
