@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 from trainwarden.api.base import Model, Time
 from trainwarden.api.cluster import Node
 from trainwarden.api.names import POWER_ANNOTATION
+from trainwarden.api.pool_replies import UNANSWERED
 
 
 class Stage(StrEnum):
@@ -31,12 +32,17 @@ class PowerMark(Model):
     gpus: dict[str, float] = {}  # a node that is down may advertise none
     note: str = ""  # for whoever finds the node once the operator is gone
 
+    @property
+    def under_way(self) -> bool:
+        """The provider has taken the request up, so it cannot be countermanded."""
+        return self.handle not in ("", UNANSWERED)
+
     def encode(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
 def mark_of(node: Node) -> PowerMark | None:
-    """None also for a mark that cannot be read; `Node.parked` still holds then, and the node is left alone."""
+    """None also for a mark that cannot be read. `Node.parked` still holds then, and it is left alone."""
     text = node.meta.annotations.get(POWER_ANNOTATION)
     return _decode(text) if text else None
 

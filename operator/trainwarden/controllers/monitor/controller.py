@@ -1,0 +1,118 @@
+"""Keeps a session running for each GPUMonitor, and looks after the nodes that deleted ones left behind."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from prometheus_client import REGISTRY
+
+from trainwarden.api.cluster import Key, Node, Pod
+from trainwarden.api.gpumonitor import GPUMonitor, parse_monitor
+from trainwarden.api.names import GPU_MONITORS, NODES
+from trainwarden.api.power import PowerMark, mark_of
+from trainwarden.clients.identity import Identity
+from trainwarden.clients.pools.providers import Providers
+from trainwarden.clients.secrets import Secrets
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.events import post_event
+from trainwarden.controllers.monitor.metrics import MonitorMetrics
+from trainwarden.controllers.monitor.nodes import set_mark
+from trainwarden.controllers.monitor.session import Session, Shared
+from trainwarden.controllers.queue import WorkQueue
+from trainwarden.controllers.store import Store
+from trainwarden.decisions.monitor.pool.lifecycle import unattended
+from trainwarden.decisions.monitor.pool.steps import Announce, SetMark
+from trainwarden.decisions.monitor.status import invalid
+from trainwarden.decisions.scheduling import has_labels
+
+_WORKERS = 16
+_UNATTENDED: Key = "", ""  # in the queue, stands for the marked nodes that no monitor has
+_GATHER = 0.5  # a job's pods come in a burst
+_UNATTENDED_POLL = 60
+
+
+class MonitorController:
+    def __init__(self, context: Context, providers: Providers | None = None) -> None:
+        self._context = context
+        self._monitors: Store[GPUMonitor] = Store(GPU_MONITORS, parse_monitor)
+        providers = providers or Providers(Secrets(context.kube, context.namespace), Identity())
+        self._shared = Shared(context, self._monitors, providers)
+        self._sessions: dict[str, Session] = {}
+        self.queue = WorkQueue(GPU_MONITORS.name, self._reconcile)
+        self._monitors.subscribe(self._monitor_changed)
+        context.nodes.subscribe(self._node_changed)
+        context.pods.subscribe(self._pod_changed)
+
+    @property
+    def stores(self) -> Sequence[Store[Any]]:
+        return [self._monitors]
+
+    async def run(self) -> None:
+        self._shared.watched_since = time.time()
+        self._shared.pod_changes.clear()
+        metrics = MonitorMetrics(self._context, self._monitors, self._sessions)
+        REGISTRY.register(metrics)
+        try:
+            await self.queue.run(_WORKERS)
+        finally:
+            REGISTRY.unregister(metrics)
+            for session in self._sessions.values():
+                session.close()
+
+    def _monitor_changed(self, old: GPUMonitor | None, new: GPUMonitor | None) -> None:
+        if (monitor := new or old) and not (old and new and old.meta == new.meta):
+            self.queue.add(monitor.meta.key)
+            self.queue.add(_UNATTENDED)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old and not new:
+            self._shared.pod_changes.pop(old.name, None)
+        if new and new.parked:
+            self.queue.add_after(_UNATTENDED, _GATHER)
+        self._wake_pools()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        nodes = [pod.node if pod and pod.wants_gpus else None for pod in (old, new)]
+        # Here, not in a round: a pod may come and go between two of those.
+        if nodes[0] != nodes[1]:
+            for node in filter(None, nodes):
+                if self._context.nodes.get(("", node)):
+                    self._shared.pod_changes[node] = time.time()
+        if nodes[0] != nodes[1] or "" in nodes:
+            self._wake_pools()
+
+    def _wake_pools(self) -> None:
+        for monitor in self._monitors:
+            if monitor.spec and monitor.spec.pool:
+                self.queue.add_after(monitor.meta.key, _GATHER)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        if key == _UNATTENDED:
+            return await self._tend_unattended()
+        monitor, name = self._monitors.get(key), key[1]
+        if (session := self._sessions.get(name)) and not (monitor and session.follows(monitor)):
+            self._sessions.pop(name).close()
+        if not monitor or not monitor.spec:
+            self._context.evidence.publish(name, None)
+            if monitor:
+                await self._shared.write_status(monitor, invalid(monitor, time.time()))
+            return None
+        if name not in self._sessions:
+            self._sessions[name] = Session(self._shared, monitor, monitor.spec, lambda: self.queue.add(key))
+        return await self._sessions[name].reconcile(monitor.spec)
+
+    async def _tend_unattended(self) -> float | None:
+        marks = ((node, mark_of(node)) for node in self._context.nodes if node.parked)
+        left = [(node, mark) for node, mark in marks if mark and not self._is_attended(node, mark)]
+        for node, mark in left:
+            for step in unattended(node, mark, time.time()):
+                if isinstance(step, Announce):
+                    await post_event(self._context.kube, NODES, node.meta, step.notice)
+                elif isinstance(step, SetMark) and not await set_mark(self._context, step):
+                    break
+        return _UNATTENDED_POLL if left else None
+
+    def _is_attended(self, node: Node, mark: PowerMark) -> bool:
+        monitor = self._monitors.get(("", mark.monitor))
+        spec = monitor.spec if monitor else None
+        return bool(spec and spec.pool and has_labels(node.meta.labels, spec.node_selector))

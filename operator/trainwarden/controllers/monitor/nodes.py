@@ -1,0 +1,78 @@
+"""What is read from, and done to, the nodes that a pool turns off."""
+
+from collections.abc import Sequence
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Pod
+from trainwarden.api.names import NODES, PODS, POWER_ANNOTATION, Kind
+from trainwarden.api.residents import Listing, Resident, Volume
+from trainwarden.clients.kube import ApiError, Kube, path_of
+from trainwarden.controllers.context import Context
+from trainwarden.decisions.monitor.pool.steps import SetMark
+
+_VOLUMES = Kind("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
+_LONGHORN_REPLICAS = Kind("longhorn.io", "v1beta2", "replicas", "Replica")
+
+
+async def list_node(kube: Kube, node: str, *, with_storage: bool) -> Listing:
+    volumes = [Volume.from_body(body) async for body in kube.list(_VOLUMES)] if with_storage else []
+    replicas = await _storage_replicas(kube, node) if with_storage else 0
+    # Last, so that it is as fresh as can be when it is acted on.
+    residents = [Resident.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
+    return Listing(
+        tuple(one for one in residents if not one.pod.finished), tuple(filter(None, volumes)), replicas
+    )
+
+
+async def _storage_replicas(kube: Kube, node: str) -> int:
+    try:
+        return sum([body["spec"].get("nodeID") == node async for body in kube.list(_LONGHORN_REPLICAS)])
+    except ApiError as error:
+        if error.status == 404:  # Longhorn is not installed
+            return 0
+        raise
+
+
+async def set_mark(context: Context, step: SetMark) -> bool:
+    """False if the node is no longer as the plan saw it."""
+    seen, current = step.node, context.nodes.get(step.node.meta.key)
+    if not current or (current.meta.uid, current.meta.annotations) != (seen.meta.uid, seen.meta.annotations):
+        return False
+    patch: Json = {"metadata": {"annotations": {POWER_ANNOTATION: step.mark and step.mark.encode()}}}
+    if step.mark and current.parked:
+        # A provider's answer must be recorded even as the node goes down in response.
+        patch["metadata"]["uid"] = current.meta.uid
+    elif (current.unschedulable, current.ready) == (seen.unschedulable, seen.ready):
+        patch["metadata"]["resourceVersion"] = current.meta.version
+        patch["spec"] = {"unschedulable": True if step.mark else None}
+    else:
+        return False
+    context.nodes.put(await context.kube.patch(NODES, current.meta.key, patch))
+    return True
+
+
+async def evict_all(kube: Kube, pods: Sequence[Pod]) -> str:
+    """Says what stood in the way, if anything. No pod is disturbed while another is known to be protected."""
+    for dry_run in (True, False):
+        for pod in pods:
+            if refusal := await evict(kube, pod, dry_run=dry_run):
+                return refusal
+    return ""
+
+
+async def evict(kube: Kube, pod: Pod, *, dry_run: bool = False) -> str:
+    """Never falls back to deleting."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.meta.namespace, "name": pod.meta.name},
+        "deleteOptions": {"preconditions": {"uid": pod.meta.uid}, "dryRun": ["All"] if dry_run else None},
+    }
+    try:
+        await kube.request("POST", path_of(PODS, *pod.meta.key, "eviction"), eviction)
+    except ApiError as error:
+        if error.status not in (404, 409):  # gone, or replaced by another of its name
+            causes = (error.body.get("details") or {}).get("causes") or [{}]
+            why = causes[0].get("message") or str(error)
+            return f"pod {'/'.join(pod.meta.key)} cannot be evicted: {why.removesuffix('.')}"
+    return ""

@@ -1,0 +1,149 @@
+"""Takes the steps of one pool's plan."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, assert_never
+
+from trainwarden.api.cluster import Node
+from trainwarden.api.gpumonitor import Growth
+from trainwarden.api.pool_replies import Inventory
+from trainwarden.api.power import Stage, mark_of
+from trainwarden.api.residents import Listing
+from trainwarden.clients.kube import ApiError
+from trainwarden.clients.pools.interface import Machine, Pool, Request
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.monitor.nodes import evict_all, list_node, set_mark
+from trainwarden.decisions.monitor.pool.lifecycle import after_call
+from trainwarden.decisions.monitor.pool.plan import Plan, after_growth_call, plan
+from trainwarden.decisions.monitor.pool.steps import (
+    Announce,
+    Call,
+    Evict,
+    Grow,
+    Look,
+    Pause,
+    SetGrowth,
+    SetMark,
+    Step,
+    Topic,
+)
+from trainwarden.decisions.monitor.pool.view import View
+from trainwarden.decisions.monitor.status import READY, not_joining
+from trainwarden.decisions.reporting import Finding, Notice
+
+_PLANS_PER_TURN = 24
+_SECONDS_PER_TURN = 10  # then the status is brought up to date
+_INVENTORY_LIFETIME = 30
+_EVICTION_RETRY = 2
+
+
+class Owner(Protocol):
+    """The monitor that the pool belongs to."""
+
+    def view(self) -> View | None:
+        """A fresh snapshot; None once the monitor has gone or its spec has changed."""
+
+    def announce(self, notice: Notice, node: Node | None = None) -> Awaitable[None]: ...
+
+    def record_growth(self, growth: Growth | None) -> Awaitable[None]: ...
+
+
+class PoolDriver:
+    def __init__(self, context: Context, owner: Owner, provider: Pool) -> None:
+        self.inventory: Inventory | None = None
+        self.trouble: Finding | None = None  # what inspecting the pool ran into
+        self.pauses: dict[Topic, Pause] = {}
+        self.listings: dict[str, Listing] = {}
+        self._context = context
+        self._owner = owner
+        self._provider = provider
+        self._inspected: tuple[float, object] = 0, None
+        self._last_joined = 0.0
+
+    async def turn(self, on_plan: Callable[[Plan], None]) -> None:
+        """Plans afresh after each batch of steps, so that nothing is done on an old snapshot."""
+        deadline = time.monotonic() + _SECONDS_PER_TURN
+        try:
+            for _ in range(_PLANS_PER_TURN):
+                await self._inspect()
+                if not (view := self._owner.view()):
+                    return
+                on_plan(current := plan(view))
+                if not current.steps or (time.monotonic() > deadline and not self.listings):
+                    return
+                await self._take(current.steps)
+        finally:
+            self.listings = {}
+
+    async def _inspect(self) -> None:
+        if not (view := self._owner.view()):
+            return
+        names = [node.name for node in view.selected]
+        if view.now < self._inspected[0] and (names == self._inspected[1] or not self.inventory):
+            return
+        answer = await self._provider.inspect(view.selected)
+        self.listings = {}
+        if isinstance(answer, Inventory):
+            if not (self.inventory and 0 < self.inventory.starting <= answer.starting):
+                self._last_joined = view.now
+            self.inventory, self.trouble = answer, not_joining(answer, view.now - self._last_joined)
+        else:
+            self.inventory, self.trouble = None, Finding(READY, False, answer.cause, answer.message)
+        self._inspected = time.time() + getattr(answer, "seconds", _INVENTORY_LIFETIME), names
+
+    async def _take(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if not isinstance(step, Look):
+                self.listings = {}
+            match step:
+                case Look(node):
+                    await self._look(node)
+                case SetMark():
+                    if not await set_mark(self._context, step):
+                        return
+                case Evict(node, pods):
+                    refusal = await evict_all(self._context.kube, pods)
+                    await self._take(
+                        [Pause(("call", node), time.time(), _EVICTION_RETRY if refusal else 1, refusal)]
+                    )
+                case Call():
+                    await self._call(step)
+                case SetGrowth(growth):
+                    await self._owner.record_growth(growth)
+                case Grow(growth):
+                    outcome = await self._provider.grow(
+                        growth.size, Request(growth.request_id, growth.handle)
+                    )
+                    self._inspected = 0, None
+                    if view := self._owner.view():
+                        await self._take(after_growth_call(view, growth, outcome))
+                case Pause(topic):
+                    self.pauses = {
+                        key: pause for key, pause in self.pauses.items() if pause.matters(step.since)
+                    }
+                    self.pauses[topic] = step
+                case Announce(notice, node):
+                    await self._owner.announce(notice, node)
+                case _:
+                    assert_never(step)
+
+    async def _look(self, node: str) -> None:
+        try:
+            # The first node looked at is the one that may go; the others are where its pods might.
+            self.listings[node] = await list_node(self._context.kube, node, with_storage=not self.listings)
+        except ApiError as error:
+            if error.passing:
+                raise
+            message = f"what is on {node} cannot be listed: {error}"
+            topics = [("drain", ""), ("call", node)]
+            await self._take([Pause(topic, time.time(), 60, message, "ListingFailed") for topic in topics])
+
+    async def _call(self, step: Call) -> None:
+        node, mark = step.node, step.mark
+        ask = self._provider.remove if mark.stage is Stage.STOPPING else self._provider.power_on
+        outcome = await ask(Machine(node.name, node.provider_id), Request(mark.request_id, mark.handle))
+        view, current = self._owner.view(), self._context.nodes.get(node.meta.key)
+        if view and not view.pool.keeps_nodes:
+            self._inspected = 0, None
+        if view and current and mark_of(current) == mark:
+            await self._take(after_call(view, current, mark, outcome))

@@ -1,0 +1,137 @@
+"""Reads one monitor's Prometheus, round after round, apart from everything else."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
+
+from trainwarden.api.base import Json
+from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.api.names import PODS
+from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.clients.prometheus import CONCURRENT_QUERIES, QueryError
+from trainwarden.controllers.context import Context
+from trainwarden.decisions.monitor.attribution import Locator, unambiguous
+from trainwarden.decisions.monitor.exporters import CUSTOM
+from trainwarden.decisions.monitor.observation import NOT_YET, Observation, failed, lookback, observe
+from trainwarden.decisions.monitor.pool.view import selected_nodes
+from trainwarden.decisions.monitor.queries import Query, detail_queries, sample_queries
+from trainwarden.decisions.monitor.readings import Readings
+
+log = logging.getLogger(__name__)
+
+_DIRECTORY_LIFETIME = 600
+_DIRECTORY_REST = 20
+
+
+class Source(Protocol):
+    async def query(self, promql: str, *, samples: bool = False) -> list[Json]: ...
+
+
+class ExporterDirectory:
+    """The nodes of the pods that series name in place of a node. Pods are listed only if there are such."""
+
+    def __init__(self, kube: Kube) -> None:
+        self.nodes: Mapping[str, str] = {}
+        self._kube = kube
+        self._asked: set[str] = set()
+        self._listed = 0.0
+
+    async def learn(self, unplaced: set[str], now: float) -> bool:
+        """Whether `nodes` has changed."""
+        age = now - self._listed
+        if not (unplaced - self._asked and age > _DIRECTORY_REST) and not (
+            self._asked and age > _DIRECTORY_LIFETIME
+        ):
+            return False
+        self._listed, wanted = now, unplaced | set(self.nodes)
+        pairs = []
+        try:
+            async for pod in self._kube.list(PODS, fields="status.phase=Running"):
+                aliases = {pod["metadata"]["name"], pod["status"].get("podIP", "")} & wanted
+                pairs += [(alias, pod["spec"].get("nodeName", "")) for alias in aliases]
+        except ApiError as error:
+            log.warning("exporters' pods could not be listed: %s", error)
+            return False
+        before, self.nodes, self._asked = self.nodes, unambiguous(pairs), wanted
+        return before != self.nodes
+
+
+class Reader:
+    def __init__(self, context: Context, spec: GPUMonitorSpec, source: Source) -> None:
+        self.spec = spec  # may be replaced by one that reads the same way
+        self.seen: Observation = NOT_YET
+        self._context = context
+        self._source = source
+        self._directory = ExporterDirectory(context.kube)
+        self._hurry = asyncio.Event()
+
+    async def run(self, on_round: Callable[[], None]) -> None:
+        while True:
+            began = time.monotonic()
+            await self.read()
+            self._hurry.clear()
+            on_round()
+            with contextlib.suppress(TimeoutError):
+                rest = self.spec.interval.seconds - (time.monotonic() - began)
+                await asyncio.wait_for(self._hurry.wait(), max(rest, self.spec.interval.seconds / 4))
+
+    def hurry(self) -> None:
+        self._hurry.set()
+
+    async def read(self) -> None:
+        now = time.time()
+        try:
+            self.seen = await self._round(self.spec, now)
+        except QueryError as error:
+            self.seen = failed(self.seen, error.reason, str(error), now)
+        except Exception:
+            log.exception("a reply from Prometheus could not be read")
+            message = "A reply is not what the query API defines. See the operator's log."
+            self.seen = failed(self.seen, "BadReply", message, now)
+
+    async def _round(self, spec: GPUMonitorSpec, now: float) -> Observation:
+        nodes = selected_nodes(spec, self._context.nodes)
+        seconds = lookback(spec, self.seen, now)
+        while True:
+            locator = Locator(
+                self._context.nodes, self._context.pods, self._directory.nodes, spec.queries.node_label
+            )
+            readings = Readings(spec, locator, {node.name for node in nodes}, now)
+            await self._ask(sample_queries(spec, seconds), readings.add_samples, samples=True)
+            if not await self._directory.learn(locator.unplaced, now):
+                break
+        exporters = [exporter for exporter in readings.exporters if exporter is not CUSTOM]
+        await self._ask(detail_queries(spec, seconds, exporters), readings.add_details, samples=False)
+        progress = await self._own(spec.queries.progress, "progress") if spec.queries.progress else []
+        return observe(spec, self.seen, readings, progress, nodes, self._context.pods, now)
+
+    async def _ask(
+        self, queries: Iterable[Query], take: Callable[[Query, Sequence[Json]], None], *, samples: bool
+    ) -> None:
+        """Each reply is folded in as it comes, so that few are in memory at once."""
+        waiting = iter(queries)
+
+        async def work() -> None:
+            for query in waiting:
+                if query.exporter is CUSTOM:
+                    take(query, await self._own(query.text, "utilization", samples=True))
+                else:
+                    take(query, await self._source.query(query.text, samples=samples))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(CONCURRENT_QUERIES):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _own(self, promql: str, field: str, *, samples: bool = False) -> list[Json]:
+        try:
+            return await self._source.query(promql, samples=samples)
+        except QueryError as error:
+            if error.reason == "BadQuery":
+                raise QueryError(error.reason, f"queries.{field}: {error}") from None
+            raise

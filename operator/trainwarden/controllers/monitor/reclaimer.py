@@ -1,0 +1,136 @@
+"""Carries out one monitor's `reclaim`.
+
+Warnings are remembered only in memory. So is idle time, so after a restart both begin afresh.
+"""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from trainwarden.api.base import Json, format_time
+from trainwarden.api.cluster import Meta, Pod
+from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.api.names import PODS, Kind
+from trainwarden.api.workloads import (
+    DEPLOYMENTS,
+    NOTEBOOK_STOPPED,
+    NOTEBOOKS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    Workload,
+)
+from trainwarden.clients.kube import ApiError
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.events import post_event
+from trainwarden.controllers.monitor.nodes import evict
+from trainwarden.decisions.monitor import reclaim as rules
+from trainwarden.decisions.monitor.observation import Observation
+from trainwarden.decisions.monitor.reclaim import Idler
+from trainwarden.decisions.reporting import Notice
+
+_NAMESPACES = Kind("", "v1", "namespaces", "Namespace", namespaced=False)
+_OWNERS = {(kind.group, kind.name): kind for kind in (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, NOTEBOOKS)}
+_LOOKUPS_PER_ROUND = 25
+_LOOK_AGAIN = 300
+
+
+@dataclass(slots=True)
+class _Case:
+    workload: Workload | None = None  # None if reclaim does not apply to the pod
+    looked: float = 0
+    warned: float | None = None
+    said: str = ""  # the last Event after the warning, which is not repeated
+
+
+class Reclaimer:
+    def __init__(self, context: Context, announce: Callable[[Notice], Awaitable[None]]) -> None:
+        self._context = context
+        self._announce = announce
+        self._cases: dict[str, _Case] = {}  # by the pod's UID
+
+    async def act(self, reclaim: Reclaim, seen: Observation, now: float, *, dry_run: bool) -> None:
+        idlers = rules.idlers(reclaim, self._context.pods, seen)
+        self._cases = {one.pod.meta.uid: self._cases.get(one.pod.meta.uid, _Case()) for one in idlers}
+        cases = [(idler, self._cases[idler.pod.meta.uid]) for idler in idlers]
+        patience = min(_LOOK_AGAIN, rules.notice_seconds(reclaim))
+        unsettled = [
+            (idler, case)
+            for idler, case in cases
+            if now - case.looked >= patience
+            and (case.warned is None or rules.is_due(reclaim, idler, case.warned, now))
+        ]
+        due = Counter(
+            case.workload.meta.uid
+            for idler, case in cases
+            if case.workload and rules.is_due(reclaim, idler, case.warned, now)
+        )
+        for idler, case in sorted(unsettled, key=lambda pair: pair[1].looked)[:_LOOKUPS_PER_ROUND]:
+            case.looked = now
+            try:
+                await self._settle(reclaim, idler, case, due, now, dry_run)
+            except ApiError as error:
+                await self._say(idler.pod, case, _failure(idler.pod, str(error)))
+
+    async def _settle(
+        self, reclaim: Reclaim, idler: Idler, case: _Case, due: Counter[str], now: float, dry_run: bool
+    ) -> None:
+        kube, pod = self._context.kube, idler.pod
+        namespace = await kube.get(_NAMESPACES, ("", pod.meta.namespace))
+        workload = await self._workload_of(pod)
+        labels: Mapping[str, str] = Meta.from_body(namespace).labels if namespace else {}
+        case.workload = workload if namespace and rules.applies(reclaim, labels, workload) else None
+        if not case.workload:
+            case.warned = None
+        elif case.warned is None:
+            case.warned = now
+            await self._tell(pod, workload, rules.warning(reclaim, idler, workload, dry_run=dry_run))
+        elif rules.may_release(workload, due.pop(workload.meta.uid, 0)):
+            refusal = "" if dry_run else await self._release(pod, workload, now)
+            notice = _failure(pod, refusal) if refusal else rules.released(reclaim, workload, dry_run=dry_run)
+            await self._say(pod, case, notice)
+
+    async def _workload_of(self, pod: Pod) -> Workload:
+        workload = Workload(PODS, pod.meta)
+        for _ in _OWNERS:  # bounded: owner references can form a loop
+            if not (owner := workload.meta.owner):
+                return workload
+            kind = _OWNERS.get((owner.api_version.partition("/")[0], owner.kind))
+            body = kind and await self._context.kube.get(kind, (pod.meta.namespace, owner.name))
+            if not (kind and body and body["metadata"]["uid"] == owner.uid):
+                break
+            meta = Meta.from_body(body)
+            replicas = body["spec"].get("replicas", workload.replicas)
+            workload = Workload(kind, meta, replicas, workload.kept or rules.is_kept(meta.annotations))
+        foreign = workload.meta.owner.kind if workload.meta.owner else ""
+        return Workload(workload.kind, workload.meta, workload.replicas, workload.kept, foreign)
+
+    async def _release(self, pod: Pod, workload: Workload, now: float) -> str:
+        kube, meta = self._context.kube, workload.meta
+        if workload.kind == PODS:
+            return await evict(kube, pod)
+        unchanged: Json = {"resourceVersion": meta.version}
+        if workload.kind == NOTEBOOKS:
+            stop = {"metadata": {**unchanged, "annotations": {NOTEBOOK_STOPPED: format_time(now)}}}
+            await kube.patch(NOTEBOOKS, meta.key, stop)
+        else:
+            await kube.patch(
+                workload.kind, meta.key, {"metadata": unchanged, "spec": {"replicas": 0}}, "scale"
+            )
+        return ""
+
+    async def _say(self, pod: Pod, case: _Case, notice: Notice) -> None:
+        if notice.message != case.said:
+            case.said = notice.message
+            await self._tell(pod, case.workload, notice)
+
+    async def _tell(self, pod: Pod, workload: Workload | None, notice: Notice) -> None:
+        await post_event(self._context.kube, PODS, pod.meta, notice)
+        if workload and workload.kind != PODS:
+            await post_event(self._context.kube, workload.kind, workload.meta, notice)
+        await self._announce(notice)
+
+
+def _failure(pod: Pod, why: str) -> Notice:
+    return Notice(
+        "ReclaimFailed", f"The GPUs of pod {'/'.join(pod.meta.key)} stay held: {why}.", warning=True
+    )

@@ -1,0 +1,1 @@
+"""What a GPUMonitor makes of its readings, and what it does about them."""

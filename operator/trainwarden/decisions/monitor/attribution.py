@@ -1,0 +1,126 @@
+"""Which node, GPU and pod a series is about."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from trainwarden.api.cluster import Key, Node, Pod
+from trainwarden.decisions.monitor.exporters import CUSTOM, WHOLE_MODES, Exporter
+
+Labels = Mapping[str, str]  # with the names in lower case: Azure returns them in any
+
+_NODE_LABELS = ("node", "kubernetes_node", "node_name", "nodename", "k8s_node_name", "kubernetes_io_hostname")
+_HOST_LABELS = ("hostname", "exported_hostname")
+_POD_LABELS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("pod_namespace", "pod_name"))
+LOCATING_LABELS = (
+    *_NODE_LABELS,
+    *_HOST_LABELS,
+    "Hostname",
+    "instance",
+    *(name for pair in _POD_LABELS for name in pair),
+)
+# These differ between series of one and the same GPU.
+_NOT_IDENTIFYING = {*LOCATING_LABELS, "__name__", "job", "container", "exported_container", "replica"}
+_NOT_IDENTIFYING |= {"prometheus", "prometheus_replica", "pod_uid", "endpoint", "service"}
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    card: str
+    part: str = ""  # the MIG slice or the partition
+
+    @property
+    def name(self) -> str:
+        return f"{self.card}/{self.part}" if self.part else self.card
+
+
+def device_of(labels: Labels, exporter: Exporter) -> Device | None:
+    """None for a metric that merely has a GPU metric's name."""
+    card = _first(labels, exporter.card_labels)
+    if not card and exporter is CUSTOM:
+        card = (
+            ",".join(value for name, value in sorted(labels.items()) if name not in _NOT_IDENTIFYING) or "0"
+        )
+    if not card:
+        return None
+    part = _first(labels, exporter.slice_labels)
+    if exporter.mode_label:
+        part = "" if labels.get(exporter.mode_label, "").lower() in WHOLE_MODES else part or "0"
+    elif labels.get("gpu_compute_partition_type", "other").lower() in WHOLE_MODES:
+        part = ""
+    # NVIDIA's exporters differ only in this prefix, so two of them on one node describe the same GPUs.
+    return Device(card.lower().removeprefix("gpu-")[:96], part[:16])
+
+
+def _first(labels: Labels, names: Iterable[str]) -> str:
+    for name in names:
+        if value := labels.get(name.lower()):
+            return value
+    return ""
+
+
+def unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Aliases and their nodes, without any alias that two nodes share."""
+    nodes: dict[str, str] = {}
+    for alias, node in pairs:
+        nodes[alias] = node if nodes.get(alias, node) == node else ""
+    return {alias: node for alias, node in nodes.items() if alias and node}
+
+
+class Locator:
+    """Finds a series' node from the most to the least trustworthy of its labels."""
+
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        gpu_pods: Iterable[Pod],
+        other_pods: Mapping[str, str],
+        node_label: str | None,
+    ) -> None:
+        """`other_pods` gives the node for the names and addresses of pods that may be exporters."""
+        known = list(nodes)
+        self._nodes = unambiguous((alias.lower(), node.name) for node in known for alias in _aliases(node))
+        self._nodes.update((node.name, node.name) for node in known)
+        self._holders = {pod.meta.key: pod.node for pod in gpu_pods if pod.node and pod.wants_gpus}
+        self._other_pods = other_pods
+        self._node_label = (node_label or "").lower()
+        self.unplaced: set[str] = set()  # names and addresses that a list of pods might explain
+
+    def node(self, labels: Labels) -> str:
+        if self._node_label in labels:
+            return self._by_address(labels[self._node_label])
+        host, named = _first(labels, _HOST_LABELS), _first(labels, _NODE_LABELS)
+        if node := self._nodes.get(host.lower()):
+            return node
+        if named:  # if it is none of ours, it is another cluster's, whose addresses may equal ours
+            return self._nodes.get(named.lower(), "")
+        if node := self._other_pods.get(host):
+            return node
+        for key in self._pods_named(labels):
+            if node := self._holders.get(key):
+                return node
+        pod, instance = labels.get("pod", ""), labels.get("instance", "")
+        node = self._by_address(instance) or self._other_pods.get(pod, "")
+        if not node:
+            self.unplaced.update(filter(None, (host, pod)))
+        return node
+
+    def holder(self, labels: Labels, node: str) -> Key | None:
+        """A pod label may well name the exporter, so only a pod that holds GPUs there is believed."""
+        return next((key for key in self._pods_named(labels) if self._holders.get(key) == node), None)
+
+    def _by_address(self, address: str) -> str:
+        host = (
+            address.rpartition(":")[0].strip("[]") if address.count(":") == 1 or "]:" in address else address
+        )
+        node = self._nodes.get(host.lower()) or self._other_pods.get(host, "")
+        if host and not node:
+            self.unplaced.add(host)
+        return node
+
+    @staticmethod
+    def _pods_named(labels: Labels) -> list[Key]:
+        return [(labels.get(namespace, ""), labels[pod]) for namespace, pod in _POD_LABELS if pod in labels]
+
+
+def _aliases(node: Node) -> list[str]:
+    return [node.name.partition(".")[0], node.meta.labels.get("kubernetes.io/hostname", ""), *node.addresses]

@@ -1,0 +1,101 @@
+"""Tells a new hardware fault from an application's error and from one left over from earlier."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from trainwarden.api.cluster import Node
+from trainwarden.api.gpumonitor import MAX_FAULTS, Fault
+from trainwarden.decisions.monitor.attribution import Device
+from trainwarden.decisions.monitor.exporters import HARDWARE_XIDS, Metric, Signal
+from trainwarden.decisions.monitor.readings import Reading
+from trainwarden.decisions.monitor.usage import NodeUse
+from trainwarden.decisions.reporting import Notice
+
+_AVOID_FOR = 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    """A GPU's fault metrics as they were last seen."""
+
+    values: Mapping[str, float]
+    time: float
+
+
+def new_fault(reading: Reading, before: Baseline | None) -> tuple[str, str] | None:
+    """The metric and what it shows. Whatever a GPU shows at first sight is from earlier."""
+    if before is None:
+        return None
+    for name, (metric, value) in reading.faults.items():
+        if meaning := _change(metric, before.values.get(name), value):
+            return name, f"GPU {reading.device.name}: {meaning}"
+    return None
+
+
+def _change(metric: Metric, before: float | None, value: float) -> str:
+    # XID series appear with the first error. Any other that appears has merely been switched on.
+    if metric.signal is Signal.LAST_XID:
+        code = int(value)
+        return f"XID {code}, {HARDWARE_XIDS[code]}" if code in HARDWARE_XIDS and value != before else ""
+    if metric.signal is Signal.XID_COUNT:
+        return "an XID that calls for a reset" if value > (before or 0) else ""
+    if before is None:
+        return ""
+    return metric.meaning if (value < before if metric.signal is Signal.HEALTHY else value > before) else ""
+
+
+def next_baselines(
+    readings: Mapping[Device, Reading], before: Mapping[Device, Baseline], now: float
+) -> dict[Device, Baseline]:
+    """A value outlasts its series, so that one which drops out and returns is not taken for news."""
+    baselines = {device: old for device, old in before.items() if now - old.time < _AVOID_FOR}
+    for device, reading in readings.items():
+        # Samples linger in a range after an exporter has gone, and say nothing about its other series.
+        if reading.faults or reading.gauges:
+            values = {name: value for name, (_, value) in reading.faults.items()}
+            baselines[device] = Baseline(
+                {**before[device].values, **values} if device in before else values, now
+            )
+    return baselines
+
+
+def healthy(reading: Reading) -> bool | None:
+    if not reading.faults:
+        return None
+    return not any(_shows_fault(metric, value) for metric, value in reading.faults.values())
+
+
+def _shows_fault(metric: Metric, value: float) -> bool:
+    if metric.signal is Signal.LAST_XID:
+        return int(value) in HARDWARE_XIDS
+    return (value == 0) == (metric.signal is Signal.HEALTHY)
+
+
+def standing_faults(
+    faults: Iterable[Fault], nodes: Mapping[str, Node], uses: Mapping[str, NodeUse], now: float
+) -> list[Fault]:
+    """One for each node, until it restarts, its metric is back to normal, or a day has passed."""
+    standing: dict[str, Fault] = {}
+    for fault in faults:
+        node = nodes.get(fault.node)
+        if not node or now - fault.time > _AVOID_FOR or (node.ready and node.ready_changed > fault.time):
+            continue
+        if not _cleared(fault, uses.get(fault.node)):
+            standing.setdefault(fault.node, fault)
+    return list(standing.values())[-MAX_FAULTS:]
+
+
+def _cleared(fault: Fault, use: NodeUse | None) -> bool:
+    for device, gpu in use.gpus.items() if use else ():
+        if device.name == fault.gpu and fault.metric in gpu.reading.faults:
+            metric, value = gpu.reading.faults[fault.metric]
+            return value == (1 if metric.signal is Signal.HEALTHY else 0)
+    return False
+
+
+def fault_notice(fault: Fault) -> Notice:
+    message = (
+        f"{fault.node}, {fault.message}. TrainingJobs avoid the node until it restarts, {fault.metric} "
+        "is back to normal, or a day has passed."
+    )
+    return Notice("GPUFault", message, warning=True)

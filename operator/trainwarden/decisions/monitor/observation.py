@@ -1,0 +1,200 @@
+"""All that a monitor knows after a round, worked out from that round and the one before."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Key, Node, Pod
+from trainwarden.api.evidence import Evidence, PodGpus
+from trainwarden.api.gpumonitor import Fault, GPUMonitorSpec
+from trainwarden.decisions.monitor.attribution import Device
+from trainwarden.decisions.monitor.faults import Baseline, new_fault, next_baselines
+from trainwarden.decisions.monitor.progress import Course, Subject, follow, progress_of
+from trainwarden.decisions.monitor.readings import Readings
+from trainwarden.decisions.monitor.usage import NodeUse, count, gpus_of, node_use, quiet_seconds
+from trainwarden.decisions.reporting import Finding
+
+METRICS_AVAILABLE = "MetricsAvailable"
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A running pod that holds GPUs."""
+
+    uid: str
+    since: float  # when we first saw it run
+    idle_seconds: float | None = None  # None unless all its GPUs were read
+    working_power: bool = False
+    fault: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    finding: Finding
+    attempted: float = 0  # when the latest round began
+    # The rest is from the latest round that got its answers.
+    time: float = 0
+    exporters: tuple[str, ...] = ()
+    nodes: Mapping[str, NodeUse] = field(default_factory=dict)
+    holdings: Mapping[Key, Holding] = field(default_factory=dict)
+    new_faults: tuple[Fault, ...] = ()
+    baselines: Mapping[tuple[str, float], Mapping[Device, Baseline]] = field(default_factory=dict)
+    courses: Mapping[Subject, Course] = field(default_factory=dict)
+    idle_gpus: int = 0
+    idle_gpu_seconds: float = 0  # since the operator started
+
+    def expires(self, spec: GPUMonitorSpec) -> float:
+        return self.attempted + 2 * spec.interval.seconds + spec.prometheus.timeout.seconds
+
+    def current(self, spec: GPUMonitorSpec, now: float) -> bool:
+        return self.time == self.attempted and now < self.expires(spec)
+
+
+NOT_YET = Observation(Finding(METRICS_AVAILABLE, None, "FirstRound", "Prometheus has not answered yet."))
+
+
+def _reach(spec: GPUMonitorSpec) -> float:
+    """The longest time between rounds that is made up for by asking further back."""
+    return max(60, 4 * spec.interval.seconds)
+
+
+def lookback(spec: GPUMonitorSpec, before: Observation, now: float) -> int:
+    """Seconds of samples to ask for: since the last answer, and as long again as a sample may be late."""
+    missed = now - before.time
+    return spec.stale_seconds + math.ceil(missed if 0 <= missed <= _reach(spec) else spec.interval.seconds)
+
+
+def failed(before: Observation, reason: str, message: str, now: float) -> Observation:
+    finding = Finding(METRICS_AVAILABLE, False, reason, message)
+    return replace(before, finding=finding, attempted=now, new_faults=())
+
+
+def observe(
+    spec: GPUMonitorSpec,
+    before: Observation,
+    readings: Readings,
+    progress: Iterable[Json],
+    nodes: Sequence[Node],
+    pods: Iterable[Pod],
+    now: float,
+) -> Observation:
+    bridged = 0 <= now - before.time <= _reach(spec)
+    uses, baselines, faults = {}, {}, {}
+    for node in nodes:
+        devices = readings.by_node.get(node.name, {})
+        uses[node.name] = node_use(node, devices, before.nodes.get(node.name) if bridged else None, spec, now)
+        boot = node.name, node.ready_changed  # a restart clears the counters
+        known = before.baselines.get(boot, {})
+        baselines[boot] = next_baselines(devices, known, now)
+        for device, reading in devices.items():
+            if found := new_fault(reading, known.get(device)):
+                fault = Fault(node=node.name, gpu=device.name, metric=found[0], message=found[1], time=now)
+                faults[node.name, device] = fault, known[device].time
+    by_name = {node.name: node for node in nodes}
+    holdings = {
+        pod.meta.key: _holding(pod, by_name[pod.node], uses[pod.node], before, faults, now)
+        for pod in pods
+        if pod.node in uses and pod.wants_gpus and pod.phase == "Running"
+    }
+    window = spec.idle.for_.seconds
+    idle = sum(gpu.quiet_seconds() >= window for use in uses.values() for gpu in use.counted)
+    return Observation(
+        _finding(spec, readings, nodes),
+        attempted=now,
+        time=now,
+        exporters=tuple(sorted({exporter.name for exporter in readings.exporters})),
+        nodes=uses,
+        holdings=holdings,
+        new_faults=tuple(fault for fault, _ in faults.values()),
+        baselines=baselines,
+        courses=follow(progress, before.courses, now, unbroken=bridged and before.time == before.attempted),
+        idle_gpus=idle,
+        idle_gpu_seconds=before.idle_gpu_seconds
+        + min(idle, before.idle_gpus) * (now - before.time) * bridged,
+    )
+
+
+def _holding(
+    pod: Pod,
+    node: Node,
+    use: NodeUse,
+    before: Observation,
+    faults: Mapping[tuple[str, Device], tuple[Fault, float]],
+    now: float,
+) -> Holding:
+    old = before.holdings.get(pod.meta.key)
+    if not old or old.uid != pod.meta.uid:
+        old = Holding(pod.meta.uid, now)
+    gpus = gpus_of(pod, node, use)
+    blamed = old.fault or (_fault_of(pod, node, use, before, faults, old.since) if faults else "")
+    idle = quiet_seconds(use, gpus, old.since) if gpus else None
+    return Holding(old.uid, old.since, idle, any(gpu.at_working_power for gpu in gpus), blamed)
+
+
+def _fault_of(
+    pod: Pod,
+    node: Node,
+    use: NodeUse,
+    before: Observation,
+    faults: Mapping[tuple[str, Device], tuple[Fault, float]],
+    held_since: float,
+) -> str:
+    """A fault on a GPU that was surely the pod's, and was last seen sound while the pod held it."""
+    holds_all = count(pod.demand.gpus) >= count(node.gpus) > 0 or use.expected == 1
+    # A GPU that has just failed may have lost its utilisation series, and with it the pod's name.
+    views = [view for view in (use, before.nodes.get(node.name)) if view]
+    for (name, device), (fault, last_sound) in faults.items():
+        named = any(
+            pod.meta.key in view.gpus[device].reading.holders for view in views if device in view.gpus
+        )
+        if name == node.name and held_since <= last_sound and (named or holds_all):
+            return fault.message
+    return ""
+
+
+def _finding(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) -> Finding:
+    if any(
+        reading.times or reading.garbled for gpus in readings.by_node.values() for reading in gpus.values()
+    ):
+        return Finding(METRICS_AVAILABLE, True, "Reading", "Prometheus has GPU series of these nodes.")
+    if not any(node.ready and node.gpus and not node.parked for node in nodes):
+        return Finding(
+            METRICS_AVAILABLE, True, "NoNodesOn", "Prometheus answers; no GPU node is on to be read."
+        )
+    if readings.elsewhere:
+        message = (
+            "Prometheus has GPU series, but no label of theirs leads to a node of this cluster. "
+            "Add the node's name as a label when scraping, and name that label in queries.nodeLabel."
+        )
+        return Finding(METRICS_AVAILABLE, False, "NoNodeLabel", message)
+    if spec.queries.utilization:
+        message = "queries.utilization gives no series of these nodes. Try it in Prometheus, and correct it."
+        return Finding(METRICS_AVAILABLE, False, "NoSeries", message)
+    message = (
+        "Prometheus has no recent utilisation of these nodes' GPUs from a known exporter. Have it scrape "
+        "dcgm-exporter or AMD's device-metrics-exporter, check prometheus.matchers, "
+        "or set queries.utilization."
+    )
+    return Finding(METRICS_AVAILABLE, False, "NoExporter", message)
+
+
+def evidence_of(
+    spec: GPUMonitorSpec, seen: Observation, faults: Iterable[Fault], possible_nodes: tuple[Node, ...]
+) -> Evidence:
+    answered = seen.time == seen.attempted > 0
+    courses = seen.courses if answered else {}
+    return Evidence(
+        observed=seen.attempted,
+        expires=seen.expires(spec),
+        progress_unknown=spec.queries.progress is not None and not answered,
+        pod_gpus={
+            key: PodGpus(holding.idle_seconds or 0, holding.working_power, holding.fault)
+            for key, holding in seen.holdings.items()
+            if answered and (holding.idle_seconds is not None or holding.fault)
+        },
+        job_progress=progress_of("trainingjob", courses, seen.time),
+        pod_progress=progress_of("pod", courses, seen.time),
+        faulty_nodes={fault.node: fault.message for fault in faults},
+        possible_nodes=possible_nodes,
+    )

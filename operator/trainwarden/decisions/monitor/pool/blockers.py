@@ -1,0 +1,194 @@
+"""What keeps an idle node on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Demand, Node, Pod, Resources
+from trainwarden.api.names import JOB_LABEL, KEEP_ANNOTATION
+from trainwarden.api.residents import Listing, Resident, Volume
+from trainwarden.decisions.monitor.pool.steps import Look
+from trainwarden.decisions.monitor.pool.view import View, in_service
+from trainwarden.decisions.scheduling import barring_taints, copies_that_fit, has_labels, less, meets, selects
+
+_AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
+_NODE_OPT_OUTS = {
+    KEEP_ANNOTATION: "true",
+    f"{_AUTOSCALER}scale-down-disabled": "true",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+_POD_OPT_OUTS = {
+    KEEP_ANNOTATION: "true",
+    f"{_AUTOSCALER}safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+_CONTROL_PLANE = tuple(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd"))
+_REPLACING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_HOSTNAME = "kubernetes.io/hostname"
+_DESTINATIONS_TRIED = 8
+
+
+def node_blocker(view: View, node: Node) -> str:
+    """What can be told without listing the node's pods. Empty if nothing keeps it on."""
+    if not view.inventory:
+        return "its pool cannot be inspected (see the Ready condition)"
+    if view.inventory.owner:
+        return f"{view.inventory.owner} owns the pool, and is left to remove it"
+    if node.name in view.inventory.strangers:
+        return "the pool's provider does not have this machine"
+    if any(
+        role in node.meta.labels or role in {taint.key for taint in node.taints} for role in _CONTROL_PLANE
+    ):
+        return "it is a control-plane node"
+    if opt_out := _opt_out(node.meta.annotations, _NODE_OPT_OUTS):
+        return f"it has the annotation {opt_out}"
+    for rival, selector in view.rivals.items():
+        if has_labels(node.meta.labels, selector):
+            return f"the pool of GPUMonitor {rival} claims it too; narrow one of the two nodeSelectors"
+    return "it is being deleted" if node.meta.deleted else ""
+
+
+def _opt_out(annotations: Mapping[str, str], opt_outs: Mapping[str, str]) -> str:
+    return next(
+        (f'{key}: "{value}"' for key, value in opt_outs.items() if annotations.get(key, "").lower() == value),
+        "",
+    )
+
+
+def must_leave(listing: Listing) -> list[Resident]:
+    """The pods that have to be gone before the node is. The others belong to the node, and go with it."""
+    return [resident for resident in listing.residents if not _belongs_to_node(resident)]
+
+
+def _belongs_to_node(resident: Resident) -> bool:
+    meta = resident.pod.meta
+    # Longhorn's own pods matter only if they serve replicas, and those are counted apart.
+    longhorn = meta.labels.get("longhorn.io/component") == "instance-manager"
+    return resident.mirror or longhorn or bool(meta.owner and meta.owner.kind == "DaemonSet")
+
+
+def resident_blocker(node: Node, listing: Listing) -> str:
+    for resident in listing.residents:
+        if why := _why_it_stays(resident):
+            return f"pod {pod_name(resident.pod)} {why}"
+    if listing.storage_replicas:
+        return "it holds Longhorn replicas"
+    for volume in listing.volumes:
+        if _is_pinned(volume, node):
+            return f"it holds the local volume {volume.name} of claim {'/'.join(volume.claim)}"
+    return ""
+
+
+def _why_it_stays(resident: Resident) -> str:
+    meta = resident.pod.meta
+    if resident.pod.wants_gpus:
+        return "holds a GPU"
+    if meta.deleted:
+        return ""
+    if _belongs_to_node(resident):
+        opt_out = _opt_out(meta.annotations, {KEEP_ANNOTATION: "true"})
+        return opt_out and f"has the annotation {opt_out}"
+    if opt_out := _opt_out(meta.annotations, _POD_OPT_OUTS):
+        return f"has the annotation {opt_out}"
+    if JOB_LABEL in meta.labels:
+        return "is a TrainingJob's worker"
+    if _is_waived(resident):
+        return ""
+    waive = f'; to allow its eviction, annotate it {_AUTOSCALER}safe-to-evict: "true"'
+    if not meta.owner:
+        return f"has no controller to replace it{waive}"
+    if meta.owner.kind not in _REPLACING_KINDS or meta.owner.api_version not in ("apps/v1", "v1"):
+        return f"belongs to a {meta.owner.kind}, which would lose its work{waive}"
+    disposable = meta.annotations.get(f"{_AUTOSCALER}safe-to-evict-local-volumes", "").split(",")
+    for volume in resident.local_volumes:
+        if volume not in map(str.strip, disposable):
+            return f"keeps data on the node, in volume {volume}{waive}"
+    return ""
+
+
+def _is_waived(resident: Resident) -> bool:
+    return resident.pod.meta.annotations.get(f"{_AUTOSCALER}safe-to-evict") == "true"
+
+
+def _is_pinned(volume: Volume, node: Node) -> bool:
+    """As opposed to a disk that any node of a zone can attach."""
+    names = {node.name, node.meta.labels.get(_HOSTNAME, node.name)}
+    requirements = (
+        requirement
+        for term in volume.node_terms
+        for requirement in (*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ()))
+    )
+    return _reaches(volume, node) and (
+        volume.on_host
+        or any(names.intersection(requirement.get("values") or ()) for requirement in requirements)
+    )
+
+
+def _reaches(volume: Volume, node: Node) -> bool:
+    return selects(Demand(node_terms=volume.node_terms), node)
+
+
+def homeless(view: View, node: Node, listing: Listing) -> str | Look:
+    """Names a pod that would have nowhere to go; or asks for the listing that it takes to tell."""
+    moving = [one for one in must_leave(listing) if one.pod.meta.owner and not one.pod.meta.deleted]
+    # Other kinds of node first: one of this pool may be the next to go.
+    members = {member.name for member in view.members}
+    others = sorted(
+        (other for other in view.cluster if moving and other.name != node.name and in_service(other)),
+        key=lambda other: (other.name in members, other.name),
+    )
+    arrivals: dict[str, list[Resident]] = {}
+    for resident in moving:
+        if resident.needs_company and not _is_waived(resident):
+            return f"pod {pod_name(resident.pod)} has a required pod affinity, and may fit nowhere else"
+        for other in [other for other in others if _admits(other, resident, listing)][:_DESTINATIONS_TRIED]:
+            if other.name not in view.listings:
+                return Look(other.name)
+            there = [*view.listings[other.name].residents, *arrivals.get(other.name, ())]
+            if _has_room(other, resident, there):
+                arrivals.setdefault(other.name, []).append(resident)
+                break
+        else:
+            return f"pod {pod_name(resident.pod)} has no other node to go to"
+    return ""
+
+
+def _admits(node: Node, resident: Resident, listing: Listing) -> bool:
+    demand, claims = resident.pod.demand, {(resident.pod.meta.namespace, name) for name in resident.claims}
+    return (
+        selects(demand, node)
+        and not barring_taints(demand, node.taints)
+        and all(_reaches(volume, node) for volume in listing.volumes if volume.claim in claims)
+    )
+
+
+def _has_room(node: Node, resident: Resident, there: Sequence[Resident]) -> bool:
+    if len(there) >= node.allocatable.get("pods", len(there) + 1):
+        return False
+    if any(resident.host_ports & other.host_ports or _shun(resident, other) for other in there):
+        return False
+    return bool(copies_that_fit(resident.pod.demand.requests, free_on(node, (one.pod for one in there)), 1))
+
+
+def _shun(one: Resident, other: Resident) -> bool:
+    return any(
+        selector_matches(term.get("labelSelector") or {}, shunned.pod.meta.labels)
+        for shunning, shunned in ((one, other), (other, one))
+        for term in shunning.shuns
+    )
+
+
+def selector_matches(selector: Json, labels: Mapping[str, str]) -> bool:
+    return has_labels(labels, selector.get("matchLabels") or {}) and all(
+        meets(labels, requirement) for requirement in selector.get("matchExpressions") or ()
+    )
+
+
+def free_on(node: Node, pods: Iterable[Pod]) -> Resources:
+    free = node.allocatable
+    for pod in pods:
+        free = less(free, pod.demand.requests)
+    return free
+
+
+def pod_name(pod: Pod) -> str:
+    return "/".join(pod.meta.key)

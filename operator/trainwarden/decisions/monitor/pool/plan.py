@@ -1,0 +1,187 @@
+"""Decides a pool's next few steps. The controller takes them, and asks again."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from trainwarden.api.base import format_duration
+from trainwarden.api.cluster import Node
+from trainwarden.api.gpumonitor import Growth
+from trainwarden.api.pool_replies import InProgress, Outcome, Refused, RetryAfter
+from trainwarden.api.power import PowerMark, Stage, by_hand, mark_of
+from trainwarden.decisions.monitor.pool.blockers import homeless, node_blocker, pod_name, resident_blocker
+from trainwarden.decisions.monitor.pool.demand import Need, need_of, ordered_nodes, pool_size
+from trainwarden.decisions.monitor.pool.lifecycle import SETTLE, advance, awaits_round, dry_run, purpose
+from trainwarden.decisions.monitor.pool.shape import new_node, once_back
+from trainwarden.decisions.monitor.pool.steps import Announce, Grow, Look, Pause, SetGrowth, SetMark, Step
+from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
+from trainwarden.decisions.reporting import Notice
+
+_GROWTH = ("start", "")
+_GROWTH_CALL = ("call", "")
+_IN_TRANSIT_POLL = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    steps: list[Step]
+    kept_on: dict[str, str] = field(default_factory=dict)  # idle nodes, and why
+    remark: str = ""  # on the pool as a whole
+    promised: list[Node] = field(default_factory=list)  # for other pools to count on
+    wants_round: bool = False
+    wake: float | None = None  # when time alone may change the plan
+
+
+def plan(view: View) -> Plan:
+    need = need_of(view)
+    kept_on: dict[str, str] = {}
+    spare = _spare_nodes(view, need, kept_on)
+    steps = next(filter(None, _proposals(view, need, spare)), [])
+    moving = view.at(Stage.DRAINING, Stage.STOPPING, Stage.STARTING)
+    times = [pause.until for pause in view.pauses.values()] + [mark.since + SETTLE for _, mark in moving]
+    if moving or view.growth or need.waiting:
+        times.append(view.now + _IN_TRANSIT_POLL)
+    return Plan(
+        steps,
+        kept_on,
+        _remark(view, need),
+        _promised(view, need),
+        wants_round=any(awaits_round(view, mark) and view.now >= mark.since + SETTLE for _, mark in moving),
+        wake=min((time for time in times if view.now < time < math.inf), default=None),
+    )
+
+
+def _proposals(view: View, need: Need, spare: list[Node]) -> Iterator[list[Step]]:
+    for node in view.members:
+        if node.parked and (mark := mark_of(node)) and not mark.monitor and not node_blocker(view, node):
+            yield [SetMark(node, mark.but(monitor=view.name))]
+    for node, mark in view.marked:
+        yield advance(view, need, node, mark)
+    yield _grow(view, need)
+    # One at a time, and never while growing: a cloud's target size is absolute.
+    leaving = any(not mark.answered for _, mark in view.at(Stage.DRAINING, Stage.STOPPING))
+    if spare and not leaving and not view.growth:
+        yield _begin_drain(view, spare[0])
+    for node in view.selected:
+        # A dry run reports a node once for each spell of idleness.
+        if (
+            view.paused(topic := ("dry-run", node.name))
+            and view.quiet_seconds(node) < view.spec.pool_idle_seconds
+        ):
+            yield [Pause(topic, view.now, 0)]
+
+
+def _spare_nodes(view: View, need: Need, kept_on: dict[str, str]) -> list[Node]:
+    """The nodes that may be drained, longest idle first. Notes why each other idle one may not."""
+    quiet = {node.name: view.quiet_seconds(node) for node in view.selected if not node.parked}
+    idle_for = view.spec.pool_idle_seconds
+    above_floor = sum(not view.paused(("dry-run", node.name)) for node in view.working) > view.floor
+    spare = []
+    for node in view.selected:
+        if quiet.get(node.name, 0) < min(idle_for, view.spec.idle.for_.seconds):
+            continue
+        if why := node_blocker(view, node):
+            kept_on[node.name] = why
+        elif node.unschedulable:
+            kept_on[node.name] = "someone else has cordoned it"
+        elif quiet[node.name] < idle_for:
+            kept_on[node.name] = f"pool.idleFor is {format_duration(idle_for)}"
+        elif pod := need.wanted_by(node):
+            kept_on[node.name] = f"pod {pod_name(pod)} waits for GPUs that it has"
+        elif pause := view.paused(("dry-run", node.name), ("drain", node.name), ("drain", "")):
+            kept_on[node.name] = pause.message
+        elif not above_floor:
+            kept_on[node.name] = f"the pool is at its minimum of {view.floor}"
+        else:
+            spare.append(node)
+    return sorted(spare, key=lambda node: -quiet[node.name])
+
+
+def _begin_drain(view: View, node: Node) -> list[Step]:
+    if (listing := view.listings.get(node.name)) is None:
+        return [Look(node.name)]
+    why = resident_blocker(node, listing) or homeless(view, node, listing)
+    if isinstance(why, Look):
+        return [why]
+    if why:
+        return [Pause(("drain", node.name), view.now, view.recheck_seconds, why)]
+    idle = f"idle for {format_duration(view.spec.pool_idle_seconds)}"
+    if view.spec.dry_run:
+        return [
+            Announce(Notice("WouldTurnOff", f"Dry run: would drain and turn off {node.name}, {idle}.")),
+            Pause(("dry-run", node.name), view.now, math.inf, "this is a dry run; it would be turned off"),
+        ]
+    note = f"Cordoned by GPUMonitor {view.name}. {by_hand(node.name)}"
+    mark = PowerMark(monitor=view.name, stage=Stage.DRAINING, since=view.now, gpus=dict(node.gpus), note=note)
+    return [
+        SetMark(node, mark),
+        Pause(("call", node.name), view.now, 0),  # forgets what held up the last drain
+        Announce(Notice("Draining", f"Cordoned {node.name}, {idle}, to turn it off."), node),
+    ]
+
+
+def _may_add(view: View) -> bool:
+    return bool(view.inventory and not view.inventory.owner and not view.paused(_GROWTH))
+
+
+def _grow(view: View, need: Need) -> list[Step]:
+    if growth := view.growth:
+        if view.now > growth.since + START_TIMEOUT:
+            why = (
+                f"the order was still open after {format_duration(START_TIMEOUT)}. Check the cloud's console."
+            )
+            return _growth_failed(view, growth, "GrowthTimedOut", why)
+        if view.spec.dry_run or view.pool.keeps_nodes:
+            return [SetGrowth(None)]
+        return [] if view.paused(_GROWTH_CALL) else [Grow(growth)]
+    # Until the cloud has answered a removal, its size is in doubt.
+    in_doubt = any(not mark.answered for _, mark in view.at(Stage.STOPPING))
+    if not need.add or not _may_add(view) or in_doubt:
+        return []
+    size = pool_size(view) + len(need.add)
+    change = f"the pool from {size - len(need.add)} to {size} nodes {purpose(need.add[0])}"
+    if view.spec.dry_run:
+        return dry_run(view, "", Notice("WouldGrow", f"Dry run: would grow {change}."))
+    return [
+        SetGrowth(Growth(request_id=view.new_id(), size=size, since=view.now)),
+        Announce(Notice("Growing", f"Growing {change}.")),
+    ]
+
+
+def after_growth_call(view: View, growth: Growth, outcome: Outcome) -> list[Step]:
+    match outcome:
+        case InProgress(handle, message, seconds):
+            return [SetGrowth(growth.but(handle=handle)), Pause(_GROWTH_CALL, view.now, seconds, message)]
+        case RetryAfter(cause, message, seconds):
+            return [Pause(_GROWTH_CALL, view.now, seconds, message, cause)]
+        case Refused(cause, message):
+            return _growth_failed(view, growth, cause, message)
+        case _:
+            return [SetGrowth(None)]
+
+
+def _growth_failed(view: View, growth: Growth, reason: str, why: str) -> list[Step]:
+    notice = Notice(reason, f"The pool could not grow to {growth.size} nodes: {why}", warning=True)
+    return [view.back_off(_GROWTH, notice.message, reason), SetGrowth(None), Announce(notice)]
+
+
+def _promised(view: View, need: Need) -> list[Node]:
+    if view.spec.dry_run:
+        return []
+    woken = [once_back(node, mark) for node, mark in view.marked if node.name in need.wake]
+    added = list(filter(None, [new_node(view, "new")])) * len(need.add) if need.add and _may_add(view) else []
+    return [*woken, *added, *ordered_nodes(view)]
+
+
+def _remark(view: View, need: Need) -> str:
+    if view.inventory and view.inventory.owner:
+        return f"{view.inventory.owner} owns the pool, and is left to add and remove its nodes."
+    if need.beyond_max:
+        return f"Pod {pod_name(need.beyond_max)} waits for GPUs, but the pool is at maxNodes."
+    if not view.pool.keeps_nodes and not view.working and not new_node(view, "new"):
+        return (
+            "The pool cannot grow for waiting pods until a node of it has been seen. Set pool.nodeTemplate."
+        )
+    if view.growth or (view.inventory and view.inventory.starting):
+        return "Waiting for new machines to join the cluster."
+    return ""

@@ -1,0 +1,83 @@
+"""The PromQL of a round: one literal metric name to a query, which is all that some back ends take."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.decisions.monitor.attribution import LOCATING_LABELS
+from trainwarden.decisions.monitor.exporters import (
+    CUSTOM,
+    EXPORTERS,
+    HARDWARE_XIDS,
+    Exporter,
+    Metric,
+    Signal,
+)
+
+_SELECTOR = re.compile(r'\s*[a-zA-Z_:][\w:]*\s*(\{([^{}"#]|"([^"\\]|\\.)*")*\})?\s*')
+_LONGEST_STEP = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str
+    exporter: Exporter
+    metric: Metric
+    peak: bool = False  # gives only the GPUs on which the metric reached the idle threshold
+
+
+def sample_queries(spec: GPUMonitorSpec, lookback: int) -> Iterator[Query]:
+    """Raw samples of utilisation. Only they show age, gaps, bursts and marker values for what they are."""
+    for exporter in EXPORTERS:
+        for metric in exporter.metrics:
+            only = _rows_with_samples(exporter, metric)
+            if only is not None:
+                yield Query(
+                    f"{_selector(metric, spec.prometheus.matchers, only)}[{lookback}s]", exporter, metric
+                )
+    if own := spec.queries.utilization:
+        step = max(1, min(_LONGEST_STEP, spec.interval.seconds, spec.stale_seconds // 3))
+        # The line break ends a comment.
+        text = (
+            f"{own.strip()}[{lookback}s]" if _SELECTOR.fullmatch(own) else f"({own}\n)[{lookback}s:{step}s]"
+        )
+        yield Query(text, CUSTOM, CUSTOM.metrics[0])
+
+
+def detail_queries(spec: GPUMonitorSpec, lookback: int, exporters: Iterable[Exporter]) -> Iterator[Query]:
+    """The other metrics of the exporters that answered, cut down to the labels that identify a GPU."""
+    for exporter in exporters:
+        labels = (*LOCATING_LABELS, *exporter.card_labels, *exporter.slice_labels)
+        by = f"by ({','.join(filter(None, (*labels, exporter.mode_label, spec.queries.node_label)))})"
+        for metric in exporter.metrics:
+            series = _selector(metric, spec.prometheus.matchers)
+            if metric.signal in (Signal.SLICE_UTILIZATION, Signal.OTHER_ACTIVITY, Signal.TENSOR):
+                threshold = spec.idle.below_percent / 100 / metric.scale
+                text = f"max {by} (max_over_time({series}[{lookback}s])) >= {threshold:g}"
+                yield Query(text, exporter, metric, peak=True)
+            if metric.signal is Signal.XID_COUNT:
+                codes = f'xid=~"{"|".join(map(str, HARDWARE_XIDS))}"'
+                yield Query(
+                    f"sum {by} ({_selector(metric, spec.prometheus.matchers, codes)})", exporter, metric
+                )
+            elif metric.cumulative:
+                yield Query(f"sum {by} (rate({series}[{lookback}s]))", exporter, metric)
+            elif metric.signal not in (Signal.UTILIZATION, Signal.SLICE_UTILIZATION, Signal.OTHER_ACTIVITY):
+                yield Query(f"max {by} ({series})", exporter, metric)
+
+
+def _rows_with_samples(exporter: Exporter, metric: Metric) -> str | None:
+    """A matcher for the series whose samples are needed: empty for all of them, None for none."""
+    if metric.signal is Signal.SLICE_UTILIZATION:
+        if exporter.mode_label:
+            return f'{exporter.mode_label}!~"(?i)none|spx|"'
+        return f'{exporter.slice_labels[0]}!=""'
+    return "" if metric.signal is Signal.UTILIZATION else None
+
+
+def _selector(metric: Metric, matchers: Mapping[str, str], extra: str = "") -> str:
+    terms = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in matchers.items()]
+    inside = ",".join(filter(None, [*terms, extra]))
+    return f"{metric.name}{{{inside}}}" if inside else metric.name

@@ -1,0 +1,133 @@
+"""Folds the replies of one round into a vendor-neutral record for each GPU."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Key
+from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.decisions.monitor.attribution import Device, Labels, Locator, device_of
+from trainwarden.decisions.monitor.exporters import CUSTOM, Exporter, Metric, Signal
+from trainwarden.decisions.monitor.queries import Query
+
+FAULT_SIGNALS = (Signal.LAST_XID, Signal.XID_COUNT, Signal.ERROR_COUNT, Signal.FAILED, Signal.HEALTHY)
+
+# Exporters write "no reading" as a huge or all-ones number. Such a value is dropped, never clamped.
+_LIMITS = {
+    Signal.TENSOR: 1.0,
+    Signal.MEMORY_USED: 2.0**42,
+    Signal.MEMORY_FREE: 2.0**42,
+    Signal.MEMORY_TOTAL: 2.0**42,
+    Signal.POWER: 10_000.0,
+    Signal.POWER_LIMIT: 10_000.0,
+    Signal.TEMPERATURE: 200.0,
+    Signal.LINK_SENT: 1e14,
+    Signal.LINK_RECEIVED: 1e14,
+    Signal.HEALTHY: 1.0,
+    Signal.FAILED: 100.0,
+    Signal.ERROR_COUNT: 65_534.0,
+}
+_LOWEST_MARKER = 2_147_483_632.0
+
+
+@dataclass(slots=True)
+class Reading:
+    device: Device
+    times: set[float] = field(default_factory=set)  # of valid samples of a kind that can show idleness
+    used: float = 0  # the latest sample at or above the threshold
+    used_lately: bool = False  # by another signal, at some time in the range that was asked for
+    garbled: float = 0  # the latest sample that should have shown idleness, but was no percentage
+    utilization: float | None = None
+    utilization_time: float = 0
+    gauges: dict[Signal, float] = field(default_factory=dict)
+    faults: dict[str, tuple[Metric, float]] = field(default_factory=dict)
+    holders: set[Key] = field(default_factory=set)
+
+
+class Readings:
+    def __init__(self, spec: GPUMonitorSpec, locator: Locator, nodes: Collection[str], now: float) -> None:
+        self.by_node: dict[str, dict[Device, Reading]] = {}
+        self.exporters: dict[Exporter, None] = {}  # those with series of our nodes, in order
+        self.elsewhere = 0  # series of no node in this cluster
+        self._locator = locator
+        self._nodes = nodes
+        self._threshold = spec.idle.below_percent / 100 - 1e-9
+        self._fresh_from = now - spec.stale_seconds
+        self._own_query = spec.queries.utilization is not None
+        self._found: dict[tuple[object, ...], Reading | None] = {}
+
+    def add_samples(self, query: Query, reply: Iterable[Json]) -> None:
+        """Takes the reply to one of `sample_queries`."""
+        scale, threshold = query.metric.scale, self._threshold
+        ours = False
+        for series in reply:
+            labels = _lowered(series)
+            node, reading = self._locate(labels, query.exporter)
+            if reading is None or not series.get("values"):
+                continue
+            ours = True
+            decisive = self._can_show_idleness(query, reading.device)
+            for moment, text in series["values"]:
+                value = float("nan" if text is None else text) * scale
+                if not 0 <= value <= 1:
+                    if decisive and moment > reading.garbled:
+                        reading.garbled = moment
+                    continue
+                if value >= threshold and moment > reading.used:
+                    reading.used = moment
+                if decisive:
+                    reading.times.add(moment)
+            newest = (moment, value)
+            if decisive and 0 <= value <= 1 and newest > (reading.utilization_time, reading.utilization or 0):
+                reading.utilization_time, reading.utilization = newest
+            if moment >= self._fresh_from and (holder := self._locator.holder(labels, node)):
+                reading.holders.add(holder)
+        if ours:
+            self.exporters[query.exporter] = None
+
+    def add_details(self, query: Query, reply: Iterable[Json]) -> None:
+        """Takes the reply to one of `detail_queries`."""
+        metric, signal, found = query.metric, query.metric.signal, self._found
+        limit = 1 if query.peak else _LIMITS.get(signal, _LOWEST_MARKER - 1)
+        is_fault, exporter = signal in FAULT_SIGNALS, query.exporter.name
+        for series in reply:
+            # All replies about one GPU have the same labels, so this is worked out once a round.
+            identity = (exporter, *series["metric"].items())
+            if (reading := found.get(identity)) is None:
+                if identity not in found:
+                    reading = found[identity] = self._locate(_lowered(series), query.exporter)[1]
+                if reading is None:
+                    continue
+            value = float(series["value"][1]) * metric.scale
+            if not 0 <= value <= limit:
+                continue
+            if query.peak:
+                reading.used_lately = True
+            elif is_fault:
+                reading.faults[metric.name] = metric, max(value, reading.faults.get(metric.name, (0, 0))[1])
+            else:
+                if signal is Signal.THROTTLED:
+                    value = float(bool(int(value) & metric.mask if metric.mask else value))
+                if value >= reading.gauges.get(signal, 0):
+                    reading.gauges[signal] = value
+
+    def _can_show_idleness(self, query: Query, device: Device) -> bool:
+        if self._own_query:
+            return query.exporter is CUSTOM
+        return (query.metric.signal is Signal.SLICE_UTILIZATION) == bool(device.part)
+
+    def _locate(self, labels: Labels, exporter: Exporter) -> tuple[str, Reading | None]:
+        if (device := device_of(labels, exporter)) is None:
+            return "", None
+        node = self._locator.node(labels)
+        if node not in self._nodes:
+            self.elsewhere += not node
+            return node, None
+        devices = self.by_node.setdefault(node, {})
+        if (reading := devices.get(device)) is None:
+            reading = devices[device] = Reading(device)
+        return node, reading
+
+
+def _lowered(series: Json) -> Labels:
+    return {name.lower(): value for name, value in series["metric"].items() if value}

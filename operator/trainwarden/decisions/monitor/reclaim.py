@@ -1,0 +1,108 @@
+"""Warns about workloads that hold GPUs idle, and then frees the GPUs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from trainwarden.api.base import format_duration
+from trainwarden.api.cluster import Pod
+from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.api.names import JOB_LABEL, KEEP_ANNOTATION
+from trainwarden.api.workloads import NOTEBOOK_STOPPED, NOTEBOOKS, Workload
+from trainwarden.decisions.monitor.observation import Observation
+from trainwarden.decisions.monitor.pool.blockers import pod_name, selector_matches
+from trainwarden.decisions.reporting import Notice
+
+
+@dataclass(frozen=True, slots=True)
+class Idler:
+    pod: Pod
+    idle_seconds: float
+
+
+def notice_seconds(reclaim: Reclaim) -> float:
+    after, notice = reclaim.after.seconds, reclaim.warn_before.seconds
+    return notice if notice < after else after / 2
+
+
+def idlers(reclaim: Reclaim, pods: Iterable[Pod], seen: Observation) -> list[Idler]:
+    """The pods that have been idle long enough for a warning, longest first."""
+    found = []
+    for pod in pods:
+        meta, holding = pod.meta, seen.holdings.get(pod.meta.key)
+        exempt = (
+            JOB_LABEL in meta.labels
+            or is_kept(meta.annotations)
+            or (meta.owner and meta.owner.kind == "DaemonSet")
+        )
+        if (
+            exempt
+            or meta.deleted
+            or pod.finished
+            or not pod.demand.gpus
+            or not holding
+            or holding.uid != meta.uid
+        ):
+            continue
+        if (holding.idle_seconds or 0) >= reclaim.after.seconds - notice_seconds(reclaim):
+            found.append(Idler(pod, holding.idle_seconds or 0))
+    return sorted(found, key=lambda idler: -idler.idle_seconds)
+
+
+def is_kept(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(KEEP_ANNOTATION, "").lower() == "true"
+
+
+def applies(reclaim: Reclaim, namespace_labels: Mapping[str, str], workload: Workload) -> bool:
+    return selector_matches(reclaim.namespace_selector.to_json(), namespace_labels) and not workload.kept
+
+
+def is_due(reclaim: Reclaim, idler: Idler, warned: float | None, now: float) -> bool:
+    """However long it has been idle, nobody loses a pod without the full notice."""
+    return (
+        reclaim.action == "Release"
+        and warned is not None
+        and now - warned >= notice_seconds(reclaim)
+        and idler.idle_seconds >= reclaim.after.seconds
+    )
+
+
+def may_release(workload: Workload, due_replicas: int) -> bool:
+    """Scaling to zero takes every replica, so every one of them must be due."""
+    return not workload.foreign_owner and 0 < workload.replicas <= due_replicas
+
+
+def warning(reclaim: Reclaim, idler: Idler, workload: Workload, *, dry_run: bool) -> Notice:
+    held = f"Pod {pod_name(idler.pod)} has not used its GPUs for {format_duration(idler.idle_seconds)}."
+    if reclaim.action == "Alert" or dry_run:
+        sequel = "Stop it if you no longer need them."
+    elif workload.foreign_owner:
+        sequel = f"It belongs to a {workload.foreign_owner}, so stopping it is left to you."
+    else:
+        every = " on any replica" if workload.replicas > 1 else ""
+        sequel = (
+            f"Unless they are used{every} within {format_duration(notice_seconds(reclaim))}, "
+            f"{_fate(workload, 'will be')}. To prevent that, annotate it {KEEP_ANNOTATION}=true. "
+            f"{_way_back(workload)}"
+        )
+    return Notice("GPUsIdle", f"{held} {sequel}", warning=True)
+
+
+def released(reclaim: Reclaim, workload: Workload, *, dry_run: bool) -> Notice:
+    why = f"its GPUs were idle for {format_duration(reclaim.after.seconds)}"
+    if dry_run:
+        return Notice("WouldRelease", f"Dry run: {_fate(workload, 'would be')}: {why}.")
+    return Notice("GPUsReleased", f"{_fate(workload, 'was')}: {why}. {_way_back(workload)}", warning=True)
+
+
+def _fate(workload: Workload, tense: str) -> str:
+    verb = {"Pod": "evicted", NOTEBOOKS.name: "stopped"}.get(workload.kind.name, "scaled to zero")
+    return f"{workload.kind.name} {'/'.join(workload.meta.key)} {tense} {verb}"
+
+
+def _way_back(workload: Workload) -> str:
+    target = f"-n {workload.meta.namespace} {workload.kind.name.lower()}/{workload.meta.name}"
+    if workload.kind.name == "Pod":
+        return "To bring it back, create it again, or start your server again from JupyterHub."
+    if workload.kind == NOTEBOOKS:
+        return f"To bring it back: kubectl annotate {target} {NOTEBOOK_STOPPED}-"
+    return f"To bring it back: kubectl scale {target} --replicas={workload.replicas}"
