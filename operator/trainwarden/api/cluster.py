@@ -185,6 +185,7 @@ class Pod:
     ip: str = ""
     claims_devices: bool = False  # through Dynamic Resource Allocation: GPUs, for all we know
     gated: bool = False  # held back from the scheduler, as by a queue
+    halted: bool = False  # given a deadline that has passed, so the kubelet stops it but keeps it
     unschedulable: str = ""  # the scheduler's explanation
     disruption: str = ""  # why the cluster, not the program, is ending it
     containers: tuple[Container, ...] = ()
@@ -211,6 +212,7 @@ class Pod:
             ip=status.get("podIP", ""),
             claims_devices=bool(spec.get("resourceClaims")),
             gated=bool(spec.get("schedulingGates")),
+            halted=spec.get("activeDeadlineSeconds") == 1,
             unschedulable=scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else "",
             disruption=_disruption(body),
             containers=tuple(map(Container.from_status, containers)),

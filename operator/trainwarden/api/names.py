@@ -6,6 +6,17 @@ GROUP = "trainwarden.dev"
 VERSION = "v1alpha1"
 
 JOB_LABEL = f"{GROUP}/job"
+# Tells a job's children from those of an earlier TrainingJob of the same name.
+UID_LABEL = f"{GROUP}/uid"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
+JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
+
+ATTEMPT_ANNOTATION = f"{GROUP}/attempt"
+# On a TrainingJob: each new value asks for one restart.
+RESTART_ANNOTATION = f"{GROUP}/restart"
+# On a node that exists only as a pool's `nodeTemplate`.
+TEMPLATE_ANNOTATION = f"{GROUP}/template"
 KEEP_ANNOTATION = f"{GROUP}/keep"
 # On a node that a GPUMonitor has cordoned, turned off or is starting again.
 POWER_ANNOTATION = f"{GROUP}/power"

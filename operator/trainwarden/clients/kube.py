@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -45,6 +45,8 @@ class Kube:
         self._configuration = configuration
         self._context = context
         self._client = ApiClient(configuration)
+        # A leader that was frozen past its Lease must not write when it thaws.
+        self.may_write: Callable[[], bool] = lambda: True
 
     @classmethod
     async def connect(cls, context: str | None = None) -> Self:
@@ -56,6 +58,20 @@ class Kube:
 
     async def close(self) -> None:
         await self._client.close()
+
+    async def credentials(self) -> Json:
+        """The present ones, as the fields of kopf's ConnectionInfo."""
+        await _log_in(self._configuration, self._context)
+        settings = self._configuration
+        header = (await settings.auth_settings()).get("BearerToken", {}).get("value") or ""
+        return {
+            "server": settings.host,
+            "ca_path": settings.ssl_ca_cert,
+            "insecure": not settings.verify_ssl,
+            "token": header.rpartition(" ")[2] or None,
+            "certificate_path": settings.cert_file,
+            "private_key_path": settings.key_file,
+        }
 
     async def get(self, kind: Kind, key: Key, subresource: str = "") -> Json | None:
         try:
@@ -128,6 +144,8 @@ class Kube:
         content_type: str = "application/json",
         timeout: float = TIMEOUT,
     ) -> bytes:
+        if method != "GET" and not self.may_write():
+            raise ApiError(0, "this replica no longer leads")
         for retry in (True, False):
             _, url, headers, _, _ = await self._client.param_serialize(
                 method,

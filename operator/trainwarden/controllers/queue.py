@@ -1,6 +1,7 @@
 """A work queue that runs one reconciliation at a time for each object, and owns all retries."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -44,6 +45,11 @@ class WorkQueue:
             timer.cancel()
         self._timers[key] = loop.call_later(seconds, self._ring, key)
 
+    async def caught_up(self, timeout: float) -> None:
+        """Returns once nothing is waiting or running, or after the timeout."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._ready.join(), timeout)
+
     async def run(self, workers: int) -> None:
         async with asyncio.TaskGroup() as group:
             for _ in range(workers):
@@ -66,6 +72,7 @@ class WorkQueue:
                 self._ready.put_nowait(key)
             elif delay is not None:
                 self.add_after(key, delay)
+            self._ready.task_done()
             await asyncio.sleep(0)  # a reconciliation that did no I/O must not starve the watches
 
     async def _try(self, key: Key) -> float | None:

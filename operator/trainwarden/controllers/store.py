@@ -1,7 +1,7 @@
 """The cache of one kind: slim records, kept current by its watch and by our own writes."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 from trainwarden.api.base import Json
@@ -43,7 +43,7 @@ class Store(Generic[R]):
         """Calls `listener(old, new)` whenever a record really differs. It must do no I/O."""
         self._listeners.append(listener)
 
-    def index(self, group_of: Callable[[R], Hashable | None]) -> Callable[[Hashable], Iterable[R]]:
+    def index(self, group_of: Callable[[R], Hashable | None]) -> Callable[[Hashable], list[R]]:
         """A look-up of the records in a group. Call it before the watch starts."""
         groups: defaultdict[Hashable, set[Key]] = defaultdict(set)
 

@@ -1,0 +1,873 @@
+# Generated from the models in operator/trainwarden/api by `make generate`. Do not edit.
+{{- if .Values.crds.enabled }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: trainingjobs.trainwarden.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: trainwarden.dev
+  scope: Namespaced
+  names:
+    kind: TrainingJob
+    plural: trainingjobs
+    singular: trainingjob
+    shortNames:
+    - tj
+    categories:
+    - trainwarden
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Vendor
+      type: string
+      jsonPath: .status.accelerator.vendor
+    - name: Model
+      type: string
+      jsonPath: .status.accelerator.model
+      priority: 1
+    - name: Workers
+      type: integer
+      jsonPath: .spec.workers
+    - name: Step
+      type: integer
+      jsonPath: .status.progress.step
+    - name: Loss
+      type: number
+      jsonPath: .status.progress.loss
+      priority: 1
+    - name: Attempt
+      type: integer
+      jsonPath: .status.attempt
+    - name: Restarts
+      type: integer
+      jsonPath: .status.restarts
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A training run on ROCm or CUDA nodes that is restarted when it stalls or crashes.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: A training run on ROCm or CUDA nodes that is restarted when it stalls or crashes.
+            properties:
+              image:
+                maxLength: 512
+                pattern: ^\S+$
+                type: string
+                description: The image, for accelerators that name none.
+              command:
+                description: 'As on a pod. Without it the image''s entry point runs unwrapped: no hook, no restart
+                  in place.'
+                items:
+                  maxLength: 131072
+                  type: string
+                maxItems: 1024
+                type: array
+              args:
+                description: As on a pod.
+                items:
+                  maxLength: 131072
+                  type: string
+                maxItems: 1024
+                type: array
+              env:
+                description: As on a pod. These win over the variables that trainwarden sets.
+                items:
+                  properties:
+                    name:
+                      description: The variable's name.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    value:
+                      maxLength: 131072
+                      type: string
+                      description: Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier one
+                        of yours.
+                    valueFrom:
+                      x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      description: Where its value comes from, as on a pod.
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+              envFrom:
+                description: As on a pod.
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                maxItems: 32
+                type: array
+              workingDir:
+                maxLength: 1024
+                type: string
+                description: As on a pod.
+              resources:
+                properties:
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: What the scheduler reserves, such as `cpu` and `memory`.
+                    maxProperties: 32
+                    type: object
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: The most that it may use.
+                    maxProperties: 32
+                    type: object
+                type: object
+                description: CPU, memory and the like for each worker. GPUs come from `gpusPerWorker`.
+              imagePullSecrets:
+                description: As on a pod.
+                items:
+                  properties:
+                    name:
+                      description: A Secret in the job's namespace.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+              serviceAccountName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: As on a pod.
+              workers:
+                default: 1
+                description: The number of pods.
+                maximum: 1024
+                minimum: 1
+                type: integer
+              gpusPerWorker:
+                default: 1
+                description: GPUs for each pod. Ignored on CPU.
+                maximum: 256
+                minimum: 1
+                type: integer
+              accelerators:
+                description: Where the job can run, in order of preference. It takes the first on which all workers
+                  fit.
+                items:
+                  properties:
+                    vendor:
+                      description: '`ROCm` (or `AMD`), `CUDA` (or `NVIDIA`) or `CPU`, in any letter case.'
+                      maxLength: 16
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be ROCm (or AMD), CUDA (or NVIDIA) or CPU
+                        rule: self.lowerAscii() in ['rocm', 'amd', 'cuda', 'nvidia', 'cpu']
+                    image:
+                      maxLength: 512
+                      pattern: ^\S+$
+                      type: string
+                      description: The image for this choice, instead of `spec.image`.
+                    models:
+                      description: Acceptable GPU models in order of preference, such as `H100` or `MI300X`. Any,
+                        if empty.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      maxItems: 16
+                      type: array
+                    minMemory:
+                      maxLength: 24
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)
+                        rule: self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')
+                      description: 'The least memory of each GPU, as sold: `80Gi` accepts an 80 GB card that reports
+                        a little less.'
+                    nodeSelector:
+                      additionalProperties:
+                        maxLength: 63
+                        type: string
+                      description: Labels that the nodes must have.
+                      maxProperties: 64
+                      type: object
+                    env:
+                      description: Variables for this choice. They win over `spec.env`.
+                      items:
+                        properties:
+                          name:
+                            description: The variable's name.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          value:
+                            maxLength: 131072
+                            type: string
+                            description: Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier
+                              one of yours.
+                          valueFrom:
+                            x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            description: Where its value comes from, as on a pod.
+                        required:
+                        - name
+                        type: object
+                      maxItems: 256
+                      type: array
+                    resourceName:
+                      maxLength: 253
+                      pattern: ^[a-z0-9.-]+/[A-Za-z0-9._-]+$
+                      type: string
+                      description: The resource to request instead of a whole GPU, such as `nvidia.com/mig-1g.10gb`.
+                    runtimeClassName:
+                      maxLength: 253
+                      type: string
+                      description: The RuntimeClass, instead of the operator's default for the vendor. Empty means
+                        none.
+                  required:
+                  - vendor
+                  type: object
+                  x-kubernetes-validations:
+                  - message: models, minMemory and resourceName describe a GPU, so they do not go with vendor CPU
+                    rule: self.vendor.lowerAscii() != 'cpu' || !(has(self.models) || has(self.minMemory) || has(self.resourceName))
+                maxItems: 8
+                minItems: 1
+                type: array
+              vendorPolicy:
+                default: Sticky
+                description: '`Sticky` keeps the vendor once the job has trained on it; `Portable` chooses anew
+                  at each placement.'
+                enum:
+                - Sticky
+                - Portable
+                type: string
+              framework:
+                default: PyTorch
+                description: Whose rendezvous variables are set.
+                enum:
+                - PyTorch
+                - TensorFlow
+                - JAX
+                - None
+                type: string
+              data:
+                description: Volumes to mount.
+                items:
+                  properties:
+                    claimName:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: An existing PersistentVolumeClaim.
+                    nfs:
+                      properties:
+                        server:
+                          description: The server's name or address.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        path:
+                          description: The exported path.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must start with /
+                            rule: self.startsWith('/')
+                      required:
+                      - server
+                      - path
+                      type: object
+                      description: An NFS export.
+                    fromJob:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: The checkpoint volume of that TrainingJob. Add it to `dependsOn` to wait for
+                        its end.
+                    mountPath:
+                      description: Where it appears in the trainer.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must start with /
+                        rule: self.startsWith('/')
+                    subPath:
+                      maxLength: 1024
+                      type: string
+                      description: A folder within the volume to mount instead of its root.
+                    readOnly:
+                      default: true
+                      description: Whether it is mounted read-only.
+                      type: boolean
+                  required:
+                  - mountPath
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of claimName, nfs, fromJob
+                    rule: '[has(self.claimName), has(self.nfs), has(self.fromJob)].filter(given, given).size() ==
+                      1'
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - mountPath
+                x-kubernetes-list-type: map
+              checkpoints:
+                properties:
+                  size:
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)
+                      rule: self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')
+                    description: Create a claim of this size. It outlives the job.
+                  claimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: Use this existing claim.
+                  storageClassName:
+                    maxLength: 253
+                    type: string
+                    description: The class of a created claim. By default, the cluster's.
+                  accessMode:
+                    enum:
+                    - ReadWriteOnce
+                    - ReadWriteMany
+                    - ReadWriteOncePod
+                    type: string
+                    description: The mode of a created claim. By default `ReadWriteOnce` for one worker, else `ReadWriteMany`.
+                  mountPath:
+                    default: /checkpoints
+                    description: Where it appears in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with /
+                      rule: self.startsWith('/')
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of size, claimName
+                  rule: '[has(self.size), has(self.claimName)].filter(given, given).size() == 1'
+                description: A writable volume that all attempts share.
+              dependsOn:
+                description: TrainingJobs in this namespace that must succeed before this one starts.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 32
+                type: array
+              stall:
+                properties:
+                  action:
+                    default: Restart
+                    description: What to do with a stalled job. `Alert` reports it and leaves it running.
+                    enum:
+                    - Restart
+                    - Alert
+                    - Fail
+                    type: string
+                  timeout:
+                    default: 1h
+                    description: A job that has taken steps is stalled after this long without progress.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                      rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+                  frozenTimeout:
+                    default: 3m
+                    description: The same for a job in which every rank's stack stands still and nothing computes
+                      or moves data.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                      rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+                  startupTimeout:
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                      rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+                    description: The same before the first step. If unset, the first attempt may take any time to
+                      start.
+                  logPattern:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    description: 'An RE2 expression; a log line that matches is progress. Optional groups: `step`,
+                      `total`, `loss`.'
+                    x-kubernetes-validations:
+                    - message: must be an RE2 expression
+                      rule: '''''.matches(self) == ''''.matches(self)'
+                type: object
+                default: {}
+                description: When the job counts as stalled, and what happens then.
+              restarts:
+                properties:
+                  limit:
+                    default: 3
+                    description: How many stalls, crashes and out-of-memory ends are restarted before the job fails.
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  strategy:
+                    default: InPlace
+                    description: '`InPlace` restarts the processes and keeps pods, GPUs and quota; `Recreate` makes
+                      new pods.'
+                    enum:
+                    - InPlace
+                    - Recreate
+                    type: string
+                  fatalExitCodes:
+                    description: Exit codes that fail the job at once.
+                    items:
+                      maximum: 255
+                      minimum: 1
+                      type: integer
+                    maxItems: 255
+                    type: array
+                type: object
+                default: {}
+                description: How, and how often, the job is restarted.
+              suspend:
+                default: false
+                description: Remove the pods until this is false again. Costs no restart.
+                type: boolean
+              runID:
+                maxLength: 253
+                minLength: 1
+                type: string
+                description: A new value runs the job again, on the same checkpoints.
+              scheduleTimeout:
+                default: 10m
+                description: A job with only some of its workers placed gives their GPUs back after this long, and
+                  tries later.
+                maxLength: 24
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                  rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+              maxRunTime:
+                maxLength: 24
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                  rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+                description: Fail once all attempts together have run this long. Waiting does not count.
+              deletePodsAfter:
+                default: 24h
+                description: How long the pods of a finished job, and so its logs, are kept. The TrainingJob itself
+                  stays.
+                maxLength: 24
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                  rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+              collector:
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether pods get the launcher and the collector sidecar.
+                    type: boolean
+                  hook:
+                    default: true
+                    description: Whether Python programs get the hook that counts steps and gives stacks.
+                    type: boolean
+                type: object
+                default: {}
+                description: What trainwarden adds to the pods.
+              template:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels for the pods.
+                        maxProperties: 64
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the pods.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    default: {}
+                    description: Labels and annotations.
+                  spec:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Any part of a pod spec. The main container is named `trainer`.
+                    type: object
+                type: object
+                description: A pod template that is merged over the generated one.
+            required:
+            - accelerators
+            type: object
+            x-kubernetes-validations:
+            - message: set spec.image, or an image for each of spec.accelerators
+              rule: has(self.image) || self.accelerators.all(choice, has(choice.image))
+            - message: spec.checkpoints.mountPath is also the mountPath of an entry of spec.data
+              rule: '!has(self.checkpoints) || !has(self.data) || self.data.all(volume, volume.mountPath != self.checkpoints.mountPath)'
+          status:
+            description: What has been observed and done.
+            properties:
+              phase:
+                enum:
+                - Pending
+                - Starting
+                - Running
+                - Restarting
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+                description: A summary for display. The conditions carry the state.
+              reason:
+                type: string
+                description: 'For display: the reason of the condition that explains the phase.'
+              observedGeneration:
+                description: The generation of the spec that this status reflects.
+                type: integer
+              conditions:
+                description: '`Scheduled`, `Progressing`, `Complete` and `Failed`; `SpecApplied`, `Watched` and
+                  `WorldSize`.'
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, in one CamelCase word.
+                      type: string
+                    message:
+                      description: The cause and the fix, in words.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this was judged on.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              attempt:
+                description: The present or next attempt, from 1. It never goes down, even with a new `runID`.
+                type: integer
+              restarts:
+                description: Restarts charged to `restarts.limit`. An hour of steady progress clears it.
+                type: integer
+              accelerator:
+                properties:
+                  vendor:
+                    enum:
+                    - ROCm
+                    - CUDA
+                    - CPU
+                    type: string
+                    description: The vendor.
+                  model:
+                    type: string
+                    description: The model, as the nodes' labels state it.
+                required:
+                - vendor
+                type: object
+                description: What the job is placed on.
+              checkpoints:
+                properties:
+                  claimName:
+                    description: The PersistentVolumeClaim.
+                    type: string
+                required:
+                - claimName
+                type: object
+                description: Its checkpoint volume.
+              progress:
+                properties:
+                  step:
+                    type: integer
+                    description: The latest step. The hook's count starts from zero in each attempt.
+                  totalSteps:
+                    type: integer
+                    description: The number of steps to take, if the job has said.
+                  loss:
+                    type: number
+                    description: The latest loss.
+                  lastProgressTime:
+                    format: date-time
+                    type: string
+                    description: When progress was last seen. Updated about once a minute.
+                type: object
+                description: How far it is.
+              history:
+                description: The last 20 attempts that ended without success, oldest first.
+                items:
+                  properties:
+                    attempt:
+                      description: Its number.
+                      type: integer
+                    reason:
+                      enum:
+                      - Stalled
+                      - Crashed
+                      - OutOfMemory
+                      - Disrupted
+                      - NodeLost
+                      - GPUFault
+                      - Suspended
+                      - SpecChanged
+                      - Requested
+                      type: string
+                      description: The root cause of its end.
+                    message:
+                      description: What happened, with the evidence.
+                      type: string
+                    charged:
+                      description: Whether it counted against `restarts.limit`.
+                      type: boolean
+                    worker:
+                      type: integer
+                      description: The worker at fault, or the suspect of a stall.
+                    node:
+                      type: string
+                      description: That worker's node.
+                    exitCode:
+                      type: integer
+                      description: The exit code of the rank that failed.
+                    step:
+                      type: integer
+                      description: The last step seen.
+                    startTime:
+                      format: date-time
+                      type: string
+                      description: When all its workers ran.
+                    endTime:
+                      description: When it was ended.
+                      format: date-time
+                      type: string
+                  required:
+                  - attempt
+                  - reason
+                  - message
+                  - endTime
+                  type: object
+                type: array
+              runID:
+                type: string
+                description: The `runID` that this status is about.
+              submitTime:
+                format: date-time
+                type: string
+                description: 'When this run was asked for: its place in line.'
+              startTime:
+                format: date-time
+                type: string
+                description: When this run first had all workers running.
+              completionTime:
+                format: date-time
+                type: string
+                description: When it succeeded or failed.
+              runSeconds:
+                description: How long the ended attempts of this run have run.
+                type: integer
+              restartRequest:
+                type: string
+                description: The last value of the `trainwarden.dev/restart` annotation that was acted on.
+              placements:
+                description: How many Jobs have been made for it.
+                type: integer
+              placement:
+                properties:
+                  jobName:
+                    description: The Job that runs the workers.
+                    type: string
+                  target:
+                    properties:
+                      choice:
+                        description: The index in `spec.accelerators`.
+                        type: integer
+                      nodeTerms:
+                        description: The node affinity that keeps all workers on one model.
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        type: array
+                      avoidNodes:
+                        description: Nodes that the pods keep off.
+                        items:
+                          type: string
+                        type: array
+                      oneNode:
+                        description: Whether all workers must share a node, for the sake of a volume.
+                        type: boolean
+                    required:
+                    - choice
+                    type: object
+                    description: The nodes that it may use.
+                  shape:
+                    description: A digest of the spec that it was made from.
+                    type: string
+                  workers:
+                    description: Its number of pods.
+                    type: integer
+                  processes:
+                    type: integer
+                    description: The world size that was asked for, where one follows from the spec.
+                  collector:
+                    description: Whether its pods have the collector.
+                    type: boolean
+                  queue:
+                    type: string
+                    description: The Kueue queue that it was sent to.
+                  refusedTime:
+                    format: date-time
+                    type: string
+                    description: Since when the scheduler has found no node for one of its pods.
+                  partialTime:
+                    format: date-time
+                    type: string
+                    description: Since when some of its pods have had a node and others not.
+                required:
+                - jobName
+                - target
+                - shape
+                - workers
+                type: object
+                description: The present Job.
+              current:
+                properties:
+                  inPlace:
+                    description: Whether it runs in the pods of the attempt before.
+                    type: boolean
+                  stopTime:
+                    format: date-time
+                    type: string
+                    description: When the processes of the attempt before were told to stop.
+                  startTime:
+                    format: date-time
+                    type: string
+                    description: When all workers ran.
+                  firstStepTime:
+                    format: date-time
+                    type: string
+                    description: When it took its first step.
+                  succeededWorkers:
+                    description: Workers that have finished their work.
+                    items:
+                      type: integer
+                    type: array
+                  crashTime:
+                    format: date-time
+                    type: string
+                    description: When a crash was seen whose cause is not yet clear.
+                  dump:
+                    description: The last stack dump asked of the pods.
+                    type: integer
+                  dumpTime:
+                    format: date-time
+                    type: string
+                    description: When that was asked for, while the stall lasts.
+                  alerted:
+                    description: Whether the present stall has been reported.
+                    type: boolean
+                type: object
+                description: The present attempt.
+              retry:
+                properties:
+                  time:
+                    description: The earliest next try.
+                    format: date-time
+                    type: string
+                  after:
+                    description: 'Why it waits: `Failures`, or `Shortage` or `Refusal` after `scheduleTimeout`.'
+                    type: string
+                required:
+                - time
+                - after
+                type: object
+                description: Set while it backs off.
+              learned:
+                properties:
+                  vendor:
+                    enum:
+                    - ROCm
+                    - CUDA
+                    - CPU
+                    type: string
+                    description: The vendor on which it has trained.
+                  startupSeconds:
+                    type: integer
+                    description: The longest that it has needed for its first step.
+                  longestPauseSeconds:
+                    description: The longest pause that it has come back from.
+                    type: integer
+                  frozenRuleOffSeconds:
+                    type: integer
+                    description: The frozen rule has fired, and stays off until an attempt has trained for longer
+                      than this.
+                  suspectNodes:
+                    description: The node of each recent stall's suspect. One that is listed twice is avoided.
+                    items:
+                      type: string
+                    type: array
+                  queriedProgress:
+                    description: Whether a GPUMonitor's `queries.progress` has reported on it.
+                    type: boolean
+                  fruitlessAttempts:
+                    description: Attempts in a row that made no progress.
+                    type: integer
+                  earlyCrashes:
+                    description: Attempts in a row that crashed while other workers had nodes but were still starting.
+                    type: integer
+                  scheduleTimeouts:
+                    description: Placements in a row that ran into `scheduleTimeout`.
+                    type: integer
+                type: object
+                description: What its attempts have shown.
+            type: object
+            default:
+              observedGeneration: -1
+{{- end }}

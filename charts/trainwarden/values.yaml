@@ -1,0 +1,35 @@
+image:
+  # Training pods pull this image too, for the collector. Build it with `make image`.
+  repository: trainwarden
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica leads; the others stand by.
+replicas: 1
+
+# The RuntimeClass of pods whose accelerator names none. k3s needs `cuda: nvidia`.
+runtimeClass:
+  cuda: ""
+  rocm: ""
+
+crds:
+  # False if you apply crds/ yourself. They are kept on uninstall either way.
+  enabled: true
+
+logLevel: info
+
+serviceAccount:
+  # For workload identity, such as azure.workload.identity/client-id.
+  annotations: {}
+podLabels: {}
+podAnnotations: {}
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

@@ -1,0 +1,270 @@
+"""What a user asks of a TrainingJob."""
+
+import hashlib
+import json
+from functools import cached_property
+from typing import Annotated, Literal
+
+import re2
+from pydantic import ConfigDict, Field, field_validator
+
+from trainwarden.api.base import Duration, Json, LabelMap, Model, Size, rules
+from trainwarden.api.vendors import GPU_RESOURCES, Vendor, VendorName
+
+MAX_WORKERS = 1024
+
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+Image = Annotated[str, Field(max_length=512, pattern=r"^\S+$")]
+Words = Annotated[list[Annotated[str, Field(max_length=131072)]], Field(max_length=1024)]
+AbsolutePath = Annotated[
+    str, Field(max_length=1024, json_schema_extra=rules(("self.startsWith('/')", "must start with /")))
+]
+Quantities = Annotated[dict[str, int | str], Field(max_length=32)]
+
+
+def _exactly_one(*fields: str) -> Json:
+    given = ", ".join(f"has(self.{field})" for field in fields)
+    return rules((f"[{given}].filter(given, given).size() == 1", f"set exactly one of {', '.join(fields)}"))
+
+
+class EnvVar(Model):
+    name: str = Field(min_length=1, max_length=256)
+    """The variable's name."""
+    value: str | None = Field(None, max_length=131072)
+    """Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier one of yours."""
+    value_from: Json | None = None
+    """Where its value comes from, as on a pod."""
+
+
+Env = Annotated[list[EnvVar], Field(max_length=256)]
+
+
+class Resources(Model):
+    requests: Quantities = Field(default={})
+    """What the scheduler reserves, such as `cpu` and `memory`."""
+    limits: Quantities = Field(default={})
+    """The most that it may use."""
+
+
+class SecretName(Model):
+    name: ObjectName
+    """A Secret in the job's namespace."""
+
+
+class Accelerator(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "self.vendor.lowerAscii() != 'cpu' "
+                "|| !(has(self.models) || has(self.minMemory) || has(self.resourceName))",
+                "models, minMemory and resourceName describe a GPU, so they do not go with vendor CPU",
+            )
+        )
+    )
+
+    vendor: VendorName
+    """`ROCm` (or `AMD`), `CUDA` (or `NVIDIA`) or `CPU`, in any letter case."""
+    image: Image | None = None
+    """The image for this choice, instead of `spec.image`."""
+    models: list[Annotated[str, Field(min_length=1, max_length=63)]] = Field(default=[], max_length=16)
+    """Acceptable GPU models in order of preference, such as `H100` or `MI300X`. Any, if empty."""
+    min_memory: Size | None = None
+    """The least memory of each GPU, as sold: `80Gi` accepts an 80 GB card that reports a little less."""
+    node_selector: LabelMap = Field(default={})
+    """Labels that the nodes must have."""
+    env: Env = Field(default=[])
+    """Variables for this choice. They win over `spec.env`."""
+    resource_name: str | None = Field(None, max_length=253, pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$")
+    """The resource to request instead of a whole GPU, such as `nvidia.com/mig-1g.10gb`."""
+    runtime_class_name: str | None = Field(None, max_length=253)
+    """The RuntimeClass, instead of the operator's default for the vendor. Empty means none."""
+
+    @property
+    def resource(self) -> str | None:
+        return None if self.vendor is Vendor.CPU else self.resource_name or GPU_RESOURCES[self.vendor]
+
+
+class Nfs(Model):
+    server: str = Field(min_length=1, max_length=253)
+    """The server's name or address."""
+    path: AbsolutePath
+    """The exported path."""
+
+
+class Data(Model):
+    model_config = ConfigDict(json_schema_extra=_exactly_one("claimName", "nfs", "fromJob"))
+
+    claim_name: ObjectName | None = None
+    """An existing PersistentVolumeClaim."""
+    nfs: Nfs | None = None
+    """An NFS export."""
+    from_job: ObjectName | None = None
+    """The checkpoint volume of that TrainingJob. Add it to `dependsOn` to wait for its end."""
+    mount_path: AbsolutePath
+    """Where it appears in the trainer."""
+    sub_path: str | None = Field(None, max_length=1024)
+    """A folder within the volume to mount instead of its root."""
+    read_only: bool = True
+    """Whether it is mounted read-only."""
+
+
+class Checkpoints(Model):
+    model_config = ConfigDict(json_schema_extra=_exactly_one("size", "claimName"))
+
+    size: Size | None = None
+    """Create a claim of this size. It outlives the job."""
+    claim_name: ObjectName | None = None
+    """Use this existing claim."""
+    storage_class_name: str | None = Field(None, max_length=253)
+    """The class of a created claim. By default, the cluster's."""
+    access_mode: Literal["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"] | None = None
+    """The mode of a created claim. By default `ReadWriteOnce` for one worker, else `ReadWriteMany`."""
+    mount_path: AbsolutePath = "/checkpoints"
+    """Where it appears in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`."""
+
+
+class Stall(Model):
+    action: Literal["Restart", "Alert", "Fail"] = "Restart"
+    """What to do with a stalled job. `Alert` reports it and leaves it running."""
+    timeout: Duration = Duration("1h")
+    """A job that has taken steps is stalled after this long without progress."""
+    frozen_timeout: Duration = Duration("3m")
+    """The same for a job in which every rank's stack stands still and nothing computes or moves data."""
+    startup_timeout: Duration | None = None
+    """The same before the first step. If unset, the first attempt may take any time to start."""
+    log_pattern: str | None = Field(
+        None,
+        min_length=1,
+        max_length=512,
+        # Compiling a bad pattern is an error, which refuses the object.
+        json_schema_extra=rules(("''.matches(self) == ''.matches(self)", "must be an RE2 expression")),
+    )
+    """An RE2 expression; a log line that matches is progress. Optional groups: `step`, `total`, `loss`."""
+
+    @field_validator("log_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re2.compile(pattern or "")
+        except re2.error as error:
+            raise ValueError(f"must be an RE2 expression: {error}") from None
+        return pattern
+
+
+class Restarts(Model):
+    limit: int = Field(3, ge=0, le=10000)
+    """How many stalls, crashes and out-of-memory ends are restarted before the job fails."""
+    strategy: Literal["InPlace", "Recreate"] = "InPlace"
+    """`InPlace` restarts the processes and keeps pods, GPUs and quota; `Recreate` makes new pods."""
+    fatal_exit_codes: list[Annotated[int, Field(ge=1, le=255)]] = Field(default=[], max_length=255)
+    """Exit codes that fail the job at once."""
+
+
+class Collector(Model):
+    enabled: bool = True
+    """Whether pods get the launcher and the collector sidecar."""
+    hook: bool = True
+    """Whether Python programs get the hook that counts steps and gives stacks."""
+
+
+class TemplateMetadata(Model):
+    labels: LabelMap = Field(default={})
+    """Labels for the pods."""
+    annotations: dict[str, str] = Field(default={}, max_length=64)
+    """Annotations for the pods."""
+
+
+class Template(Model):
+    metadata: TemplateMetadata = TemplateMetadata()
+    """Labels and annotations."""
+    spec: Json = Field(default={})
+    """Any part of a pod spec. The main container is named `trainer`."""
+
+
+_POLICY_FIELDS = {
+    "vendor_policy", "depends_on", "stall", "restarts", "suspend", "run_id",
+    "schedule_timeout", "max_run_time", "delete_pods_after",
+}  # fmt: skip
+
+
+class TrainingJobSpec(Model):
+    """A training run on ROCm or CUDA nodes that is restarted when it stalls or crashes."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "has(self.image) || self.accelerators.all(choice, has(choice.image))",
+                "set spec.image, or an image for each of spec.accelerators",
+            ),
+            (
+                "!has(self.checkpoints) || !has(self.data) "
+                "|| self.data.all(volume, volume.mountPath != self.checkpoints.mountPath)",
+                "spec.checkpoints.mountPath is also the mountPath of an entry of spec.data",
+            ),
+        )
+    )
+
+    image: Image | None = None
+    """The image, for accelerators that name none."""
+    command: Words = Field(default=[])
+    """As on a pod. Without it the image's entry point runs unwrapped: no hook, no restart in place."""
+    args: Words = Field(default=[])
+    """As on a pod."""
+    env: Env = Field(default=[])
+    """As on a pod. These win over the variables that trainwarden sets."""
+    env_from: list[Json] = Field(default=[], max_length=32)
+    """As on a pod."""
+    working_dir: str | None = Field(None, max_length=1024)
+    """As on a pod."""
+    resources: Resources | None = None
+    """CPU, memory and the like for each worker. GPUs come from `gpusPerWorker`."""
+    image_pull_secrets: list[SecretName] = Field(default=[], max_length=16)
+    """As on a pod."""
+    service_account_name: ObjectName | None = None
+    """As on a pod."""
+    workers: int = Field(1, ge=1, le=MAX_WORKERS)
+    """The number of pods."""
+    gpus_per_worker: int = Field(1, ge=1, le=256)
+    """GPUs for each pod. Ignored on CPU."""
+    accelerators: list[Accelerator] = Field(min_length=1, max_length=8)
+    """Where the job can run, in order of preference. It takes the first on which all workers fit."""
+    vendor_policy: Literal["Sticky", "Portable"] = "Sticky"
+    """`Sticky` keeps the vendor once the job has trained on it; `Portable` chooses anew at each placement."""
+    framework: Literal["PyTorch", "TensorFlow", "JAX", "None"] = "PyTorch"
+    """Whose rendezvous variables are set."""
+    data: list[Data] = Field(
+        default=[],
+        max_length=32,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["mountPath"]},
+    )
+    """Volumes to mount."""
+    checkpoints: Checkpoints | None = None
+    """A writable volume that all attempts share."""
+    depends_on: list[ObjectName] = Field(default=[], max_length=32)
+    """TrainingJobs in this namespace that must succeed before this one starts."""
+    stall: Stall = Stall()
+    """When the job counts as stalled, and what happens then."""
+    restarts: Restarts = Restarts()
+    """How, and how often, the job is restarted."""
+    suspend: bool = False
+    """Remove the pods until this is false again. Costs no restart."""
+    run_id: str | None = Field(None, alias="runID", min_length=1, max_length=253)
+    """A new value runs the job again, on the same checkpoints."""
+    schedule_timeout: Duration = Duration("10m")
+    """A job with only some of its workers placed gives their GPUs back after this long, and tries later."""
+    max_run_time: Duration | None = None
+    """Fail once all attempts together have run this long. Waiting does not count."""
+    delete_pods_after: Duration = Duration("24h")
+    """How long the pods of a finished job, and so its logs, are kept. The TrainingJob itself stays."""
+    collector: Collector = Collector()
+    """What trainwarden adds to the pods."""
+    template: Template | None = None
+    """A pod template that is merged over the generated one."""
+
+    @cached_property
+    def shape(self) -> str:
+        """A digest of what shapes the pods. Defaults are left out, so that a new field changes no digest."""
+        fields = self.model_dump(mode="json", by_alias=True, exclude=_POLICY_FIELDS, exclude_defaults=True)
+        if checkpoints := fields.get("checkpoints"):
+            fields["checkpoints"] = [checkpoints.get("claimName"), checkpoints.get("mountPath")]
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,213 @@
+"""What the operator records about a TrainingJob. It is the only memory that survives the operator."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from trainwarden.api.base import Condition, Conditions, Json, Model, Time
+from trainwarden.api.vendors import Vendor
+
+MAX_HISTORY = 20
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Reason(StrEnum):
+    STALLED = "Stalled"
+    CRASHED = "Crashed"
+    OUT_OF_MEMORY = "OutOfMemory"
+    DISRUPTED = "Disrupted"
+    NODE_LOST = "NodeLost"
+    GPU_FAULT = "GPUFault"
+    SUSPENDED = "Suspended"
+    SPEC_CHANGED = "SpecChanged"
+    REQUESTED = "Requested"
+
+
+class ChosenAccelerator(Model):
+    vendor: Vendor
+    """The vendor."""
+    model: str | None = None
+    """The model, as the nodes' labels state it."""
+
+
+class CheckpointClaim(Model):
+    claim_name: str
+    """The PersistentVolumeClaim."""
+
+
+class Progress(Model):
+    step: int | None = None
+    """The latest step. The hook's count starts from zero in each attempt."""
+    total_steps: int | None = None
+    """The number of steps to take, if the job has said."""
+    loss: float | None = None
+    """The latest loss."""
+    last_progress_time: Time | None = None
+    """When progress was last seen. Updated about once a minute."""
+
+
+class EndedAttempt(Model):
+    attempt: int
+    """Its number."""
+    reason: Reason
+    """The root cause of its end."""
+    message: str
+    """What happened, with the evidence."""
+    charged: bool = False
+    """Whether it counted against `restarts.limit`."""
+    worker: int | None = None
+    """The worker at fault, or the suspect of a stall."""
+    node: str | None = None
+    """That worker's node."""
+    exit_code: int | None = None
+    """The exit code of the rank that failed."""
+    step: int | None = None
+    """The last step seen."""
+    start_time: Time | None = None
+    """When all its workers ran."""
+    end_time: Time
+    """When it was ended."""
+
+
+class Target(Model):
+    choice: int
+    """The index in `spec.accelerators`."""
+    node_terms: list[Json] = Field(default=[])
+    """The node affinity that keeps all workers on one model."""
+    avoid_nodes: list[str] = Field(default=[])
+    """Nodes that the pods keep off."""
+    one_node: bool = False
+    """Whether all workers must share a node, for the sake of a volume."""
+
+
+class Placement(Model):
+    job_name: str
+    """The Job that runs the workers."""
+    target: Target
+    """The nodes that it may use."""
+    shape: str
+    """A digest of the spec that it was made from."""
+    workers: int
+    """Its number of pods."""
+    processes: int | None = None
+    """The world size that was asked for, where one follows from the spec."""
+    collector: bool = True
+    """Whether its pods have the collector."""
+    queue: str | None = None
+    """The Kueue queue that it was sent to."""
+    refused_time: Time | None = None
+    """Since when the scheduler has found no node for one of its pods."""
+    partial_time: Time | None = None
+    """Since when some of its pods have had a node and others not."""
+
+
+class Attempt(Model):
+    in_place: bool = False
+    """Whether it runs in the pods of the attempt before."""
+    stop_time: Time | None = None
+    """When the processes of the attempt before were told to stop."""
+    start_time: Time | None = None
+    """When all workers ran."""
+    first_step_time: Time | None = None
+    """When it took its first step."""
+    succeeded_workers: list[int] = Field(default=[])
+    """Workers that have finished their work."""
+    crash_time: Time | None = None
+    """When a crash was seen whose cause is not yet clear."""
+    dump: int = 0
+    """The last stack dump asked of the pods."""
+    dump_time: Time | None = None
+    """When that was asked for, while the stall lasts."""
+    alerted: bool = False
+    """Whether the present stall has been reported."""
+
+
+class Retry(Model):
+    time: Time
+    """The earliest next try."""
+    after: str
+    """Why it waits: `Failures`, or `Shortage` or `Refusal` after `scheduleTimeout`."""
+
+
+class Learned(Model):
+    vendor: Vendor | None = None
+    """The vendor on which it has trained."""
+    startup_seconds: int | None = None
+    """The longest that it has needed for its first step."""
+    longest_pause_seconds: int = 0
+    """The longest pause that it has come back from."""
+    frozen_rule_off_seconds: int | None = None
+    """The frozen rule has fired, and stays off until an attempt has trained for longer than this."""
+    suspect_nodes: list[str] = Field(default=[])
+    """The node of each recent stall's suspect. One that is listed twice is avoided."""
+    queried_progress: bool = False
+    """Whether a GPUMonitor's `queries.progress` has reported on it."""
+    fruitless_attempts: int = 0
+    """Attempts in a row that made no progress."""
+    early_crashes: int = 0
+    """Attempts in a row that crashed while other workers had nodes but were still starting."""
+    schedule_timeouts: int = 0
+    """Placements in a row that ran into `scheduleTimeout`."""
+
+
+class TrainingJobStatus(Model):
+    """What has been observed and done."""
+
+    phase: Phase | None = None
+    """A summary for display. The conditions carry the state."""
+    reason: str | None = None
+    """For display: the reason of the condition that explains the phase."""
+    observed_generation: int = -1
+    """The generation of the spec that this status reflects."""
+    conditions: Conditions = Field(default=[])
+    """`Scheduled`, `Progressing`, `Complete` and `Failed`; `SpecApplied`, `Watched` and `WorldSize`."""
+    attempt: int = 1
+    """The present or next attempt, from 1. It never goes down, even with a new `runID`."""
+    restarts: int = 0
+    """Restarts charged to `restarts.limit`. An hour of steady progress clears it."""
+    accelerator: ChosenAccelerator | None = None
+    """What the job is placed on."""
+    checkpoints: CheckpointClaim | None = None
+    """Its checkpoint volume."""
+    progress: Progress | None = None
+    """How far it is."""
+    history: list[EndedAttempt] = Field(default=[])
+    """The last 20 attempts that ended without success, oldest first."""
+    run_id: str | None = Field(None, alias="runID")
+    """The `runID` that this status is about."""
+    submit_time: Time | None = None
+    """When this run was asked for: its place in line."""
+    start_time: Time | None = None
+    """When this run first had all workers running."""
+    completion_time: Time | None = None
+    """When it succeeded or failed."""
+    run_seconds: int = 0
+    """How long the ended attempts of this run have run."""
+    restart_request: str | None = None
+    """The last value of the `trainwarden.dev/restart` annotation that was acted on."""
+    placements: int = 0
+    """How many Jobs have been made for it."""
+    placement: Placement | None = None
+    """The present Job."""
+    current: Attempt = Attempt()
+    """The present attempt."""
+    retry: Retry | None = None
+    """Set while it backs off."""
+    learned: Learned = Learned()
+    """What its attempts have shown."""
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+    def holds(self, kind: str) -> bool:
+        condition = self.condition(kind)
+        return condition is not None and condition.status == "True"

@@ -1,0 +1,86 @@
+"""Asks the collectors in training pods for their state, and hears their news."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+
+from trainwarden.api.cluster import Pod
+from trainwarden.protocol import news, state
+from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH
+from trainwarden.protocol.state import WorkerState
+
+_TIMEOUT = aiohttp.ClientTimeout(total=3)
+# For each job, so that one job's silent pods never use up connections that another needs.
+_AT_ONCE = 256
+
+
+class Collectors(asyncio.DatagramProtocol):
+    def __init__(self, news_port: int, on_news: Callable[[str], None]) -> None:
+        """`on_news` gets the UID of a pod that asks to be looked at."""
+        self._news_port = news_port
+        self._on_news = on_news
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            timeout=_TIMEOUT,
+            headers={news.NEWS_HEADER: str(news_port)},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+    async def listen(self, address: str) -> None:
+        """Until cancelled."""
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.create_datagram_endpoint(
+            lambda: self, local_addr=(address, self._news_port)
+        )
+        try:
+            await loop.create_future()
+        finally:
+            transport.close()
+            await self._session.close()
+
+    def datagram_received(self, data: bytes, addr: Any) -> None:
+        if uid := news.decode(data):
+            self._on_news(uid)
+
+    async def ask(self, pods: Sequence[Pod]) -> list[WorkerState | str]:
+        """Each pod's state, or else why there is none."""
+        slots = asyncio.Semaphore(_AT_ONCE)
+
+        async def ask_one(pod: Pod) -> tuple[WorkerState | str, float]:
+            async with slots:
+                return await self._state_of(pod), time.monotonic()
+
+        replies = await asyncio.gather(*map(ask_one, pods))
+        now = time.monotonic()
+        # Which worker failed first can be a matter of milliseconds, so count all ages to one moment.
+        return [
+            replace(reply, exit_age=reply.exit_age + now - received)
+            if isinstance(reply, WorkerState) and reply.exit_age is not None
+            else reply
+            for reply, received in replies
+        ]
+
+    async def _state_of(self, pod: Pod) -> WorkerState | str:
+        host = f"[{pod.ip}]" if ":" in pod.ip else pod.ip
+        try:
+            url = f"http://{host}:{COLLECTOR_PORT}{STATE_PATH}"
+            async with self._session.get(url, allow_redirects=False) as response:
+                if response.status != 200:
+                    return f"HTTP {response.status}"
+                try:
+                    reply = await response.content.readexactly(state.MAX_BYTES + 1)
+                except asyncio.IncompleteReadError as whole:
+                    reply = whole.partial
+            answer = WorkerState.decode(reply)
+        except TimeoutError:
+            return "timed out"
+        except aiohttp.ClientError:
+            return "the connection failed"
+        except ValueError as error:
+            return f"its reply is not valid: {str(error)[:100]}"
+        return answer if answer.pod_uid == pod.meta.uid else "another pod answered at its address"

@@ -1,0 +1,1 @@
+"""Observes, decides, applies and reports for TrainingJobs."""

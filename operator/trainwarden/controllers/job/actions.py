@@ -1,0 +1,103 @@
+"""Carries out a plan whose status has been recorded."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Meta
+from trainwarden.api.names import ATTEMPT_ANNOTATION
+from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.store import Store
+from trainwarden.decisions.job.plan import Child, Deletion, Plan
+from trainwarden.decisions.job.prerequisites import inherited_claims
+from trainwarden.decisions.job.snapshot import Snapshot
+from trainwarden.manifests import children as manifests
+from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.protocol import commands
+
+
+class Refused(Exception):
+    """A child cannot be created, and trying again at once would not help."""
+
+
+@dataclass(frozen=True)
+class Actions:
+    kube: Kube
+    cache: JobCache
+    settings: PodSettings
+
+    async def apply(self, seen: Snapshot, plan: Plan) -> None:
+        pods = self.cache.pods
+        writes = [self._delete(deletion) for deletion in plan.deletions]
+        for pod, command in plan.commands:
+            writes.append(
+                self._patch(pods, pod, metadata={"annotations": {commands.ANNOTATION: command.encode()}})
+            )
+        # A deadline in the past has the kubelet stop the pod and keep its log.
+        writes += [self._patch(pods, pod, spec={"activeDeadlineSeconds": 1}) for pod in plan.halts]
+        if plan.renumber:
+            writes.append(self._renumber(plan.renumber, plan.status.attempt))
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        for child in plan.creations:
+            await self._create(*self._manifest(child, seen, plan))
+
+    def _manifest(self, child: Child, seen: Snapshot, plan: Plan) -> tuple[Store[Any], Json]:
+        meta, spec, placement = seen.job.meta, seen.job.spec, plan.status.placement
+        assert spec is not None
+        if child is Child.SERVICE:
+            return self.cache.services, manifests.service(meta)
+        if child is Child.CLAIM:
+            assert spec.checkpoints is not None
+            return self.cache.claims, manifests.checkpoint_claim(meta, spec.checkpoints, spec.workers)
+        assert placement is not None
+        inherited = inherited_claims(spec, seen.relatives)
+        blueprint = Blueprint(
+            meta, spec, self.settings, placement.target, placement.job_name, plan.status.attempt, inherited
+        )
+        return self.cache.jobs, manifests.job(blueprint)
+
+    async def _create(self, store: Store[Any], body: Json) -> None:
+        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
+        try:
+            store.put(await self.kube.create(store.kind, body))
+        except ApiError as error:
+            if error.status != 409 or error.body.get("reason") != "AlreadyExists":
+                raise (
+                    error if error.passing else Refused(f"{store.kind.name} {name} was refused: {error}")
+                ) from error
+            # Either our own, from a reply that was lost, or a stranger's, which no watch of ours shows.
+            existing = await self.kube.get(store.kind, (namespace, name))
+            if not existing:
+                raise
+            if (
+                not body["metadata"]["labels"].keys() & (existing["metadata"].get("labels") or {})
+                and store.labels
+            ):
+                advice = "Delete it, or rename the job."
+                raise Refused(f"{store.kind.name} {name} exists and is not this job's. {advice}") from error
+            store.put(existing)
+
+    async def _delete(self, deletion: Deletion) -> None:
+        meta = deletion.meta
+        await self.kube.delete(deletion.kind, meta.key, meta.uid, grace=0 if deletion.force else None)
+
+    async def _patch(self, store: Store[Any], meta: Meta, **patch: Json) -> None:
+        patch["metadata"] = {**patch.get("metadata", {}), "uid": meta.uid}
+        try:
+            store.put(await self.kube.patch(store.kind, meta.key, patch))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def _renumber(self, job: Meta, attempt: int) -> None:
+        template = {"metadata": {"annotations": {ATTEMPT_ANNOTATION: str(attempt)}}}
+        try:
+            await self._patch(self.cache.jobs, job, spec={"template": template})
+        except ApiError as error:
+            # The template is immutable until Kueue has cleared the start time, which wakes us again.
+            if error.status != 422:
+                raise

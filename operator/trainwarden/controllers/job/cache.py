@@ -1,0 +1,114 @@
+"""What is cached for TrainingJobs, and which jobs each change concerns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from trainwarden.api import names
+from trainwarden.api.children import Claim, Complaint, Job, Service
+from trainwarden.api.cluster import Key, Meta, Node, Pod
+from trainwarden.api.evidence import Evidence
+from trainwarden.api.names import JOB_LABEL, UID_LABEL
+from trainwarden.api.trainingjob import TrainingJob, parse_training_job
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.store import R, Record, Store
+
+
+class JobCache:
+    def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
+        self.pods, self.nodes, self.evidence = context.pods, context.nodes, context.evidence
+        self.training_jobs = Store(names.TRAINING_JOBS, parse_training_job)
+        self.jobs = Store(names.JOBS, Job.from_body, labels=JOB_LABEL)
+        self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL)
+        self.claims = Store(names.CLAIMS, Claim.from_body)
+        self.complaints = Store(names.EVENTS, Complaint.from_body, fields="type=Warning")
+
+        self._by_uid = self.training_jobs.index(lambda job: job.meta.uid)
+        self._by_namespace = self.training_jobs.index(lambda job: job.meta.namespace)
+        self._with_relatives = self.training_jobs.index(_namespace_if_it_has_relatives)
+        self.jobs_of = self.jobs.index(lambda job: job.meta.owner and job.meta.owner.uid)
+        self.pods_of = self.pods.index(lambda pod: pod.meta.labels.get(UID_LABEL))
+        self._workers_on = self.pods.index(lambda pod: pod.node if UID_LABEL in pod.meta.labels else None)
+        self._workers_by_uid = self.pods.index(
+            lambda pod: pod.meta.uid if UID_LABEL in pod.meta.labels else None
+        )
+        self.complaints_about = self.complaints.index(lambda complaint: complaint.about.uid)
+
+        self._wake = wake
+        self.training_jobs.subscribe(self._training_job_changed)
+        for store in (self.jobs, self.services, self.pods):
+            store.subscribe(self._child_changed)
+        self.claims.subscribe(self._claim_changed)
+        self.complaints.subscribe(self._complaint_changed)
+        self.nodes.subscribe(self._node_changed)
+        self.evidence.subscribe(self._evidence_changed)
+
+    @property
+    def stores(self) -> list[Store[Any]]:
+        return [self.training_jobs, self.jobs, self.services, self.claims, self.complaints]
+
+    def owners_of_pod(self, uid: str) -> Iterator[Key]:
+        for pod in self._workers_by_uid(uid):
+            yield from self._owners(pod.meta)
+
+    def _owners(self, child: Meta) -> Iterator[Key]:
+        return (job.meta.key for job in self._by_uid(child.labels.get(UID_LABEL)))
+
+    def _wake_all(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self._wake(key)
+
+    def _training_job_changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
+        meta = _either(old, new).meta
+        edited = not old or not new or old.meta != new.meta
+        # Our own status writes need no second look.
+        if edited:
+            self._wake(meta.key)
+        if edited or (old and new and old.status.completion_time != new.status.completion_time):
+            self._wake_all(job.meta.key for job in self._with_relatives(meta.namespace) if _waits(job))
+
+    def _child_changed(self, old: Record | None, new: Record | None) -> None:
+        for child in filter(None, (old, new)):
+            self._wake_all(self._owners(child.meta))
+
+    def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
+        self._wake_users_of(_either(old, new).meta)
+
+    def _wake_users_of(self, claim: Meta) -> None:
+        for job in self._by_namespace(claim.namespace):
+            if job.spec and (job.spec.checkpoints or job.spec.data) and job.status.completion_time is None:
+                named = claim.name in (data.claim_name for data in job.spec.data)
+                own = job.status.checkpoints is not None and job.status.checkpoints.claim_name == claim.name
+                if named or own or _waits(job):
+                    self._wake(job.meta.key)
+
+    def _complaint_changed(self, _: Complaint | None, new: Complaint | None) -> None:
+        if new and (child := self.pods.get(new.about.key) or self.jobs.get(new.about.key)):
+            self._wake_all(self._owners(child.meta))
+        elif new and self.claims.get(new.about.key):
+            self._wake_users_of(new.about)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if not old or not new or old.ready != new.ready:
+            self._wake_owners(self._workers_on(_either(old, new).name))
+
+    def _evidence_changed(self, _: Evidence | None, new: Evidence | None) -> None:
+        faulty = [key for key, gpus in new.pod_gpus.items() if gpus.fault] if new else []
+        self._wake_owners(filter(None, map(self.pods.get, faulty)))
+
+    def _wake_owners(self, pods: Iterable[Pod]) -> None:
+        self._wake_all(key for pod in pods for key in self._owners(pod.meta))
+
+
+def _either(old: R | None, new: R | None) -> R:
+    record = new or old
+    assert record is not None
+    return record
+
+
+def _waits(job: TrainingJob) -> bool:
+    return job.status.current.start_time is None and job.status.completion_time is None
+
+
+def _namespace_if_it_has_relatives(job: TrainingJob) -> str | None:
+    related = job.spec is not None and (job.spec.depends_on or any(data.from_job for data in job.spec.data))
+    return job.meta.namespace if related else None

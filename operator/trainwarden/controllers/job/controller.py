@@ -1,0 +1,94 @@
+"""Reconciles TrainingJobs: observe, decide, record, act, report."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from trainwarden.api.cluster import Key
+from trainwarden.api.names import TRAINING_JOBS
+from trainwarden.api.trainingjob import TrainingJob
+from trainwarden.clients.collectors import Collectors
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.events import post_event
+from trainwarden.controllers.job.actions import Actions, Refused
+from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.job.observer import Memory, Observer
+from trainwarden.controllers.job.planner import Planner
+from trainwarden.controllers.queue import WorkQueue
+from trainwarden.controllers.store import Store
+from trainwarden.decisions.job.lifecycle import decide
+from trainwarden.decisions.job.plan import Plan
+from trainwarden.decisions.job.snapshot import Snapshot
+from trainwarden.manifests.pod import PodSettings
+
+# Most of a pass is spent waiting for collectors, and a silent one must not hold up other jobs.
+_WORKERS = 128
+_REFUSAL_RETRY = 15.0
+
+
+class JobController:
+    def __init__(self, context: Context, settings: PodSettings, news_address: tuple[str, int]) -> None:
+        self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile)
+        self._kube = context.kube
+        self._cache = JobCache(context, self.queue.add)
+        self._planner = Planner(context, self.queue.add)
+        self._news_host, news_port = news_address
+        self._collectors = Collectors(news_port, self._heed_news)
+        self._observer = Observer(context.kube, self._cache, self._collectors, settings)
+        self._actions = Actions(context.kube, self._cache, settings)
+        self._memories: dict[Key, Memory] = {}
+
+    @property
+    def stores(self) -> Sequence[Store[Any]]:
+        return self._cache.stores
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._collectors.listen(self._news_host))
+            group.create_task(self.queue.run(_WORKERS))
+            # Every job that already waits must be back in line before any is served.
+            await self.queue.caught_up(timeout=5)
+            group.create_task(self._planner.run())
+
+    def _heed_news(self, pod_uid: str) -> None:
+        for key in self._cache.owners_of_pod(pod_uid):
+            if memory := self._memories.get(key):
+                self.queue.add_after(key, memory.delay_for_news())
+
+    async def _reconcile(self, key: Key) -> float | None:
+        job = self._cache.training_jobs.get(key)
+        if not job or job.meta.deleted:
+            self._memories.pop(key, None)
+            self._planner.enter(key, None)
+            return None
+        memory = self._memories.get(key)
+        if not memory or memory.uid != job.meta.uid:
+            memory = self._memories[key] = Memory(job.meta.uid)
+            self._planner.enter(key, None)
+        seen, plan = self._decide(await self._observer.observe(job, memory))
+        if plan.wants_inquest:
+            seen, plan = self._decide(await self._observer.investigate(job, memory))
+        # Before any wait, so that no other job is promised the GPUs that this one has just taken.
+        self._planner.enter(key, plan.contender)
+        await self._record(job, plan)
+        try:
+            await self._actions.apply(seen, plan)
+        except Refused as refusal:
+            known, memory.refusal = memory.refusal, str(refusal)
+            return _REFUSAL_RETRY if known else 0
+        finally:
+            for notice in plan.notices:
+                await post_event(self._kube, TRAINING_JOBS, job.meta, notice)
+        known, memory.refusal = memory.refusal, ""
+        return 0 if known else plan.wake
+
+    def _decide(self, seen: Snapshot) -> tuple[Snapshot, Plan]:
+        seen = replace(seen, allotment=self._planner.allotment(seen.job.meta.key))
+        return seen, decide(seen, time.time())
+
+    async def _record(self, job: TrainingJob, plan: Plan) -> None:
+        if plan.status != job.status and (status := plan.status.to_json()) != job.status.to_json():
+            reply = await self._kube.replace_status(TRAINING_JOBS, job.meta.key, job.meta.version, status)
+            self._cache.training_jobs.put(reply)

@@ -1,0 +1,71 @@
+"""Keeps the line of waiting jobs, and shares out the GPUs again whenever it or the fleet changes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from trainwarden.api.cluster import Key, Pod
+from trainwarden.controllers.context import Context
+from trainwarden.decisions.job.signals import fresh
+from trainwarden.decisions.placement.groups import Fleet
+from trainwarden.decisions.placement.line import Allotment, Contender, allot
+
+# After each round it rests this many times as long as the round took.
+_REST_FACTOR = 10
+
+
+class Planner:
+    """One round answers all jobs from one count, so that no GPU is promised twice."""
+
+    def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
+        self._context, self._wake = context, wake
+        self._contenders: dict[Key, Contender] = {}
+        self._allotments: dict[Key, Allotment] = {}
+        self._stale = asyncio.Event()
+        context.nodes.subscribe(lambda *_: self._stale.set())
+        context.evidence.subscribe(lambda *_: self._stale.set())
+        context.pods.subscribe(self._pod_changed)
+
+    def allotment(self, key: Key) -> Allotment | None:
+        return self._allotments.get(key)
+
+    def enter(self, key: Key, contender: Contender | None) -> None:
+        """None leaves the line."""
+        before = self._contenders.pop(key, None)
+        if contender:
+            self._contenders[key] = contender
+        if contender != before:
+            self._stale.set()
+            if not (contender and before and contender.ask == before.ask and contender.uid == before.uid):
+                self._allotments.pop(key, None)
+
+    async def run(self) -> None:
+        while True:
+            await self._stale.wait()
+            self._stale.clear()
+            began = time.monotonic()
+            self._share_out()
+            await asyncio.sleep((time.monotonic() - began) * _REST_FACTOR)
+
+    def _share_out(self) -> None:
+        before, self._allotments = self._allotments, {}
+        if self._contenders:
+            evidence = fresh(self._context.evidence.rounds(), time.time())
+            fleet = Fleet(
+                nodes=sorted(self._context.nodes, key=lambda node: node.name),
+                pods=list(self._context.pods),
+                possible_nodes=[node for each in evidence for node in each.possible_nodes],
+                faults={node: fault for each in evidence for node, fault in each.faulty_nodes.items()},
+            )
+            self._allotments = allot(fleet, self._contenders.values())
+        for key, allotment in self._allotments.items():
+            if allotment != before.get(key):
+                self._wake(key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if _occupies(old) != _occupies(new):
+            self._stale.set()
+
+
+def _occupies(pod: Pod | None) -> tuple[str, bool] | None:
+    return (pod.node, pod.meta.deleted is None) if pod and pod.node and not pod.finished else None

@@ -1,0 +1,57 @@
+"""Tries a spec out before any running pod, or any place in line, depends on it."""
+
+import hashlib
+from dataclasses import dataclass
+
+from trainwarden.api import children
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Demand
+from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.job_status import Target
+from trainwarden.api.names import JOBS
+from trainwarden.api.trainingjob import TrainingJob
+from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.decisions.placement.groups import Option
+from trainwarden.manifests import children as manifests
+from trainwarden.manifests.pod import Blueprint, PodSettings
+
+
+@dataclass(frozen=True)
+class Vetted:
+    shape: str
+    options: tuple[Option, ...] = ()
+    digest: str = ""
+    flaw: str = ""
+
+
+async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: PodSettings) -> Vetted:
+    # Real Jobs are numbered from 1, so a dry run under this name never meets one.
+    name = children.job_name(job.meta.name, 0)
+    placement = job.status.placement
+    is_edit = placement is not None and placement.shape != spec.shape
+    try:
+        targets = [Target(choice=choice) for choice in range(len(spec.accelerators))]
+        bodies = [manifests.job(Blueprint(job.meta, spec, settings, target, name)) for target in targets]
+    except ValueError as error:
+        return Vetted(spec.shape, flaw=f"No pod can be made from this spec: {error}")
+    # Without a template or an edit, the real creation soon tells the same.
+    for body in bodies if is_edit or (spec.template and not placement) else []:
+        if refusal := await _dry_run(kube, body):
+            return Vetted(spec.shape, flaw=f"The API server refuses the pods of this spec: {refusal}")
+    options = tuple(
+        Option(choice, spec.accelerators[choice], Demand.from_pod_spec(body["spec"]["template"]["spec"]))
+        for choice, body in enumerate(bodies)
+    )
+    return Vetted(spec.shape, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
+
+
+async def _dry_run(kube: Kube, body: Json) -> str:
+    """Only a fault of the spec counts. A quota or a policy may relent, and the real creation reports it."""
+    try:
+        await kube.create(JOBS, body, dry_run=True)
+    except ApiError as error:
+        if error.status in (400, 422):
+            return str(error)
+        if error.passing and error.status != 409:
+            raise
+    return ""

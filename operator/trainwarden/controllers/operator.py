@@ -1,0 +1,92 @@
+"""Puts the operator together: watch, wait until all is seen, lead, reconcile."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from trainwarden.api.names import GPU_MONITORS, TRAINING_JOBS
+from trainwarden.clients.kube import ApiError, Kube, path_of
+from trainwarden.controllers.context import Context, Controller
+from trainwarden.controllers.health import serving
+from trainwarden.controllers.job.controller import JobController
+from trainwarden.controllers.leadership import Leadership
+from trainwarden.controllers.monitor.controller import MonitorController
+from trainwarden.controllers.watching import Watches
+from trainwarden.manifests.pod import PodSettings
+
+log = logging.getLogger(__name__)
+
+# Every call in a reconciliation has a timeout, so one that takes this long is a bug.
+_STUCK_SECONDS = 900
+
+
+class CannotStart(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str
+    pods: PodSettings
+    address: tuple[str, int]  # TCP for probes and metrics, UDP for news from pods
+    context: str | None = None
+
+
+async def run(settings: Settings) -> None:
+    """Until SIGTERM or SIGINT, which kopf catches."""
+    kube = await Kube.connect(settings.context)
+    lease_kube = await Kube.connect(settings.context)  # a renewal must never wait behind other requests
+    leadership = Leadership(lease_kube, settings.namespace)
+    try:
+        await _check_definitions(kube)
+        kube.may_write = lambda: leadership.leads
+        await _operate(Context(kube, settings.namespace), leadership, settings)
+    finally:
+        await leadership.release()
+        await kube.close()
+        await lease_kube.close()
+
+
+async def _check_definitions(kube: Kube) -> None:
+    for kind in (TRAINING_JOBS, GPU_MONITORS):
+        try:
+            await kube.request("GET", path_of(kind), query={"limit": "1"})
+        except ApiError as error:
+            if error.status == 404:
+                raise CannotStart(
+                    f"the {kind.name} CRD is not installed; run `kubectl apply -f crds/`"
+                ) from error
+            raise CannotStart(f"cannot list {kind.plural}: {error}") from error
+
+
+async def _operate(context: Context, leadership: Leadership, settings: Settings) -> None:
+    controllers: list[Controller] = [
+        JobController(context, settings.pods, settings.address),
+        MonitorController(context),
+    ]
+    stores = [store for each in controllers for store in each.stores]
+    watches = Watches(context.kube, [context.nodes, context.pods, *stores])
+    synced = asyncio.Event()
+
+    async def lead() -> None:
+        await watches.synced()
+        synced.set()
+        log.info("watching the cluster")
+        async with asyncio.TaskGroup() as duties:
+            duties.create_task(watches.sweep())
+            await leadership.acquire()
+            duties.create_task(leadership.keep())
+            for controller in controllers:
+                duties.create_task(controller.run())
+
+    def stuck() -> str:
+        names = [each.queue.name for each in controllers if each.queue.longest_running > _STUCK_SECONDS]
+        return f"the queue of {names[0]} is stuck" if names else ""
+
+    async with (
+        serving(settings.address, live=stuck, ready=lambda: "" if synced.is_set() else "still listing"),
+        asyncio.TaskGroup() as group,
+    ):
+        leading = group.create_task(lead())
+        await watches.run(on_stop=leading.cancel)
+        leading.cancel()

@@ -1,0 +1,1 @@
+"""The life of a TrainingJob; `lifecycle.decide` is the way in."""

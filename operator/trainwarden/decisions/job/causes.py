@@ -1,0 +1,230 @@
+"""Finds the one root cause among all that has gone wrong with an attempt's workers."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainwarden.api.base import printable
+from trainwarden.api.cluster import Container
+from trainwarden.api.job_status import Reason
+from trainwarden.decisions.job.plan import Draft
+from trainwarden.decisions.job.signals import fresh, gpus_of
+from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.protocol.layout import COLLECTOR, TRAINER
+from trainwarden.protocol.stacks import is_ours
+
+# Kubernetes takes up to 50 s to call a node not ready; a crashed worker's launcher waits 120 s.
+NODE_VERDICT_SECONDS = 75
+_UNREADY_NODE_GRACE = 60
+_RECENT_PROGRESS = 15
+# How a rank ends when it loses a peer: an exception, NCCL's abort, or torchrun's SIGTERM.
+_COLLATERAL_CODES = (1, 128 + signal.SIGABRT, 128 + signal.SIGTERM)
+_LOG_LINES = 10
+_LOG_CHARACTERS = 900
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    reason: Reason
+    message: str
+    worker: Worker | None = None
+    exit_code: int | None = None
+    charged: bool = False
+    early: bool = False  # a crash before all workers ran
+    fatal: str = ""  # the reason for which the whole job fails
+    needs_new_pods: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Crash:
+    worker: Worker
+    code: int
+    age: float | None
+    out_of_memory: bool
+    container: Container | None = None
+
+
+def has_succeeded(worker: Worker, draft: Draft) -> bool:
+    """Exit code 0 alone proves nothing: an evicted trainer may save its state and exit 0."""
+    pod, child, inquest = worker.pod, draft.seen.child, draft.seen.inquest
+    if not pod:
+        gone_complete = child is not None and worker.index in child.completed
+        return gone_complete and inquest is not None and worker.index not in inquest.stopped
+    trainer = worker.container(TRAINER)
+    if not trainer or trainer.exit_code != 0 or pod.disruption or pod.meta.deleted:
+        return False
+    # The kubelet gives its own reason for ending a pod only with the final phase; but a container
+    # of the user's that never ends would keep that phase from coming.
+    return pod.finished or any(each.running and each.name != COLLECTOR for each in pod.containers)
+
+
+def root_cause(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+    """Of workers that have not succeeded. What befell the cluster outranks the crashes that it causes."""
+    return (
+        _node_lost(draft, workers)
+        or _gpu_fault(draft, workers)
+        or _disrupted(draft, workers)
+        or _crashed(draft, workers)
+        or _pod_vanished(draft)
+    )
+
+
+def _node_lost(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+    advancing = any(w.state and w.state.steps and w.state.quiet < _RECENT_PROGRESS for w in workers)
+    troubled = any(_crash_of(worker) for worker in workers)
+    for worker in workers:
+        pod, node = worker.pod, worker.node
+        if not pod or not pod.node or pod.finished or (node and node.ready):
+            continue
+        if not node:
+            return Ending(Reason.NODE_LOST, f"The node of {worker} is gone", worker)
+        # A node whose kubelet is merely restarting, or cut off from the control plane, trains on.
+        if worker.state and not pod.meta.deleted:
+            continue
+        plainly_dead = (
+            troubled or pod.meta.deleted or (worker.should_answer and not advancing and _any_answer(workers))
+        )
+        if plainly_dead or draft.is_past(node.ready_changed + _UNREADY_NODE_GRACE):
+            return Ending(Reason.NODE_LOST, f"The node of {worker} has stopped responding", worker)
+    return None
+
+
+def _any_answer(workers: Sequence[Worker]) -> bool:
+    """Silence means something only if collectors can be reached at all."""
+    return any(worker.state for worker in workers)
+
+
+def _gpu_fault(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+    evidence = fresh(draft.seen.evidence, draft.now)
+    for worker in workers:
+        if (gpus := gpus_of(worker, evidence)) and gpus.fault:
+            return Ending(Reason.GPU_FAULT, f"A GPU of {worker} has failed: {gpus.fault}", worker)
+    return None
+
+
+def _disrupted(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+    child, current = draft.seen.child, draft.status.current
+    had_pods = current.start_time is not None or current.in_place
+    if had_pods and (not child or child.meta.deleted):
+        return Ending(Reason.DISRUPTED, "Its Job was deleted")
+    if child and child.suspended:
+        return (
+            Ending(Reason.DISRUPTED, "Its Job was suspended, as when Kueue evicts it") if had_pods else None
+        )
+    for worker in workers:
+        if worker.pod and worker.pod.disruption:
+            return Ending(
+                Reason.DISRUPTED, f"The pod of {worker} was ended by {worker.pod.disruption}", worker
+            )
+    for worker in workers:
+        gone = had_pods or (child is not None and worker.index in child.completed)
+        if worker.pod.meta.deleted if worker.pod else gone:
+            return Ending(Reason.DISRUPTED, f"The pod of {worker} was deleted", worker)
+    return None
+
+
+def _pod_vanished(draft: Draft) -> Ending | None:
+    child = draft.seen.child
+    explained = any(_crash_of(worker) for worker in draft.seen.workers)
+    if child and child.failed and not child.suspended and not explained:
+        return Ending(Reason.DISRUPTED, "One of its pods was removed before all workers ran")
+    return None
+
+
+def _crash_of(worker: Worker, attempt: int | None = None) -> _Crash | None:
+    state, pod, trainer = worker.state, worker.pod, worker.container(TRAINER)
+    if state and attempt in (None, state.attempt) and (code := state.rank_exit_code or state.exit_code):
+        return _Crash(worker, code, state.exit_age, state.out_of_memory)
+    if not pod or (trainer and trainer.exit_code == 0):
+        return None
+    failed = [each for each in pod.containers if each.exit_code and each.name != COLLECTOR]
+    if trainer and trainer.exit_code:
+        failed = [trainer]
+    elif pod.phase != "Failed":
+        return None
+    container = failed[0] if failed else Container(TRAINER)
+    return _Crash(worker, container.exit_code or 1, None, container.reason == "OOMKilled", container)
+
+
+def _crashed(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+    crashes = [crash for worker in workers if (crash := _crash_of(worker, draft.status.attempt))]
+    # A rank that fails while its command goes on may be torchrun's own to restart.
+    if not any(crash.container or (crash.worker.state and crash.worker.state.exit_code) for crash in crashes):
+        return None
+    fatal_codes = draft.spec.restarts.fatal_exit_codes
+    first = max(
+        crashes,
+        key=lambda crash: (
+            crash.code in fatal_codes and crash.code not in _COLLATERAL_CODES,
+            crash.out_of_memory,
+            crash.code not in _COLLATERAL_CODES,
+            crash.age is None,  # its container has ended, which takes longest
+            crash.age or -((crash.container and crash.container.finished) or 0),
+        ),
+    )
+    if _awaits_node_verdict(draft, workers):
+        return None
+    worker, early = first.worker, _is_early(draft, first)
+    what = "ran out of memory" if first.out_of_memory else f"exited with {_describe_code(first.code)}"
+    if first.container and first.container.name != TRAINER:
+        what = f"failed: its container {first.container.name} {what}"
+    if first.container and first.container.message:
+        what += f": {printable(first.container.message, 300)}"
+    message = f"W{str(worker)[1:]} {what}" + (", before all workers ran" if early else "")
+    return Ending(
+        Reason.OUT_OF_MEMORY if first.out_of_memory else Reason.CRASHED,
+        message + _last_lines(draft, worker),
+        worker,
+        first.code,
+        charged=not early,
+        early=early,
+        fatal="FatalExitCode" if first.code in fatal_codes else "",
+    )
+
+
+def _awaits_node_verdict(draft: Draft, workers: Sequence[Worker]) -> bool:
+    """A worker that has gone silent may be on a dead node, which would be the real cause."""
+    silent = next((worker for worker in workers if worker.should_answer and not worker.state), None)
+    if not silent or draft.status.current.start_time is None:
+        return False
+    since = draft.status.current.crash_time or draft.now
+    if draft.is_past(since + NODE_VERDICT_SECONDS):
+        return False
+    draft.record_attempt(crash_time=since)
+    draft.wake_in(2)
+    message = (
+        f"A worker has crashed, and {silent} does not answer. Waiting to learn whether its node is down."
+    )
+    draft.find("Progressing", False, "WorkerCrashed", message)
+    return True
+
+
+def _is_early(draft: Draft, crash: _Crash) -> bool:
+    workers = draft.seen.workers
+    if not all(worker.node_name for worker in workers if worker.pod) or not all(w.pod for w in workers):
+        return draft.status.current.start_time is None
+    # A program that fails at once always beats the slower of its workers; that must not go on for ever.
+    if len(workers) == 1 or draft.status.learned.early_crashes >= 2 or draft.status.current.in_place:
+        return False
+    youngest = min((worker.state.age for worker in workers if worker.state), default=0)
+    return not all(worker.has_run for worker in workers) or (crash.age is not None and crash.age > youngest)
+
+
+def _describe_code(code: int) -> str:
+    killer = next((known.name for known in signal.Signals if known == code - 128), None)
+    return f"code {code}" + (f" ({killer})" if killer else "")
+
+
+def _last_lines(draft: Draft, worker: Worker) -> str:
+    log = draft.seen.inquest.logs.get(worker.index, "") if draft.seen.inquest else ""
+    lines = [line.rpartition("\r")[2] for line in log.replace("\r\n", "\n").split("\n") if not is_ours(line)]
+    # torchrun ends with a long report of its own, which says less than the rank's last words.
+    ranks = [number for number, line in enumerate(lines) if line.startswith("[rank") and "]: " in line[:16]]
+    agent = [
+        number
+        for number, line in enumerate(lines)
+        if "torch/distributed/elastic/multiprocessing/api.py" in line
+    ]
+    end = ranks[-1] + 1 if ranks else agent[0] if agent else len(lines)
+    tail = "\n".join([line for line in lines[:end] if line.strip()][-_LOG_LINES:])
+    return f". Its log ends:\n{printable(tail[-_LOG_CHARACTERS:])}" if tail else ""

@@ -1,0 +1,135 @@
+"""Ends an attempt or the whole job: what is charged, how long to wait, and whether the pods stay."""
+
+from trainwarden.api.base import format_duration, printable
+from trainwarden.api.job_status import MAX_HISTORY, Attempt, EndedAttempt, Reason, Retry
+from trainwarden.decisions.job.causes import Ending
+from trainwarden.decisions.job.plan import Draft
+
+_FIRST_BACKOFF = 5
+_LONGEST_BACKOFF = 600
+# An attempt whose progress cannot be seen is presumed to have made some after this long.
+_PRESUMED_PROGRESS = 600
+_ASKED_FOR = (Reason.SUSPENDED, Reason.SPEC_CHANGED, Reason.REQUESTED)
+_CURABLE_IN_PLACE = (Reason.STALLED, Reason.CRASHED, Reason.OUT_OF_MEMORY, Reason.REQUESTED)
+
+
+def has_progressed(draft: Draft) -> bool:
+    current, progressing = draft.status.current, draft.status.condition("Progressing")
+    watched = progressing is not None and progressing.reason in ("AwaitingFirstStep", "Stalled")
+    ran_long = current.start_time is not None and draft.now - current.start_time >= _PRESUMED_PROGRESS
+    return current.first_step_time is not None or (ran_long and not watched)
+
+
+def spec_has_changed(draft: Draft) -> bool:
+    """In a way that needs new pods, and that could be applied."""
+    placement = draft.status.placement
+    return placement is not None and placement.shape != draft.spec.shape and not draft.seen.flaw
+
+
+def end_attempt(draft: Draft, ending: Ending) -> None:
+    """One status write holds the history entry, the charge and the next attempt, so none can be repeated."""
+    status, limit = draft.status, draft.spec.restarts.limit
+    exhausted = ending.charged and status.restarts >= limit
+    fails = bool(ending.fatal) or exhausted
+    entry = EndedAttempt(
+        attempt=status.attempt,
+        reason=ending.reason,
+        message=printable(ending.message),
+        charged=ending.charged and not fails,
+        worker=ending.worker.index if ending.worker else None,
+        node=(ending.worker.node_name or None) if ending.worker else None,
+        exit_code=ending.exit_code,
+        step=status.progress.step if status.progress and status.current.first_step_time else None,
+        start_time=status.current.start_time,
+        end_time=draft.now,
+    )
+    draft.record(history=[*status.history, entry][-MAX_HISTORY:])
+    warning = ending.reason not in _ASKED_FOR
+    draft.tell(ending.reason, f"Attempt {status.attempt} ended. {entry.message}", warning=warning)
+    if fails:
+        cause = {
+            "FatalExitCode": "The exit code is one of restarts.fatalExitCodes",
+            "Stalled": "stall.action is Fail",
+            "": f"No restart is left (restarts.limit is {limit})",
+        }[ending.fatal]
+        finish(draft, False, ending.fatal or "RestartLimitReached", f"{cause}. {entry.message}")
+    else:
+        _prepare_next(draft, ending)
+
+
+def _prepare_next(draft: Draft, ending: Ending) -> None:
+    status, learned, child = draft.status, draft.status.learned, draft.seen.child
+    fruitless = 0 if has_progressed(draft) else learned.fruitless_attempts + (ending.reason not in _ASKED_FOR)
+    backs_off = fruitless > 1 and ending.reason not in _ASKED_FOR
+    wait = min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2 ** min(fruitless - 2, 16)) if backs_off else 0
+    obstacle = _obstacle_to_restart_in_place(draft, ending)
+    # Kueue has put the Job back in its queue; a new Job would lose that place.
+    requeued = (
+        ending.reason is Reason.DISRUPTED and child is not None and child.suspended and not child.failed
+    )
+    requeued = requeued and not status.current.succeeded_workers and not spec_has_changed(draft)
+    draft.learn(fruitless_attempts=fruitless, early_crashes=learned.early_crashes + 1 if ending.early else 0)
+    _stop_the_clock(draft)
+    draft.record(
+        attempt=status.attempt + 1,
+        restarts=status.restarts + ending.charged,
+        retry=Retry(time=draft.now + wait, after="Failures") if wait and not requeued else None,
+        current=Attempt(),
+    )
+    if obstacle is None:
+        draft.record_attempt(in_place=True, stop_time=draft.now, dump=status.current.dump)
+    elif not requeued:
+        withdraw(draft)
+    if ending.reason is not Reason.SUSPENDED:
+        how = "in place" if obstacle is None else f"in new pods{obstacle and f', because {obstacle}'}"
+        when = f" after a back-off of {format_duration(wait)}" if draft.status.retry else ""
+        cost = (
+            f" This is restart {draft.status.restarts} of {draft.spec.restarts.limit}."
+            if ending.charged
+            else ""
+        )
+        draft.tell("Restarting", f"Attempt {draft.status.attempt} will run {how}{when}.{cost}")
+
+
+def _obstacle_to_restart_in_place(draft: Draft, ending: Ending) -> str | None:
+    """None if there is none; empty if it goes without saying."""
+    status, workers = draft.status, draft.seen.workers
+    if (
+        draft.spec.restarts.strategy != "InPlace"
+        or ending.reason not in _CURABLE_IN_PLACE
+        or ending.needs_new_pods
+    ):
+        return ""
+    if spec_has_changed(draft):
+        return "the spec has changed"
+    if status.current.in_place and not has_progressed(draft) and ending.reason is not Reason.REQUESTED:
+        return "the last restart in place got nowhere"
+    for worker in workers:
+        if status.learned.suspect_nodes.count(worker.node_name) > 1 and ending.reason is Reason.STALLED:
+            return f"{worker.node_name} has been the suspect twice"
+        if not worker.is_running:
+            return f"{worker} is not running"
+        if not worker.state:
+            return f"no collector answers for {worker}"
+        if not worker.state.takes_commands:
+            return f"the launcher is not PID 1 of {worker}"
+    return None
+
+
+def withdraw(draft: Draft) -> None:
+    """Gives up the present Job. It is deleted because the status no longer names it."""
+    draft.record(placement=None, current=Attempt())
+
+
+def finish(draft: Draft, succeeded: bool, reason: str, message: str) -> None:
+    _stop_the_clock(draft)
+    draft.record(completion_time=draft.now, retry=None, current=Attempt())
+    draft.find("Complete", succeeded, reason, message if succeeded else "")
+    draft.find("Failed", not succeeded, reason, "" if succeeded else message)
+    draft.find("Progressing", False, "Succeeded" if succeeded else "Failed", "The job has ended.")
+    draft.tell(reason if succeeded else "Failed", message, warning=not succeeded)
+
+
+def _stop_the_clock(draft: Draft) -> None:
+    if (started := draft.status.current.start_time) is not None:
+        draft.record(run_seconds=draft.status.run_seconds + max(0, int(draft.now - started)))

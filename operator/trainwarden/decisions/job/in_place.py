@@ -1,0 +1,82 @@
+"""Restart in place: stop every worker, wait until all have stopped, start all."""
+
+from trainwarden.api.job_status import Reason
+from trainwarden.decisions.job.causes import root_cause
+from trainwarden.decisions.job.endings import withdraw
+from trainwarden.decisions.job.plan import Draft
+from trainwarden.protocol import commands
+from trainwarden.protocol.commands import Command
+
+# From SIGTERM to SIGKILL. A hung job saves nothing; after a crash another rank may be saving.
+_GRACE = {Reason.STALLED: 3, Reason.REQUESTED: 30}
+_DEFAULT_GRACE = 10
+# Beyond the grace period: a process that survives SIGKILL is stuck in a driver or on a dead mount.
+_PATIENCE = 30
+
+
+def _grace(draft: Draft) -> int:
+    history = draft.status.history
+    return _GRACE.get(history[-1].reason, _DEFAULT_GRACE) if history else _DEFAULT_GRACE
+
+
+def await_barrier(draft: Draft) -> None:
+    status, workers = draft.status, draft.seen.workers
+    running = [worker for worker in workers if not (worker.state and worker.state.stopped)]
+    ended = next((f"{worker} has ended" for worker in workers if not worker.is_running), None)
+    cause = root_cause(draft, workers)
+    if ended or cause:
+        return fall_back(draft, ended or (cause.message[0].lower() + cause.message[1:] if cause else ""))
+    if running:
+        if draft.is_past((status.current.stop_time or draft.now) + _grace(draft) + _PATIENCE):
+            return fall_back(
+                draft, f"{running[0]} {'has not stopped' if running[0].state else 'does not answer'}"
+            )
+        draft.find(
+            "Progressing", False, "Restarting", "Waiting for every process of the last attempt to stop."
+        )
+        return draft.wake_in(1)
+    if status.retry and not draft.is_past(status.retry.time):
+        return draft.find("Progressing", False, "BackOff", "The last attempts made no progress.")
+    draft.record(retry=None)
+    draft.record_attempt(start_time=draft.now)
+    draft.find("Progressing", None, "Starting", f"Attempt {status.attempt} is starting in place.")
+    return draft.wake_in(1)
+
+
+def check_release(draft: Draft, started: float) -> None:
+    """A worker that never takes up the new attempt would leave the others waiting for it."""
+    behind = [w for w in draft.seen.workers if w.state and 0 < w.state.attempt < draft.status.attempt]
+    commanded = [worker for worker in behind if _command_of(draft, worker.index).run == draft.status.attempt]
+    if behind:
+        draft.wake_in(1)
+    if commanded and draft.is_past(started + _grace(draft) + _PATIENCE):
+        fall_back(draft, f"{commanded[0]} has not started again")
+
+
+def fall_back(draft: Draft, why: str) -> None:
+    draft.tell("Restarting", f"Attempt {draft.status.attempt} will run in new pods after all, because {why}.")
+    withdraw(draft)
+
+
+def issue_commands(draft: Draft) -> None:
+    """Brings each pod's annotation in line with the status."""
+    attempt, current = draft.status.attempt, draft.status.current
+    workers = draft.seen.workers
+    wanted = Command(dump=current.dump)
+    # Pods that Kueue let in again may have been made from the last attempt's template.
+    if current.in_place or any(worker.state and 0 < worker.state.attempt < attempt for worker in workers):
+        run = attempt if current.start_time is not None else 0
+        wanted = Command(run=run, stop=attempt - 1, grace=_grace(draft), dump=current.dump)
+    for worker in workers:
+        if (
+            worker.pod
+            and worker.is_running
+            and wanted != Command()
+            and _command_of(draft, worker.index) != wanted
+        ):
+            draft.plan.commands.append((worker.pod.meta, wanted))
+
+
+def _command_of(draft: Draft, index: int) -> Command:
+    pod = draft.seen.workers[index].pod
+    return Command.decode(pod.meta.annotations.get(commands.ANNOTATION, "") if pod else "")

@@ -1,0 +1,115 @@
+"""Joins every source of progress into one account of a running attempt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
+from trainwarden.decisions.job.snapshot import Snapshot, Worker
+from trainwarden.protocol.layout import COLLECTOR_PORT
+from trainwarden.protocol.state import WorkerState
+
+
+@dataclass(frozen=True, slots=True)
+class Blindness:
+    """A source that might be seeing progress, but cannot be read."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Signals:
+    states: Sequence[WorkerState] = ()  # of the workers that answered for this attempt
+    quiet: float | None = None  # the least of all sources; None if there is none
+    stepped: bool = False
+    has_signal: bool = False
+    queried: bool = False
+    blindness: Blindness | None = None
+    gpus: Sequence[PodGpus | None] = field(default_factory=list)  # of each running worker
+
+    @property
+    def gpus_idle(self) -> float | None:
+        """None unless every GPU has been read."""
+        known = [gpus.idle_seconds for gpus in self.gpus if gpus]
+        return min(known) if known and len(known) == len(self.gpus) else None
+
+
+def fresh(evidence: Sequence[Evidence], now: float) -> list[Evidence]:
+    return [each for each in evidence if now <= each.expires]
+
+
+def gpus_of(worker: Worker, evidence: Sequence[Evidence]) -> PodGpus | None:
+    """Where monitors overlap, the reading that gives the least ground for a restart."""
+    readings = [
+        e.pod_gpus[worker.pod.meta.key] for e in evidence if worker.pod and worker.pod.meta.key in e.pod_gpus
+    ]
+    if not readings:
+        return None
+    return PodGpus(
+        idle_seconds=min(reading.idle_seconds for reading in readings),
+        working_power=any(reading.working_power for reading in readings),
+        fault=max(reading.fault for reading in readings),
+    )
+
+
+def read_signals(seen: Snapshot, started: float, now: float) -> Signals:
+    status = seen.job.status
+    evidence = fresh(seen.evidence, now)
+    running = [worker for worker in seen.workers if worker.is_running]
+    # A pod without a launcher reports attempt 0.
+    states = [w.state for w in running if w.state and w.state.attempt in (0, status.attempt)]
+    series = _queried(seen, running, evidence)
+    quiets = [state.quiet for state in states] + [each.quiet_seconds for each in series]
+    if seen.log:
+        quiets.append(now - seen.log.quiet_since)
+    counted = any(state.steps for state in states) or bool(seen.log and seen.log.matched)
+    return Signals(
+        states=states,
+        # A second is added because a stored time is rounded down, and may be a little late.
+        quiet=min(*quiets, now - started + 1) if quiets else None,
+        stepped=counted
+        or status.current.first_step_time is not None
+        or any(each.changed is not None and each.changed > started for each in series),
+        has_signal=bool(seen.log or series) or any(state.has_signal for state in states),
+        queried=bool(series),
+        blindness=_blindness(seen, running, evidence, queried=bool(series), counted=counted),
+        gpus=[gpus_of(worker, evidence) for worker in running],
+    )
+
+
+def _queried(
+    seen: Snapshot, running: Sequence[Worker], evidence: Sequence[Evidence]
+) -> list[QueriedProgress]:
+    pods = [worker.pod.meta.key for worker in running if worker.pod]
+    found = [each.job_progress.get(seen.job.meta.key) for each in evidence]
+    found += [each.pod_progress.get(pod) for each in evidence for pod in pods]
+    return [series for series in found if series]
+
+
+def _blindness(
+    seen: Snapshot, running: Sequence[Worker], evidence: Sequence[Evidence], *, queried: bool, counted: bool
+) -> Blindness | None:
+    status = seen.job.status
+    if status.placement and status.placement.collector:
+        for worker in running:
+            if not worker.state:
+                return Blindness(
+                    "CollectorUnreachable",
+                    f"The collector of {worker} does not answer ({worker.silence or 'not running'}), so "
+                    "stalls cannot be judged. If a NetworkPolicy covers these pods, let the operator reach "
+                    f"TCP port {COLLECTOR_PORT}.",
+                )
+            if worker.state.attempt not in (0, status.attempt):
+                return Blindness("Starting", f"Attempt {status.attempt} has not begun in {worker} yet.")
+    if seen.log and seen.log.unreadable:
+        return Blindness("LogUnreadable", f"stall.logPattern cannot be judged: {seen.log.unreadable}.")
+    outage = len(evidence) < len(seen.evidence) or any(each.progress_unknown for each in evidence)
+    # Just after a restart of the operator, no monitor has reported yet.
+    relied_on = status.learned.queried_progress and (outage or not evidence or not counted)
+    if not queried and (relied_on or (not counted and any(each.progress_unknown for each in evidence))):
+        return Blindness(
+            "ProgressQueryUnavailable",
+            "A GPUMonitor's queries.progress gives no fresh answer for this job, so stalls cannot be judged. "
+            "See `kubectl describe gpumonitor`.",
+        )
+    return None

@@ -1,0 +1,152 @@
+"""Reads a node's GPU model and memory from the labels of the various platforms."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+from trainwarden.api.base import Json
+from trainwarden.api.job_spec import Accelerator
+from trainwarden.api.vendors import Vendor
+
+_GKE = "cloud.google.com/gke-accelerator"
+_KARPENTER_AWS = "karpenter.k8s.aws/instance-gpu-name"
+_KARPENTER_AZURE = "karpenter.azure.com/sku-gpu-name"
+_EKS = "k8s.amazonaws.com/accelerator"
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_NVIDIA_PRODUCT = "nvidia.com/gpu.product"
+_HAND_SET = "accelerator"
+
+# The clouds' own labels come first, because an autoscaler knows those before a node exists.
+_CLOUD_LABELS = (_GKE, _KARPENTER_AWS, _KARPENTER_AZURE, _EKS, _INSTANCE_TYPE)
+MODEL_LABELS = {
+    Vendor.CUDA: (*_CLOUD_LABELS, _NVIDIA_PRODUCT, _HAND_SET),
+    Vendor.ROCM: (*_CLOUD_LABELS, "amd.com/gpu.product-name", "beta.amd.com/gpu.product-name", _HAND_SET),
+    Vendor.CPU: (),
+}
+_MEBIBYTE_LABELS = {
+    Vendor.CUDA: ("nvidia.com/gpu.memory", "karpenter.k8s.aws/instance-gpu-memory"),
+    Vendor.ROCM: ("karpenter.k8s.aws/instance-gpu-memory",),
+}
+_AMD_MEMORY_LABELS = ("amd.com/gpu.vram", "beta.amd.com/gpu.vram")
+
+_BRAND_WORDS = {"nvidia", "tesla", "amd", "instinct", "gpu", "true"}
+# Cards report less than they are sold with: a 16 GB T4 states 15,360 MiB, a 48 GB L40S 46,068 MiB.
+_RESERVED_SHARE = 0.07
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """A node suits an accelerator because of these labels."""
+
+    labels: tuple[tuple[str, str], ...] = ()
+    model: str | None = None
+    preference: int = 0  # the index in `models`
+
+
+@lru_cache(maxsize=1024)
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _BRAND_WORDS)
+
+
+def is_model(wanted: str, stated: str) -> bool:
+    """Whole words only, so that A10 is no A100 and L4 no L40S; RTX4090 is RTX-4090."""
+    asked, words = _words(wanted), _words(stated)
+    runs = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
+    return bool(asked) and (all(word in runs for word in asked) or "".join(asked) in runs)
+
+
+def stated_models(labels: Mapping[str, str], vendor: Vendor) -> dict[str, str]:
+    """The model by the label that states it."""
+    stated = {key: labels[key] for key in MODEL_LABELS[vendor] if _words(labels.get(key, ""))}
+    if _INSTANCE_TYPE in stated:
+        # AKS has no model label, but its newer sizes name the model: Standard_NC24ads_A100_v4.
+        if size := re.fullmatch(r"(?i)standard_n\w+?_([a-z]+\d+[a-z]*)_v\d+", stated[_INSTANCE_TYPE]):
+            stated[_INSTANCE_TYPE] = size[1]
+        else:
+            del stated[_INSTANCE_TYPE]
+    return stated
+
+
+def match(accelerator: Accelerator, labels: Mapping[str, str]) -> Match | str:
+    """How the labels suit the accelerator, or else what is wrong with them, to follow "2 nodes: "."""
+    stated = stated_models(labels, accelerator.vendor)
+    suited = [(0, key) for key in stated]
+    if accelerator.models:
+        if not stated:
+            return "model not stated in any known label"
+        # Such a node offers slices under the name of whole GPUs.
+        sliced = "mig" in _words(stated.get(_NVIDIA_PRODUCT, ""))
+        suited = [
+            (preference, key)
+            for preference, wanted in enumerate(accelerator.models)
+            for key, model in stated.items()
+            if is_model(wanted, model) and (not sliced or "mig" in _words(wanted))
+        ]
+        if not suited:
+            return "MIG slices only" if sliced else f"model is {next(iter(stated.values()))}"
+    keys = [key for _, key in suited[:1]]
+    if accelerator.min_memory:
+        memory, key = _memory(accelerator, labels, stated)
+        if memory is None:
+            return "GPU memory not stated in any known label"
+        if memory < accelerator.min_memory.bytes * (1 - _RESERVED_SHARE):
+            return f"only {memory / 2**30:.0f}Gi of GPU memory"
+        keys += [key] if key and key not in keys else []
+    preference, model = (suited[0][0], stated[suited[0][1]]) if suited else (0, None)
+    return Match(tuple((key, labels[key]) for key in keys), model, preference)
+
+
+def _memory(
+    accelerator: Accelerator, labels: Mapping[str, str], stated: Mapping[str, str]
+) -> tuple[float | None, str | None]:
+    """Bytes for each device, and the label that says so."""
+    resource = accelerator.resource or ""
+    if "/gpu" not in resource:
+        # A slice or partition: the node's labels describe the whole card.
+        return _gigabytes_in(resource), None
+    for key in _MEBIBYTE_LABELS[accelerator.vendor]:
+        if labels.get(key, "").isdecimal():
+            return int(labels[key]) * 2**20, key
+    for key in _AMD_MEMORY_LABELS if accelerator.vendor is Vendor.ROCM else ():
+        if vram := re.fullmatch(r"(?i)(\d+)g", labels.get(key, "")):
+            return int(vram[1]) * 2**30, key
+    for key in reversed(list(stated)):
+        if memory := _gigabytes_in(stated[key]):
+            return memory, key
+    return None, None
+
+
+def _gigabytes_in(name: str) -> float | None:
+    """The last size in a name such as A100-SXM4-40GB-MIG-1g.5gb."""
+    sizes = re.findall(r"(?i)(?<![a-z0-9])(\d+)gb", name)
+    return int(sizes[-1]) * 2**30 if sizes else None
+
+
+def terms_for_unseen_nodes(accelerator: Accelerator, workers: int) -> list[Json]:
+    """Node affinity for when no node shows us its labels: the names that clouds give such a model."""
+    models = accelerator.models if workers == 1 else accelerator.models[:1]
+    spellings: dict[str, list[str]] = {}
+    for model in ("-".join(_words(model))[:40].rstrip("-") or "unknown" for model in models):
+        brand = "nvidia" if accelerator.vendor is Vendor.CUDA else "amd"
+        names = [f"{brand}-{model}{size}" for size in ("", "-80gb", "-141gb")] + [f"{brand}-tesla-{model}"]
+        for key, values in {
+            **dict.fromkeys((_GKE, _EKS, _HAND_SET), names),
+            _KARPENTER_AWS: [model],
+            _KARPENTER_AZURE: [model.upper()],
+        }.items():
+            spellings.setdefault(key, []).extend(values)
+    by_model = [[{"key": key, "operator": "In", "values": values}] for key, values in spellings.items()]
+    if not accelerator.min_memory:
+        return [{"matchExpressions": term} for term in by_model]
+    least = str(int(accelerator.min_memory.bytes * (1 - _RESERVED_SHARE) / 2**20))
+    by_memory = [
+        [{"key": key, "operator": "Gt", "values": [least]}] for key in _MEBIBYTE_LABELS[accelerator.vendor]
+    ]
+    terms = [model + memory for model, memory in product(by_model or [[]], by_memory)]
+    if sized := [
+        name for name in spellings.get(_GKE, []) if isinstance(match(accelerator, {_GKE: name}), Match)
+    ]:
+        terms.append([{"key": _GKE, "operator": "In", "values": sized}])
+    return [{"matchExpressions": term} for term in terms]

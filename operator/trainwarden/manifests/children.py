@@ -1,0 +1,74 @@
+"""The Job, Service and claim of a TrainingJob."""
+
+from trainwarden.api import children
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Meta
+from trainwarden.api.job_spec import Checkpoints
+from trainwarden.api.names import (
+    CLAIMS,
+    JOB_LABEL,
+    JOBS,
+    QUEUE_LABEL,
+    SERVICES,
+    TRAINING_JOBS,
+    UID_LABEL,
+    Kind,
+)
+from trainwarden.manifests.pod import Blueprint, child_labels, pod_template
+
+
+def job(plan: Blueprint) -> Json:
+    body = _owned(JOBS, plan.job_name, plan.owner)
+    labels = plan.owner.labels
+    body["metadata"]["labels"] |= {key: labels[key] for key in labels if key.startswith("kueue.x-k8s.io/")}
+    body["spec"] = {
+        "completionMode": "Indexed",
+        "completions": plan.spec.workers,
+        "parallelism": plan.spec.workers,
+        # The operator owns restarts. With a plain backoffLimit of 0, one failure would have the Job
+        # delete the other pods, and with them the logs and the evidence of who failed first.
+        "backoffLimitPerIndex": 0,
+        "suspend": QUEUE_LABEL in labels,
+        "template": pod_template(plan),
+    }
+    return body
+
+
+def service(owner: Meta) -> Json:
+    body = _owned(SERVICES, children.service_name(owner.name), owner)
+    body["spec"] = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {UID_LABEL: owner.uid}}
+    return body
+
+
+def checkpoint_claim(owner: Meta, checkpoints: Checkpoints, workers: int) -> Json:
+    """It has no owner and nothing that a GitOps tool tracks, so it outlives the job."""
+    spec: Json = {
+        "accessModes": [checkpoints.access_mode or ("ReadWriteMany" if workers > 1 else "ReadWriteOnce")],
+        "resources": {"requests": {"storage": checkpoints.size}},
+    }
+    if checkpoints.storage_class_name is not None:
+        spec["storageClassName"] = checkpoints.storage_class_name
+    metadata = {
+        "name": children.claim_name(owner.name),
+        "namespace": owner.namespace,
+        "labels": {JOB_LABEL: children.label_value(owner.name)},
+        "annotations": {"argocd.argoproj.io/sync-options": "Prune=false,Delete=false"},
+    }
+    return {"apiVersion": CLAIMS.api_version, "kind": CLAIMS.name, "metadata": metadata, "spec": spec}
+
+
+def _owned(kind: Kind, name: str, owner: Meta) -> Json:
+    reference = {
+        "apiVersion": TRAINING_JOBS.api_version,
+        "kind": TRAINING_JOBS.name,
+        "name": owner.name,
+        "uid": owner.uid,
+        "controller": True,
+    }
+    metadata = {
+        "name": name,
+        "namespace": owner.namespace,
+        "labels": child_labels(owner),
+        "ownerReferences": [reference],
+    }
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}

@@ -1,0 +1,50 @@
+"""Lays a user's pod template over the generated one."""
+
+from typing import Any
+
+from trainwarden.api.base import Json
+
+# Entries with the same key are one thing. Containers are merged; the rest are replaced whole,
+# since half of one volume or variable and half of another makes no sense.
+_KEYS = {
+    "containers": "name",
+    "initContainers": "name",
+    "env": "name",
+    "volumes": "name",
+    "volumeMounts": "mountPath",
+    "imagePullSecrets": "name",
+}
+_REPLACED_LISTS = ("command", "args")
+
+
+def merged(base: Json, overlay: Json) -> Json:
+    """Raises ValueError where the overlay has the wrong structure."""
+    return {**base, **{field: _merge(field, base.get(field), value) for field, value in overlay.items()}}
+
+
+def _merge(field: str, base: Any, overlay: Any) -> Any:
+    if key := _KEYS.get(field):
+        return _merge_by_key(field, key, base or [], overlay)
+    if isinstance(base, dict | list) and not isinstance(overlay, type(base)):
+        raise ValueError(f"{field} must be {'an object' if isinstance(base, dict) else 'a list'}")
+    if isinstance(base, dict):
+        return merged(base, overlay)
+    return base + overlay if isinstance(base, list) and field not in _REPLACED_LISTS else overlay
+
+
+def _merge_by_key(field: str, key: str, base: list[Json], overlay: Any) -> list[Json]:
+    if not isinstance(overlay, list) or not all(
+        isinstance(entry, dict) and isinstance(entry.get(key), str) for entry in overlay
+    ):
+        raise ValueError(f"{field} must be a list in which each entry has a {key}")
+    entries = {entry[key]: entry for entry in base}
+    for entry in overlay:
+        if field in ("containers", "initContainers"):
+            entries[entry[key]] = merged(entries.get(entry[key], {}), entry)
+        elif field == "env" and f"$({entry[key]})" not in str(base):
+            # To the end, so that it can refer to all the others; but what refers to it must follow it.
+            entries.pop(entry[key], None)
+            entries[entry[key]] = entry
+        else:
+            entries[entry[key]] = entry
+    return list(entries.values())

@@ -1,0 +1,195 @@
+"""The pod template of a TrainingJob's workers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from trainwarden.api import children
+from trainwarden.api.base import Json
+from trainwarden.api.cluster import Meta
+from trainwarden.api.job_spec import Accelerator, Template, TrainingJobSpec
+from trainwarden.api.job_status import Target
+from trainwarden.api.names import ATTEMPT_ANNOTATION, JOB_LABEL, JOB_NAME_LABEL, UID_LABEL
+from trainwarden.api.vendors import GPU_RESOURCES, Vendor, vendor_of
+from trainwarden.manifests.environment import variables
+from trainwarden.manifests.injection import watched
+from trainwarden.manifests.merge import merged
+from trainwarden.protocol.layout import COLLECTOR_PORT, TRAINER
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+# A mesh proxy breaks the rendezvous, and an autoscaler that moves one worker restarts them all.
+_DEFAULT_LABELS = {"sidecar.istio.io/inject": "false"}
+_DEFAULT_ANNOTATIONS = {
+    "linkerd.io/inject": "disabled",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    "kubectl.kubernetes.io/default-container": TRAINER,
+}
+_SCRAPE_ANNOTATIONS = {"prometheus.io/scrape": "true", "prometheus.io/port": str(COLLECTOR_PORT)}
+
+
+@dataclass(frozen=True)
+class PodSettings:
+    """What the installation decides for every job."""
+
+    image: str
+    pull_policy: str = "IfNotPresent"
+    runtime_classes: Mapping[Vendor, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Everything that the Job of one placement is made from."""
+
+    owner: Meta
+    spec: TrainingJobSpec
+    settings: PodSettings
+    target: Target
+    job_name: str
+    attempt: int = 1
+    inherited_claims: Mapping[str, str] = field(default_factory=dict)  # by `fromJob`
+
+
+def child_labels(owner: Meta) -> dict[str, str]:
+    return {JOB_LABEL: children.label_value(owner.name), UID_LABEL: owner.uid}
+
+
+def pod_template(plan: Blueprint) -> Json:
+    """Raises ValueError if the user's template cannot be merged."""
+    spec = plan.spec
+    template = spec.template or Template()
+    try:
+        pod = _confined(merged(_plain_pod(plan), template.spec), plan)
+        pod |= {"restartPolicy": "Never", "subdomain": children.service_name(plan.owner.name)}
+        if spec.collector.enabled:
+            pod = watched(
+                pod,
+                image=plan.settings.image,
+                pull_policy=plan.settings.pull_policy,
+                hook=spec.collector.hook,
+                checkpoint_dir=spec.checkpoints.mount_path if spec.checkpoints else None,
+            )
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError(f"it does not have the structure of a pod spec ({error})") from error
+    annotations = {
+        **_DEFAULT_ANNOTATIONS,
+        **(_SCRAPE_ANNOTATIONS if spec.collector.enabled else {}),
+        **template.metadata.annotations,
+        ATTEMPT_ANNOTATION: str(plan.attempt),
+    }
+    labels = {**_DEFAULT_LABELS, **template.metadata.labels, **child_labels(plan.owner)}
+    return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}
+
+
+def _plain_pod(plan: Blueprint) -> Json:
+    spec = plan.spec
+    accelerator = spec.accelerators[plan.target.choice]
+    gpus = spec.gpus_per_worker if accelerator.resource else 0
+    service = children.service_name(plan.owner.name)
+    hosts = [f"{plan.job_name}-{index}.{service}" for index in range(spec.workers)]
+    volumes, mounts = _volumes(plan)
+    trainer = _without_blanks(
+        name=TRAINER,
+        image=accelerator.image or spec.image,
+        command=spec.command,
+        args=spec.args,
+        workingDir=spec.working_dir,
+        env=variables(plan.owner.name, spec, hosts, gpus),
+        envFrom=spec.env_from,
+        resources=_resources(spec, accelerator),
+        volumeMounts=mounts,
+    )
+    for env in (spec.env, accelerator.env):
+        trainer = merged(trainer, {"env": [variable.to_json() for variable in env]})
+    runtime_class = accelerator.runtime_class_name
+    return _without_blanks(
+        containers=[trainer],
+        volumes=volumes,
+        nodeSelector=accelerator.node_selector,
+        tolerations=_tolerations(accelerator),
+        runtimeClassName=plan.settings.runtime_classes.get(accelerator.vendor)
+        if runtime_class is None
+        else runtime_class,
+        serviceAccountName=spec.service_account_name,
+        imagePullSecrets=[secret.to_json() for secret in spec.image_pull_secrets],
+    )
+
+
+def _resources(spec: TrainingJobSpec, accelerator: Accelerator) -> Json:
+    resources = spec.resources.to_json() if spec.resources else {}
+    if named := [name for amounts in resources.values() for name in amounts if vendor_of(name)]:
+        raise ValueError(f"spec.resources names {named[0]}; ask for GPUs with spec.gpusPerWorker instead")
+    if accelerator.resource:
+        resources["limits"] = {**resources.get("limits", {}), accelerator.resource: spec.gpus_per_worker}
+    return _without_blanks(**resources)
+
+
+def _tolerations(accelerator: Accelerator) -> list[Json]:
+    if not accelerator.resource:
+        return []
+    keys = dict.fromkeys([GPU_RESOURCES[accelerator.vendor], accelerator.resource])
+    return [
+        *({"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys),
+        {"key": "sku", "operator": "Equal", "value": "gpu", "effect": "NoSchedule"},  # the AKS convention
+    ]
+
+
+def _volumes(plan: Blueprint) -> tuple[list[Json], list[Json]]:
+    # The runtime's own 64 MB of /dev/shm is too little for NCCL and for DataLoader workers.
+    volumes: list[Json] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
+
+    def mount(name: str, source: Json, **options: object) -> None:
+        # The kubelet waits for ever on a pod that lists one claim as two volumes.
+        volume = next((v for v in volumes if source.items() <= v.items()), None)
+        if not volume:
+            volumes.append(volume := {"name": name, **source})
+        mounts.append(_without_blanks(name=volume["name"], **options))
+
+    if checkpoints := plan.spec.checkpoints:
+        claim = checkpoints.claim_name or children.claim_name(plan.owner.name)
+        mount(
+            "checkpoints", {"persistentVolumeClaim": {"claimName": claim}}, mountPath=checkpoints.mount_path
+        )
+    inherited = plan.inherited_claims
+    claims = [data.claim_name or inherited.get(data.from_job or "", data.from_job) for data in plan.spec.data]
+    written = {claim for claim, data in zip(claims, plan.spec.data, strict=True) if not data.read_only}
+    written |= {volume["persistentVolumeClaim"]["claimName"] for volume in volumes[1:]}
+    for index, (data, name) in enumerate(zip(plan.spec.data, claims, strict=True)):
+        # Only a volume that is itself read-only is attached to several nodes as ReadOnlyMany.
+        source = (
+            {"nfs": data.nfs.to_json()}
+            if data.nfs
+            else {"persistentVolumeClaim": _without_blanks(claimName=name, readOnly=name not in written)}
+        )
+        mount(
+            f"data-{index}", source, mountPath=data.mount_path, subPath=data.sub_path, readOnly=data.read_only
+        )
+    return volumes, list({entry["mountPath"]: entry for entry in mounts}.values())
+
+
+def _confined(pod: Json, plan: Blueprint) -> Json:
+    """Narrows the template's own affinity to the target."""
+    target = plan.target
+    affinity = pod.get("affinity", {})
+    avoid = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in target.avoid_nodes]
+    if target.node_terms or avoid:
+        node_affinity = affinity.get("nodeAffinity", {})
+        theirs = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+        terms = [
+            merged(merged(their_term, our_term), _without_blanks(matchFields=avoid))
+            for their_term in theirs
+            for our_term in target.node_terms or [{}]
+        ]
+        affinity = {**affinity, "nodeAffinity": {**node_affinity, _REQUIRED: {"nodeSelectorTerms": terms}}}
+    if target.one_node:
+        together = {
+            "topologyKey": "kubernetes.io/hostname",
+            "labelSelector": {"matchLabels": {JOB_NAME_LABEL: plan.job_name}},
+        }
+        affinity = merged(affinity, {"podAffinity": {_REQUIRED: [together]}})
+    return {**pod, **_without_blanks(affinity=affinity)}
+
+
+def _without_blanks(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}
