@@ -3,6 +3,7 @@
 import pytest
 
 from dev import tools
+from dev.waiting import wait_for
 from tests.pod.steps import start_script
 from trainwarden.protocol import stacks
 
@@ -80,3 +81,17 @@ def test_tqdm_is_progress_and_its_iterations_are_steps(pod, torch_python, loop, 
     assert (pod.exit_code(), pod.stdout()) == (0, "10\n")
     assert pod.wait(lambda state: state.exit_code == 0).steps == steps
     assert pod.records()[0].progressed_at
+
+
+@pytest.mark.parametrize("disable", [False, True])
+def test_a_tqdm_loop_is_open_until_it_ends(pod, torch_python, disable):
+    source = f"""
+        import os, time, tqdm
+        for step in tqdm.trange(2, mininterval=0, disable={disable}):
+            while step == 1 and not os.path.exists("go"):
+                time.sleep(0.05)
+    """
+    start_script(pod, torch_python, source)
+    wait_for(pod.records, lambda records: records[0].open_loops == 1)
+    (pod.root / "go").touch()
+    assert (pod.exit_code(), pod.records()[0].open_loops) == (0, 0)

@@ -42,6 +42,10 @@ def whole_step(x, y):
 for x, y in loader:
     whole_step(x, y)
 
+@torch.jit.script
+def scripted(x: torch.Tensor):
+    torch.autograd.backward(x.sum())
+
 weights = b"".join(weight.detach().numpy().tobytes() for weight in model.parameters())
 print(json.dumps({
     "weights": hashlib.sha256(weights).hexdigest(),

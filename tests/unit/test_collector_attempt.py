@@ -148,3 +148,12 @@ def test_a_silent_launcher_takes_no_commands(pod):
     stale = dataclasses.replace(pod.launcher, written_at=pod.now - 60)
     state = pod.attempt.observe(Sample(pod.now + 1, stale, pod.records))
     assert (state.takes_commands, state.still) == (False, None)
+
+
+def test_work_after_a_finished_tqdm_bar_is_quiet_only_if_it_stands_still(pod):
+    pod.attempt = Attempt(Memory(attempt=1, began_at=90), "uid", pod.now)
+    pod.records = {RANK: Record(loop_steps=50, open_loops=1, progressed_at=pod.now)}
+    assert pod.wait(10, cpu=1).quiet == 10
+    pod.set(open_loops=0)
+    assert pod.wait(10, cpu=1).quiet == 0
+    assert pod.wait(10).quiet == 10

@@ -77,7 +77,7 @@ class Attempt:
             steps=memory.steps,
             first_step_age=max(0, now - memory.first_step_at) if memory.steps else None,
             has_signal=memory.has_signal and not self._is_blind(),
-            quiet=self._quiet,
+            quiet=min(self._quiet, still or 0) if self._is_between_loops(sample) else self._quiet,
             longest_pause=memory.longest_pause,
             pause_left=max(0, memory.paused_until - now),
             still=still,
@@ -91,6 +91,12 @@ class Attempt:
     def _is_blind(self) -> bool:
         """Silence from a hook that has turned itself off is no evidence."""
         return self.memory.hook_is_off and not self.memory.lines
+
+    def _is_between_loops(self, sample: Sample) -> bool:
+        """A finished tqdm bar may be followed by work that has none, so only stillness counts as quiet."""
+        memory = self.memory
+        has_only_loops = memory.loop_steps > 0 and not (memory.optimizer_steps or memory.lines)
+        return has_only_loops and not any(record.open_loops for record in sample.records.values())
 
     def _advance(self, sample: Sample, progressed_at: float) -> None:
         memory, now = self.memory, sample.now

@@ -1,5 +1,6 @@
 """The collector's loop: look at the pod every second and at the doorbell, and answer requests in between."""
 
+import argparse
 import os
 import selectors
 import stat
@@ -8,6 +9,7 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from trainwarden.collector import metrics
+from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.news import Newscaster
 from trainwarden.collector.pod import Pod
 from trainwarden.collector.server import Request, Response, Server
@@ -92,3 +94,19 @@ class Service:
         if message != self._last_complaint:
             print(message, flush=True)
         self._last_complaint = message
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m trainwarden.collector", description="A training pod's sidecar."
+    )
+    parser.add_argument("--root", default=str(layout.ROOT), help="where the pod's shared volumes are")
+    parser.add_argument("--port", type=int, default=layout.COLLECTOR_PORT)
+    parser.add_argument("--checkpoints", help="a folder in which any write counts as progress")
+    options = parser.parse_args()
+
+    checkpoints = CheckpointWatcher(options.checkpoints) if options.checkpoints else None
+    if checkpoints:
+        checkpoints.start()
+    pod = Pod(options.root, os.environ.get(layout.POD_UID_VARIABLE, ""), checkpoints)
+    Service(pod, options.root, options.port).run()

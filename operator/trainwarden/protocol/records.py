@@ -64,6 +64,7 @@ class Record(NamedTuple):
     gradient_norm: float = 0
     ended_at: float = 0
     ending: float = Ending.PLAIN
+    open_loops: float = 0  # tqdm bars that have counted steps and are not finished
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:

@@ -211,7 +211,8 @@ static _Noreturn void supervise(void) {
         if (now() - reported_at >= REPORT_SECONDS) {
             reported_at = now();
             write_report(&attempt, dumped);
-            if (phase == RUNNING) remove_records(true);
+            /* Once a rank has failed, its record says why. */
+            if (phase == RUNNING && access(path_of(RANK_EXITS), F_OK) != 0) remove_records(true);
         }
     }
 }

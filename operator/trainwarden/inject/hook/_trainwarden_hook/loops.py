@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # Other units (bytes, files, examples) belong to downloads and preprocessing.
 _STEP_UNITS = frozenset(("it", "iter", "step", "steps", "batch", "batches", "epoch", "epochs"))
 
+_open_bars: set[int] = set()
+
 
 def attach_keras(keras: Any) -> None:
     callbacks = keras.callbacks.CallbackList
@@ -25,6 +27,7 @@ def attach_keras(keras: Any) -> None:
 
 def attach_tqdm(std: Any) -> None:
     _call_after(std.tqdm, "update", _count_ticks)
+    _call_after(std.tqdm, "close", _note_closed)
     iterate = std.tqdm.__iter__
 
     # A bar that is shown calls `update` as it goes. One that is turned off does not.
@@ -65,9 +68,17 @@ def _count_keras_step(callbacks: Any, batch: object = None, logs: Any = None) ->
 
 def _counted(bar: object, items: Iterable[object]) -> Iterator[object]:
     count = counting.guarded(_count_ticks)
-    for item in items:
-        yield item
-        count(bar)
+    try:
+        for item in items:
+            yield item
+            count(bar)
+    finally:
+        counting.guarded(_note_closed)(bar)
+
+
+def _note_closed(bar: object, *_: object, **__: object) -> None:
+    _open_bars.discard(id(bar))
+    record.values[record.OPEN_LOOPS] = len(_open_bars)
 
 
 def _count_ticks(bar: object, n: Any = 1, *_: object, **__: object) -> None:
@@ -78,5 +89,7 @@ def _count_ticks(bar: object, n: Any = 1, *_: object, **__: object) -> None:
     is_training = "jax" in sys.modules or "torch" not in sys.modules
     if is_training and getattr(bar, "unit", "it") in _STEP_UNITS:
         counting.count_step(record.LOOP_STEPS, ticks)
+        _open_bars.add(id(bar))
+        record.values[record.OPEN_LOOPS] = len(_open_bars)
     else:
         counting.count_progress()

@@ -38,6 +38,8 @@ def attach(module: Any) -> None:
     _watch_batches(torch.utils.data.dataloader._BaseDataLoaderIter)
     _watch_replays(torch.cuda.CUDAGraph)
     _watch_loss(torch.autograd, "backward", position=0)
+    if register_builtin := getattr(sys.modules.get("torch.jit._builtins"), "_register_builtin", None):
+        register_builtin(torch.autograd.backward, "aten::backward")  # TorchScript knows it by its identity
     # The scaler sees the loss first, and unscaled.
     _watch_loss(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", position=1)
     record.values[record.IS_ATTACHED] = 1
@@ -47,6 +49,7 @@ def hide_from_compiler(eval_frame: Any) -> None:
     """After a graph break, the compiler takes up each function that is called next. Not ours, though."""
     codes = [getattr(each, "__wrapped__", each) for each in globals().values()]
     codes = [each.__code__ for each in codes if getattr(each, "__module__", None) == __name__]
+    codes.append(counting.guarded.__code__)
     for code in codes:
         eval_frame.skip_code(code)
         codes.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
