@@ -10,6 +10,7 @@ from trainwarden.api.names import ATTEMPT_ANNOTATION
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.store import Store
+from trainwarden.decisions.job.delays import NOT_OURS
 from trainwarden.decisions.job.plan import Child, Deletion, Plan
 from trainwarden.decisions.job.prerequisites import inherited_claims
 from trainwarden.decisions.job.snapshot import Snapshot
@@ -73,12 +74,8 @@ class Actions:
             existing = await self.kube.get(store.kind, (namespace, name))
             if not existing:
                 raise
-            if (
-                not body["metadata"]["labels"].keys() & (existing["metadata"].get("labels") or {})
-                and store.labels
-            ):
-                advice = "Delete it, or rename the job."
-                raise Refused(f"{store.kind.name} {name} exists and is not this job's. {advice}") from error
+            if store.labels and store.labels not in (existing["metadata"].get("labels") or {}):
+                raise Refused(f"{store.kind.name} {name} {NOT_OURS}") from error
             store.put(existing)
 
     async def _delete(self, deletion: Deletion) -> None:

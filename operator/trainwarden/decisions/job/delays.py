@@ -4,13 +4,17 @@ from trainwarden.api.base import printable
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.prerequisites import Obstacle
 
+NOT_OURS = "exists and is not this job's. Delete it, or rename the job."
+
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 
 
 def refusal(message: str) -> Obstacle:
     """Of the API server, to create a pod or another child."""
-    if "quota" in message:
+    if NOT_OURS in message:
+        return Obstacle("NameTaken", message)
+    if "exceeded quota" in message or "failed quota" in message:
         return Obstacle("QuotaExceeded", f"{message}. Raise the quota, or fit spec.resources to it.")
     if "violates PodSecurity" in message:
         return Obstacle("PodSecurityViolation", f"{message}. Set these in spec.template.")

@@ -8,6 +8,8 @@ from trainwarden.decisions.job.snapshot import Snapshot, Worker
 from trainwarden.protocol.layout import COLLECTOR_PORT
 from trainwarden.protocol.state import WorkerState
 
+_VOLUME_PATIENCE = 60
+
 
 @dataclass(frozen=True, slots=True)
 class Blindness:
@@ -101,6 +103,12 @@ def _blindness(
                 )
             if worker.state.attempt not in (0, status.attempt):
                 return Blindness("Starting", f"Attempt {status.attempt} has not begun in {worker} yet.")
+            if worker.state.checkpoint_wait >= _VOLUME_PATIENCE:
+                return Blindness(
+                    "CheckpointVolumeHangs",
+                    f"The checkpoint volume of {worker} does not answer, so stalls cannot be judged, and a "
+                    "restart would not help. Check the storage.",
+                )
     if seen.log and seen.log.unreadable:
         return Blindness("LogUnreadable", f"stall.logPattern cannot be judged: {seen.log.unreadable}.")
     outage = len(evidence) < len(seen.evidence) or any(each.progress_unknown for each in evidence)

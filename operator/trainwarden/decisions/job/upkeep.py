@@ -3,6 +3,7 @@
 from trainwarden.api import children
 from trainwarden.api.cluster import Meta
 from trainwarden.api.names import JOBS, PODS, SERVICES
+from trainwarden.decisions.job.delays import NOT_OURS
 from trainwarden.decisions.job.in_place import issue_commands
 from trainwarden.decisions.job.plan import Child, Deletion, Draft
 from trainwarden.decisions.job.prerequisites import Obstacle
@@ -44,9 +45,7 @@ def _create_missing(draft: Draft, *, has_job: bool) -> None:
         if other and not owns(draft, other.meta):
             # That of a deleted TrainingJob of the same name is about to go by itself.
             passing = other.meta.owner is not None and other.meta.owner.name == draft.meta.name
-            message = (
-                f"{kind.name} {other.meta.name} exists and is not this job's. Delete it, or rename the job."
-            )
+            message = f"{kind.name} {other.meta.name} {NOT_OURS}"
             draft.plan.contender = None
             draft.wake_in(1 if passing else 15)
             return hold_up(draft, Obstacle("NameTaken", message, needs_attention=not passing))

@@ -1,0 +1,196 @@
+"""When a running job is stalled, and when it must be left alone."""
+
+import pytest
+
+from tests.unit.job.world import START, World, training
+from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
+from trainwarden.decisions.job.log_progress import LogProgress, after_reading
+
+HOUR = 3600
+KEY = ("team", "job")
+
+
+def monitor(world, gpus=None, **more):
+    pods = {member.pod.meta.key: gpus for member in world.workers} if gpus else {}
+    world.evidence = [Evidence(world.now, world.now + 100 * HOUR, pod_gpus=pods, **more)]
+
+
+def dump(world, suspect):
+    number = world.status.current.dump + 1
+    for index in range(2):
+        activity, line = ("in its own code", 41) if index == suspect else ("waiting for other ranks", 44)
+        world.logs[index] = (
+            f"[trainwarden] dump {number}: rank {index} (pid 9, parent 1) is {activity}\n"
+            f'[trainwarden]   File "/app/train.py", line {line} in step\n'
+        )
+
+
+def test_no_progress_for_the_timeout_is_charged_and_names_the_suspect():
+    world = training()
+    dump(world, suspect=1)
+    assert world.hang(HOUR - 1).reasons == []
+    assert world.plan.wake == 1
+    (entry,) = world.hang(1).status.history
+    assert (entry.reason, entry.worker, entry.node, entry.step) == ("Stalled", 1, "n1", 50)
+    assert "/app/train.py:41" in entry.message
+    assert (world.status.restarts, world.status.attempt, world.status.placements) == (1, 2, 1)
+
+
+def test_progress_on_any_worker_is_progress():
+    world = training()
+    world.now += 2 * HOUR
+    world.workers[0].report(quiet=2 * HOUR, still=2 * HOUR)
+    assert world.settle().condition("Progressing").reason == "Advancing"
+
+
+def test_a_frozen_job_restarts_free_and_the_rule_then_distrusts_itself():
+    world = World().settle().train(1000)
+    assert world.hang(179, frozen=True).reasons == []
+    assert (world.hang(1, frozen=True).reasons, world.status.restarts) == (["Stalled"], 0)
+    assert world.train(900).hang(1000, frozen=True).reasons == ["Stalled"]
+    # It came back, so that was a pause; and it has now trained for longer than the attempt before.
+    world.train(200, longest_pause=1000)
+    assert world.hang(2999, frozen=True).reasons == ["Stalled"]
+    assert world.hang(1, frozen=True).reasons == ["Stalled", "Stalled"]
+    assert world.status.learned.longest_pause_seconds == 1000
+
+
+@pytest.mark.parametrize(
+    "safeguard",
+    [
+        lambda world: [member.report(steps=19) for member in world.workers],
+        lambda world: world.workers[0].report(still=None),
+        lambda world: world.workers[0].report(pause_left=10),
+        lambda world: monitor(world, PodGpus(working_power=True)),
+    ],
+    ids=["few steps", "no stacks", "declared pause", "working power"],
+)
+def test_the_frozen_rule_stands_back(safeguard):
+    world = training()
+    safeguard(world)
+    assert world.hang(HOUR - 1, frozen=True).reasons == []
+
+
+def test_an_unreachable_collector_means_unknown():
+    world = training()
+    world.workers[1].silent = True
+    condition = world.hang(10 * HOUR, frozen=True).condition("Progressing")
+    assert (condition.status, condition.reason, world.reasons) == ("Unknown", "CollectorUnreachable", [])
+    assert "NetworkPolicy" in condition.message
+
+
+def test_time_in_a_queue_and_time_without_an_operator_prove_nothing():
+    world = World(stall={"startupTimeout": "10m"}, maxRunTime="30h")
+    world.schedulable = False
+    world.settle().wait(48 * HOUR)
+    world.schedulable = True
+    assert world.settle().train(20 * HOUR).status.phase == "Running"
+    assert world.reasons == []
+
+
+def test_the_first_start_may_take_any_time_and_later_ones_three_times_as_long():
+    world = World().settle()
+    for member in world.workers:
+        member.report(has_signal=True)
+    assert world.hang(2 * HOUR).condition("Progressing").reason == "AwaitingFirstStep"
+    world.train(1).ask_for_restart()
+    for member in world.settle().workers:
+        member.report(has_signal=True)
+    assert world.hang(6 * HOUR - 1).reasons == ["Requested"]
+    assert world.hang(1).reasons == ["Requested", "Stalled"]
+
+
+def test_a_job_with_no_signal_is_stalled_by_idle_gpus_alone():
+    world = World(stall={"timeout": "10m"}).settle()
+    assert world.hang(HOUR).condition("Progressing").reason == "NoProgressSignal"
+    monitor(world, PodGpus(idle_seconds=HOUR))
+    del world.evidence[0].pod_gpus[world.workers[0].pod.meta.key]
+    assert world.settle().reasons == []
+    monitor(world, PodGpus(idle_seconds=599))
+    assert world.settle().reasons == []
+    monitor(world, PodGpus(idle_seconds=600))
+    assert world.settle().reasons == ["Stalled"]
+
+
+def test_queried_progress_counts_and_its_outage_is_unknown():
+    world = training()
+    monitor(world, job_progress={KEY: QueriedProgress(5, changed=world.now)})
+    assert world.hang(2 * HOUR).condition("Progressing").reason == "Advancing"
+    for outage in (
+        [Evidence(world.now, world.now + 60, progress_unknown=True)],
+        [Evidence(START, START)],
+        [],
+    ):
+        world.evidence = outage
+        assert world.settle().condition("Progressing").reason == "ProgressQueryUnavailable"
+    monitor(world, job_progress={KEY: QueriedProgress(HOUR, changed=START + 1)})
+    assert world.settle().reasons == ["Stalled"]
+
+
+def test_a_log_that_cannot_be_read_is_unknown():
+    world = World(stall={"logPattern": "step"}).settle()
+    world.log = LogProgress(world.now, matched=True, unreadable="the kubelet does not answer")
+    assert world.hang(2 * HOUR).condition("Progressing").reason == "LogUnreadable"
+    world.log = LogProgress(START, matched=True)
+    assert world.settle().reasons == ["Stalled"]
+
+
+def test_log_lines_give_step_total_and_loss_and_ours_never_count():
+    pattern, quiet = r"step (?P<step>[\d,]+)/(?P<total>\d+) loss (?P<loss>\S+)", LogProgress(0)
+    read = after_reading(quiet, pattern, ["noise", "step 1,200/5000 loss 0.25", "step 1/5000 loss 9"], 7)
+    assert read == LogProgress(7, matched=True, step=1200, total_steps=5000, loss=0.25)
+    assert after_reading(read, pattern, [f"step {'9' * 400}/1 loss nan"], 8).loss == 0.25
+    assert after_reading(quiet, "step", ['[trainwarden]   File "a.py", line 1 in step'], 7) is quiet
+
+
+def test_alert_reports_each_stall_once_and_fail_ends_the_job():
+    world = training(stall={"action": "Alert"}).hang(HOUR).hang(HOUR)
+    assert (world.condition("Progressing").status, world.reasons) == ("False", [])
+    world.train().hang(HOUR)
+    assert [n.reason for n in world.notices if n.reason in ("Stalled", "Recovered")] == [
+        "Stalled",
+        "Recovered",
+        "Stalled",
+    ]
+    world.edit(stall={"action": "Fail"})
+    assert (world.settle().status.phase, world.status.reason) == ("Failed", "Stalled")
+
+
+def test_progress_during_the_stack_dump_calls_the_restart_off():
+    world = training()
+    world.now += HOUR
+    for member in world.workers:
+        member.report(quiet=HOUR)
+    world.reconcile()
+    assert world.status.current.dump == 1
+    assert world.train(1).reasons == []
+
+
+def test_a_node_that_is_the_suspect_twice_is_avoided_if_there_is_another():
+    for spare, nodes in ((True, ["n0", "n2"]), (False, ["n0", "n1"])):
+        world = training(gpusPerWorker=8)
+        if not spare:
+            del world.nodes["n2"]
+        for _ in range(2):
+            dump(world, suspect=1)
+            world.train().hang(HOUR)
+        assert (world.status.placements, [member.pod.node for member in world.workers]) == (2, nodes)
+
+
+def test_progress_is_written_about_once_a_minute():
+    world = training()
+    steps = [world.train(10, steps=1).status.progress.step for _ in range(12)]
+    assert len(set(steps)) == 3
+
+
+def test_a_wrong_world_size_is_a_warning():
+    world = World(gpusPerWorker=4).settle().train(world_size=4)
+    assert world.condition("WorldSize").status == "False"
+    assert "asks for 8 processes" in world.condition("WorldSize").message
+    assert world.train(world_size=8).condition("WorldSize").status == "True"
+
+
+def test_a_checkpoint_volume_that_hangs_is_reported():
+    world = training()
+    world.workers[0].report(checkpoint_wait=120)
+    assert world.settle().condition("Progressing").reason == "CheckpointVolumeHangs"

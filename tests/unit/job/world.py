@@ -1,0 +1,231 @@
+"""One TrainingJob in a model of a cluster, with a clock that the test moves."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+from trainwarden.api.children import Job, Service
+from trainwarden.api.cluster import Container, Demand, Meta, Node, Owner, Pod
+from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.job_status import TrainingJobStatus
+from trainwarden.api.names import UID_LABEL
+from trainwarden.api.resource import Resource
+from trainwarden.decisions.job.lifecycle import decide
+from trainwarden.decisions.job.plan import Child
+from trainwarden.decisions.job.snapshot import Inquest, Snapshot, Worker
+from trainwarden.decisions.placement.groups import Fleet, Option
+from trainwarden.decisions.placement.line import allot
+from trainwarden.protocol import commands
+from trainwarden.protocol.state import WorkerState
+
+START = 1_800_000_000
+RUNNING = (Container("collector", running=True), Container("trainer", running=True))
+OWNER = Owner("trainwarden.dev/v1alpha1", "TrainingJob", "job", "job-uid")
+
+
+def gpu_node(name, gpus=8, resource="nvidia.com/gpu", labels=None, **more):
+    return Node(Meta(name, labels=labels or {}), {resource: gpus, "cpu": 64}, **more)
+
+
+@dataclass
+class Member:
+    """A pod, and what its collector would say."""
+
+    index: int
+    pod: Pod
+    state: WorkerState | None = None
+    silent: bool = False
+    deaf: bool = False  # its processes outlive SIGKILL
+
+    def report(self, **changes):
+        self.state = replace(self.state, **changes)
+
+    def change(self, **changes):
+        self.pod = replace(self.pod, **changes)
+
+    def exit(self, code, reason=""):
+        ended = (Container("trainer", exit_code=code, reason=reason),)
+        self.change(phase="Failed" if code else "Succeeded", containers=ended)
+        self.state = None
+
+
+class World:
+    def __init__(self, **spec):
+        self.now = START
+        self.fields = {
+            "image": "x",
+            "command": ["train"],
+            "workers": 2,
+            "accelerators": [{"vendor": "CUDA"}],
+        } | spec
+        self.meta = Meta("job", "team", OWNER.uid, generation=1, created=START)
+        self.status = TrainingJobStatus()
+        self.nodes = {name: gpu_node(name) for name in ("n0", "n1", "n2")}
+        self.child = self.service = self.contender = self.log = None
+        self.members, self.notices, self.evidence = [], [], []
+        self.logs, self.stopped_by_kubelet = {}, frozenset()
+        self.schedulable = True
+        self._numbers = itertools.count()
+
+    @property
+    def workers(self):
+        return [
+            member
+            for member in self.members
+            if self.child and member.pod.meta.owner.uid == self.child.meta.uid
+        ]
+
+    @property
+    def reasons(self):
+        return [entry.reason for entry in self.status.history]
+
+    def condition(self, kind):
+        return self.status.condition(kind)
+
+    def edit(self, **fields):
+        self.fields |= fields
+        self.meta = replace(self.meta, generation=self.meta.generation + 1)
+
+    def ask_for_restart(self):
+        self.meta = replace(self.meta, annotations={"trainwarden.dev/restart": str(next(self._numbers))})
+
+    def train(self, seconds=100, steps=50, **state):
+        """All workers make progress for this long."""
+        self.now += seconds
+        for member in self.workers:
+            age = member.state.age + seconds
+            first = (member.state.first_step_age or 0) + seconds
+            counts = {"steps": member.state.steps + steps, "step": member.state.steps + steps}
+            member.report(age=age, first_step_age=first, has_signal=True, quiet=0, still=0, **counts | state)
+        return self.settle()
+
+    def hang(self, seconds, frozen=False):
+        self.now += seconds
+        for member in self.workers:
+            if state := member.state:
+                first = None if state.first_step_age is None else state.first_step_age + seconds
+                still = None if state.still is None else state.quiet + seconds if frozen else 0
+                member.report(
+                    age=state.age + seconds, quiet=state.quiet + seconds, first_step_age=first, still=still
+                )
+        return self.settle()
+
+    def wait(self, seconds):
+        self.now += seconds
+        return self.settle()
+
+    def settle(self):
+        for _ in range(30):
+            before = self._fingerprint()
+            self.reconcile()
+            self.run_cluster()
+            if before == self._fingerprint():
+                return self
+        raise AssertionError("the operator never comes to rest")
+
+    def _fingerprint(self):
+        return self.status, self.child, self.contender, [replace(member) for member in self.members]
+
+    def reconcile(self, *, recorded=True, applied=True):
+        """The operator can die before it has recorded its plan, or before it has applied it."""
+        seen = self._snapshot()
+        self.plan = decide(seen, self.now)
+        if self.plan.wants_inquest:
+            self.plan = decide(replace(seen, inquest=Inquest(self.logs, self.stopped_by_kubelet)), self.now)
+        self.contender = self.plan.contender if recorded and applied else None
+        if recorded:
+            self.status = TrainingJobStatus.model_validate(self.plan.status.to_json())
+        if recorded and applied:
+            self.notices += self.plan.notices
+            self._apply(self.plan)
+
+    def _snapshot(self):
+        spec, placement = TrainingJobSpec.model_validate(self.fields), self.status.placement
+        child = (
+            self.child if self.child and placement and self.child.meta.name == placement.job_name else None
+        )
+
+        def seen(member):
+            state = None if member.silent else member.state
+            return Worker(member.index, member.pod, self.nodes.get(member.pod.node), state)
+
+        current = {member.index: seen(member) for member in self.workers} if child else {}
+        fleet = Fleet(list(self.nodes.values()), [member.pod for member in self.members])
+        return Snapshot(
+            Resource(self.meta, spec, self.status),
+            options=tuple(
+                Option(choice, each, Demand({each.resource: spec.gpus_per_worker}))
+                for choice, each in enumerate(spec.accelerators)
+            ),
+            options_digest=spec.shape,
+            allotment=allot(fleet, [self.contender]).get(self.meta.key) if self.contender else None,
+            child=child,
+            other_children=[self.child] if self.child and not child else [],
+            service=self.service,
+            workers=[
+                current.get(index, Worker(index)) for index in range(placement.workers if placement else 0)
+            ],
+            leftovers=[seen(member) for member in self.members if not child or member not in self.workers],
+            evidence=self.evidence,
+            log=self.log,
+        )
+
+    def _apply(self, plan):
+        by_name = {member.pod.meta.name: member for member in self.members}
+        for deletion in plan.deletions:
+            if deletion.kind.name == "Job":
+                self.child = None
+            elif deletion.kind.name == "Service":
+                self.service = None
+            else:
+                self.members.remove(by_name[deletion.meta.name])
+        for meta, command in plan.commands:
+            by_name[meta.name].change(meta=replace(meta, annotations={commands.ANNOTATION: command.encode()}))
+        for meta in plan.halts:
+            by_name[meta.name].exit(143)
+        if Child.SERVICE in plan.creations:
+            self.service = Service(Meta("job-workers", owner=OWNER))
+        if Child.JOB in plan.creations:
+            assert self.child is None
+            self._create_job(plan.status)
+
+    def _create_job(self, status):
+        name, uid = status.placement.job_name, f"uid-{next(self._numbers)}"
+        self.child = Job(Meta(name, uid=uid, owner=OWNER), attempt=str(status.attempt))
+        for index in range(status.placement.workers):
+            owner = Owner("batch/v1", "Job", name, uid)
+            meta = Meta(f"{name}-{index}-{uid}", "team", labels={UID_LABEL: OWNER.uid}, owner=owner)
+            self.members.append(Member(index, Pod(meta)))
+
+    def run_cluster(self):
+        """The scheduler, the kubelets, the launchers and the garbage collector each take a turn."""
+        for member in list(self.members):
+            node = self.nodes.get(member.pod.node)
+            if member.pod.node and not (node and node.ready):
+                continue
+            if member.pod.meta.deleted:
+                self.members.remove(member)
+            elif member not in self.workers:
+                member.change(meta=replace(member.pod.meta, deleted=self.now + 30))
+            elif not member.pod.node:
+                self._start(member)
+            elif member.state:
+                self._obey(member)
+
+    def _start(self, member):
+        avoid = self.status.placement.target.avoid_nodes if self.status.placement else []
+        usable = [node.name for node in self.nodes.values() if node.ready and node.name not in avoid]
+        if usable and self.schedulable and not member.pod.finished:
+            member.change(node=usable[member.index % len(usable)], phase="Running", containers=RUNNING)
+            member.state = WorkerState(attempt=int(self.child.attempt), takes_commands=True)
+
+    def _obey(self, member):
+        command = commands.Command.decode(member.pod.meta.annotations.get(commands.ANNOTATION, ""))
+        member.report(dumped=max(command.dump, member.state.dumped))
+        if member.state.stopped and command.run > member.state.attempt:
+            member.state = WorkerState(attempt=command.run, takes_commands=True, dumped=member.state.dumped)
+        elif command.stop >= member.state.attempt and not member.deaf:
+            member.report(stopped=True)
+
+
+def training(**spec):
+    return World(**spec).settle().train()
