@@ -29,7 +29,8 @@ RUN /opt/build/bin/hatchling build -t wheel \
     && chmod -R a+rX /out
 
 FROM ${BASE}
-ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+# The user has no entry in /etc/passwd, and the Kubernetes client fails to import without a home.
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp
 USER 65532:65532
 ENTRYPOINT ["trainwarden"]
 CMD ["run"]

@@ -33,7 +33,7 @@ def main() -> None:
         else:
             build_image(arguments.image, arguments.base)
     except (SetupError, TimeoutError) as error:
-        sys.exit("\n".join([str(error), *getattr(error, "__notes__", [])]))
+        sys.exit(str(error))
     except KeyboardInterrupt:
         print("\nInterrupted; nothing is left running.", file=sys.stderr)
         sys.exit(130)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from dev import REPO, images
+from dev import REPO, SetupError, images
 from dev.api import Api, ApiError, Object, condition
 from dev.monitoring import answers
 from dev.processes import Process, free_port
@@ -96,13 +96,14 @@ class HelmOperator:
         return [pod for pod in self.api.list("Pod") if "deletionTimestamp" not in pod["metadata"]]
 
     def _wait_until_ready(self) -> None:
-        try:
-            wait_for(
-                lambda: [pod["status"] for pod in self._pods()],
-                lambda found: any(condition({"status": each}, "Ready")["status"] == "True" for each in found),
-                timeout=90,
-                what="the operator's pod",
-            )
-        except TimeoutError as error:
-            error.add_note(self.log())
-            raise
+        def containers() -> list[Object]:
+            return [each for pod in self._pods() for each in pod["status"]["containerStatuses"]]
+
+        settled = wait_for(
+            containers,
+            lambda found: any(each["ready"] or each["restartCount"] for each in found),
+            timeout=120,
+            what="the operator's pod",
+        )
+        if not any(each["ready"] for each in settled):
+            raise SetupError(f"the operator crashed. Its log:\n{self.log()}")
