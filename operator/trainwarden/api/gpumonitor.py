@@ -73,7 +73,7 @@ class Prometheus(Model):
                 ),
             ),
         ),
-    ] = {}
+    ] = Field(default={})
     """Sent with each query, such as a tenant's `X-Scope-OrgID`. Not for secrets."""
     matchers: Annotated[
         dict[str, Annotated[str, Field(max_length=256)]],
@@ -83,7 +83,7 @@ class Prometheus(Model):
                 (f"self.all(name, name.matches('{_LABEL_NAME}'))", "keys must be Prometheus label names")
             ),
         ),
-    ] = {}
+    ] = Field(default={})
     """Labels that the exporters' series must have, such as `cluster: prod` where a server holds several
     clusters. They are not added to `queries`."""
     stale_after: Duration | None = None
@@ -130,16 +130,16 @@ class LabelRequirement(Model):
     """The label's name."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     """How it is compared."""
-    values: Annotated[list[_Word], Field(max_length=256)] = []
+    values: Annotated[list[_Word], Field(max_length=256)] = Field(default=[])
     """For In and NotIn."""
 
 
 class LabelSelector(Model):
     """A Kubernetes label selector."""
 
-    match_labels: LabelMap = {}
+    match_labels: LabelMap = Field(default={})
     """Labels that must be there."""
-    match_expressions: Annotated[list[LabelRequirement], Field(max_length=32)] = []
+    match_expressions: Annotated[list[LabelRequirement], Field(max_length=32)] = Field(default=[])
     """Conditions that must all hold."""
 
 
@@ -168,7 +168,7 @@ class NodeTemplate(Model):
     """The GPU model, such as V100."""
     gpus: Annotated[int, Field(ge=1, le=1024)]
     """GPUs on each node."""
-    labels: LabelMap = {}
+    labels: LabelMap = Field(default={})
     """Further labels of a new node that pods select by."""
 
 
@@ -199,7 +199,7 @@ class GPUMonitorSpec(Model):
         )
     )
 
-    node_selector: LabelMap = {}
+    node_selector: LabelMap = Field(default={})
     """The labels of the nodes to watch. Default: every GPU node. Required with `pool`."""
     prometheus: Prometheus
     """Where the exporters' series are."""
@@ -319,11 +319,13 @@ class Growth(Model):
 class NodeShape(Model):
     """What the pool's nodes were last seen to offer, so that it can grow from zero."""
 
-    labels: Annotated[dict[str, _Word], Field(max_length=MAX_SHAPE_ENTRIES)] = {}
+    labels: Annotated[dict[str, _Word], Field(max_length=MAX_SHAPE_ENTRIES)] = Field(default={})
     """The labels that they share."""
-    taints: Annotated[list[Annotated[str, Field(max_length=400)]], Field(max_length=MAX_SHAPE_ENTRIES)] = []
+    taints: Annotated[list[Annotated[str, Field(max_length=400)]], Field(max_length=MAX_SHAPE_ENTRIES)] = (
+        Field(default=[])
+    )
     """Their taints, as key=value:effect."""
-    allocatable: Annotated[dict[str, float], Field(max_length=MAX_SHAPE_ENTRIES)] = {}
+    allocatable: Annotated[dict[str, float], Field(max_length=MAX_SHAPE_ENTRIES)] = Field(default={})
     """Their resources."""
 
 
@@ -332,19 +334,19 @@ class GPUMonitorStatus(Model):
 
     observed_generation: int = -1
     """The generation of the spec that this describes."""
-    conditions: Conditions = []
+    conditions: Conditions = Field(default=[])
     """Ready and MetricsAvailable."""
-    exporters: Annotated[list[_Word], Field(max_length=16)] = []
+    exporters: Annotated[list[_Word], Field(max_length=16)] = Field(default=[])
     """The exporters that were recognised."""
     gpus: GpuCounts = GpuCounts()
     """The GPUs of the nodes that are on."""
     idle_gpu_hours: Annotated[float, Field(alias="idleGPUHours")] = 0
     """Hours that GPUs were on and Idle, in all. Updated along with other changes, or else hourly."""
-    nodes: Annotated[list[NodeReport], Field(max_length=MAX_NODES_SHOWN)] = []
+    nodes: Annotated[list[NodeReport], Field(max_length=MAX_NODES_SHOWN)] = Field(default=[])
     """Up to 50 nodes: first those that are changing, then Unknown, Idle, Off and Busy ones."""
-    faults: Annotated[list[Fault], Field(max_length=MAX_FAULTS)] = []
+    faults: Annotated[list[Fault], Field(max_length=MAX_FAULTS)] = Field(default=[])
     """The nodes that TrainingJobs avoid, and why."""
-    actions: Annotated[list[Action], Field(max_length=MAX_ACTIONS)] = []
+    actions: Annotated[list[Action], Field(max_length=MAX_ACTIONS)] = Field(default=[])
     """The last 20 actions, oldest first."""
     growth: Growth | None = None
     """An order for more machines that the cloud has not yet filled."""

@@ -152,15 +152,19 @@ class _CheckingSession(requests.Session):
     def __init__(self, secrets: Sequence[str]) -> None:
         super().__init__()
         self._secrets = secrets
+        self._extra_parameters: dict[str, str] = {}
 
     def request(self, *args: Any, **options: Any) -> requests.Response:
         deadline = time.monotonic() + options["timeout"]
-        options.update(stream=True, allow_redirects=False)
+        options.update(stream=True, allow_redirects=False, params=options["params"] | self._extra_parameters)
         try:
             with super().request(*args, **options) as response:
                 content = _read(response, deadline)
         except (OSError, urllib3.exceptions.HTTPError, ValueError) as error:
             raise _no_reply(error, options["timeout"]) from None
+        if "X-Server-Hostname" in response.headers:
+            # VictoriaMetrics otherwise hides the newest 30 s. Other servers may refuse a strange parameter.
+            self._extra_parameters = {"nocache": "1"}
         try:
             document = json.loads(content)
         except ValueError:

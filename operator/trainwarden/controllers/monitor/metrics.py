@@ -32,7 +32,7 @@ _PER_GPU = {
 }
 
 
-def _values(reading: Reading) -> dict[str, float | None]:
+def gpu_values(reading: Reading) -> dict[str, float | None]:
     gauges = reading.gauges
     used, free = gauges.get(Signal.MEMORY_USED), gauges.get(Signal.MEMORY_FREE)
     return {
@@ -107,7 +107,7 @@ class MonitorMetrics(Collector):
                     holder = min(reading.holders, default=("", ""))
                     pod = self._context.pods.get(holder)
                     job = pod.meta.labels.get(JOB_LABEL, "") if pod else ""
-                    for name, value in _values(reading).items():
+                    for name, value in gpu_values(reading).items():
                         if value is not None:
                             families[name].add_metric(
                                 [monitor, node, reading.device.name, *holder, job], value

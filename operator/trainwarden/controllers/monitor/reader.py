@@ -117,7 +117,7 @@ class Reader:
         async def work() -> None:
             for query in waiting:
                 if query.exporter is CUSTOM:
-                    take(query, await self._own(query.text, "utilization", samples=True))
+                    take(query, await self._own(query.text, "utilization", samples=samples))
                 else:
                     take(query, await self._source.query(query.text, samples=samples))
 

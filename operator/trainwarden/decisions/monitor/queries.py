@@ -37,17 +37,23 @@ def sample_queries(spec: GPUMonitorSpec, lookback: int) -> Iterator[Query]:
                 yield Query(
                     f"{_selector(metric, spec.prometheus.matchers, only)}[{lookback}s]", exporter, metric
                 )
-    if own := spec.queries.utilization:
-        step = max(1, min(_LONGEST_STEP, spec.interval.seconds, spec.stale_seconds // 3))
-        # The line break ends a comment.
-        text = (
-            f"{own.strip()}[{lookback}s]" if _SELECTOR.fullmatch(own) else f"({own}\n)[{lookback}s:{step}s]"
-        )
-        yield Query(text, CUSTOM, CUSTOM.metrics[0])
+    if spec.queries.utilization:
+        yield Query(_own_range(spec, spec.queries.utilization, lookback), CUSTOM, CUSTOM.metrics[0])
+
+
+def _own_range(spec: GPUMonitorSpec, promql: str, lookback: int) -> str:
+    if _SELECTOR.fullmatch(promql):
+        return f"{promql.strip()}[{lookback}s]"
+    step = max(1, min(_LONGEST_STEP, spec.interval.seconds, spec.stale_seconds // 3))
+    return f"({promql}\n)[{lookback}s:{step}s]"  # the line break ends a comment
 
 
 def detail_queries(spec: GPUMonitorSpec, lookback: int, exporters: Iterable[Exporter]) -> Iterator[Query]:
     """The other metrics of the exporters that answered, cut down to the labels that identify a GPU."""
+    if (own := spec.queries.utilization) and not _SELECTOR.fullmatch(own):
+        # VictoriaMetrics overwrites the last points of a subquery that it returns as such.
+        text = f"max_over_time({_own_range(spec, own, lookback)}) >= {spec.idle.below_percent}"
+        yield Query(text, CUSTOM, CUSTOM.metrics[0], peak=True)
     for exporter in exporters:
         labels = (*LOCATING_LABELS, *exporter.card_labels, *exporter.slice_labels)
         by = f"by ({','.join(filter(None, (*labels, exporter.mode_label, spec.queries.node_label)))})"

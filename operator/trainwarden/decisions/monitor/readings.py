@@ -121,7 +121,7 @@ class Readings:
             return "", None
         node = self._locator.node(labels)
         if node not in self._nodes:
-            self.elsewhere += not node
+            self.elsewhere += not node and (exporter is CUSTOM) == self._own_query
             return node, None
         devices = self.by_node.setdefault(node, {})
         if (reading := devices.get(device)) is None:

@@ -1,0 +1,137 @@
+"""The operator's CPU time for one round over 1,000 nodes of 8 GPUs, and the size of the status.
+
+The replies come over HTTP from a real Prometheus, loaded with the series of dcgm-exporter's default
+settings. The nodes and pods are records in the operator's cache, with no API server behind them.
+"""
+
+import asyncio
+import json
+import random
+import statistics
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from dev import tools
+from dev.monitoring import Prometheus
+from dev.processes import run
+from trainwarden.api.base import Json
+from trainwarden.api.gpumonitor import GPUMonitorSpec, GPUMonitorStatus
+from trainwarden.api.pool_replies import Inventory
+from trainwarden.clients.identity import Identity
+from trainwarden.clients.prometheus import PrometheusClient
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.monitor.reader import Reader
+from trainwarden.decisions.monitor import status
+from trainwarden.decisions.monitor.observation import evidence_of
+from trainwarden.decisions.monitor.pool.plan import plan
+from trainwarden.decisions.monitor.pool.view import View
+
+_NODES, _GPUS = 1000, 8
+_SCRAPE = 15
+_ROUNDS = 3
+_TARGET_SECONDS, _TARGET_KIB = 2, 64
+# For a busy GPU and for an idle one.
+_METRICS = {
+    "DEV_GPU_UTIL": (95, 0),
+    "PROF_GR_ENGINE_ACTIVE": (0.95, 0),
+    "PROF_PIPE_TENSOR_ACTIVE": (0.5, 0),
+    "DEV_MEM_COPY_UTIL": (40, 0),
+    "DEV_ENC_UTIL": (0, 0),
+    "DEV_DEC_UTIL": (0, 0),
+    "DEV_FB_USED": (70000, 0),
+    "DEV_FB_FREE": (11000, 81000),
+    "DEV_POWER_USAGE": (600, 70),
+    "DEV_GPU_TEMP": (70, 30),
+    "DEV_XID_ERRORS": (0, 0),
+    "DEV_ROW_REMAP_FAILURE": (0, 0),
+}
+
+
+def _is_busy(node: int) -> bool:
+    return node % 10 > 0
+
+
+def _samples(now: int) -> Iterator[str]:
+    draw = random.Random(1)
+    gpus = []
+    for node in range(_NODES):
+        holder = f',exported_namespace="team",exported_pod="worker-{node}",exported_container="trainer"'
+        for index in range(_GPUS):
+            labels = (
+                f'gpu="{index}",UUID="GPU-{uuid.UUID(int=draw.getrandbits(128))}",device="nvidia{index}",'
+                f'pci_bus_id="00000000:{index:02}:00.0",modelName="NVIDIA H100 80GB HBM3",Hostname="node-{node}",'
+                f'instance="10.1.{node // 250}.{node % 250}:9400",job="dcgm-exporter",namespace="gpu-operator",'
+                f'pod="dcgm-exporter-{node}",container="exporter"{holder if _is_busy(node) else ""}'
+            )
+            gpus.append((labels, not _is_busy(node)))
+    for metric, values in _METRICS.items():
+        # Only utilisation is fetched sample by sample. Its samples outlast the time it takes to load them.
+        times = range(now - 150, now + 240, _SCRAPE if metric == "DEV_GPU_UTIL" else 120)
+        for labels, idle in gpus:
+            yield "".join(f"DCGM_FI_{metric}{{{labels}}} {values[idle]} {moment}\n" for moment in times)
+    yield "# EOF\n"
+
+
+def _cluster() -> Context:
+    context = Context(cast(Any, None), "trainwarden")
+    limits = {"nvidia.com/gpu": _GPUS}
+    for number in range(_NODES):
+        meta: Json = {"name": f"node-{number}", "uid": str(number), "labels": {"pool": "gpus"}}
+        ready = [{"type": "Ready", "status": "True"}]
+        context.nodes.put({"metadata": meta, "status": {"allocatable": limits, "conditions": ready}})
+        if _is_busy(number):
+            spec = {"nodeName": meta["name"], "containers": [{"resources": {"limits": limits}}]}
+            meta = {"name": f"worker-{number}", "namespace": "team", "uid": str(number)}
+            context.pods.put({"metadata": meta, "spec": spec, "status": {"phase": "Running"}})
+    return context
+
+
+async def _measure(url: str) -> None:
+    pool = {"nodeSelector": {"pool": "gpus"}, "pool": {"webhook": {"url": url}}}
+    spec = GPUMonitorSpec.model_validate({"prometheus": {"url": url, "timeout": "2m"}, **pool})
+    context, client = _cluster(), PrometheusClient(spec.prometheus, cast(Any, None), Identity({}))
+    reader, stored, costs = Reader(context, spec, client), GPUMonitorStatus(), []
+    for _ in range(_ROUNDS):
+        reader.seen = replace(
+            reader.seen, time=time.time() - spec.interval.seconds
+        )  # asks as far back as usual
+        began = time.process_time()
+        await reader.read()
+        evidence_of(spec, reader.seen, [], ())
+        nodes, pods = list(context.nodes), list(context.pods)
+        view = View("all", spec, time.time(), nodes, pods, reader.seen, 0, {}, str, Inventory(_NODES))
+        steps = plan(view)
+        stored = status.reported(
+            stored, view, status.verdicts(view, steps), status.readiness(view, steps, None), 1
+        )
+        size = len(json.dumps(stored.to_json()))
+        costs.append(time.process_time() - began)
+    client.close()
+    if stored.gpus.busy != len(pods) * _GPUS:
+        raise SystemExit(f"the round did not read every GPU: {stored.gpus}; {reader.seen.finding.message}")
+    print(f"A round over {_NODES} nodes of {_GPUS} GPUs, 90% of them busy:")
+    median, most = statistics.median(costs), max(costs)
+    print(
+        f"  CPU time {median:.2f} s (median of {_ROUNDS}; at most {most:.2f} s); target: under {_TARGET_SECONDS} s"
+    )
+    print(f"  status {size / 1024:.1f} KiB; target: under {_TARGET_KIB} KiB")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with (folder / "samples").open("w") as file:
+            file.writelines(_samples(int(time.time())))
+        blocks = ["tsdb", "create-blocks-from", "openmetrics", str(folder / "samples"), str(folder / "tsdb")]
+        run([tools.program("promtool"), *blocks], timeout=180)
+        with Prometheus(folder) as prometheus:
+            asyncio.run(_measure(prometheus.url))
+
+
+if __name__ == "__main__":
+    main()

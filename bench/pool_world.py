@@ -1,0 +1,189 @@
+"""A simulated cluster, and a GPUMonitor on it that is made of the operator's own decision code.
+
+Simulated are the clock, the scheduler, the machines and the exporter's samples. Everything from those
+samples to the steps that are taken is the real code.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from trainwarden.api.cluster import Meta, Node, Pod
+from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.api.names import POWER_ANNOTATION
+from trainwarden.api.pool_replies import Done, Inventory, Outcome
+from trainwarden.api.power import PowerMark, Stage
+from trainwarden.api.residents import Listing, Resident
+from trainwarden.decisions.monitor.attribution import Locator
+from trainwarden.decisions.monitor.observation import NOT_YET, lookback, observe
+from trainwarden.decisions.monitor.pool.lifecycle import after_call
+from trainwarden.decisions.monitor.pool.plan import Plan, plan
+from trainwarden.decisions.monitor.pool.steps import Call, Evict, Look, Pause, SetMark, Step, Topic
+from trainwarden.decisions.monitor.pool.view import View
+from trainwarden.decisions.monitor.queries import sample_queries
+from trainwarden.decisions.monitor.readings import Readings
+
+GPU = "nvidia.com/gpu"
+POOL = {"pool": "gpus"}
+_NOTICED_AFTER = 40  # Kubernetes takes this long to see that a machine has gone
+
+
+@dataclass
+class Machine:
+    node: Node
+    slots: list[str]  # the pod on each GPU
+    powered: bool = True
+    switched: float = 0
+    samples: list[list[tuple[float, float]]] = field(default_factory=list)  # for each GPU
+
+    @property
+    def open(self) -> bool:
+        return self.node.ready and not self.node.unschedulable
+
+
+class World:
+    def __init__(self, nodes: int, gpus: int, boot: float, now: float) -> None:
+        self.now, self.boot = now, boot
+        self.machines = {
+            name: Machine(
+                Node(Meta(name, labels=POOL), {GPU: gpus}), [""] * gpus, samples=[[] for _ in range(gpus)]
+            )
+            for name in (f"node-{number:02}" for number in range(nodes))
+        }
+        self.pods: dict[str, Pod] = {}
+        self.pod_changes: dict[str, float] = {}
+
+    def pass_time(self, seconds: float) -> None:
+        self.now += seconds
+        for machine in self.machines.values():
+            delay = self.boot if machine.powered else _NOTICED_AFTER
+            if machine.node.ready != machine.powered and self.now >= machine.switched + delay:
+                machine.node = replace(machine.node, ready=machine.powered, ready_changed=self.now)
+
+    def switch(self, name: str, on: bool) -> None:
+        if (machine := self.machines[name]).powered != on:
+            machine.powered, machine.switched = on, self.now
+
+    def schedule(self) -> None:
+        for pod in [pod for pod in self.pods.values() if not pod.node]:
+            needed = pod.demand.requests.get(GPU, 0)
+            fitting = [
+                each for each in self.machines.values() if each.open and each.slots.count("") >= needed
+            ]
+            if fitting:
+                self.bind(pod, min(fitting, key=lambda machine: machine.slots.count("")))
+            elif not pod.unschedulable:
+                self.pods[pod.meta.name] = replace(pod, unschedulable=f"Insufficient {GPU}")
+
+    def bind(self, pod: Pod, machine: Machine) -> None:
+        self.pods[pod.meta.name] = replace(pod, node=machine.node.name, phase="Running", unschedulable="")
+        for _ in range(int(pod.demand.requests.get(GPU, 0))):
+            machine.slots[machine.slots.index("")] = pod.meta.name
+            self.pod_changes[machine.node.name] = self.now
+
+    def delete(self, name: str) -> None:
+        pod = self.pods.pop(name)
+        if pod.node and pod.wants_gpus:
+            machine = self.machines[pod.node]
+            machine.slots = ["" if holder == name else holder for holder in machine.slots]
+            self.pod_changes[pod.node] = self.now
+
+    def scrape(self, machine: Machine, percents: Iterable[float]) -> None:
+        for samples, percent in zip(machine.samples, percents, strict=True):
+            samples.append((self.now, percent))
+            del samples[:-40]
+
+
+class Monitor:
+    """Holds only what the operator holds in memory, so a new one stands for a restart."""
+
+    _requests = itertools.count()
+
+    def __init__(self, world: World, spec: GPUMonitorSpec) -> None:
+        self.world, self.spec, self.seen = world, spec, NOT_YET
+        self.started = world.now
+        self.pauses: dict[Topic, Pause] = {}
+        self.listings: dict[str, Listing] = {}
+        world.pod_changes.clear()
+
+    def read(self) -> None:
+        world, spec = self.world, self.spec
+        nodes, pods = self._nodes(), list(world.pods.values())
+        seconds = lookback(spec, self.seen, world.now)
+        readings = Readings(spec, Locator(nodes, pods, {}, None), world.machines, world.now)
+        reply = [
+            {
+                "metric": {"Hostname": name, "gpu": str(index), "namespace": "team", "pod": holder},
+                "values": recent,
+            }
+            for name, machine in world.machines.items()
+            for index, (holder, samples) in enumerate(zip(machine.slots, machine.samples, strict=True))
+            if samples and samples[-1][0] > world.now - seconds
+            if (recent := [sample for sample in samples if sample[0] > world.now - seconds])
+        ]
+        readings.add_samples(next(sample_queries(spec, seconds)), reply)
+        self.seen = observe(spec, self.seen, readings, [], nodes, pods, world.now)
+
+    def view(self) -> View:
+        world = self.world
+        return View(
+            "simulated",
+            self.spec,
+            world.now,
+            self._nodes(),
+            list(world.pods.values()),
+            self.seen,
+            self.started,
+            world.pod_changes,
+            lambda: f"request-{next(self._requests)}",
+            Inventory(len(world.machines)),
+            pauses=self.pauses,
+            listings=self.listings,
+        )
+
+    def reconcile(self) -> Plan:
+        while (current := plan(self.view())).steps or current.wants_round:
+            if current.wants_round:
+                self.read()
+            self.take(current.steps)
+        self.listings = {}
+        return current
+
+    def take(self, steps: Sequence[Step]) -> None:
+        world = self.world
+        for step in steps:
+            if not isinstance(step, Look):
+                self.listings = {}
+            match step:
+                case Look(name):
+                    there = (Resident(pod) for pod in world.pods.values() if pod.node == name)
+                    self.listings[name] = Listing(tuple(there))
+                case SetMark(node, mark):
+                    self.set_mark(world.machines[node.name], mark)
+                case Evict(_, pods):
+                    self.take([self.evict(step.node, pods)])
+                case Call(node, mark):
+                    outcome = self.call(node.name, mark)
+                    self.take(after_call(self.view(), world.machines[node.name].node, mark, outcome))
+                case Pause(topic):
+                    self.pauses[topic] = step
+
+    def set_mark(self, machine: Machine, mark: PowerMark | None) -> None:
+        node = machine.node
+        others = {key: value for key, value in node.meta.annotations.items() if key != POWER_ANNOTATION}
+        meta = replace(node.meta, annotations=others | ({POWER_ANNOTATION: mark.encode()} if mark else {}))
+        machine.node = replace(
+            node, meta=meta, unschedulable=node.unschedulable if mark and node.parked else bool(mark)
+        )
+
+    def evict(self, node: str, pods: Sequence[Pod]) -> Pause:
+        for pod in pods:
+            self.world.delete(pod.meta.name)
+        return Pause(("call", node), self.world.now, 1)
+
+    def call(self, node: str, mark: PowerMark) -> Outcome:
+        self.world.switch(node, mark.stage is Stage.STARTING)
+        return Done()
+
+    def _nodes(self) -> list[Node]:
+        return [machine.node for machine in self.world.machines.values()]
