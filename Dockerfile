@@ -29,8 +29,8 @@ RUN /opt/build/bin/hatchling build -t wheel \
     && chmod -R a+rX /out
 
 FROM ${BASE}
-# The user has no entry in /etc/passwd, and the Kubernetes client fails to import without a home.
-ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp
+# The user has no entry in /etc/passwd, so libraries need to be told its name and its home.
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp USER=trainwarden
 USER 65532:65532
 ENTRYPOINT ["trainwarden"]
 CMD ["run"]
