@@ -1,0 +1,151 @@
+"""What a worker has measured of its workload and its model.
+
+`Measurements` travels inside `/state`. `GET /measurements` gives a `Report`, which adds what only people
+look at. Fields may be added but never changed, and None always means that nothing was measured.
+"""
+
+import dataclasses
+import json
+import math
+import typing
+from dataclasses import dataclass
+from types import UnionType
+from typing import Any, Self
+
+PATH = "/measurements"
+VERSION = 1
+MAX_BYTES = 32 * 1024
+
+MAX_RANKS = 16
+MAX_VOLUMES = 8
+MAX_REPORTED = 20
+MAX_LOSSES = 240
+MAX_NAME = 64
+
+_MAX_ITEMS = {"ranks": MAX_RANKS, "volumes": MAX_VOLUMES, "reported": MAX_REPORTED, "losses": MAX_LOSSES}
+_SIGNED = frozenset({"loss", "first_loss", "value"})
+_SHARES = frozenset({"data_wait", "communication", "checkpoint", "retransmitted"})
+_MAX_NUMBER = 1e300
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """Shares of one rank's time, as its training thread saw them."""
+
+    rank: int = 0
+    data_wait: float = 0
+    communication: float = 0
+    checkpoint: float = 0
+
+    @property
+    def compute(self) -> float:
+        return max(0, 1 - self.data_wait - self.communication - self.checkpoint)
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    path: str = ""  # where the trainer has it
+    latency: float = 0  # seconds: the median of the last probes, or the age of one that has not come back
+
+
+@dataclass(frozen=True, slots=True)
+class Measurements:
+    # Over the last `window` seconds. Absent until the attempt has stepped for long enough, and in a pause.
+    window: float = 0
+    step_seconds: float | None = None
+    best_step_seconds: float | None = None  # of any window in this attempt
+    ranks: tuple[Split, ...] = ()
+    # A GPU works on while its host waits, and hides its collectives: the split is then the host's alone.
+    asynchronous: bool = True
+
+    # Bytes a second, over the last half minute.
+    ethernet_sent: float | None = None
+    ethernet_received: float | None = None
+    rdma_sent: float | None = None  # InfiniBand and RoCE, of the whole node
+    rdma_received: float | None = None
+    retransmitted: float | None = None  # share of TCP segments
+
+    volumes: tuple[Volume, ...] = ()
+
+    # What the ranks do just now, while there is no progress.
+    ranks_waiting_for_data: int = 0
+    ranks_waiting_for_peers: int = 0
+    ranks_elsewhere: int = 0
+
+    # The model. A value that is not finite is None here.
+    loss: float | None = None
+    first_loss: float | None = None
+    gradient_norm: float | None = None
+    learning_rate: float | None = None
+    non_finite_readings: int = 0
+    # Seconds from the first to the latest of an unbroken run of such readings.
+    non_finite_for: float = 0
+    exploded_for: float = 0
+    no_updates_for: float = 0  # a learning rate or gradient of next to nothing
+    same_loss_for: float = 0
+
+    @classmethod
+    def from_json(cls, fields: object) -> Self:
+        """Raises ValueError unless all is well typed, in range and bounded."""
+        return typing.cast(Self, _read(cls, fields, "measurements"))
+
+
+@dataclass(frozen=True, slots=True)
+class LossPoint:
+    step: int = 0
+    loss: float | None = None  # None if it was not finite
+
+
+@dataclass(frozen=True, slots=True)
+class Reported:
+    """A number of the script's own, from the progress file."""
+
+    name: str = ""
+    value: float | None = None  # None if it was not finite
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    recent: Measurements = Measurements()
+    losses: tuple[LossPoint, ...] = ()  # over the whole attempt, thinned evenly, oldest first
+    reported: tuple[Reported, ...] = ()
+
+    def encode(self) -> bytes:
+        return json.dumps({"version": VERSION, **dataclasses.asdict(self)}, separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, reply: bytes) -> Self:
+        """Raises ValueError unless the reply is small, well typed and in range."""
+        if len(reply) > MAX_BYTES:
+            raise ValueError(f"the reply is over {MAX_BYTES} bytes")
+        try:
+            fields = json.loads(reply)
+        except RecursionError:
+            raise ValueError("the reply is nested too deeply") from None
+        if not isinstance(fields, dict) or fields.get("version") != VERSION:
+            raise ValueError(f"the reply is not version {VERSION} of the measurements")
+        return typing.cast(Self, _read(cls, fields, "the reply"))
+
+
+def finite(value: float | None) -> float | None:
+    """A reading as it may travel."""
+    return value if value is not None and math.isfinite(value) and abs(value) <= _MAX_NUMBER else None
+
+
+def _read(kind: Any, value: object, name: str) -> object:
+    if isinstance(kind, UnionType):
+        return None if value is None else _read(typing.get_args(kind)[0], value, name)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        known = [field for field in dataclasses.fields(kind) if field.name in value]
+        return kind(**{field.name: _read(field.type, value[field.name], field.name) for field in known})
+    if typing.get_origin(kind) is tuple and isinstance(value, list) and len(value) <= _MAX_ITEMS[name]:
+        return tuple(_read(typing.get_args(kind)[0], item, name) for item in value)
+    if kind is str and isinstance(value, str) and len(value) <= MAX_NAME and value.isprintable():
+        return value
+    if kind is bool and isinstance(value, bool):
+        return value
+    if kind in (int, float) and isinstance(value, int | float) and type(value) in (int, kind):
+        highest = 1 if name in _SHARES else 2**53 if kind is int else _MAX_NUMBER
+        if (-highest if name in _SIGNED else 0) <= value <= highest:
+            return value
+    raise ValueError(f"{name} is of the wrong type or out of range")
