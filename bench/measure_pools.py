@@ -109,7 +109,7 @@ class ByRequests(AlwaysOn):
 
 
 class PerfectForesight(AlwaysOn):
-    """Ends a notebook with its last burst, and has a node on exactly while pods are on it. Booting is free."""
+    """Ends a notebook with its last burst, and pays for a node only while pods are on it."""
 
     def __init__(self, week: list[Work]) -> None:
         super().__init__([replace(work, lasts=work.bursts[-1][1]) for work in week])

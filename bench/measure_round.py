@@ -25,7 +25,7 @@ from trainwarden.api.pool_replies import Inventory
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.reader import Reader
+from trainwarden.controllers.monitor.reader import Reader, collect_garbage_less_often
 from trainwarden.decisions.monitor import status
 from trainwarden.decisions.monitor.observation import evidence_of
 from trainwarden.decisions.monitor.pool.plan import plan
@@ -64,8 +64,9 @@ def _samples(now: int) -> Iterator[str]:
         for index in range(_GPUS):
             labels = (
                 f'gpu="{index}",UUID="GPU-{uuid.UUID(int=draw.getrandbits(128))}",device="nvidia{index}",'
-                f'pci_bus_id="00000000:{index:02}:00.0",modelName="NVIDIA H100 80GB HBM3",Hostname="node-{node}",'
-                f'instance="10.1.{node // 250}.{node % 250}:9400",job="dcgm-exporter",namespace="gpu-operator",'
+                f'pci_bus_id="00000000:{index:02}:00.0",modelName="NVIDIA H100 80GB HBM3",'
+                f'Hostname="node-{node}",instance="10.1.{node // 250}.{node % 250}:9400",'
+                'job="dcgm-exporter",namespace="gpu-operator",'
                 f'pod="dcgm-exporter-{node}",container="exporter"{holder if _is_busy(node) else ""}'
             )
             gpus.append((labels, not _is_busy(node)))
@@ -95,6 +96,7 @@ async def _measure(url: str) -> None:
     pool = {"nodeSelector": {"pool": "gpus"}, "pool": {"webhook": {"url": url}}}
     spec = GPUMonitorSpec.model_validate({"prometheus": {"url": url, "timeout": "2m"}, **pool})
     context, client = _cluster(), PrometheusClient(spec.prometheus, cast(Any, None), Identity({}))
+    collect_garbage_less_often()
     reader, stored, costs = Reader(context, spec, client), GPUMonitorStatus(), []
     for _ in range(_ROUNDS):
         reader.seen = replace(
@@ -116,9 +118,7 @@ async def _measure(url: str) -> None:
         raise SystemExit(f"the round did not read every GPU: {stored.gpus}; {reader.seen.finding.message}")
     print(f"A round over {_NODES} nodes of {_GPUS} GPUs, 90% of them busy:")
     median, most = statistics.median(costs), max(costs)
-    print(
-        f"  CPU time {median:.2f} s (median of {_ROUNDS}; at most {most:.2f} s); target: under {_TARGET_SECONDS} s"
-    )
+    print(f"  CPU time {median:.2f} s (at most {most:.2f} s); target: under {_TARGET_SECONDS} s")
     print(f"  status {size / 1024:.1f} KiB; target: under {_TARGET_KIB} KiB")
 
 

@@ -6,14 +6,14 @@ from typing import Protocol, assert_never
 
 from trainwarden.api.cluster import Node
 from trainwarden.api.gpumonitor import Growth
-from trainwarden.api.pool_replies import Inventory
+from trainwarden.api.pool_replies import Done, Inventory, Refused
 from trainwarden.api.power import Stage, mark_of
 from trainwarden.api.residents import Listing
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.pools.interface import Machine, Pool, Request
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.nodes import evict_all, list_node, set_mark
-from trainwarden.decisions.monitor.pool.lifecycle import after_call
+from trainwarden.decisions.monitor.pool.lifecycle import after_call, removed
 from trainwarden.decisions.monitor.pool.plan import Plan, after_growth_call, plan
 from trainwarden.decisions.monitor.pool.steps import (
     Announce,
@@ -59,12 +59,14 @@ class PoolDriver:
         self._provider = provider
         self._inspected: tuple[float, object] = 0, None
         self._last_joined = 0.0
+        self._being_deleted: set[str] = set()
 
     async def turn(self, on_plan: Callable[[Plan], None]) -> None:
         """Plans afresh after each batch of steps, so that nothing is done on an old snapshot."""
         deadline = time.monotonic() + _SECONDS_PER_TURN
         try:
             for _ in range(_PLANS_PER_TURN):
+                await self._note_deletions()
                 await self._inspect()
                 if not (view := self._owner.view()):
                     return
@@ -74,6 +76,13 @@ class PoolDriver:
                 await self._take(current.steps)
         finally:
             self.listings = {}
+
+    async def _note_deletions(self) -> None:
+        """A cloud often deletes the Node, and with it the mark, before it has confirmed the VM gone."""
+        for name in [name for name in self._being_deleted if not self._context.nodes.get(("", name))]:
+            self._being_deleted.remove(name)
+            if view := self._owner.view():
+                await self._owner.announce(removed(view, name))
 
     async def _inspect(self) -> None:
         if not (view := self._owner.view()):
@@ -145,5 +154,9 @@ class PoolDriver:
         view, current = self._owner.view(), self._context.nodes.get(node.meta.key)
         if view and not view.pool.keeps_nodes:
             self._inspected = 0, None
+            if isinstance(outcome, Refused) or (isinstance(outcome, Done) and current):
+                self._being_deleted.discard(node.name)
+            else:
+                self._being_deleted.add(node.name)
         if view and current and mark_of(current) == mark:
             await self._take(after_call(view, current, mark, outcome))

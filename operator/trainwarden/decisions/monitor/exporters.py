@@ -1,10 +1,10 @@
 """The exporters that are recognised: their metrics, units and labels, as rows of data."""
 
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 
-class Signal(Enum):
+class Signal(IntEnum):
     # Activity, from 0 to 1. Any of these shows that a GPU is in use, but only the first two that it is not.
     UTILIZATION = auto()  # of a whole GPU: under MIG or partitions it reads 0, or covers one part
     SLICE_UTILIZATION = auto()  # of a slice: on a whole GPU it can read 0 under load

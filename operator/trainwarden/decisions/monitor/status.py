@@ -124,7 +124,7 @@ def readiness(view: View, plan: Plan, trouble: Finding | None) -> Finding:
     parked = {node.name for node, _ in view.marked}
     for (kind, name), pause in view.pauses.items():
         open_call = name in parked if name else view.growth is not None
-        if pause.trouble and (open_call if kind == "call" else view.now < pause.until):
+        if pause.trouble and (open_call if kind in ("call", "overdue") else view.now < pause.until):
             return Finding(READY, False, pause.trouble, pause.message)
     if not view.selected and not view.spec.pool:
         return Finding(READY, True, "NoNodes", "No node offers GPUs and matches nodeSelector.")

@@ -112,8 +112,15 @@ def _stop(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
     keeps, overdue = view.pool.keeps_nodes, view.now > mark.since + STOP_TIMEOUT
     if not node.ready and (mark.answered or overdue):
         return [SetMark(node, mark.but(stage=Stage.OFF, since=view.now, went_down=True))]
-    if overdue:
+    if overdue and (keeps or not (mark.handle or mark.answered)):
         return _stop_failed(view, node, mark)
+    if overdue and not view.paused(topic := ("overdue", node.name)):
+        # A deletion that the cloud may have cannot be called off, so no pod may go there.
+        message = (
+            f"The deletion of {node.name} has not ended, so it stays cordoned. Check the cloud's console."
+        )
+        stuck = Pause(topic, view.now, STOP_TIMEOUT, message, "RemovalStuck")
+        return [stuck, Announce(Notice(stuck.trouble, message, warning=True), node)]
     # A machine that is still shutting down would miss the order to start.
     going_down = mark.under_way or (mark.answered and view.now < mark.since + _GOING_DOWN)
     if node.name in need.wake and not going_down:
@@ -201,16 +208,17 @@ def after_call(view: View, node: Node, mark: PowerMark, outcome: Outcome) -> lis
         case Refused(cause, message):
             return _start_failed(view, node, mark, cause, message)
         case Done() if stopping:
-            idle = f"idle for {format_duration(view.spec.pool_idle_seconds)}"
-            if view.pool.keeps_nodes:
-                notice = Notice(
-                    "PoweredOff", f"Powered off {node.name}, {idle}. Pods that need it bring it back."
-                )
-            else:
-                notice = Notice("NodeRemoved", f"Deleted the machine of {node.name}, {idle}.")
-            return [SetMark(node, mark.but(answered=True, handle="", since=view.now)), Announce(notice, node)]
+            answered = mark.but(answered=True, handle="", since=view.now)
+            return [SetMark(node, answered), Announce(removed(view, node.name), node)]
         case _:
             return [SetMark(node, mark.but(answered=True, handle=""))]
+
+
+def removed(view: View, name: str) -> Notice:
+    idle = f"idle for {format_duration(view.spec.pool_idle_seconds)}"
+    if view.pool.keeps_nodes:
+        return Notice("PoweredOff", f"Powered off {name}, {idle}. Pods that need it bring it back.")
+    return Notice("NodeRemoved", f"Deleted the machine of {name}, {idle}.")
 
 
 def unattended(node: Node, mark: PowerMark, now: float) -> list[Step]:

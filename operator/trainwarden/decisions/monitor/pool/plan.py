@@ -11,7 +11,14 @@ from trainwarden.api.pool_replies import InProgress, Outcome, Refused, RetryAfte
 from trainwarden.api.power import PowerMark, Stage, by_hand, mark_of
 from trainwarden.decisions.monitor.pool.blockers import homeless, node_blocker, pod_name, resident_blocker
 from trainwarden.decisions.monitor.pool.demand import Need, need_of, ordered_nodes, pool_size
-from trainwarden.decisions.monitor.pool.lifecycle import SETTLE, advance, awaits_round, dry_run, purpose
+from trainwarden.decisions.monitor.pool.lifecycle import (
+    SETTLE,
+    STOP_TIMEOUT,
+    advance,
+    awaits_round,
+    dry_run,
+    purpose,
+)
 from trainwarden.decisions.monitor.pool.shape import new_node, once_back
 from trainwarden.decisions.monitor.pool.steps import Announce, Grow, Look, Pause, SetGrowth, SetMark, Step
 from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
@@ -135,7 +142,9 @@ def _grow(view: View, need: Need) -> list[Step]:
             return [SetGrowth(None)]
         return [] if view.paused(_GROWTH_CALL) else [Grow(growth)]
     # Until the cloud has answered a removal, its size is in doubt.
-    in_doubt = any(not mark.answered for _, mark in view.at(Stage.STOPPING))
+    in_doubt = any(
+        not mark.answered and view.now < mark.since + STOP_TIMEOUT for _, mark in view.at(Stage.STOPPING)
+    )
     if not need.add or not _may_add(view) or in_doubt:
         return []
     size = pool_size(view) + len(need.add)

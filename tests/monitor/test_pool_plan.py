@@ -1,0 +1,246 @@
+"""Decision tables for what keeps a node on, what makes a pool grow, and the ends of a removal."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.monitor.records import AMD, NVIDIA, node_of, pod_of, spec_of, view_of
+from trainwarden.api.cluster import Demand, Taint
+from trainwarden.api.gpumonitor import MAX_ACTIONS, MAX_FAULTS, Fault, GPUMonitorStatus, Growth
+from trainwarden.api.names import POWER_ANNOTATION
+from trainwarden.api.pool_replies import Cause, Inventory, Refused
+from trainwarden.api.power import PowerMark, Stage
+from trainwarden.api.residents import Listing, Resident, Volume
+from trainwarden.decisions.monitor import status
+from trainwarden.decisions.monitor.observation import NOT_YET
+from trainwarden.decisions.monitor.pool.blockers import homeless, resident_blocker
+from trainwarden.decisions.monitor.pool.plan import Plan, after_growth_call, plan
+from trainwarden.decisions.monitor.pool.shape import learned_shape, possible_nodes
+from trainwarden.decisions.monitor.pool.steps import Announce, Grow, Look, Pause, SetGrowth, SetMark
+from trainwarden.decisions.reporting import Notice
+
+NOW = 100_000
+WEBHOOK = {"webhook": {"url": "http://127.0.0.1:1"}}
+GKE = {"gke": {"project": "p", "location": "l", "cluster": "c", "nodePool": "n"}}
+TEMPLATE = {**GKE, "nodeTemplate": {"vendor": "CUDA", "model": "V100", "gpus": 2}}
+CA = "cluster-autoscaler.kubernetes.io/"
+EMPTY = Inventory(0)
+
+
+def view(pool, nodes=(), pods=(), inventory=EMPTY, dry_run=False, **fields):
+    spec = spec_of(nodeSelector={"pool": "gpus"}, pool=pool, dryRun=dry_run)
+    return view_of(spec, list(nodes), NOT_YET, NOW, list(pods), inventory=inventory, **fields)
+
+
+def marked(name, stage, age=0, ready=None, gpus=None, **fields):
+    mark = PowerMark(monitor="gpus", stage=stage, since=NOW - age, gpus={NVIDIA: 2}, **fields)
+    ready = stage is not Stage.OFF if ready is None else ready
+    return node_of(name, gpus, annotations={POWER_ANNOTATION: mark.encode()}, unschedulable=True, ready=ready)
+
+
+def waiting(*gpus, **fields):
+    return [pod_of(f"waiter-{index}", "", {NVIDIA: count}, **fields) for index, count in enumerate(gpus)]
+
+
+def resident(owner="ReplicaSet", annotations=None, labels=None, demand=None, **fields):
+    return Resident(pod_of("web", "a", None, owner, labels, annotations, demand=demand), **fields)
+
+
+def term(key, *values):
+    return ({"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]},)
+
+
+@pytest.mark.parametrize(
+    ("listing", "why"),
+    [
+        (Listing((resident(), resident("StatefulSet"), resident(None, mirror=True))), ""),
+        (Listing((resident("DaemonSet", local_volumes=("logs",)),)), ""),
+        (Listing((resident("DaemonSet", demand=Demand({NVIDIA: 1})),)), "holds a GPU"),
+        (Listing((resident(None),)), "no controller"),
+        (Listing((resident("Job"),)), "belongs to a Job"),
+        (Listing((resident("RayCluster"),)), "belongs to a RayCluster"),
+        (Listing((resident("Job", {f"{CA}safe-to-evict": "true"}),)), ""),
+        (
+            Listing((resident("Job", {f"{CA}safe-to-evict": "true"}, {"trainwarden.dev/job": "cpu"}),)),
+            "worker",
+        ),
+        (Listing((resident(annotations={f"{CA}safe-to-evict": "false"}),)), "safe-to-evict"),
+        (Listing((resident(annotations={"karpenter.sh/do-not-disrupt": "true"}),)), "do-not-disrupt"),
+        (Listing((resident("DaemonSet", {"trainwarden.dev/keep": "true"}),)), "keep"),
+        (Listing((resident(local_volumes=("cache",)),)), "volume cache"),
+        (
+            Listing(
+                (resident(annotations={f"{CA}safe-to-evict-local-volumes": "x, y"}, local_volumes=("y",)),)
+            ),
+            "",
+        ),
+        (Listing((resident("InstanceManager", labels={"longhorn.io/component": "instance-manager"}),)), ""),
+        (Listing(storage_replicas=1), "Longhorn"),
+        (
+            Listing(volumes=(Volume("pv", ("team", "data"), term("kubernetes.io/hostname", "a")),)),
+            "team/data",
+        ),
+        (Listing(volumes=(Volume("pv", ("team", "data"), term("kubernetes.io/hostname", "b"), True),)), ""),
+        (Listing(volumes=(Volume("zonal", ("team", "data"), term("pool", "gpus")),)), ""),
+    ],
+)
+def test_what_cannot_simply_move(listing, why):
+    found = resident_blocker(node_of("a"), listing)
+    assert why in found
+    assert bool(found) == bool(why)
+
+
+SHUN = ({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"},)
+
+
+@pytest.mark.parametrize(
+    ("moving", "other", "there", "fits"),
+    [
+        ([resident()], node_of("b"), [], True),
+        ([resident()], node_of("b", unschedulable=True), [], False),
+        ([resident()], node_of("b", taints=(Taint("gpu", "", "NoSchedule"),)), [], False),
+        ([resident(demand=Demand({"cpu": 40}))], node_of("b"), [resident(demand=Demand({"cpu": 40}))], False),
+        ([resident(demand=Demand({"cpu": 40}))] * 2, node_of("b"), [], False),
+        ([resident(host_ports=frozenset({80}))], node_of("b"), [resident(host_ports=frozenset({80}))], False),
+        ([resident(shuns=SHUN)], node_of("b"), [resident(labels={"app": "web"})], False),
+        ([resident(claims=("data",))], node_of("b", labels={"zone": "west"}), [], False),
+        ([resident(claims=("data",))], node_of("b", labels={"zone": "east"}), [], True),
+    ],
+)
+def test_a_pod_needs_somewhere_to_go(moving, other, there, fits):
+    listing = Listing(tuple(moving), (Volume("disk", ("team", "data"), term("zone", "east")),))
+    snapshot = view(WEBHOOK, [node_of("a"), other], listings={"b": Listing(tuple(there))})
+    assert (homeless(snapshot, node_of("a"), listing) == "") == fits
+
+
+def ordered(snapshot):
+    return next((step.growth.size for step in plan(snapshot).steps if isinstance(step, SetGrowth)), None)
+
+
+FULL = {"nodes": [node_of("a")], "inventory": Inventory(1)}
+HOLDER = pod_of("holder", "a", {NVIDIA: 2})
+NEW = replace(node_of("new", {}), meta=replace(node_of("new").meta, created=NOW - 60))
+
+
+@pytest.mark.parametrize(
+    ("snapshot", "size"),
+    [
+        (view(TEMPLATE), None),
+        (view(TEMPLATE, pods=waiting(1, 1, 2)), 2),
+        (view({**TEMPLATE, "maxNodes": 1}, pods=waiting(2, 2)), 1),
+        (view({**GKE, "minNodes": 2}), 2),
+        (view(GKE, pods=waiting(1)), None),
+        (view(TEMPLATE, pods=waiting(4)), None),
+        (view(TEMPLATE, pods=[pod_of("rocm", "", {AMD: 1})]), None),
+        (view(TEMPLATE, pods=[pod_of("picky", demand=Demand({NVIDIA: 1}, {"pool": "other"}))]), None),
+        (view(TEMPLATE, pods=waiting(1, unschedulable="")), None),
+        (view(TEMPLATE, pods=waiting(1, gated=True)), None),
+        (view(TEMPLATE, pods=waiting(1, unschedulable='persistentvolumeclaim "x" not found')), None),
+        (view(TEMPLATE, pods=waiting(2), inventory=Inventory(1, starting=1)), None),
+        (view(TEMPLATE, pods=waiting(2, 2), inventory=Inventory(1, starting=1)), 2),
+        (view(TEMPLATE, [NEW], waiting(2), Inventory(1)), None),
+        (view(TEMPLATE, pods=waiting(2), **FULL), None),
+        (view(TEMPLATE, pods=[HOLDER, *waiting(2)], **FULL), 2),
+        (view(TEMPLATE, pods=waiting(2), promised=[node_of("other-pools")]), None),
+        (view(TEMPLATE, pods=waiting(2), inventory=Inventory(0, owner="Karpenter")), None),
+        (view(TEMPLATE, pods=waiting(2), inventory=None), None),
+        (view(TEMPLATE, pods=waiting(2), dry_run=True), None),
+        (view(TEMPLATE, [marked("a", Stage.STOPPING, handle="op")], waiting(2), Inventory(1)), None),
+    ],
+)
+def test_how_far_a_cloud_pool_grows(snapshot, size):
+    assert ordered(snapshot) == size
+
+
+def test_a_recorded_order_is_repeated_and_a_stock_out_backs_off():
+    growth = Growth(request_id="first", size=1, since=NOW)
+    snapshot = view(TEMPLATE, pods=waiting(2, 2), growth=growth)
+    assert plan(snapshot).steps == [Grow(growth)]
+    waits = []
+    for _ in range(5):
+        pause, cleared, _ = after_growth_call(snapshot, growth, Refused(Cause.STOCK_OUT, "None left."))
+        snapshot = replace(snapshot, growth=cleared.growth, pauses={pause.topic: pause})
+        assert ordered(snapshot) is None
+        waits.append(pause.seconds / 60)
+        snapshot = replace(snapshot, now=pause.until)
+    assert waits == [5, 10, 20, 30, 30]
+    assert ordered(snapshot) == 2
+
+
+def test_a_pool_at_zero_remembers_its_nodes_taints():
+    taint = Taint("sku", "gpu", "NoSchedule")
+    shape = learned_shape(view(GKE, [node_of("a", taints=(taint,)), node_of("b", taints=(taint,))]))
+    assert shape.labels == {"pool": "gpus"}
+    tolerant = pod_of("tolerant", demand=Demand({NVIDIA: 1}, tolerations=({"operator": "Exists"},)))
+    assert ordered(view(GKE, pods=waiting(1), shape=shape)) is None
+    assert ordered(view(GKE, pods=[tolerant], shape=shape)) == 1
+
+
+def test_possible_nodes_come_from_the_template():
+    first, _ = possible_nodes(view({**TEMPLATE, "maxNodes": 3}, [node_of("a")]))
+    assert first.meta.labels.items() >= {"pool": "gpus", "nvidia.com/gpu.product": "V100"}.items()
+    assert (first.gpus, set(first.meta.annotations)) == ({NVIDIA: 2}, {"trainwarden.dev/template"})
+
+
+def next_stage(snapshot):
+    marks = [step.mark for step in plan(snapshot).steps if isinstance(step, SetMark)]
+    return (marks[0].stage if marks[0] else "released") if marks else None
+
+
+@pytest.mark.parametrize(
+    ("pool", "node", "pods", "stage"),
+    [
+        (WEBHOOK, marked("a", Stage.DRAINING), [], "released"),
+        (WEBHOOK, marked("a", Stage.STOPPING, answered=True, ready=False), [], Stage.OFF),
+        (WEBHOOK, marked("a", Stage.STOPPING, 30, answered=True), waiting(1), None),
+        (WEBHOOK, marked("a", Stage.STOPPING, 61, answered=True), waiting(1), Stage.STARTING),
+        (WEBHOOK, marked("a", Stage.STOPPING, handle="unanswered"), waiting(1), Stage.STARTING),
+        (WEBHOOK, marked("a", Stage.STOPPING, 1000, answered=True), [], Stage.STARTING),
+        (GKE, marked("a", Stage.STOPPING, 1000), [], "released"),
+        (GKE, marked("a", Stage.STOPPING, 1000, handle="operation"), [], None),
+        (GKE, marked("a", Stage.STOPPING, 1000, handle="unanswered"), [], None),
+        (GKE, marked("a", Stage.OFF), waiting(1), None),
+        (WEBHOOK, marked("a", Stage.OFF), [], None),
+        (WEBHOOK, marked("a", Stage.OFF, gpus={}), waiting(1), Stage.STARTING),
+        ({**WEBHOOK, "maxNodes": 0}, marked("a", Stage.OFF), waiting(1), None),
+        (WEBHOOK, marked("a", Stage.OFF, ready=True), [], "released"),
+        (WEBHOOK, marked("a", Stage.STARTING, 10, answered=True), [], None),
+        (WEBHOOK, marked("a", Stage.STARTING, 10, answered=True, went_down=True), [], "released"),
+        (WEBHOOK, marked("a", Stage.STARTING, 10, answered=True, went_down=True, gpus={}), [], None),
+        (
+            WEBHOOK,
+            marked("a", Stage.STARTING, 1000, answered=True, went_down=True, ready=False),
+            [],
+            Stage.OFF,
+        ),
+    ],
+)
+def test_the_next_stage_of_a_marked_node(pool, node, pods, stage):
+    assert next_stage(view(pool, [node], pods)) == stage
+
+
+def test_a_cloud_deletion_is_not_repeated_over_a_pod_and_a_hung_one_is_reported():
+    snapshot = view(GKE, [marked("a", Stage.STOPPING, handle="unanswered")])
+    assert plan(snapshot).steps == [Look("a")]
+    assert list(map(type, plan(replace(snapshot, listings={"a": Listing((resident(),))})).steps)) == [Pause]
+    steps = plan(replace(snapshot, now=NOW + 1000)).steps
+    assert [step.notice.reason for step in steps if isinstance(step, Announce)] == ["RemovalStuck"]
+
+
+def test_a_mark_from_a_newer_operator_is_left_alone():
+    node = node_of("a", annotations={POWER_ANNOTATION: '{"stage": "Hibernating"}'}, unschedulable=True)
+    assert not plan(view(WEBHOOK, [node], waiting(1))).steps
+
+
+def test_the_largest_status_is_under_64_kib():
+    labels = {f"example.com/{'k' * 60}{index}": "v" * 63 for index in range(300)}
+    nodes = [node_of(f"{index:063}", labels=labels) for index in range(1000)]
+    snapshot = view(GKE, nodes)
+    snapshot = replace(snapshot, shape=learned_shape(snapshot))
+    states = {node.name: ("Idle", "x" * 1000) for node in nodes}
+    ready = replace(status.readiness(snapshot, Plan([]), None), message="x" * 9000)
+    result = status.reported(GPUMonitorStatus(), snapshot, states, ready, 1)
+    result = status.with_actions(result, [(NOW, Notice("Reason", "x" * 1000))] * 2 * MAX_ACTIONS)
+    fault = Fault(node="n" * 63, gpu="g" * 113, metric="m" * 60, message="x" * 200, time=NOW)
+    assert len(json.dumps(result.but(faults=[fault] * MAX_FAULTS).to_json())) < 64 * 1024
