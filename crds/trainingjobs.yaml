@@ -44,6 +44,14 @@ spec:
       type: number
       jsonPath: .status.progress.loss
       priority: 1
+    - name: Diagnosis
+      type: string
+      jsonPath: .status.diagnosis.cause
+      priority: 1
+    - name: Goodput
+      type: integer
+      jsonPath: .status.goodput.percent
+      priority: 1
     - name: Attempt
       type: integer
       jsonPath: .status.attempt
@@ -639,6 +647,100 @@ spec:
                     description: When progress was last seen. Updated about once a minute.
                 type: object
                 description: How far it is.
+              diagnosis:
+                properties:
+                  cause:
+                    enum:
+                    - None
+                    - DataLoading
+                    - Storage
+                    - Network
+                    - Straggler
+                    - GPUThrottled
+                    - GPUFault
+                    - Deadlock
+                    - ModelDiverged
+                    - ModelPlateau
+                    - Unknown
+                    type: string
+                    description: '`None` if nothing was found, and `Unknown` if there is too little to judge by.'
+                  worker:
+                    type: integer
+                    description: The worker at fault, where there is one.
+                  message:
+                    description: The numbers behind it, as they stood at `since`, and what to try.
+                    type: string
+                  since:
+                    format: date-time
+                    type: string
+                    description: When it was made.
+                  pending:
+                    properties:
+                      cause:
+                        enum:
+                        - None
+                        - DataLoading
+                        - Storage
+                        - Network
+                        - Straggler
+                        - GPUThrottled
+                        - GPUFault
+                        - Deadlock
+                        - ModelDiverged
+                        - ModelPlateau
+                        - Unknown
+                        type: string
+                        description: What the measurements now point to.
+                      worker:
+                        type: integer
+                        description: The worker that they point to.
+                      since:
+                        description: When they first did.
+                        format: date-time
+                        type: string
+                    required:
+                    - cause
+                    - since
+                    type: object
+                    description: A different finding, which replaces this one if it lasts.
+                required:
+                - cause
+                type: object
+                description: Why it is slow, stuck or not learning. It informs, and restarts nothing.
+              goodput:
+                properties:
+                  queuedSeconds:
+                    description: Waiting for GPUs, volumes or other jobs, or suspended.
+                    type: integer
+                  startingSeconds:
+                    description: From having nodes to the first step.
+                    type: integer
+                  trainingSeconds:
+                    description: Useful work.
+                    type: integer
+                  stalledSeconds:
+                    description: From the last progress before a stall to its end.
+                    type: integer
+                  restartingSeconds:
+                    description: From the end of an attempt to the first step of the next.
+                    type: integer
+                  redoneSeconds:
+                    description: Training that was lost with its attempt, because it came after the last checkpoint.
+                    type: integer
+                  percent:
+                    type: integer
+                    description: Training as a share of all but the queued time.
+                  lostGPUHours:
+                    description: The starting, stalled, restarting and redone time of all its GPUs.
+                    type: number
+                  updateTime:
+                    description: The parts add up to the time from `submitTime` to this.
+                    format: date-time
+                    type: string
+                required:
+                - updateTime
+                type: object
+                description: Where this run's time has gone.
               history:
                 description: The last 20 attempts that ended without success, oldest first.
                 items:
@@ -681,6 +783,18 @@ spec:
                       format: date-time
                       type: string
                       description: When all its workers ran.
+                    firstStepTime:
+                      format: date-time
+                      type: string
+                      description: When it took its first step.
+                    checkpointTime:
+                      format: date-time
+                      type: string
+                      description: When it last wrote to the checkpoint volume.
+                    lastProgressTime:
+                      format: date-time
+                      type: string
+                      description: When the stall that ended it began.
                     endTime:
                       description: When it was ended.
                       format: date-time
@@ -807,9 +921,21 @@ spec:
                     format: date-time
                     type: string
                     description: When that was asked for, while the stall lasts.
-                  alerted:
-                    description: Whether the present stall has been reported.
-                    type: boolean
+                  stallTime:
+                    format: date-time
+                    type: string
+                    description: Since when it has been stalled, once that has been reported and left to run.
+                  stalledSeconds:
+                    description: The length of the reported stalls that it has come back from.
+                    type: integer
+                  silenceTime:
+                    format: date-time
+                    type: string
+                    description: Since when a collector has not answered.
+                  checkpointTime:
+                    format: date-time
+                    type: string
+                    description: When it last wrote to the checkpoint volume.
                 type: object
                 description: The present attempt.
               retry:

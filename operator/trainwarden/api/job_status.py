@@ -5,6 +5,7 @@ from enum import StrEnum
 from pydantic import Field
 
 from trainwarden.api.base import Condition, Conditions, Json, Model, Time
+from trainwarden.api.diagnosis import Diagnosis
 from trainwarden.api.vendors import Vendor
 
 MAX_HISTORY = 20
@@ -74,8 +75,35 @@ class EndedAttempt(Model):
     """The last step seen."""
     start_time: Time | None = None
     """When all its workers ran."""
+    first_step_time: Time | None = None
+    """When it took its first step."""
+    checkpoint_time: Time | None = None
+    """When it last wrote to the checkpoint volume."""
+    last_progress_time: Time | None = None
+    """When the stall that ended it began."""
     end_time: Time
     """When it was ended."""
+
+
+class Goodput(Model):
+    queued_seconds: int = 0
+    """Waiting for GPUs, volumes or other jobs, or suspended."""
+    starting_seconds: int = 0
+    """From having nodes to the first step."""
+    training_seconds: int = 0
+    """Useful work."""
+    stalled_seconds: int = 0
+    """From the last progress before a stall to its end."""
+    restarting_seconds: int = 0
+    """From the end of an attempt to the first step of the next."""
+    redone_seconds: int = 0
+    """Training that was lost with its attempt, because it came after the last checkpoint."""
+    percent: int | None = None
+    """Training as a share of all but the queued time."""
+    lost_gpu_hours: float = Field(0, alias="lostGPUHours")
+    """The starting, stalled, restarting and redone time of all its GPUs."""
+    update_time: Time
+    """The parts add up to the time from `submitTime` to this."""
 
 
 class Target(Model):
@@ -127,8 +155,14 @@ class Attempt(Model):
     """The last stack dump asked of the pods."""
     dump_time: Time | None = None
     """When that was asked for, while the stall lasts."""
-    alerted: bool = False
-    """Whether the present stall has been reported."""
+    stall_time: Time | None = None
+    """Since when it has been stalled, once that has been reported and left to run."""
+    stalled_seconds: int = 0
+    """The length of the reported stalls that it has come back from."""
+    silence_time: Time | None = None
+    """Since when a collector has not answered."""
+    checkpoint_time: Time | None = None
+    """When it last wrote to the checkpoint volume."""
 
 
 class Retry(Model):
@@ -180,6 +214,10 @@ class TrainingJobStatus(Model):
     """Its checkpoint volume."""
     progress: Progress | None = None
     """How far it is."""
+    diagnosis: Diagnosis | None = None
+    """Why it is slow, stuck or not learning. It informs, and restarts nothing."""
+    goodput: Goodput | None = None
+    """Where this run's time has gone."""
     history: list[EndedAttempt] = Field(default=[])
     """The last 20 attempts that ended without success, oldest first."""
     run_id: str | None = Field(None, alias="runID")

@@ -27,6 +27,8 @@ DEFINITION = definition(
         column("Workers", ".spec.workers", "integer"),
         column("Step", ".status.progress.step", "integer"),
         column("Loss", ".status.progress.loss", "number", wide=True),
+        column("Diagnosis", ".status.diagnosis.cause", wide=True),
+        column("Goodput", ".status.goodput.percent", "integer", wide=True),
         column("Attempt", ".status.attempt", "integer"),
         column("Restarts", ".status.restarts", "integer", wide=True),
     ],

@@ -4,6 +4,8 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from prometheus_client import Gauge
+
 from trainwarden.api.names import GPU_MONITORS, TRAINING_JOBS
 from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.controllers.context import Context, Controller
@@ -37,6 +39,7 @@ async def run(settings: Settings) -> None:
     kube = await Kube.connect(settings.context)
     lease_kube = await Kube.connect(settings.context)  # a renewal must never wait behind other requests
     leadership = Leadership(lease_kube, settings.namespace)
+    Gauge("trainwarden_leader", "1 on the replica that acts.").set_function(lambda: leadership.leads)
     try:
         await _check_definitions(kube)
         kube.may_write = lambda: leadership.leads

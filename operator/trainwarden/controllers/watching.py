@@ -47,7 +47,9 @@ class Watches:
         kopf.on.cleanup(registry=registry)(clean_up)
         for store in self._stores:
             self._register(store, registry, settings)
-        await kopf.operator(registry=registry, settings=settings, clusterwide=True, standalone=True)
+        # Without an identity, kopf looks up the user's name, and a container's user may have none.
+        identity: Any = "trainwarden"
+        await kopf.operator(registry=registry, settings=settings, clusterwide=True, identity=identity)
 
     async def _log_in(self, **_: Any) -> kopf.ConnectionInfo:
         return kopf.ConnectionInfo(**await self._kube.credentials())

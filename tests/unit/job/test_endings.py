@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.unit.job.world import World, gpu_node, training
 from trainwarden.api.cluster import Container
 from trainwarden.api.evidence import Evidence, PodGpus
+from trainwarden.decisions.job.goodput import seconds_by_activity
 
 
 def crash(member, code=1, age=0.0, **state):
@@ -246,7 +247,7 @@ EVENTS = {
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(sorted(EVENTS)), st.integers(0, 2)), min_size=25, max_size=60))
 def test_no_order_of_events_charges_twice_overlaps_attempts_or_revives_a_finished_job(events):
-    world, faults = training(restarts={"limit": 2}), 0
+    world, faults = training(restarts={"limit": 2}, checkpoints={"claimName": "saves"}), 0
     for name, index in events:
         before = world.status
         EVENTS[name](world, index)
@@ -255,6 +256,9 @@ def test_no_order_of_events_charges_twice_overlaps_attempts_or_revives_a_finishe
         attempts = [entry.attempt for entry in status.history]
         assert attempts == sorted(set(attempts))
         assert status.restarts == sum(entry.charged for entry in status.history) <= min(2, faults)
+        parts = seconds_by_activity(status.goodput).values()
+        assert min(parts) >= 0
+        assert sum(parts) == status.goodput.update_time - status.submit_time
         live = {m.state.attempt for m in world.members if m.state and not m.state.stopped}
         assert len(live) <= 1
         if before.completion_time:

@@ -74,7 +74,7 @@ def test_the_frozen_rule_stands_back(safeguard):
 def test_an_unreachable_collector_means_unknown():
     world = training()
     world.workers[1].silent = True
-    condition = world.hang(10 * HOUR, frozen=True).condition("Progressing")
+    condition = world.hang(10 * HOUR, frozen=True).wait(8).condition("Progressing")
     assert (condition.status, condition.reason, world.reasons) == ("Unknown", "CollectorUnreachable", [])
     assert "NetworkPolicy" in condition.message
 

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from trainwarden.api.children import Job, Service
+from trainwarden.api.children import Claim, Job, Service
 from trainwarden.api.cluster import Container, Demand, Meta, Node, Owner, Pod
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import TrainingJobStatus
@@ -102,6 +102,8 @@ class World:
         self.now += seconds
         for member in self.workers:
             if state := member.state:
+                if state.checkpoint_age is not None:
+                    member.report(checkpoint_age=state.checkpoint_age + seconds)
                 first = None if state.first_step_age is None else state.first_step_age + seconds
                 still = None if state.still is None else state.quiet + seconds if frozen else 0
                 member.report(
@@ -165,6 +167,7 @@ class World:
                 current.get(index, Worker(index)) for index in range(placement.workers if placement else 0)
             ],
             leftovers=[seen(member) for member in self.members if not child or member not in self.workers],
+            claims={"saves": Claim(Meta("saves"))} if spec.checkpoints else {},
             evidence=self.evidence,
             log=self.log,
         )

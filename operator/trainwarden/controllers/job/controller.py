@@ -1,10 +1,14 @@
 """Reconciles TrainingJobs: observe, decide, record, act, report."""
 
 import asyncio
+import contextlib
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+from prometheus_client import REGISTRY
 
 from trainwarden.api.cluster import Key
 from trainwarden.api.names import TRAINING_JOBS
@@ -14,6 +18,7 @@ from trainwarden.controllers.context import Context
 from trainwarden.controllers.events import post_event
 from trainwarden.controllers.job.actions import Actions, Refused
 from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.job.metrics import JobMetrics
 from trainwarden.controllers.job.observer import Memory, Observer
 from trainwarden.controllers.job.planner import Planner
 from trainwarden.controllers.queue import WorkQueue
@@ -26,6 +31,7 @@ from trainwarden.manifests.pod import PodSettings
 # Most of a pass is spent waiting for collectors, and a silent one must not hold up other jobs.
 _WORKERS = 128
 _REFUSAL_RETRY = 15.0
+_OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
 class JobController:
@@ -45,7 +51,16 @@ class JobController:
         return self._cache.stores
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
+        async with contextlib.AsyncExitStack() as stack:
+            # Only the leader reports, or every job would be counted once for each replica.
+            REGISTRY.register(metrics := JobMetrics(self._cache.training_jobs))
+            stack.callback(REGISTRY.unregister, metrics)
+            if any(os.environ.get(name) for name in _OTLP_VARIABLES):
+                from trainwarden.controllers.job.tracing import Tracing  # its libraries are large
+
+                tracing = stack.enter_context(contextlib.closing(Tracing()))
+                self._cache.training_jobs.subscribe(tracing.job_changed)
+            group = await stack.enter_async_context(asyncio.TaskGroup())
             group.create_task(self._collectors.listen(self._news_host))
             group.create_task(self.queue.run(_WORKERS))
             # Every job that already waits must be back in line before any is served.

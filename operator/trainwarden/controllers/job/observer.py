@@ -74,7 +74,7 @@ class Observer:
             flaw=memory.vetted.flaw,
             refusal=memory.refusal,
         )
-        if status.completion_time is not None or not any(worker.is_running for worker in seen.workers):
+        if status.completion_time is not None or not any(worker.has_run for worker in seen.workers):
             return seen
         seen = replace(seen, workers=await self._with_states(seen.workers))
         pattern, current = spec.stall.log_pattern, status.current
@@ -82,7 +82,7 @@ class Observer:
             return seen
         if not memory.log or memory.log.pattern != pattern:
             memory.log = LogWatch(pattern)
-        pods = [worker.pod for worker in seen.workers if worker.pod and worker.is_running]
+        pods = [worker.pod for worker in seen.workers if worker.pod and worker.has_run]
         return replace(
             seen, log=await memory.log.look(self.kube, pods, status.attempt, reused_pods=current.in_place)
         )

@@ -33,6 +33,7 @@ class Ending:
     early: bool = False  # a crash before all workers ran
     fatal: str = ""  # the reason for which the whole job fails
     needs_new_pods: bool = False
+    stalled_since: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,17 +82,11 @@ def _node_lost(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
         # A node whose kubelet is merely restarting, or cut off from the control plane, trains on.
         if worker.state and not pod.meta.deleted:
             continue
-        plainly_dead = (
-            troubled or pod.meta.deleted or (worker.should_answer and not advancing and _any_answer(workers))
-        )
+        answered_before = worker.should_answer and draft.status.current.first_step_time is not None
+        plainly_dead = troubled or pod.meta.deleted or (answered_before and not advancing)
         if plainly_dead or draft.is_past(node.ready_changed + _UNREADY_NODE_GRACE):
             return Ending(Reason.NODE_LOST, f"The node of {worker} has stopped responding", worker)
     return None
-
-
-def _any_answer(workers: Sequence[Worker]) -> bool:
-    """Silence means something only if collectors can be reached at all."""
-    return any(worker.state for worker in workers)
 
 
 def _gpu_fault(draft: Draft, workers: Sequence[Worker]) -> Ending | None:

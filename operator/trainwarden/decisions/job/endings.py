@@ -41,6 +41,9 @@ def end_attempt(draft: Draft, ending: Ending) -> None:
         exit_code=ending.exit_code,
         step=status.progress.step if status.progress and status.current.first_step_time else None,
         start_time=status.current.start_time,
+        first_step_time=status.current.first_step_time,
+        checkpoint_time=status.current.checkpoint_time,
+        last_progress_time=ending.stalled_since,
         end_time=draft.now,
     )
     draft.record(history=[*status.history, entry][-MAX_HISTORY:])

@@ -13,6 +13,7 @@ from trainwarden.api.names import QUEUE_LABEL, RESTART_ANNOTATION
 from trainwarden.decisions.job import caveats, delays, in_place, running, waiting
 from trainwarden.decisions.job.causes import Ending, has_succeeded, root_cause
 from trainwarden.decisions.job.endings import end_attempt, finish, has_progressed, spec_has_changed, withdraw
+from trainwarden.decisions.job.goodput import accounted
 from trainwarden.decisions.job.plan import Draft, Plan
 from trainwarden.decisions.job.prerequisites import checkpoint_claim_name
 from trainwarden.decisions.job.signals import read_signals
@@ -68,7 +69,7 @@ def _begin_run(draft: Draft) -> None:
             current=Attempt(),
             restarts=0,
             run_seconds=0,
-            **dict.fromkeys(("start_time", "completion_time", "placement", "progress", "retry")),
+            **dict.fromkeys(("start_time", "completion_time", "placement", "progress", "retry", "diagnosis")),
         )
 
 
@@ -169,6 +170,7 @@ def _has_ended(draft: Draft, placement: Placement) -> bool:
     done |= {worker.index for worker in draft.seen.workers if has_succeeded(worker, draft)}
     draft.record_attempt(succeeded_workers=sorted(done))
     if len(done) == placement.workers:
+        running.note_last_words(draft)
         finish(draft, True, "Succeeded", "All workers have finished.")
         return True
     cause = root_cause(draft, [worker for worker in draft.seen.workers if worker.index not in done])
@@ -240,6 +242,11 @@ def _report(draft: Draft) -> None:
     # Until it has its place in line there is nothing to say that is worth a write.
     if draft.plan.contender and not seen.allotment and not draft.status.condition("Scheduled"):
         draft.plan.status = seen.job.status
+    # Time alone is no reason for a write, so the account is brought up to date with other changes.
+    if draft.status != seen.job.status and (
+        seen.job.status.completion_time is None or not draft.status.completion_time
+    ):
+        draft.record(goodput=accounted(seen.job.status, draft.status, draft.spec, draft.now))
 
 
 def _phase(status: TrainingJobStatus) -> Phase:

@@ -1,6 +1,8 @@
 """An attempt whose workers all run: its progress, what it teaches, and what to do when it stalls."""
 
+import contextlib
 import math
+from collections.abc import Sequence
 
 from trainwarden.api.job_status import Progress, Reason
 from trainwarden.decisions.job.causes import Ending
@@ -11,6 +13,7 @@ from trainwarden.decisions.job.signals import Signals
 from trainwarden.decisions.job.stall import STRETCH, Rule, Verdict, judge, time_trained
 from trainwarden.decisions.suspect import Suspect, find_suspect
 from trainwarden.protocol import stacks
+from trainwarden.protocol.layout import COLLECTOR
 from trainwarden.protocol.state import WorkerState
 
 REFRESH_SECONDS = 30
@@ -18,6 +21,7 @@ _LEAST_RECHECK = 0.25
 _PROGRESS_WRITE_SECONDS = 60
 _STEADY_SECONDS = 3600
 _DUMP_PATIENCE = 4
+_SILENCE_PATIENCE = 8
 _REMEMBERED_SUSPECTS = 16
 
 
@@ -54,15 +58,17 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         )
     written = (status.progress and status.progress.last_progress_time) or 0
     if first_sight or draft.seen.inquest or latest - written >= _PROGRESS_WRITE_SECONDS:
-        draft.record(progress=_progress(draft, signals, latest))
+        draft.record(progress=_progress(draft, signals.states, latest))
+        if saves := [state.checkpoint_age for state in signals.states if state.checkpoint_age is not None]:
+            draft.record_attempt(checkpoint_time=draft.now - min(saves))
 
 
-def _progress(draft: Draft, signals: Signals, latest: float) -> Progress:
+def _progress(draft: Draft, states: Sequence[WorkerState], latest: float) -> Progress:
     log = draft.seen.log
     # The user's own numbers, from the log, come before the hook's count.
     sources: list[LogProgress | WorkerState] = [
         *([log] if log else []),
-        *sorted(signals.states, key=lambda state: -(state.step or 0)),
+        *sorted(states, key=lambda state: -(state.step or 0)),
     ]
     return Progress(
         step=next((source.step for source in sources if source.step is not None), None),
@@ -72,19 +78,26 @@ def _progress(draft: Draft, signals: Signals, latest: float) -> Progress:
     )
 
 
+def note_last_words(draft: Draft) -> None:
+    """A collector that ends with its pod leaves its last state as its termination message."""
+    states = []
+    for collector in (worker.container(COLLECTOR) for worker in draft.seen.workers):
+        with contextlib.suppress(ValueError):
+            states.append(WorkerState.decode(collector.message.encode() if collector else b""))
+    quiet = min((state.quiet for state in states), default=0)
+    last, known = _progress(draft, states, draft.now - quiet), draft.status.progress
+    if last.step is not None and last.step >= ((known and known.step) or 0):
+        draft.record(progress=last)
+
+
 def watch_for_stall(draft: Draft, signals: Signals) -> None:
     verdict = judge(signals, draft.spec.stall, draft.status.learned)
     draft.wake_in(max(_LEAST_RECHECK, min(REFRESH_SECONDS, verdict.recheck or REFRESH_SECONDS)))
-    current = draft.status.current
     if not verdict.rule:
-        if current.alerted and verdict.progressing:
-            draft.tell("Recovered", "The job is making progress again.")
-        draft.record_attempt(dump_time=None, alerted=current.alerted and not verdict.progressing)
-        unreachable = verdict.reason == "CollectorUnreachable"
-        draft.find("Progressing", verdict.progressing, verdict.reason, verdict.message, warn=unreachable)
-        return draft.wake_in(5 if unreachable else REFRESH_SECONDS)
+        return _report_no_stall(draft, verdict)
     reported = draft.status.condition("Progressing")
-    if current.alerted and draft.spec.stall.action == "Alert" and reported and reported.reason == "Stalled":
+    alerted = draft.status.current.stall_time is not None and reported and reported.reason == "Stalled"
+    if alerted and draft.spec.stall.action == "Alert":
         return None
     if not _has_stacks(draft, signals):
         return draft.find("Progressing", False, "Stalled", f"{verdict.message}.")
@@ -92,6 +105,22 @@ def watch_for_stall(draft: Draft, signals: Signals) -> None:
         draft.plan.wants_inquest = True
         return None
     return _act_on_stall(draft, signals, verdict)
+
+
+def _report_no_stall(draft: Draft, verdict: Verdict) -> None:
+    current = draft.status.current
+    if current.stall_time is not None and verdict.progressing:
+        draft.tell("Recovered", "The job is making progress again.")
+        stalled = current.stalled_seconds + int(draft.now) - int(current.stall_time)
+        draft.record_attempt(stall_time=None, stalled_seconds=stalled)
+    silent = verdict.reason == "CollectorUnreachable"
+    since = (current.silence_time or draft.now) if silent else None
+    draft.record_attempt(dump_time=None, silence_time=since)
+    # A collector is briefly silent whenever its pod starts or finishes.
+    if since is None or draft.is_past(since + _SILENCE_PATIENCE):
+        draft.find("Progressing", verdict.progressing, verdict.reason, verdict.message, warn=silent)
+    else:
+        draft.wake_in(1)
 
 
 def _has_stacks(draft: Draft, signals: Signals) -> bool:
@@ -120,8 +149,9 @@ def _act_on_stall(draft: Draft, signals: Signals, verdict: Verdict) -> None:
         message += f" The suspect is {worker}: " if worker else " No worker stands out: "
         message += f"{suspect.description}. All stacks are in the pods' logs."
     action = draft.spec.stall.action
+    since = draft.status.current.stall_time or draft.now - verdict.stalled_for
     if action == "Alert":
-        draft.record_attempt(alerted=True)
+        draft.record_attempt(stall_time=since)
         draft.find("Progressing", False, "Stalled", message)
         return draft.tell("Stalled", f"{message} It is left running, as stall.action is Alert.", warning=True)
     frozen = verdict.rule is Rule.FROZEN
@@ -131,7 +161,9 @@ def _act_on_stall(draft: Draft, signals: Signals, verdict: Verdict) -> None:
         suspects = [*draft.status.learned.suspect_nodes, worker.node_name]
         draft.learn(suspect_nodes=suspects[-_REMEMBERED_SUSPECTS:])
     fatal = "Stalled" if action == "Fail" else ""
-    return end_attempt(draft, Ending(Reason.STALLED, message, worker, charged=not frozen, fatal=fatal))
+    return end_attempt(
+        draft, Ending(Reason.STALLED, message, worker, charged=not frozen, fatal=fatal, stalled_since=since)
+    )
 
 
 def _suspect(draft: Draft) -> Suspect | None:

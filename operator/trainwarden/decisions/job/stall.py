@@ -28,6 +28,7 @@ class Verdict:
     message: str
     rule: Rule | None = None  # set when it is stalled
     recheck: float | None = None  # the soonest that it could be
+    stalled_for: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,7 @@ def judge(signals: Signals, policy: Stall, learned: Learned) -> Verdict:
     if signals.blindness:
         return Verdict(None, signals.blindness.reason, signals.blindness.message, recheck=recheck)
     if overdue := next((clock for clock in clocks if clock.elapsed >= clock.limit), None):
-        return Verdict(False, "Stalled", overdue.complaint, overdue.rule, recheck)
+        return Verdict(False, "Stalled", overdue.complaint, overdue.rule, recheck, overdue.elapsed)
     if signals.stepped:
         return Verdict(True, "Advancing", "The job is taking steps.", recheck=recheck)
     if signals.has_signal:

@@ -1,0 +1,108 @@
+"""Accounts for every second of a run. It needs only two statuses, so an operator restart loses nothing."""
+
+from collections import Counter
+
+from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.job_status import EndedAttempt, Goodput, Phase, Reason, TrainingJobStatus
+from trainwarden.api.vendors import Vendor
+
+ACTIVITIES = ("queued", "starting", "training", "stalled", "restarting", "redone")
+_LOST = ("starting", "stalled", "restarting", "redone")
+_BETWEEN_ATTEMPTS = ("Scheduled", "Scheduling", "StoppingOldPods", "BackOff")
+
+
+def seconds_by_activity(goodput: Goodput) -> dict[str, int]:
+    return {activity: getattr(goodput, f"{activity}_seconds") for activity in ACTIVITIES}
+
+
+def lost_gpu_seconds(seconds: dict[str, int], status: TrainingJobStatus, spec: TrainingJobSpec) -> int:
+    on_gpus = status.accelerator is not None and status.accelerator.vendor is not Vendor.CPU
+    workers = status.placement.workers if status.placement else spec.workers
+    return sum(seconds[activity] for activity in _LOST) * workers * spec.gpus_per_worker * on_gpus
+
+
+def newly_ended(before: TrainingJobStatus, after: TrainingJobStatus) -> EndedAttempt | None:
+    last = after.history[-1] if after.history else None
+    return last if last and not (before.history and before.history[-1].attempt == last.attempt) else None
+
+
+def accounted(
+    before: TrainingJobStatus, after: TrainingJobStatus, spec: TrainingJobSpec, now: float
+) -> Goodput:
+    """Adds the time since `before` was written, during which the job was as `before` says."""
+    past = before.goodput if before.submit_time == after.submit_time else None
+    since = int(past.update_time if past else after.submit_time or now)
+    until = max(since, int(after.completion_time or now))
+    seconds: Counter[str] = Counter(seconds_by_activity(past) if past else {})
+    if past and before.current.start_time is not None:
+        # The attempt is booked anew each time, since its first step and a stall are known only later.
+        seconds.subtract(_as_recorded(before, since))
+        seconds.update(_as_known(before, after, spec, until))
+    else:
+        seconds[_wait(before, after) if past else "queued"] += until - since
+    spent = seconds.total() - seconds["queued"]
+    return Goodput(
+        **{f"{activity}_seconds": seconds[activity] for activity in ACTIVITIES},
+        percent=round(100 * seconds["training"] / spent) if spent else None,
+        lost_gpu_hours=round(lost_gpu_seconds(seconds, after, spec) / 3600, 3),
+        update_time=until,
+    )
+
+
+def _wait(before: TrainingJobStatus, after: TrainingJobStatus) -> str:
+    scheduled = before.condition("Scheduled")
+    if before.phase is Phase.RESTARTING and scheduled and scheduled.reason in _BETWEEN_ATTEMPTS:
+        return "restarting"
+    if after.holds("Complete"):
+        return "training"  # it started and finished unseen
+    return "starting" if before.phase is Phase.STARTING else "queued"
+
+
+def _as_recorded(status: TrainingJobStatus, until: int) -> Counter[str]:
+    current, progressing = status.current, status.condition("Progressing")
+    # A job that gives no signal is given the benefit of the doubt.
+    unseen = progressing is not None and progressing.reason == "NoProgressSignal"
+    first_step = current.first_step_time or (current.start_time if unseen else None)
+    return _split(status, until, first_step, current.stall_time, current.stalled_seconds)
+
+
+def _as_known(
+    before: TrainingJobStatus, after: TrainingJobStatus, spec: TrainingJobSpec, until: int
+) -> Counter[str]:
+    current, ended = before.current, newly_ended(before, after)
+    if after.current.start_time is not None:
+        return _as_recorded(after, until)
+    if after.holds("Complete"):
+        return _split(
+            before, until, current.first_step_time or current.start_time, None, current.stalled_seconds
+        )
+    if not ended:
+        return _as_recorded(before, until)
+    stall = ended.last_progress_time if ended.reason is Reason.STALLED else current.stall_time
+    if ended.first_step_time is None:
+        return _as_recorded(before.but(current=current.but(stall_time=stall)), until)
+    split = _split(before, until, ended.first_step_time, stall, current.stalled_seconds)
+    # Without a checkpoint volume there is no telling what the job has saved elsewhere.
+    if spec.checkpoints and after.completion_time is None:
+        unsaved = int(stall or until) - int(ended.checkpoint_time or ended.first_step_time)
+        split["redone"] = max(0, min(split["training"], unsaved))
+        split["training"] -= split["redone"]
+    return split
+
+
+def _split(
+    status: TrainingJobStatus, until: int, first_step: float | None, stall: float | None, earlier_stalls: int
+) -> Counter[str]:
+    """The time since the attempt started."""
+    start = min(until, int(status.current.start_time or until))
+    working_until = min(until, max(start, int(stall or until)))
+    training_from = min(working_until, max(start, int(first_step or until)))
+    recovered = min(earlier_stalls, working_until - training_from)
+    restarted = status.start_time is not None and int(status.start_time) < start
+    return Counter(
+        {
+            "restarting" if restarted else "starting": training_from - start,
+            "training": working_until - training_from - recovered,
+            "stalled": until - working_until + recovered,
+        }
+    )

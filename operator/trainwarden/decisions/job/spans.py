@@ -1,0 +1,65 @@
+"""The parts of a run that end with one change of status, for its trace."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from trainwarden.api.job_status import Reason, TrainingJobStatus
+from trainwarden.decisions.job.goodput import newly_ended
+
+RUN = "run"
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    key: str  # unique within the run, so that the same span always gets the same ID
+    name: str
+    start: float
+    end: float
+    parent: str | None = RUN
+    failure: str = ""
+    attributes: Mapping[str, str | int | None] = field(default_factory=dict)
+
+
+def ended_spans(before: TrainingJobStatus, after: TrainingJobStatus | None, now: float) -> Iterator[Span]:
+    """Of the run that `before` is about. `after` is None if the job has been deleted."""
+    if before.submit_time is None or before.completion_time is not None:
+        return
+    if after and after.submit_time != before.submit_time:
+        after = None
+    over = after is None or after.completion_time is not None
+    ended = newly_ended(before, after) if after else None
+    attempt, started = f"attempt {before.attempt}", before.current.start_time
+    if started is None and (over or ended or (after and after.current.start_time is not None)):
+        yield _wait(before, before.submit_time, now)
+    if ended or (over and started is not None):
+        details = ended.to_json() if ended else {}
+        attributes = {name: details.get(name) for name in ("reason", "worker", "node", "step", "exitCode")}
+        # Only the reason: the message may hold lines of the job's log.
+        failure = ended.reason if ended else ""
+        yield Span(
+            attempt, "attempt", started or now, now, RUN, failure, {"attempt": before.attempt, **attributes}
+        )
+    stalled = ended.last_progress_time if ended and ended.reason is Reason.STALLED else None
+    if not (after and after.current.stall_time):
+        stalled = stalled or before.current.stall_time
+    if stalled:
+        yield Span(f"stall {stalled:.0f}", "stall", stalled, now, attempt, "Stalled")
+    if over:
+        failed = (after.reason or "Failed") if after and after.holds("Failed") else ""
+        yield Span(
+            RUN,
+            RUN,
+            before.submit_time,
+            now,
+            None,
+            failed,
+            {"outcome": after.phase if after else "Abandoned"},
+        )
+
+
+def _wait(status: TrainingJobStatus, submitted: float, now: float) -> Span:
+    last = status.history[-1] if status.history else None
+    if not last or last.end_time < submitted or status.start_time is None:
+        return Span(f"wait {status.attempt}", "queued", max(submitted, last.end_time if last else 0), now)
+    name = "queued" if last.reason is Reason.SUSPENDED else "restart"
+    return Span(f"wait {status.attempt}", name, last.end_time, now, attributes={"reason": last.reason})
