@@ -6,6 +6,7 @@ import pytest
 
 from tests.monitor.records import NVIDIA, node_of, pod_of, spec_of, view_of
 from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.api.workloads import DEPLOYMENTS, Workload
 from trainwarden.decisions.monitor import reclaim
 from trainwarden.decisions.monitor.attribution import Locator
 from trainwarden.decisions.monitor.exporters import EXPORTERS
@@ -241,3 +242,9 @@ def test_a_round_has_a_fixed_number_of_queries_of_one_metric_each():
     queries = [*sample_queries(spec_of(), 150), *detail_queries(spec_of(), 150, EXPORTERS[:1])]
     assert len(queries) == 33
     assert all(query.text.count(query.metric.name) == 1 and "__name__" not in query.text for query in queries)
+
+
+def test_a_workload_is_released_only_when_every_pod_of_it_is_due():
+    rolling_out = Workload(DEPLOYMENTS, holder("web").meta, replicas=1, pods=2)
+    assert [reclaim.may_release(rolling_out, due) for due in (1, 2)] == [False, True]
+    assert not reclaim.may_release(replace(rolling_out, foreign_owner="InferenceService"), 2)

@@ -97,9 +97,8 @@ class Trial:
         assert machines[CORDONED].node.unschedulable
         assert not any(machines[name].node.parked for name in UNTOUCHABLE)
         for machine in machines.values():
-            assert machine.powered or (machine.node.unschedulable and machine.node.parked), (
-                "off, but open to pods"
-            )
+            up = machine.powered and self.world.now >= machine.switched + self.world.boot
+            assert up or (machine.node.unschedulable and machine.node.parked), "down, but open to pods"
 
 
 class CheckedMonitor(Monitor):
@@ -182,3 +181,17 @@ def test_the_rules_hold(seeds):
     assert (
         min(tally[event] for event in (Stage.STOPPING, Stage.STARTING, "kills", "aborts", "evictions")) >= 3
     ), tally
+
+
+def test_pods_that_were_on_their_way_get_five_seconds_to_arrive():
+    world = World(2, 1, boot=60, now=1_000_000.9)  # a mark keeps only whole seconds
+    monitor, times = Monitor(world, SPEC), {}
+    while Stage.STOPPING not in times:
+        for machine in world.machines.values():
+            world.scrape(machine, [0])
+        monitor.read()
+        monitor.reconcile()
+        for mark in filter(None, (mark_of(machine.node) for machine in world.machines.values())):
+            times.setdefault(mark.stage, world.now)
+        world.pass_time(2)
+    assert times[Stage.STOPPING] - times[Stage.DRAINING] >= 5

@@ -20,5 +20,6 @@ class Workload:
     kind: Kind
     meta: Meta
     replicas: int = 1
+    pods: int = 1  # during a rollout, more than `replicas`
     kept: bool = False  # it, or something between it and the pod, has the keep annotation
     foreign_owner: str = ""  # the kind of a controller above it, which would undo a release or lose work

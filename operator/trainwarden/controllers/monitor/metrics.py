@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from trainwarden.api.gpumonitor import GPUMonitor, NodeState
-from trainwarden.api.names import JOB_LABEL
+from trainwarden.api.names import INDEX_LABEL, JOB_LABEL
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.session import Session
 from trainwarden.controllers.store import Store
@@ -17,7 +17,7 @@ from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import healthy
 from trainwarden.decisions.monitor.readings import Reading
 
-_GPU_LABELS = ("monitor", "node", "gpu", "workload_namespace", "workload_pod", "trainingjob")
+_GPU_LABELS = ("monitor", "node", "gpu", "namespace", "workload_pod", "trainingjob", "worker")
 _PER_GPU = {
     "utilization_ratio": "Share of the time in which the GPU ran a kernel.",
     "tensor_activity_ratio": "Share of the time in which its tensor or matrix cores were active.",
@@ -107,9 +107,10 @@ class MonitorMetrics(Collector):
                     holder = min(reading.holders, default=("", ""))
                     pod = self._context.pods.get(holder)
                     job = pod.meta.labels.get(JOB_LABEL, "") if pod else ""
+                    worker = pod.meta.labels.get(INDEX_LABEL, "") if pod and job else ""
                     for name, value in gpu_values(reading).items():
                         if value is not None:
                             families[name].add_metric(
-                                [monitor, node, reading.device.name, *holder, job], value
+                                [monitor, node, reading.device.name, *holder, job, worker], value
                             )
         yield from families.values()

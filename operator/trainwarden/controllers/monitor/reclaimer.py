@@ -5,7 +5,7 @@ Warnings are remembered only in memory. So is idle time, so after a restart both
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainwarden.api.base import Json, format_time
 from trainwarden.api.cluster import Meta, Pod
@@ -100,9 +100,9 @@ class Reclaimer:
                 break
             meta = Meta.from_body(body)
             replicas = body["spec"].get("replicas", workload.replicas)
-            workload = Workload(kind, meta, replicas, workload.kept or rules.is_kept(meta.annotations))
-        foreign = workload.meta.owner.kind if workload.meta.owner else ""
-        return Workload(workload.kind, workload.meta, workload.replicas, workload.kept, foreign)
+            pods = body.get("status", {}).get("replicas", workload.pods)
+            workload = Workload(kind, meta, replicas, pods, workload.kept or rules.is_kept(meta.annotations))
+        return replace(workload, foreign_owner=workload.meta.owner.kind if workload.meta.owner else "")
 
     async def _release(self, pod: Pod, workload: Workload, now: float) -> str:
         kube, meta = self._context.kube, workload.meta

@@ -103,10 +103,10 @@ class Session:
         if spec != self.reader.spec:
             self._adopt(spec)
             self.reader.hurry()
-        seen = self.reader.seen
         try:
             if self._pool:
                 await self._pool.turn(self._on_plan)
+            seen = self.reader.seen
             if spec.reclaim and seen.time > self._reclaimed_at and seen.current(spec, time.time()):
                 self._reclaimed_at = seen.time
                 await self._reclaimer.act(spec.reclaim, seen, time.time(), dry_run=spec.dry_run)

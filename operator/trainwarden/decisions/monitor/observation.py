@@ -9,6 +9,7 @@ from trainwarden.api.cluster import Key, Node, Pod
 from trainwarden.api.evidence import Evidence, PodGpus
 from trainwarden.api.gpumonitor import Fault, GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device
+from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import Baseline, new_fault, next_baselines
 from trainwarden.decisions.monitor.progress import Course, Subject, follow, progress_of
 from trainwarden.decisions.monitor.readings import Readings
@@ -16,6 +17,8 @@ from trainwarden.decisions.monitor.usage import NodeUse, count, gpus_of, node_us
 from trainwarden.decisions.reporting import Finding
 
 METRICS_AVAILABLE = "MetricsAvailable"
+
+_LATELY_SECONDS = 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,16 @@ class Holding:
     idle_seconds: float | None = None  # None unless all its GPUs were read
     working_power: bool = False
     fault: str = ""
+    utilization: tuple[tuple[float, tuple[float, ...]], ...] = ()  # recent rounds: the time, and each GPU's
+    throttled: int = 0
+    temperature: float | None = None
+
+    @property
+    def highest_utilization(self) -> tuple[float, ...]:
+        """One low reading may be a checkpoint, so there is none until the rounds span a while."""
+        if not self.utilization or self.utilization[-1][0] - self.utilization[0][0] < _LATELY_SECONDS:
+            return ()
+        return tuple(map(max, zip(*(values for _, values in self.utilization), strict=False)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +142,16 @@ def _holding(
     gpus = gpus_of(pod, node, use)
     blamed = old.fault or (_fault_of(pod, node, use, before, faults, old.since) if faults else "")
     idle = quiet_seconds(use, gpus, old.since) if gpus else None
-    return Holding(old.uid, old.since, idle, any(gpu.at_working_power for gpu in gpus), blamed)
+    working = any(gpu.at_working_power for gpu in gpus)
+    if not gpus or len(gpus) > count(pod.demand.gpus):  # some of them may be another pod's
+        return Holding(old.uid, old.since, idle, working, blamed)
+    readings = sorted((gpu.reading for gpu in gpus), key=lambda reading: reading.device.name)
+    rounds = (*old.utilization, (now, tuple(reading.utilization or 0 for reading in readings)))
+    while len(rounds) > 1 and now - rounds[1][0] >= _LATELY_SECONDS:
+        rounds = rounds[1:]
+    throttled = sum(bool(reading.gauges.get(Signal.THROTTLED)) for reading in readings)
+    heat = max(reading.gauges.get(Signal.TEMPERATURE, 0) for reading in readings)
+    return Holding(old.uid, old.since, idle, working, blamed, rounds, throttled, heat or None)
 
 
 def _fault_of(
@@ -189,7 +211,14 @@ def evidence_of(
         expires=seen.expires(spec),
         progress_unknown=spec.queries.progress is not None and not answered,
         pod_gpus={
-            key: PodGpus(holding.idle_seconds or 0, holding.working_power, holding.fault)
+            key: PodGpus(
+                holding.idle_seconds or 0,
+                holding.working_power,
+                holding.fault,
+                holding.highest_utilization,
+                holding.throttled,
+                holding.temperature,
+            )
             for key, holding in seen.holdings.items()
             if answered and (holding.idle_seconds is not None or holding.fault)
         },

@@ -68,7 +68,8 @@ def is_due(reclaim: Reclaim, idler: Idler, warned: float | None, now: float) -> 
 
 def may_release(workload: Workload, due_replicas: int) -> bool:
     """Scaling to zero takes every replica, so every one of them must be due."""
-    return not workload.foreign_owner and 0 < workload.replicas <= due_replicas
+    every_pod = due_replicas >= max(workload.replicas, workload.pods)
+    return every_pod and workload.replicas > 0 and not workload.foreign_owner
 
 
 def warning(reclaim: Reclaim, idler: Idler, workload: Workload, *, dry_run: bool) -> Notice:

@@ -118,7 +118,7 @@ def _rooms(view: View) -> Iterator[_Room]:
 def is_warming(node: Node, now: float) -> bool:
     """New, and still joining or installing its drivers."""
     young = now - node.meta.created < START_TIMEOUT
-    return young and not (node.ready and node.gpus) and not (node.unschedulable or node.parked)
+    return young and not (node.gpus or node.unschedulable or node.parked)
 
 
 def _as_new(view: View, node: Node) -> Node:
