@@ -77,6 +77,7 @@ class Size(_CheckedText):
         return parse_quantity(self)
 
 
+_QUANTITY = re.compile(r"([-+]?(?:\d{1,30}\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)([KMGTPE]i|[numkMGTPE])?")
 _QUANTITY_SCALES = {
     **{prefix + "i": 1024.0**power for power, prefix in enumerate("KMGTPE", start=1)},
     **{prefix: 1000.0**power for power, prefix in enumerate("num kMGTPE", start=-3)},
@@ -85,11 +86,10 @@ _QUANTITY_SCALES = {
 
 def parse_quantity(quantity: str | float) -> float:
     """A Kubernetes quantity such as `500m`, `2Gi` or `1e3` as a number."""
-    text = str(quantity)
-    for suffix in (text[-2:], text[-1:]):
-        if suffix in _QUANTITY_SCALES:
-            return float(text.removesuffix(suffix)) * _QUANTITY_SCALES[suffix]
-    return float(text)
+    parts = _QUANTITY.fullmatch(str(quantity))
+    if not parts:
+        raise ValueError(f"{quantity!r} is not a quantity such as 2, 500m or 16Gi")
+    return float(parts[1]) * _QUANTITY_SCALES[parts[2] or " "]
 
 
 def parse_time(moment: str | float) -> float:

@@ -13,6 +13,10 @@ class PodGpus:
     idle_seconds: float = 0  # observed without a gap; 0 if any of them is busy
     working_power: bool = False  # one draws the power of real work, not of a wait
     fault: str = ""  # a hardware fault that began while the pod held the GPU
+    # These are set only if it is known which GPUs are the pod's.
+    utilization: tuple[float, ...] = ()  # of each, from 0 to 1: its highest in the last few rounds
+    throttled: int = 0  # how many of them are
+    temperature: float | None = None  # of the hottest
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,8 +69,8 @@ def lasting_taints(node: Node) -> list[Taint]:
 
 def copies_that_fit(requests: Resources, free: Resources, at_most: int) -> int:
     # The allowance absorbs rounding in sums of millicores.
-    counts = (int(free.get(name, 0) / amount + 1e-9) for name, amount in requests.items() if amount > 0)
-    return max(0, min(at_most, min(counts, default=at_most)))
+    counts = [free.get(name, 0) / amount + 1e-9 for name, amount in requests.items() if amount > 0]
+    return int(max(0, min([at_most, *counts])))
 
 
 def less(free: Resources, requests: Resources, copies: int = 1) -> Resources:

@@ -268,3 +268,10 @@ def test_no_order_of_events_charges_twice_overlaps_attempts_or_revives_a_finishe
                 before.history,
             )
             assert status.placements == before.placements
+
+
+def test_the_service_is_made_before_the_job_so_that_rank_0_resolves():
+    world = World()
+    world.reconcile()
+    world.reconcile()
+    assert [child.name for child in world.plan.creations] == ["SERVICE", "JOB"]

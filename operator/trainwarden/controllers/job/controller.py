@@ -92,7 +92,7 @@ class JobController:
             await self._actions.apply(seen, plan)
         except Refused as refusal:
             known, memory.refusal = memory.refusal, str(refusal)
-            return _REFUSAL_RETRY if known else 0
+            return min(_REFUSAL_RETRY, plan.wake or _REFUSAL_RETRY) if known else 0
         finally:
             for notice in plan.notices:
                 await post_event(self._kube, TRAINING_JOBS, job.meta, notice)

@@ -32,15 +32,15 @@ async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: Pod
     try:
         targets = [Target(choice=choice) for choice in range(len(spec.accelerators))]
         bodies = [manifests.job(Blueprint(job.meta, spec, settings, target, name)) for target in targets]
+        # Without a template or an edit, the real creation soon tells the same.
+        for body in bodies if is_edit or (spec.template and not placement) else []:
+            if refusal := await _dry_run(kube, body):
+                return Vetted(spec.shape, flaw=f"The API server refuses the pods of this spec: {refusal}")
+        demands = [Demand.from_pod_spec(body["spec"]["template"]["spec"]) for body in bodies]
     except ValueError as error:
         return Vetted(spec.shape, flaw=f"No pod can be made from this spec: {error}")
-    # Without a template or an edit, the real creation soon tells the same.
-    for body in bodies if is_edit or (spec.template and not placement) else []:
-        if refusal := await _dry_run(kube, body):
-            return Vetted(spec.shape, flaw=f"The API server refuses the pods of this spec: {refusal}")
     options = tuple(
-        Option(choice, spec.accelerators[choice], Demand.from_pod_spec(body["spec"]["template"]["spec"]))
-        for choice, body in enumerate(bodies)
+        Option(choice, spec.accelerators[choice], demand) for choice, demand in enumerate(demands)
     )
     return Vetted(spec.shape, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
 

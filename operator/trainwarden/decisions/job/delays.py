@@ -44,9 +44,8 @@ def unbound_claim(draft: Draft) -> Obstacle | None:
             )
         # A class may wait for the pod's node before it provisions.
         if any(w.pod and "unbound immediate" in w.pod.unschedulable for w in draft.seen.workers):
-            return Obstacle(
-                "ClaimNotBound", f"{subject}: storage class {claim.storage_class} has given no volume yet."
-            )
+            message = f"{subject}: storage class {claim.storage_class} has given no volume yet."
+            return Obstacle("ProvisioningClaim", message, needs_attention=False)
     return None
 
 

@@ -37,9 +37,10 @@ def await_barrier(draft: Draft) -> None:
         return draft.wake_in(1)
     if status.retry and not draft.is_past(status.retry.time):
         return draft.find("Progressing", False, "BackOff", "The last attempts made no progress.")
-    draft.record(retry=None)
+    draft.record(retry=None, diagnosis=None)
     draft.record_attempt(start_time=draft.now)
     draft.find("Progressing", None, "Starting", f"Attempt {status.attempt} is starting in place.")
+    draft.tell("Started", f"Attempt {status.attempt} is running in place.")
     return draft.wake_in(1)
 
 

@@ -156,6 +156,7 @@ def _note_start(draft: Draft) -> None:
     draft.record_attempt(start_time=draft.now)
     draft.record(
         start_time=status.start_time or draft.now,
+        diagnosis=None,
         placement=status.placement and status.placement.but(refused_time=None, partial_time=None),
     )
     if status.accelerator and not status.accelerator.model and (node := workers[0].node):
@@ -175,6 +176,8 @@ def _has_ended(draft: Draft, placement: Placement) -> bool:
         return True
     cause = root_cause(draft, [worker for worker in draft.seen.workers if worker.index not in done])
     if cause and draft.seen.inquest:
+        if cause.reason is Reason.GPU_FAULT:
+            running.note_diagnosis(draft, stalled=False)
         end_attempt(draft, cause)
     elif cause:
         draft.plan.wants_inquest = True

@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 
 from trainwarden.api.job_status import Progress, Reason
+from trainwarden.decisions.diagnosis.verdict import diagnose
 from trainwarden.decisions.job.causes import Ending
 from trainwarden.decisions.job.endings import end_attempt
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.plan import Draft
-from trainwarden.decisions.job.signals import Signals
+from trainwarden.decisions.job.signals import Signals, fresh, gpus_of
 from trainwarden.decisions.job.stall import STRETCH, Rule, Verdict, judge, time_trained
 from trainwarden.decisions.suspect import Suspect, find_suspect
 from trainwarden.protocol import stacks
@@ -90,9 +91,18 @@ def note_last_words(draft: Draft) -> None:
         draft.record(progress=last)
 
 
+def note_diagnosis(draft: Draft, *, stalled: bool) -> None:
+    workers, evidence = draft.seen.workers, fresh(draft.seen.evidence, draft.now)
+    gpus = {worker.index: reading for worker in workers if (reading := gpus_of(worker, evidence))}
+    draft.record(
+        diagnosis=diagnose(workers, gpus, stalled=stalled, previous=draft.status.diagnosis, now=draft.now)
+    )
+
+
 def watch_for_stall(draft: Draft, signals: Signals) -> None:
     verdict = judge(signals, draft.spec.stall, draft.status.learned)
     draft.wake_in(max(_LEAST_RECHECK, min(REFRESH_SECONDS, verdict.recheck or REFRESH_SECONDS)))
+    note_diagnosis(draft, stalled=verdict.rule is not None)
     if not verdict.rule:
         return _report_no_stall(draft, verdict)
     reported = draft.status.condition("Progressing")

@@ -1,0 +1,31 @@
+"""Of two replicas, one acts."""
+
+import pytest
+import requests
+
+from dev.operators import LocalOperator
+from dev.waiting import wait_for
+from tests.integration.workers import plain_job
+from tests.jobs import bound_pods
+
+
+def leads(replica):
+    return "trainwarden_leader 1.0" in requests.get(f"{replica.url}/metrics", timeout=10).text
+
+
+@pytest.mark.parametrize("end", ["stop", pytest.param("kill", marks=pytest.mark.long)])
+def test_the_standby_acts_only_once_the_leader_is_gone(
+    api, control_plane, operator, operator_kubeconfig, tmp_path, end
+):
+    control_plane.add_node("n1")
+    wait_for(lambda: leads(operator))
+    with LocalOperator(operator_kubeconfig, tmp_path / "standby.log") as standby:
+        api.apply(plain_job("first"))
+        bound_pods(api, 1, "first")
+        assert not leads(standby)
+        assert "Placed" not in standby.log()
+        getattr(operator, end)()
+        api.apply(plain_job("second"))
+        bound_pods(api, 1, "second")
+        assert leads(standby)
+    assert "Traceback" not in operator.log() + standby.log()
