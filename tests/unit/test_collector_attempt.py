@@ -128,7 +128,7 @@ def test_a_declared_pause_ends_when_training_goes_on(pod, resume):
 
 
 def test_the_programs_own_numbers_win_over_the_hooks(pod):
-    pod.set(has_loss=1, loss=9)
+    pod.set(loss_readings=1, loss=9)
     assert (pod.wait(1).step, pod.wait(1).loss) == (25, 9)
     pod.wait(1, lines=[Line(step=1025, total=2000, loss=0.5)])
     state = pod.step()

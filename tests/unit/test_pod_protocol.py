@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dev.local_pod import INJECT
 from trainwarden.collector.progress import Line, Position, parse_line, read_lines
-from trainwarden.protocol import layout, news, records, stacks
+from trainwarden.protocol import layout, news, profiles, records, requests, stacks
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 from trainwarden.protocol.state import WorkerState
@@ -21,7 +21,7 @@ HEADER = (INJECT / "launcher/launcher.h").read_text()
 def test_the_launcher_agrees_with_the_protocol():
     defined = {name: value.strip('"') for name, value in re.findall(r"#define (\w+) (.+)", HEADER)}
     assert layout.DOORBELL.startswith(defined.pop("STATE_DIR"))
-    known = vars(layout) | vars(stacks) | vars(records)
+    known = vars(layout) | vars(stacks) | vars(records) | vars(profiles) | vars(requests)
     assert defined == {name: str(known[name]) for name in defined}
 
     fields = re.search(r"struct record {\s+double (.+);", HEADER)[1].split(", ")
@@ -36,9 +36,9 @@ def test_the_hook_agrees_with_the_protocol():
     fields = records.Record._fields
     assert [hook[name.upper()] for name in fields] == list(range(len(fields)))
     assert 8 * len(fields) <= hook["RECORD_BYTES"] == records.RECORD_BYTES
-    for kind in (records.Role, records.Waiting, records.Ending):
+    for kind in (records.Role, records.Waiting, records.Phase, records.Ending):
         assert [hook[f"{kind.__name__.upper()}_{each.name}"] for each in kind] == list(kind)
-    for name in ("RECORDS_DIR", "RANK_EXITS", "DOORBELL"):
+    for name in ("RECORDS_DIR", "RANK_EXITS", "DOORBELL", "PROFILE_PREFIX"):
         assert hook[name] == getattr(layout, name)
 
 

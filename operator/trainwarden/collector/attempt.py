@@ -37,7 +37,7 @@ class Memory:
     total_steps: int | None = None
     loss: float | None = None
     has_own_loss: bool = False
-    gradient_norm: float | None = None
+    checkpoint_at: float = 0
 
     @property
     def steps(self) -> int:
@@ -82,6 +82,7 @@ class Attempt:
             pause_left=max(0, memory.paused_until - now),
             still=still,
             checkpoint_wait=sample.checkpoint_wait,
+            checkpoint_age=max(0, now - memory.checkpoint_at) if memory.checkpoint_at else None,
             step=memory.step if memory.step is not None else memory.steps or None,
             total_steps=memory.total_steps,
             loss=memory.loss,
@@ -132,10 +133,8 @@ class Attempt:
             memory.batches = max(memory.batches, int(record.batches))
             memory.data_wait = max(memory.data_wait, record.data_wait)
             memory.world_size = max(memory.world_size or 0, int(record.world_size)) or None
-            if record.has_loss and not memory.has_own_loss:
+            if record.loss_readings and not memory.has_own_loss:
                 memory.loss = record.loss
-            if record.has_gradient_norm:
-                memory.gradient_norm = record.gradient_norm
             if record.steps and record.stepped_at > memory.paused_at + _PAUSE_MARGIN:
                 memory.paused_until = 0
             latest = max(latest, record.progressed_at)
@@ -143,6 +142,8 @@ class Attempt:
         return latest if is_news else 0
 
     def _read_others(self, sample: Sample) -> float:
+        if sample.checkpoint_at > self.memory.began_at:
+            self.memory.checkpoint_at = sample.checkpoint_at
         for line in sample.lines:
             self._read_line(line, sample.now)
         if sample.lines:

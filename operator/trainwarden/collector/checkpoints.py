@@ -13,7 +13,7 @@ _SLOW_SECONDS = 2.0
 # Loggers go on writing beside a hung trainer.
 _LOG_FOLDERS = frozenset({"wandb", "mlruns"})
 _LOG_PREFIX, _LOG_SUFFIXES = "events.out.tfevents", (".log", ".out", ".err")
-_BROKEN_MOUNT = frozenset({errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT})
+BROKEN_MOUNT = frozenset({errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT})
 
 
 class CheckpointWatcher:
@@ -60,7 +60,7 @@ def fingerprint(folder: str) -> int:
                     else:
                         total += hash((entry.path, file.st_size, file.st_mtime_ns))
         except OSError as error:
-            if error.errno in _BROKEN_MOUNT:
+            if error.errno in BROKEN_MOUNT:
                 raise
         pending.extend(path for _, path in sorted(folders))
     return total

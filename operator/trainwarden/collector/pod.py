@@ -4,24 +4,35 @@ import dataclasses
 import json
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from trainwarden.collector import progress
 from trainwarden.collector.attempt import Attempt, Memory
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.files import read_start
+from trainwarden.collector.measuring import Measuring
 from trainwarden.collector.sample import Sample, SharedVolume, network_bytes
+from trainwarden.collector.storage import StorageProbe
+from trainwarden.collector.traffic import TrafficMeter
 from trainwarden.protocol import layout
 from trainwarden.protocol.state import WorkerState
 
 
 class Pod:
-    def __init__(self, root: str, pod_uid: str, checkpoints: CheckpointWatcher | None) -> None:
+    def __init__(
+        self,
+        root: str,
+        pod_uid: str,
+        checkpoints: CheckpointWatcher | None,
+        probes: Sequence[StorageProbe] = (),
+    ) -> None:
         self._root, self._pod_uid, self._checkpoints = root, pod_uid, checkpoints
-        self._volume = SharedVolume(root)
+        self._volume, self._meter, self._probes = SharedVolume(root), TrafficMeter(), probes
         self._network_bytes = network_bytes()
         self._checkpoint_at = 0.0
         self._saved: object = None
+        self.measuring: Measuring
         self._attempt: Attempt
         self._position: progress.Position
         self._recall()
@@ -55,10 +66,12 @@ class Pod:
             now=time.monotonic(),
         )
         self.state = self._attempt.observe(sample)
+        self.measuring.observe(sample, self.memory)
         self._remember()
 
     def _begin(self, memory: Memory, position: progress.Position) -> None:
         self._attempt, self._position = Attempt(memory, self._pod_uid, time.monotonic()), position
+        self.measuring = Measuring(self._meter, self._probes)
 
     def _recall(self) -> None:
         try:

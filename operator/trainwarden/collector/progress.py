@@ -7,11 +7,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from trainwarden.collector.files import open_regular
+from trainwarden.protocol.measurements import MAX_NAME
 
 _MAX_READ = 32 * 1024  # at a time; in a flood only the newest lines are read
 _MAX_LINE = 4096
 _EMPTY_ABOVE = 1024 * 1024
 _MAX_PAUSE = 30 * 86400
+_GRADIENT_NORM, _LEARNING_RATE = ("gradient_norm", "grad_norm"), ("learning_rate", "lr")
+_KNOWN = frozenset({"step", "total", "loss", "pause", *_GRADIENT_NORM, *_LEARNING_RATE})
+_NAME = re.compile(rf"[\w./@-]{{1,{MAX_NAME}}}", re.ASCII)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -20,6 +24,9 @@ class Line(NamedTuple):
     total: int | None = None
     loss: float | None = None
     pause: float | None = None
+    gradient_norm: float | None = None
+    learning_rate: float | None = None
+    reported: tuple[tuple[str, float], ...] = ()  # any other numbers
 
 
 class Position(NamedTuple):
@@ -61,15 +68,23 @@ def parse_line(text: bytes) -> Line | None:
         fields = json.loads(text, parse_int=float)
     except (ValueError, RecursionError):
         return None
-    loss = fields.get("loss")
     pause = _seconds(fields.get("pause"))
     if pause is None and "pause" in fields:
         print(
             f"ignoring a pause that is not a duration such as 90s or 3h: {fields['pause']!a:.60}", flush=True
         )
         return None
+    numbers = {name: value for name, value in fields.items() if type(value) is float}
     return Line(
-        _count(fields.get("step")), _count(fields.get("total")), loss if type(loss) is float else None, pause
+        _count(numbers.get("step")),
+        _count(numbers.get("total")),
+        numbers.get("loss"),
+        pause,
+        gradient_norm=numbers.get(_GRADIENT_NORM[0], numbers.get(_GRADIENT_NORM[1])),
+        learning_rate=numbers.get(_LEARNING_RATE[0], numbers.get(_LEARNING_RATE[1])),
+        reported=tuple(
+            item for item in numbers.items() if item[0] not in _KNOWN and _NAME.fullmatch(item[0])
+        ),
     )
 
 

@@ -1,19 +1,23 @@
 """The collector's loop: look at the pod every second and at the doorbell, and answer requests in between."""
 
 import argparse
+import dataclasses
 import os
 import selectors
+import signal
 import stat
 import time
 from contextlib import suppress
 from http import HTTPStatus
+from typing import NoReturn
 
 from trainwarden.collector import metrics
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.news import Newscaster
 from trainwarden.collector.pod import Pod
 from trainwarden.collector.server import Request, Response, Server
-from trainwarden.protocol import layout
+from trainwarden.collector.storage import StorageProbe
+from trainwarden.protocol import layout, measurements
 from trainwarden.protocol.news import NEWS_HEADER
 
 _SAMPLE_SECONDS = 1.0
@@ -22,9 +26,18 @@ _FRESH_SECONDS = 0.05  # however many ask, the pod is looked at no more often th
 _DOORBELL_SECONDS = 0.005  # nor, however hard it is rung, than this
 
 
+class _Terminated(BaseException):
+    pass
+
+
+def _raise_terminated(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise _Terminated
+
+
 class Service:
-    def __init__(self, pod: Pod, root: str, port: int) -> None:
-        self._pod, self._root, self._port = pod, root, port
+    def __init__(self, pod: Pod, root: str, port: int, last_words: str) -> None:
+        self._pod, self._root, self._port, self._last_words = pod, root, port, last_words
         self._selector = selectors.DefaultSelector()
         self._server = Server(self._selector, self._answer)
         self._news = Newscaster()
@@ -33,7 +46,22 @@ class Service:
         self._last_complaint = ""
 
     def run(self) -> None:
-        """Never ends. A sidecar that crashes as the pod starts would hold the trainer back."""
+        """Ends only on SIGTERM. A sidecar that crashes as the pod starts would hold the trainer back."""
+        signal.signal(signal.SIGTERM, _raise_terminated)
+        try:
+            self._serve()
+        except _Terminated:
+            self._leave()
+
+    def _leave(self) -> NoReturn:
+        """The kubelet puts these last words in the pod's status: a finished job's last step and loss."""
+        with suppress(Exception):
+            self._pod.refresh(0)
+            fd = os.open(self._last_words, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK)
+            os.write(fd, self._pod.state.encode())
+        os._exit(0)  # a thread stuck on a dead mount would hold up an orderly exit
+
+    def _serve(self) -> None:
         while True:
             try:
                 self._turn()
@@ -79,16 +107,22 @@ class Service:
     def _answer(self, request: Request) -> Response:
         if request.path == layout.METRICS_PATH:
             return Response(
-                HTTPStatus.OK, metrics.render(self._pod.state, self._pod.memory), metrics.CONTENT_TYPE
+                HTTPStatus.OK,
+                metrics.render(self._pod.state, self._pod.memory, self._pod.measuring),
+                metrics.CONTENT_TYPE,
             )
+        if request.path == measurements.PATH:
+            return Response(HTTPStatus.OK, self._pod.measuring.report().encode(), "application/json")
         if request.path != layout.STATE_PATH:
             return Response(
-                HTTPStatus.NOT_FOUND, f"Try {layout.METRICS_PATH} or {layout.STATE_PATH}\n".encode()
+                HTTPStatus.NOT_FOUND,
+                f"Try {layout.METRICS_PATH}, {measurements.PATH} or {layout.STATE_PATH}\n".encode(),
             )
         if time.monotonic() - self._refreshed_at > _FRESH_SECONDS:
             self._refresh()
         self._news.subscribe(request.host, request.headers.get(NEWS_HEADER.lower(), ""))
-        return Response(HTTPStatus.OK, self._pod.state.encode(), "application/json")
+        state = dataclasses.replace(self._pod.state, measurements=self._pod.measuring.recent)
+        return Response(HTTPStatus.OK, state.encode(), "application/json")
 
     def _complain(self, message: str) -> None:
         if message != self._last_complaint:
@@ -103,10 +137,21 @@ def main() -> None:
     parser.add_argument("--root", default=str(layout.ROOT), help="where the pod's shared volumes are")
     parser.add_argument("--port", type=int, default=layout.COLLECTOR_PORT)
     parser.add_argument("--checkpoints", help="a folder in which any write counts as progress")
+    parser.add_argument("--last-words", default="/dev/termination-log", help="gets the state on SIGTERM")
+    for flag, purpose in (("--volume", "a volume to time"), ("--read-only-volume", "one to time by reading")):
+        parser.add_argument(flag, action="append", default=[], metavar="NAME=FOLDER", help=purpose)
     options = parser.parse_args()
+
+    probes = [
+        StorageProbe(name, folder, may_read=may_read, holds_checkpoints=folder == options.checkpoints)
+        for volumes, may_read in ((options.read_only_volume, True), (options.volume, False))
+        for name, _, folder in (volume.rpartition("=") for volume in volumes)
+    ][: measurements.MAX_VOLUMES]
+    for probe in probes:
+        probe.start()
 
     checkpoints = CheckpointWatcher(options.checkpoints) if options.checkpoints else None
     if checkpoints:
         checkpoints.start()
-    pod = Pod(options.root, os.environ.get(layout.POD_UID_VARIABLE, ""), checkpoints)
-    Service(pod, options.root, options.port).run()
+    pod = Pod(options.root, os.environ.get(layout.POD_UID_VARIABLE, ""), checkpoints, probes)
+    Service(pod, options.root, options.port, options.last_words).run()

@@ -3,9 +3,12 @@
 import copy
 
 from trainwarden.api.base import Json
-from trainwarden.protocol import commands, layout
+from trainwarden.protocol import commands, layout, requests
+from trainwarden.protocol.measurements import MAX_VOLUMES
 
 _UNPRIVILEGED_USER = 65532
+# Not `csi` or `hostPath`, which as often hold secrets or sockets as data.
+_STORAGE_KINDS = frozenset({"persistentVolumeClaim", "ephemeral", "nfs"})
 
 # In memory, a full volume fails a write; on disk, it would get the pod evicted.
 _VOLUMES: dict[str, Json] = {
@@ -15,9 +18,13 @@ _VOLUMES: dict[str, Json] = {
         "downwardAPI": {
             "items": [
                 {
-                    "path": layout.COMMAND_FILE.removeprefix(f"{layout.COMMAND_DIR}/"),
-                    "fieldRef": {"fieldPath": f"metadata.annotations['{commands.ANNOTATION}']"},
+                    "path": file.removeprefix(f"{layout.COMMAND_DIR}/"),
+                    "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"},
                 }
+                for file, annotation in (
+                    (layout.COMMAND_FILE, commands.ANNOTATION),
+                    (layout.REQUEST_FILE, requests.ANNOTATION),
+                )
             ]
         }
     },
@@ -46,19 +53,12 @@ def watched(pod_spec: Json, *, image: str, pull_policy: str, hook: bool, checkpo
 
 
 def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
-    checkpoints = [
-        {key: value for key, value in mount.items() if key != "mountPropagation"} | {"readOnly": True}
-        for mount in trainer.get("volumeMounts", [])
-        # An expression names the trainer's variables, which the collector does not have.
-        if mount["mountPath"] == checkpoint_dir and "subPathExpr" not in mount
-    ]
-    # At a path of our own: the user's could hide the collector's files.
-    seen_at = str(layout.ROOT / "checkpoints")
+    mounts, arguments = _storage(spec, trainer, checkpoint_dir)
     collector: Json = {
         "name": layout.COLLECTOR,
         "restartPolicy": "Always",
         "command": ["python", "-m", "trainwarden.collector"],
-        "args": ["--checkpoints", seen_at] if checkpoints else [],
+        "args": arguments,
         "env": [{"name": layout.POD_UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
         # The kubelet waits for this before it starts the trainer, and it is quicker than an init container.
         "lifecycle": {
@@ -77,13 +77,36 @@ def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
         "volumeMounts": [
             _mount(layout.SHARED_DIR),
             _mount(layout.PROGRESS_DIR),
-            *(mount | {"mountPath": seen_at} for mount in checkpoints),
+            *mounts,
         ],
     }
     # On the host's network a declared port would keep a second worker off the node.
     if not spec.get("hostNetwork"):
         collector["ports"] = [{"name": layout.COLLECTOR_PORT_NAME, "containerPort": layout.COLLECTOR_PORT}]
     return collector
+
+
+def _storage(spec: Json, trainer: Json, checkpoint_dir: str | None) -> tuple[list[Json], list[str]]:
+    """The collector's mounts of the volumes that it watches and times, and the arguments that name them."""
+    stored = {volume["name"] for volume in spec.get("volumes", []) if _STORAGE_KINDS & volume.keys()}
+    wanted = [
+        mount
+        for mount in trainer.get("volumeMounts", [])
+        # An expression names the trainer's variables, which the collector does not have.
+        if (mount["mountPath"] == checkpoint_dir or mount["name"] in stored) and "subPathExpr" not in mount
+    ]
+    wanted.sort(key=lambda mount: mount["mountPath"] != checkpoint_dir)
+    mounts, arguments = [], []
+    for number, mount in enumerate(wanted[:MAX_VOLUMES]):
+        is_checkpoints = mount["mountPath"] == checkpoint_dir
+        # At a path of our own: the user's could hide the collector's files.
+        seen_at = str(layout.ROOT / ("checkpoints" if is_checkpoints else f"volumes/{number}"))
+        kept = {key: value for key, value in mount.items() if key != "mountPropagation"}
+        mounts.append(kept | {"readOnly": True, "mountPath": seen_at})
+        arguments += ["--checkpoints", seen_at] if is_checkpoints else []
+        flag = "--read-only-volume" if mount.get("readOnly") else "--volume"
+        arguments.append(f"{flag}={mount['mountPath']}={seen_at}")
+    return mounts, arguments
 
 
 def _is_guaranteed(trainer: Json) -> bool:

@@ -32,5 +32,7 @@ LAUNCHER_REPORT = f"{SHARED_DIR}/state/launcher"
 RANK_EXITS = f"{SHARED_DIR}/state/exits"  # from the hook in torchrun or accelerate
 COLLECTOR_MEMORY = f"{SHARED_DIR}/state/collector"
 DOORBELL = f"{SHARED_DIR}/state/doorbell"  # a FIFO: any byte makes the collector look at once
+PROFILE_PREFIX = f"{SHARED_DIR}/state/profile."  # and a PID: from the hook, for the launcher
 PROGRESS_FILE = f"{PROGRESS_DIR}/progress.jsonl"
 COMMAND_FILE = f"{COMMAND_DIR}/command"
+REQUEST_FILE = f"{COMMAND_DIR}/request"

@@ -46,6 +46,7 @@ class Split:
 class Volume:
     path: str = ""  # where the trainer has it
     latency: float = 0  # seconds: the median of the last probes, or the age of one that has not come back
+    holds_checkpoints: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
 
-RECORD_BYTES = 256
+RECORD_BYTES = 512
 
 _MAX_NUMBER = 2.0**53
 
@@ -27,6 +27,13 @@ class Waiting(IntEnum):
     NOT = 0
     FOR_RANKS = 1
     FOR_DATA = 2
+
+
+class Phase(IntEnum):
+    COMPUTE = 0
+    DATA_WAIT = 1
+    COMMUNICATION = 2
+    CHECKPOINT = 3
 
 
 class Ending(IntEnum):
@@ -58,24 +65,35 @@ class Record(NamedTuple):
     progressed_at: float = 0
     data_wait: float = 0  # seconds in all
     world_size: float = 0
-    has_loss: float = 0
+    loss_readings: float = 0
     loss: float = 0
-    has_gradient_norm: float = 0
+    gradient_readings: float = 0
     gradient_norm: float = 0
     ended_at: float = 0
     ending: float = Ending.PLAIN
     open_loops: float = 0  # tqdm bars that have counted steps and are not finished
+    phase: float = Phase.COMPUTE  # of the latest sample, like those below only once it has taken a step
+    sampled_seconds: float = 0
+    data_seconds: float = 0
+    communication_seconds: float = 0
+    checkpoint_seconds: float = 0
+    is_synchronous: float = 0  # known to train on the CPU, so that the host's time is all the time there is
+    learning_rate: float = 0
+    rate_readings: float = 0
+    profile_seconds: float = 0  # these two are written by the launcher
+    profile_asked: float = 0
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
         if len(content) < _RECORD.size:
             return None
         record = cls(*_RECORD.unpack_from(content))
-        counts = record._replace(loss=0, gradient_norm=0, rank=record.rank + 1)
+        counts = record._replace(loss=0, gradient_norm=0, learning_rate=0, rank=record.rank + 1)
         return record if all(0 <= value < _MAX_NUMBER for value in counts) else None
 
 
 _RECORD = struct.Struct(f"{len(Record._fields)}d")
+PROFILE_SLOT = Record._fields.index("profile_seconds")
 
 
 class ProcessUse(NamedTuple):

@@ -7,8 +7,11 @@ Fields may be added but never changed: a running pod outlives operator upgrades.
 import dataclasses
 import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
+
+from trainwarden.protocol.measurements import Measurements
 
 VERSION = 1
 MAX_BYTES = 16 * 1024
@@ -38,6 +41,7 @@ class WorkerState:
     pause_left: float = 0  # of a declared pause, which counts as progress while it lasts
     still: float | None = None  # for how long it has been frozen; None without stacks of every rank
     checkpoint_wait: float = 0  # for how long the checkpoint volume has not answered; `quiet` waits with it
+    checkpoint_age: float | None = None  # since the last write to it in this attempt
 
     # For display.
     step: int | None = None
@@ -45,8 +49,13 @@ class WorkerState:
     loss: float | None = None
     world_size: int | None = None
 
+    measurements: Measurements | None = None  # for the diagnosis
+
     def encode(self) -> bytes:
-        fields = {name: value for name, value in dataclasses.asdict(self).items() if _is_sane(name, value)}
+        fields = dataclasses.asdict(self)
+        fields = {
+            name: value for name, value in fields.items() if name not in _TYPES or _is_sane(name, value)
+        }
         return json.dumps({"version": VERSION, **fields}).encode()
 
     @classmethod
@@ -64,10 +73,14 @@ class WorkerState:
         for name, value in known.items():
             if not _is_sane(name, value):
                 raise ValueError(f"{name} is of the wrong type or out of range")
+        with suppress(ValueError):  # healing does not depend on them
+            known["measurements"] = Measurements.from_json(fields.get("measurements"))
         return cls(**known)
 
 
-_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(WorkerState)}
+_TYPES: dict[str, Any] = {
+    field.name: field.type for field in dataclasses.fields(WorkerState) if field.name != "measurements"
+}
 _MAX_COUNT = 2**53
 _MAX_SECONDS = 10 * 365 * 86400
 

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-/* A test holds these to protocol/layout.py and protocol/stacks.py. */
+/* A test holds these to their namesakes in protocol/. */
 #define SHARED_DIR "shared"
 #define LAUNCHER "shared/launcher"
 #define HOOK_DIR "shared/hook"
@@ -18,9 +18,13 @@
 #define DOORBELL "shared/state/doorbell"
 #define PROGRESS_FILE "progress/progress.jsonl"
 #define COMMAND_FILE "command/command"
+#define REQUEST_FILE "command/request"
+#define PROFILE_PREFIX "shared/state/profile."
 #define ATTEMPT_VARIABLE "TRAINWARDEN_ATTEMPT"
 #define PREFIX "[trainwarden] "
 #define MAX_DUMP_BYTES 131072
+#define MAX_PROFILE_BYTES 1048576
+#define MAX_PROFILE_SECONDS 300
 
 /* files.c */
 extern const char *root;
@@ -51,7 +55,8 @@ void signal_everyone(int signal, pid_t child);
 bool anyone_left(void);
 
 /* records.c: the start of what the hook keeps for a process, as in protocol/records.py */
-#define RECORD_BYTES 256
+#define RECORD_BYTES 512
+#define PROFILE_SLOT 35
 enum role { PROGRAM, RANK, SUPERVISOR, LOADER, HELPER, ROLES };
 enum waiting { NOT_WAITING, FOR_RANKS, FOR_DATA };
 struct record {
@@ -63,6 +68,10 @@ void remove_records(bool only_stale);
 
 /* dump.c */
 void dump_stacks(int number);
+
+/* profile.c */
+void begin_profile(int number, int seconds);
+void advance_profile(void);
 
 /* report.c */
 struct attempt {

@@ -63,6 +63,22 @@ static struct command read_command(void) {
     return command;
 }
 
+/* What a person has asked for, as in protocol/requests.py. */
+static void answer_request(void) {
+    static int last_stacks, last_profile;
+    int stacks = 0, profile = 0, seconds = 0;
+    char text[1024];
+    read_text(path_of(REQUEST_FILE), text, sizeof text);
+    for (char *word = strtok(text, " \t\n"); word; word = strtok(NULL, " \t\n")) {
+        parse_setting(word, "stacks=", &stacks);
+        parse_setting(word, "profile=", &profile);
+        parse_setting(word, "seconds=", &seconds);
+    }
+    if (stacks && stacks != last_stacks) dump_stacks(last_stacks = stacks);
+    if (profile && profile != last_profile) begin_profile(last_profile = profile, seconds);
+    advance_profile();
+}
+
 static void announce(void) {
     write_report(&attempt, dumped);
     ring_doorbell();
@@ -207,6 +223,7 @@ static _Noreturn void supervise(void) {
         reap();
         obey(read_command());
         advance();
+        answer_request();
         bound_progress_file();
         if (now() - reported_at >= REPORT_SECONDS) {
             reported_at = now();

@@ -71,7 +71,12 @@ def note_world(size: int, rank: int | None = None) -> None:
 
 def note_loss(loss: float) -> None:
     record.values[record.LOSS] = loss
-    record.values[record.HAS_LOSS] = 1
+    record.values[record.LOSS_READINGS] += 1
+
+
+def note_learning_rate(rate: float) -> None:
+    record.values[record.LEARNING_RATE] = rate
+    record.values[record.RATE_READINGS] += 1
 
 
 def _note_jax_world() -> None:

@@ -59,11 +59,12 @@ def _count_keras_step(callbacks: Any, batch: object = None, logs: Any = None) ->
     strategy = getattr(getattr(callbacks, "model", None), "distribute_strategy", None)
     if strategy is not None:
         counting.note_world(getattr(strategy.extended, "_num_workers", 1))
-    if isinstance(logs, dict) and "loss" in logs:
-        try:
+    try:
+        if isinstance(logs, dict) and "loss" in logs:
             counting.note_loss(float(logs["loss"]))
-        except (TypeError, ValueError, RuntimeError):
-            return  # not a single number on this host
+        counting.note_learning_rate(float(callbacks.model.optimizer.learning_rate))
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return  # not a single number on this host
 
 
 def _counted(bar: object, items: Iterable[object]) -> Iterator[object]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from functools import wraps
+from _weakref import ref
+from functools import partial, wraps
 from time import monotonic
 from types import CodeType
 
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 
 torch: Any = None
 _loss: Any = None  # kept from the backward pass until the step, when a reading is due
+_passed_over_loss = False  # this step's, as no reading was due yet
 _has_compiled_step = False
+_optimizers: dict[int, ref[Any]] = {}  # all that have stepped
 
 
 def _is_traced() -> bool:
@@ -66,15 +69,19 @@ def _after_step(optimizer: Any, args: object, kwargs: object) -> None:
 
 @counting.guarded
 def _count_step(optimizer: Any) -> None:
-    global _loss
+    global _loss, _passed_over_loss
     counting.count_step()
-    if counting.is_reading_due():
+    if optimizer is not None and id(optimizer) not in _optimizers:
+        _optimizers[id(optimizer)] = ref(optimizer, partial(_optimizers.pop, id(optimizer)))
+    is_too_late, _passed_over_loss = _passed_over_loss and _loss is None, False
+    if counting.is_reading_due() and not is_too_late:
         counting.note_reading()
         loss, _loss = _loss, None
         _read_world()
         # While a CUDA graph is being captured, waiting for the GPU would spoil it.
         if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
             _read_model(optimizer, loss)
+            _read_optimizers()
 
 
 def _read_world() -> None:
@@ -95,9 +102,26 @@ def _read_model(optimizer: Any, loss: Any) -> None:
             norms = torch._foreach_norm([gradient.detach() for gradient in gradients])
             norm = torch.stack([each.to(norms[0].device, torch.float32) for each in norms]).norm()
             record.values[record.GRADIENT_NORM] = norm.item()
-            record.values[record.HAS_GRADIENT_NORM] = 1
+            record.values[record.GRADIENT_READINGS] += 1
     except (RuntimeError, TypeError):
         pass  # no memory to spare, or a number type without a norm: stalls are judged without these
+
+
+def _read_optimizers() -> None:
+    """The highest learning rate of all: a part of the model may be frozen on purpose."""
+    try:
+        groups = [
+            group for each in list(_optimizers.values()) for group in getattr(each(), "param_groups", ())
+        ]
+        devices = {weight.device.type for group in groups for weight in group["params"][:1]}
+    except (AttributeError, KeyError, TypeError):
+        return  # an optimizer with a layout of its own
+    # Offloading keeps the optimizer's weights on the CPU while a GPU computes.
+    record.values[record.IS_SYNCHRONOUS] = devices == {"cpu"} and not torch.cuda.is_initialized()
+    rates = [group.get("lr") for group in groups]
+    # A rate that is a tensor could mean a wait for the GPU.
+    if rates and all(isinstance(rate, (int, float)) for rate in rates):
+        counting.note_learning_rate(float(max(rates)))
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -124,11 +148,13 @@ def _watch_loss(owner: Any, name: str, position: int) -> None:
 
 @counting.guarded
 def _before_backward(tensor: Any) -> None:
-    global _loss, _has_compiled_step
+    global _loss, _passed_over_loss, _has_compiled_step
     if _has_compiled_step:
         _has_compiled_step = False
         _count_step(None)
-    if _loss is None and counting.is_reading_due() and _is_plain(tensor) and tensor.numel() == 1:
+    if not counting.is_reading_due():
+        _passed_over_loss = True
+    elif _loss is None and _is_plain(tensor) and tensor.numel() == 1:
         _loss = tensor.detach()
 
 

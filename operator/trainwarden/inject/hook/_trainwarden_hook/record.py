@@ -7,7 +7,7 @@ import os
 from time import monotonic
 
 # A test holds all of these to protocol/records.py and protocol/layout.py.
-RECORD_BYTES = 256
+RECORD_BYTES = 512
 (
     ROLE,
     RANK,
@@ -29,20 +29,32 @@ RECORD_BYTES = 256
     PROGRESSED_AT,
     DATA_WAIT,
     WORLD_SIZE,
-    HAS_LOSS,
+    LOSS_READINGS,
     LOSS,
-    HAS_GRADIENT_NORM,
+    GRADIENT_READINGS,
     GRADIENT_NORM,
     ENDED_AT,
     ENDING,
     OPEN_LOOPS,
-) = range(27)
+    PHASE,
+    SAMPLED_SECONDS,
+    DATA_SECONDS,
+    COMMUNICATION_SECONDS,
+    CHECKPOINT_SECONDS,
+    IS_SYNCHRONOUS,
+    LEARNING_RATE,
+    RATE_READINGS,
+    PROFILE_SECONDS,
+    PROFILE_ASKED,
+) = range(37)
 ROLE_PROGRAM, ROLE_RANK, ROLE_SUPERVISOR, ROLE_LOADER, ROLE_HELPER = range(5)
 WAITING_NOT, WAITING_FOR_RANKS, WAITING_FOR_DATA = range(3)
+PHASE_COMPUTE, PHASE_DATA_WAIT, PHASE_COMMUNICATION, PHASE_CHECKPOINT = range(4)
 ENDING_PLAIN, ENDING_OUT_OF_MEMORY, ENDING_LOST_PEER = range(3)
 RECORDS_DIR = "shared/records"
 RANK_EXITS = "shared/state/exits"
 DOORBELL = "shared/state/doorbell"
+PROFILE_PREFIX = "shared/state/profile."
 
 _ROOT = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../../.."))
 
@@ -86,6 +98,16 @@ def role_of(pid: int) -> int | None:
 def append(text: str) -> None:
     if os.path.samestat(os.fstat(fd), os.stat(f"{_ROOT}/{RECORDS_DIR}/{os.getpid()}")):
         os.write(fd, text.encode("ascii", "backslashreplace"))
+
+
+def leave_profile(text: str) -> None:
+    path = f"{_ROOT}/{PROFILE_PREFIX}{os.getpid()}"
+    try:
+        with open(f"{path}.new", "w", encoding="ascii") as file:
+            file.write(text)
+        os.rename(f"{path}.new", path)
+    except OSError:
+        return  # the launcher says that this process did not answer
 
 
 def report_exit(pid: int, code: int, moment: float) -> None:

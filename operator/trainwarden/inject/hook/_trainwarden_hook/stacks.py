@@ -45,12 +45,12 @@ def frames_of(frame: FrameType | None) -> list[FrameType]:
 
 
 def is_compiling(frames: list[FrameType]) -> bool:
-    return any(_is_in(frame.f_code.co_filename, _COMPILERS) for frame in frames)
+    return any(is_in(frame.f_code.co_filename, _COMPILERS) for frame in frames)
 
 
 def is_saving(frames: list[FrameType]) -> bool:
     return any(
-        _is_in(frame.f_code.co_filename, _SAVERS)
+        is_in(frame.f_code.co_filename, _SAVERS)
         or not _SAVING_WORDS.isdisjoint(frame.f_code.co_name.split("_"))
         for frame in frames
     )
@@ -63,7 +63,7 @@ def find_wait(frames: list[FrameType]) -> tuple[int, int | None]:
             return record.WAITING_FOR_DATA, depth
     depth = next((depth for depth, frame in enumerate(frames) if not _is_standard(frame.f_code)), 0)
     code, offset = frames[depth].f_code, frames[depth].f_lasti
-    if _is_in(code.co_filename, _COLLECTIVES):
+    if is_in(code.co_filename, _COLLECTIVES):
         return record.WAITING_FOR_RANKS, depth
     if depth > 0:
         return record.WAITING_NOT, None
@@ -102,7 +102,7 @@ def describe(threads: dict[int, FrameType]) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _is_in(file: str, places: tuple[str, ...]) -> bool:
+def is_in(file: str, places: tuple[str, ...]) -> bool:
     return any(place in file for place in places)
 
 

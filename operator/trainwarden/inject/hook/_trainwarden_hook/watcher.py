@@ -1,4 +1,4 @@
-"""The hook's one thread: it samples the stack while there is no progress, and answers requests for dumps.
+"""The hook's one thread: it samples the stack, and answers requests for dumps and profiles.
 
 It reads stacks while holding the GIL, and is the only thread that the launcher ever signals, so the
 training threads see neither a torn frame nor an interrupted system call.
@@ -14,9 +14,10 @@ import sys
 from time import clock_gettime_ns, monotonic
 from types import FrameType
 
-from . import record, stacks
+from . import phases, profiler, record, stacks
 
 _SAMPLE_SECONDS = 0.2
+_GOLDEN_RATIO = 0.6180339887
 _DUMP_SIGNAL = _signal.SIGURG
 
 _main_thread = _followed = (0, 0)  # a thread, as Python and the kernel number it
@@ -32,7 +33,10 @@ def start(role: int) -> None:
     _locks = (_thread.allocate_lock(), _thread.allocate_lock())
     for lock in _locks:
         lock.acquire()
-    _thread.start_new_thread(_watch, _locks)
+    starting = _thread.allocate_lock()
+    starting.acquire()
+    _thread.start_new_thread(_watch, (*_locks, starting))
+    starting.acquire(timeout=0.5)  # or a program that at once keeps the GIL would leave no thread to signal
 
 
 def stop() -> None:
@@ -64,13 +68,17 @@ def _follow(thread: tuple[int, int]) -> None:
     record.values[record.THREAD_ID] = thread[0]
 
 
-def _watch(keep_going: _thread.LockType, running: _thread.LockType) -> None:
+def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _thread.LockType) -> None:
     try:
         block_signals()
         values = record.values
         values[record.WATCHER_ID] = _thread.get_native_id()
-        sampler = _Sampler()
-        while not keep_going.acquire(timeout=_SAMPLE_SECONDS) and not values[record.IS_OFF]:
+        starting.release()
+        sampler, timer = _Sampler(), _Timer()
+        while not keep_going.acquire(timeout=timer.delay()) and not values[record.IS_OFF]:
+            timer.sample()
+            if monotonic() - values[record.SAMPLED_AT] < _SAMPLE_SECONDS / 2:  # a profile is being taken
+                continue
             is_quiet = monotonic() - values[record.PROGRESSED_AT] > _SAMPLE_SECONDS
             if values[record.ROLE] == record.ROLE_LOADER or not is_quiet or sampler.has_moved():
                 values[record.MOVED_AT] = monotonic()
@@ -105,6 +113,49 @@ def _cpu_time(native_id: int) -> int:
         return clock_gettime_ns(~native_id << 3 | 6)  # Linux's number for one thread's CPU clock
     except OSError:
         return 0
+
+
+class _Timer:
+    """Puts the time since the last sample down to what the training thread does now."""
+
+    def __init__(self) -> None:
+        self._sampled_at = monotonic()
+        self._turn = 0.0
+        self._request = 0.0
+        self._profile: profiler.Profile | None = None
+
+    def delay(self) -> float:
+        """Uneven, or else it could fall on the same part of every step."""
+        self._turn = (self._turn + _GOLDEN_RATIO) % 1
+        if self._profile:
+            return profiler.SAMPLE_SECONDS * (0.5 + self._turn)
+        return _SAMPLE_SECONDS * (0.5 + self._turn / 2) if _has_stepped() else _SAMPLE_SECONDS
+
+    def sample(self) -> None:
+        values, before, self._sampled_at = record.values, self._sampled_at, monotonic()
+        if self._profile or _has_stepped():
+            self._attribute(self._sampled_at - before)
+        if values[record.PROFILE_ASKED] != self._request:
+            self._request = values[record.PROFILE_ASKED]
+            self._profile = profiler.Profile(values[record.PROFILE_SECONDS])
+        elif self._profile and self._sampled_at >= self._profile.ends_at:
+            record.leave_profile(self._profile.describe())
+            self._profile = None
+
+    def _attribute(self, seconds: float) -> None:
+        blocked = phases.is_blocked(_followed[1])  # first: this lets go of the GIL
+        frames = stacks.frames_of(_threads().get(_followed[0]))
+        if not frames:
+            return
+        phase = phases.phase_of(frames, blocked)
+        if _has_stepped():
+            phases.count(phase, seconds)
+        if self._profile:
+            self._profile.add(frames, phase, seconds)
+
+
+def _has_stepped() -> bool:
+    return record.values[record.STEPPED_AT] > 0
 
 
 class _Sampler:

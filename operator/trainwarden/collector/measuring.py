@@ -1,0 +1,41 @@
+"""Gathers an attempt's measurements every few seconds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trainwarden.collector.attempt import Memory
+from trainwarden.collector.model import ModelWatch
+from trainwarden.collector.sample import Sample
+from trainwarden.collector.storage import StorageProbe
+from trainwarden.collector.traffic import Traffic, TrafficMeter
+from trainwarden.collector.workload import MARK_SECONDS, Workload
+from trainwarden.protocol.measurements import Measurements, Report, Reported, finite
+
+_EARLY_SECONDS = 0.05  # or else a sample that is just too soon would put the mark off by a whole second
+
+
+class Measuring:
+    def __init__(self, meter: TrafficMeter, probes: Sequence[StorageProbe]) -> None:
+        self.workload, self.model = Workload(), ModelWatch()
+        self.traffic = Traffic()
+        self.recent = Measurements()
+        self._meter, self._probes = meter, probes
+        self._due_at = 0.0
+
+    def observe(self, sample: Sample, memory: Memory) -> None:
+        # A script may write one line for many steps.
+        self.workload.note_steps(
+            memory.optimizer_steps or memory.loop_steps or memory.step or memory.lines, sample.now
+        )
+        self.model.observe(sample, memory.steps if memory.step is None else memory.step)
+        if sample.now < self._due_at:
+            return
+        self._due_at = sample.now + MARK_SECONDS - _EARLY_SECONDS
+        self.traffic = self._meter.read()
+        measured = self.model.add_to(self.workload.measure(sample.records, self.traffic, sample.now))
+        volumes = (probe.volume(sample.now) for probe in self._probes)
+        self.recent = replace(measured, volumes=tuple(volume for volume in volumes if volume))
+
+    def report(self) -> Report:
+        reported = tuple(Reported(name, finite(value)) for name, value in self.model.reported.items())
+        return Report(self.model.add_to(self.recent), self.model.losses, reported)

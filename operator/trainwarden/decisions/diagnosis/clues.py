@@ -1,0 +1,35 @@
+"""What the rules of a diagnosis read, and what they give back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from trainwarden.api.diagnosis import Cause
+from trainwarden.api.evidence import PodGpus
+from trainwarden.protocol.measurements import Measurements, Volume
+from trainwarden.protocol.state import WorkerState
+
+
+@dataclass(frozen=True, slots=True)
+class Witness:
+    """A worker that has measurements."""
+
+    index: int
+    name: str  # with its node
+    state: WorkerState
+    measured: Measurements
+    gpus: PodGpus
+
+
+@dataclass(frozen=True, slots=True)
+class Clue:
+    cause: Cause
+    message: str
+    worker: int | None = None
+
+
+def slowest_volume(volumes: Iterable[Volume]) -> Volume:
+    return max(volumes, key=lambda volume: volume.latency, default=Volume())
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.4g} s"

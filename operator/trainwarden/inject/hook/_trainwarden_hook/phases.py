@@ -1,0 +1,65 @@
+"""Says which part of a step a stack belongs to. The hook's thread asks, so a step pays nothing."""
+
+from __future__ import annotations
+
+import os
+from types import FrameType
+
+from . import record, stacks
+
+_LOADERS = ("/torch/utils/data/dataloader.py", "/tensorflow/python/data/ops/iterator_ops.py")
+# Whole names: `train_and_save` is on the stack from start to end.
+_SAVERS = frozenset(
+    (
+        "save",
+        "save_checkpoint",
+        "_save_checkpoint",
+        "save_file",
+        "save_model",
+        "save_pretrained",
+        "save_state",
+        "save_state_dict",
+        "save_weights",
+    )
+)
+_COUNTERS = {
+    record.PHASE_DATA_WAIT: record.DATA_SECONDS,
+    record.PHASE_COMMUNICATION: record.COMMUNICATION_SECONDS,
+    record.PHASE_CHECKPOINT: record.CHECKPOINT_SECONDS,
+}
+_LONGEST_SAMPLE = 1.0  # after a longer time shut out of the GIL, the stack says nothing of that time
+
+
+def is_blocked(native_id: int) -> bool:
+    """On a CPU, that tells a backward pass which waits for other ranks from one which computes."""
+    if not (record.values[record.IS_SYNCHRONOUS] and record.values[record.WORLD_SIZE] > 1):
+        return False
+    try:
+        fd = os.open(f"/proc/self/task/{native_id}/stat", os.O_RDONLY)
+        try:
+            return os.read(fd, 48).rpartition(b") ")[2].startswith(b"S")
+        finally:
+            os.close(fd)
+    except OSError:
+        return False
+
+
+def phase_of(frames: list[FrameType], blocked: bool) -> int:
+    for frame in reversed(frames):
+        if stacks.is_in(frame.f_code.co_filename, _LOADERS):
+            return record.PHASE_DATA_WAIT
+        if frame.f_code.co_name in _SAVERS:
+            return record.PHASE_CHECKPOINT
+    if blocked and stacks.find_wait(frames)[0] == record.WAITING_FOR_RANKS:
+        return record.PHASE_COMMUNICATION
+    # A GPU's collectives return at once, and a later wait for the GPU may be for them or for any kernel.
+    is_in_collective = frames[0].f_code.co_filename.endswith("/torch/distributed/distributed_c10d.py")
+    return record.PHASE_COMMUNICATION if is_in_collective else record.PHASE_COMPUTE
+
+
+def count(phase: int, seconds: float) -> None:
+    values = record.values
+    values[record.PHASE] = phase
+    values[record.SAMPLED_SECONDS] += seconds
+    if phase in _COUNTERS:
+        values[_COUNTERS[phase]] += min(seconds, _LONGEST_SAMPLE)
