@@ -33,3 +33,27 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
+# Variables of the operator's container, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+env: []
+
+# These two need the Prometheus Operator's CRDs. kube-prometheus-stack takes only those that are labelled
+# `release: <its release name>`.
+podMonitors:
+  enabled: false
+  labels: {}
+  interval: 15s
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# ConfigMaps, which Grafana's dashboard sidecar finds by their labels.
+dashboards:
+  enabled: true
+  # Defaults to the release's.
+  namespace: ""
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+# RBAC subjects who may read nodes, GPUMonitors and the GPU readings of all namespaces, as
+# `kubectl trainwarden` does. For example: [{kind: Group, name: researchers}]
+fleetViewers: []

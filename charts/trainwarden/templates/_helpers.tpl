@@ -18,3 +18,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
+
+{{/* Ours and the user's, from (list $ extra). `--set` makes numbers of some values, so all are quoted. */}}
+{{- define "trainwarden.labelsWith" -}}
+{{- range $key, $value := mergeOverwrite (include "trainwarden.labels" (first .) | fromYaml) (last . | default dict) }}
+{{ $key }}: {{ $value | toString | quote }}
+{{- end }}
+{{- end }}

@@ -42,6 +42,9 @@ spec:
             - --cuda-runtime-class={{ .Values.runtimeClass.cuda }}
             - --rocm-runtime-class={{ .Values.runtimeClass.rocm }}
             - --log-level={{ .Values.logLevel }}
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
           startupProbe:

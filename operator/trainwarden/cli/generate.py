@@ -1,5 +1,6 @@
-"""Writes the files that are generated from the models. Run it in a checkout: `make generate`."""
+"""Writes the files that are generated from code. Run it in a checkout: `make generate`."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,8 +9,12 @@ import yaml
 
 from trainwarden.api import gpumonitor, trainingjob
 from trainwarden.api.base import Json
+from trainwarden.cli.monitoring import alerts, scraping
+from trainwarden.cli.monitoring.fleet_dashboard import FLEET
+from trainwarden.cli.monitoring.job_dashboard import JOB
 
 _NOTICE = "Generated from the models in operator/trainwarden/api by `make generate`. Do not edit."
+_MONITORING_NOTICE = "Generated from operator/trainwarden/cli/monitoring by `make generate`. Do not edit."
 
 
 class _Dumper(yaml.SafeDumper):
@@ -31,6 +36,20 @@ def generated_files() -> dict[Path, str]:
         )
         reference += _reference(definition)
     files[Path("docs/reference.md")] = "\n\n".join(reference) + "\n"
+    return files | _monitoring_files()
+
+
+def _monitoring_files() -> dict[Path, str]:
+    chart, examples = Path("charts/trainwarden/files"), Path("examples/monitoring")
+    documents: dict[Path, Json] = {
+        chart / "rules.yaml": alerts.RULES,
+        chart / "worker-endpoint.yaml": scraping.WORKER_ENDPOINT,
+        examples / "rules.yaml": alerts.RULES,
+        examples / "prometheus.yaml": scraping.PROMETHEUS,
+    }
+    files = {path: f"# {_MONITORING_NOTICE}\n{_yaml(document)}" for path, document in documents.items()}
+    for dashboard in (JOB, FLEET):
+        files[chart / f"dashboards/{dashboard.uid}.json"] = json.dumps(dashboard.to_json(), indent=1) + "\n"
     return files
 
 
