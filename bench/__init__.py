@@ -1,0 +1,1 @@
+"""Benchmarks. `make bench` runs each measure_<topic>.py."""
