@@ -49,8 +49,9 @@ def demo() -> None:
         cluster.load(images.OPERATOR)
         HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
         narrator.show(cluster.api, "get", "deployments", "--namespace=trainwarden")
-        narrator.say(f"To look around from another terminal: export KUBECONFIG={cluster.kubeconfig}")
-        Story(cluster, cluster.api, gpus, prometheus, power, narrator).tell()
+        narrator.say("To look around from another terminal:")
+        print(f"      export KUBECONFIG={cluster.kubeconfig} PATH={tools.program('kubectl').parent}:$PATH")
+        Story(cluster, cluster.api, prometheus, power, narrator).tell()
     narrator.say(
         "Done, and the cluster is removed. To try this on your own, start at examples/digits/README.md."
     )

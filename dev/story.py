@@ -13,11 +13,10 @@ from dev import REPO, images, tools
 from dev.api import Api, ApiError, Object, Objects, condition
 from dev.cluster import Cluster
 from dev.monitoring import Prometheus
-from dev.stand_ins import GpuExporter, PowerWebhook
+from dev.stand_ins import PowerWebhook
 from dev.waiting import wait_for
 
 _EXAMPLE = REPO / "examples/digits"
-_WAITING_WATTS = 110  # a GPU that spins in a collective reads 100%, and draws little
 
 
 class Narrator:
@@ -55,7 +54,6 @@ class Outcome:
 class Story:
     cluster: Cluster
     api: Api
-    gpus: GpuExporter
     prometheus: Prometheus
     power: PowerWebhook
     narrator: Narrator
@@ -87,7 +85,6 @@ class Story:
 
     def _recover(self) -> None:
         self.narrator.chapter("3. One rank hangs, and its GPU still looks busy")
-        self.gpus.set(self.cluster.cuda.name, power=_WAITING_WATTS)
         query = f'DCGM_FI_DEV_GPU_UTIL{{namespace="{self.api.namespace}"}}'
         series = wait_for(lambda: self.prometheus.query(query), lambda found: len(found) == 2, what=query)
         for each in series:
@@ -97,7 +94,6 @@ class Story:
             "Nothing has crashed. trainwarden counts optimizer steps, and waits 20 s for the next."
         )
         self._follow("digits", lambda job: job["status"]["history"], "the restart")
-        self.gpus.reset(self.cluster.cuda.name)
         self.outcome.first_job = self._follow_to_the_end("digits")
         self.narrator.show(self.api, "get", "trainingjobs")
 
