@@ -17,6 +17,9 @@ _GATEWAY = "10.77.0.1"
 _API_PORT = 6443
 _NODE_PACKAGES = ("containerd", "crun", "containernetworking-plugins", "iproute2", "iptables", "conntrack")
 
+# What systemd does for a real node's services.
+_RESTARTING = ("sh", "-c", 'while :; do "$@"; echo "ended with $?; starting again"; sleep 1; done', "sh")
+
 # The kubelet writes these, for the whole machine, unless it finds them already set. It is shown copies.
 _KERNEL_SETTINGS = {
     "vm/overcommit_memory": 1,
@@ -161,7 +164,7 @@ class _Machine:
         assert self.sandbox
         log = self._etc / f"{Path(program).name}.log"
         log.unlink(missing_ok=True)
-        process = Process([*self.sandbox.enter, program, *flags], log, self.sandbox.env)
+        process = Process([*self.sandbox.enter, *_RESTARTING, program, *flags], log, self.sandbox.env)
         return self._running.enter_context(process)
 
     def _boot_script(self) -> str:
@@ -239,4 +242,6 @@ class _Machine:
             "imageGCHighThresholdPercent": 100,
             "localStorageCapacityIsolation": False,
             "oomScoreAdj": 0,
+            # With no control groups, the code that resizes a pod panics. From 1.35 it cannot be turned off.
+            "featureGates": {"InPlacePodVerticalScaling": False} if tools.KUBE_VERSION < "1.35" else {},
         }

@@ -100,6 +100,11 @@ def pytest_runtest_makereport(item, call):
         if "api" in fixtures:
             with contextlib.suppress(OSError):  # the cluster itself may be what failed
                 report.sections.extend(_describe(fixtures["api"]))
+        if "cluster" in fixtures:
+            for log in fixtures["cluster"].state.glob("*/*.log"):
+                before, crashed, _ = log.read_text(errors="replace").partition("; starting again")
+                if crashed:
+                    report.sections.append((f"{log.stem} crashed on {log.parent.name}", _tail(before, 60)))
         if "operator" in fixtures:
             report.sections.append(("operator log", _tail(fixtures["operator"].log(), 80)))
     return report
