@@ -8,6 +8,7 @@ import threading
 from dataclasses import replace
 
 import pytest
+from kubernetes.aio.config import kube_config
 
 from dev.waiting import holds, wait_for
 from tests.monitor.objects import POOL, mark, monitor, pod, wait_action, wait_condition, wait_state
@@ -35,6 +36,8 @@ async def mirror(kube, store):
 def cloud(request, api, control_plane, operator_kubeconfig, monkeypatch):
     """Its machines join the cluster without GPUs, as they do until their drivers are installed."""
     platform, stop, failures = request.param(), threading.Event(), []
+    # The library reads $KUBECONFIG once, when it is imported.
+    monkeypatch.setattr(kube_config, "KUBE_CONFIG_DEFAULT_LOCATION", str(operator_kubeconfig))
     monkeypatch.setenv("KUBECONFIG", str(operator_kubeconfig))
     answer = Pool.remove, Pool.grow
 
@@ -82,6 +85,8 @@ def cloud(request, api, control_plane, operator_kubeconfig, monkeypatch):
         join(name, "CUDA")
     thread = threading.Thread(target=asyncio.run, args=[operate()])
     thread.start()
+    wait_for(lambda: hasattr(platform, "context") or not thread.is_alive())
+    assert thread.is_alive()
     yield platform
     stop.set()
     thread.join()

@@ -239,7 +239,7 @@ def test_nobody_is_released_without_the_full_notice():
 
 
 def test_a_round_has_a_fixed_number_of_queries_of_one_metric_each():
-    queries = [*sample_queries(spec_of(), 150), *detail_queries(spec_of(), 150, EXPORTERS[:1])]
+    queries = [*sample_queries(spec_of(), 150), *detail_queries(spec_of(), 150, EXPORTERS[:1], ["node"])]
     assert len(queries) == 33
     assert all(query.text.count(query.metric.name) == 1 and "__name__" not in query.text for query in queries)
 

@@ -110,7 +110,8 @@ class Reader:
             if not await self._directory.learn(locator.unplaced, now):
                 break
         exporters = [exporter for exporter in readings.exporters if exporter is not CUSTOM]
-        await self._ask(detail_queries(spec, seconds, exporters), readings.add_details, samples=False)
+        details = detail_queries(spec, seconds, exporters, locator.needed_labels)
+        await self._ask(details, readings.add_details, samples=False)
         progress = await self._own(spec.queries.progress, "progress") if spec.queries.progress else []
         return observe(spec, self.seen, readings, progress, nodes, self._context.pods, now)
 

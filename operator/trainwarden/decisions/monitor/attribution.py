@@ -11,15 +11,10 @@ Labels = Mapping[str, str]  # with the names in lower case: Azure returns them i
 _NODE_LABELS = ("node", "kubernetes_node", "node_name", "nodename", "k8s_node_name", "kubernetes_io_hostname")
 _HOST_LABELS = ("hostname", "exported_hostname")
 _POD_LABELS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("pod_namespace", "pod_name"))
-LOCATING_LABELS = (
-    *_NODE_LABELS,
-    *_HOST_LABELS,
-    "Hostname",
-    "instance",
-    *(name for pair in _POD_LABELS for name in pair),
-)
+_DIRECT_LABELS = (*_NODE_LABELS, *_HOST_LABELS, "Hostname")
+_LOCATING_LABELS = (*_DIRECT_LABELS, "instance", *(name for pair in _POD_LABELS for name in pair))
 # These differ between series of one and the same GPU.
-_NOT_IDENTIFYING = {*LOCATING_LABELS, "__name__", "job", "container", "exported_container", "replica"}
+_NOT_IDENTIFYING = {*_LOCATING_LABELS, "__name__", "job", "container", "exported_container", "replica"}
 _NOT_IDENTIFYING |= {"prometheus", "prometheus_replica", "pod_uid", "endpoint", "service"}
 
 
@@ -84,6 +79,7 @@ class Locator:
         self._other_pods = other_pods
         self._node_label = (node_label or "").lower()
         self.unplaced: set[str] = set()  # names and addresses that a list of pods might explain
+        self.needed_labels: tuple[str, ...] = _DIRECT_LABELS  # to place the series so far; fewer are cheaper
 
     def node(self, labels: Labels) -> str:
         if self._node_label in labels:
@@ -95,6 +91,7 @@ class Locator:
             return self._nodes.get(named.lower(), "")
         if node := self._other_pods.get(host):
             return node
+        self.needed_labels = _LOCATING_LABELS
         for key in self._pods_named(labels):
             if node := self._holders.get(key):
                 return node

@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainwarden.api.gpumonitor import GPUMonitorSpec
-from trainwarden.decisions.monitor.attribution import LOCATING_LABELS
 from trainwarden.decisions.monitor.exporters import (
     CUSTOM,
     EXPORTERS,
@@ -48,14 +47,16 @@ def _own_range(spec: GPUMonitorSpec, promql: str, lookback: int) -> str:
     return f"({promql}\n)[{lookback}s:{step}s]"  # the line break ends a comment
 
 
-def detail_queries(spec: GPUMonitorSpec, lookback: int, exporters: Iterable[Exporter]) -> Iterator[Query]:
+def detail_queries(
+    spec: GPUMonitorSpec, lookback: int, exporters: Iterable[Exporter], locating: Sequence[str]
+) -> Iterator[Query]:
     """The other metrics of the exporters that answered, cut down to the labels that identify a GPU."""
     if (own := spec.queries.utilization) and not _SELECTOR.fullmatch(own):
         # VictoriaMetrics overwrites the last points of a subquery that it returns as such.
         text = f"max_over_time({_own_range(spec, own, lookback)}) >= {spec.idle.below_percent}"
         yield Query(text, CUSTOM, CUSTOM.metrics[0], peak=True)
     for exporter in exporters:
-        labels = (*LOCATING_LABELS, *exporter.card_labels, *exporter.slice_labels)
+        labels = (*locating, *exporter.card_labels, *exporter.slice_labels)
         by = f"by ({','.join(filter(None, (*labels, exporter.mode_label, spec.queries.node_label)))})"
         for metric in exporter.metrics:
             series = _selector(metric, spec.prometheus.matchers)
