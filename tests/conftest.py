@@ -92,6 +92,12 @@ def prometheus(request, tmp_path, gpus):
         yield server
 
 
+def pytest_collection_modifyitems(items):
+    """Run the modules that need no cluster first, so that none stays up for their sake."""
+    on_a_cluster = {item.path for item in items if "any_cluster" in item.fixturenames}
+    items.sort(key=lambda item: item.path in on_a_cluster)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
