@@ -64,3 +64,18 @@ def test_a_guaranteed_pod_stays_guaranteed():
 
 def test_on_the_hosts_network_no_port_is_claimed():
     assert "ports" in inject()[1] and "ports" not in inject(hostNetwork=True)[1]
+
+
+def test_the_collector_times_stored_volumes_and_sees_no_others():
+    kinds = {"checkpoints": "persistentVolumeClaim", "data": "nfs", "key": "secret", "vault": "csi"}
+    mounts = [{"name": name, "mountPath": f"/{name}", "readOnly": True} for name in ("data", "key", "vault")]
+    volumes = [{"name": name, kind: {}} for name, kind in kinds.items()]
+    _, collector = inject({"volumeMounts": [*mounts, CHECKPOINTS]}, volumes=volumes)
+    assert [(mount["name"], mount["readOnly"]) for mount in collector["volumeMounts"][2:]] == [
+        ("checkpoints", True),
+        ("data", True),
+    ]
+    assert collector["args"][2:] == [
+        "--volume=/opt=/run/trainwarden/checkpoints",
+        "--read-only-volume=/data=/run/trainwarden/volumes/1",
+    ]

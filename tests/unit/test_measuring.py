@@ -1,0 +1,188 @@
+"""The collector's measurements, second by second on a fake clock, and the form in which they travel."""
+
+import json
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainwarden.collector import metrics
+from trainwarden.collector.attempt import Memory
+from trainwarden.collector.measuring import Measuring
+from trainwarden.collector.progress import Line, parse_line
+from trainwarden.collector.sample import Sample
+from trainwarden.collector.storage import StorageProbe
+from trainwarden.collector.traffic import Traffic, TrafficMeter
+from trainwarden.protocol import measurements, profiles
+from trainwarden.protocol.measurements import Measurements, Report, Split, Volume
+from trainwarden.protocol.records import Record
+from trainwarden.protocol.state import WorkerState
+
+
+class Pod:
+    def __init__(self, ranks=1, probes=()):
+        self.now, self.memory = 100.0, Memory()
+        self.records = {pid: Record(rank=pid) for pid in range(ranks)}
+        self.measuring = Measuring(self, probes)
+
+    def read(self):
+        return Traffic(*(int(self.now * rate) for rate in (1000, 2000, 30, 40, 90, 10)))
+
+    def run(self, seconds, steps=10, lines=(), **added):
+        """`added` is to each rank's counters, every second."""
+        for _ in range(seconds):
+            self.now += 1
+            self.memory.optimizer_steps += steps
+            for pid, record in self.records.items():
+                changes = {"steps": steps, "sampled_seconds": 1, **added}
+                counted = {name: getattr(record, name) + value for name, value in changes.items()}
+                self.records[pid] = record._replace(sampled_at=self.now, **counted)
+            self.measuring.observe(Sample(self.now, records=dict(self.records), lines=lines), self.memory)
+        report = self.measuring.report()
+        assert Report.decode(report.encode()) == report
+        return report.recent
+
+    def hook_reads(self, *losses):
+        for loss in losses:
+            self.records[0] = self.records[0]._replace(loss=loss, loss_readings=self.now)
+            recent = self.run(10)
+        return recent
+
+
+def test_the_split_and_the_rates_are_of_the_last_half_minute():
+    pod = Pod(ranks=2)
+    assert pod.run(25).step_seconds is None
+    pod.run(100, steps=20)
+    recent = pod.run(36, data_seconds=0.5, communication_seconds=0.2, checkpoint_seconds=0.1)
+    assert (recent.window, recent.step_seconds, recent.best_step_seconds) == (30, 0.1, 0.05)
+    assert recent.ranks == (Split(0, 0.5, 0.2, 0.1), Split(1, 0.5, 0.2, 0.1))
+    assert recent.ranks[0].compute == pytest.approx(0.2)
+    assert (recent.ethernet_sent, recent.rdma_received, recent.retransmitted) == (1000, 40, 0.1)
+
+
+@pytest.mark.parametrize("pause", [8, 20, 90, 600])
+def test_one_checkpoint_is_never_much_over_a_fifth_of_a_window(pause):
+    pod = Pod()
+    pod.run(1000)
+    seen = [pod.run(1, steps=0, checkpoint_seconds=1) for _ in range(pause)] + [pod.run(1) for _ in range(60)]
+    assert 0.1 < max(split.checkpoint for recent in seen for split in recent.ranks) <= 0.21
+    assert seen[-1].ranks == (Split(),)
+
+
+def test_slow_steps_stretch_the_window():
+    pod = Pod()
+    for _ in range(8):
+        pod.run(1, steps=1)
+        recent = pod.run(19, steps=0, data_seconds=1)
+    assert (recent.window, recent.step_seconds, recent.ranks[0].data_wait) == (100, 20, 0.95)
+
+
+def test_only_a_run_of_bad_readings_adds_up():
+    pod = Pod()
+    recent = pod.hook_reads(2, math.inf, 1, math.nan, 1)
+    assert (recent.non_finite_readings, recent.non_finite_for, recent.loss) == (2, 0, 1)
+    recent = pod.hook_reads(math.nan, math.nan, math.nan)
+    assert (recent.non_finite_for, recent.same_loss_for, recent.loss) == (20, 0, None)
+    assert pod.hook_reads(199, 201, 1e9, 1e12).exploded_for == 20
+    assert pod.hook_reads(1, 1, 1).same_loss_for == 20
+    assert pod.run(100).same_loss_for == 20  # no reading, no evidence
+
+
+def test_the_scripts_own_numbers_win_and_start_the_history_afresh():
+    pod = Pod()
+    pod.hook_reads(0.001)
+    line = parse_line(b'{"loss": 500, "lr": 0, "grad_norm": 3, "val/acc": 0.5, "a b": 1, "tag": "x"}')
+    pod.run(3, lines=[line])
+    recent = pod.hook_reads(0.002)
+    assert (recent.loss, recent.gradient_norm, recent.no_updates_for, recent.exploded_for) == (500, 3, 2, 0)
+    report = pod.measuring.report()
+    assert {point.loss for point in report.losses} == {500}
+    assert [(each.name, each.value) for each in report.reported] == [("val/acc", 0.5)]
+
+
+def test_the_history_the_series_and_the_replies_are_bounded():
+    probes = [
+        StorageProbe('"\\\n' * 40 + str(n), "/", may_read=False, holds_checkpoints=False) for n in range(8)
+    ]
+    for probe in probes:
+        probe.volume = lambda now, probe=probe: Volume(probe._name, 0.1)
+    pod = Pod(ranks=40, probes=probes)
+    for second in range(1000):
+        line = Line(loss=-1e-200 / (second + 3), gradient_norm=1, reported=((f"{second:064}", 1 / 3),))
+        pod.now += 1
+        pod.measuring.observe(Sample(pod.now, lines=[line]), Memory(step=second))
+    recent = pod.run(40, data_seconds=1 / 3)
+    steps = [point.step for point in pod.measuring.report().losses]
+    assert (steps[0], steps[-1]) == (0, 999) and 120 <= len(steps) <= measurements.MAX_LOSSES
+    state = WorkerState(
+        attempt=1, step=1, total_steps=1, loss=1, still=1, checkpoint_age=1, measurements=recent
+    )
+    assert WorkerState.decode(state.encode()) == state
+    text = metrics.render(state, Memory(batches=1), pod.measuring).decode()
+    series = [line for line in text.splitlines() if line[0] != "#"]
+    assert all(line.startswith("trainwarden_worker_") for line in series)
+    assert sum("_reported{" in line for line in series) == 20 and len(series) <= 40 + 20
+
+
+def test_traffic_leaves_out_loopback_and_counts_rdma_in_bytes(tmp_path):
+    row = "{}: {} 0 0 0 0 0 0 0 {} 0 0 0 0 0 0 0\n".format
+    (tmp_path / "dev").write_text("\n\n" + row("    lo", 900, 900) + row("eth0", 1, 2) + row("net1", 10, 20))
+    (tmp_path / "snmp").write_text("Tcp: MaxConn OutSegs RetransSegs\nTcp: -1 70 7\n")
+    for card in ("mlx5_0", "mlx5_1"):
+        (counters := tmp_path / card / "ports/1/counters").mkdir(parents=True)
+        (counters / "port_xmit_data").write_text("100\n")
+        (counters / "port_rcv_data").write_text("N/A (no PMA)\n")
+    assert TrafficMeter(str(tmp_path), str(tmp_path)).read() == Traffic(22, 11, 800, None, 70, 7)
+    assert TrafficMeter("/nowhere", "/nowhere").read() == Traffic()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"ranks": [{}] * 17},
+        {"ranks": [{"data_wait": 1.5}]},
+        {"volumes": [{"path": "\x1b[2J"}]},
+        {"step_seconds": math.nan},
+        {"window": 10**400},
+        {"window": None},
+        {"non_finite_readings": True},
+        [],
+    ],
+    ids=lambda fields: str(fields)[:30],
+)
+def test_bad_measurements_are_refused_and_spoil_nothing_else(fields):
+    with pytest.raises(ValueError, match="wrong type or out of range"):
+        Report.decode(json.dumps({"version": 1, "recent": fields}).encode())
+    reply = json.dumps({"version": 1, "steps": 3, "measurements": fields}).encode()
+    assert WorkerState.decode(reply) == WorkerState(steps=3)
+
+
+def test_an_older_pod_has_none_and_a_newer_one_may_have_more():
+    assert WorkerState.decode(b'{"version": 1}').measurements is None
+    newer = b'{"version": 1, "measurements": {"window": 30, "later": [1]}}'
+    assert WorkerState.decode(newer).measurements == Measurements(window=30)
+
+
+@settings(derandomize=True, max_examples=100)
+@given(st.floats(), st.floats(), st.floats(), st.integers(0, 2**53 - 1))
+def test_whatever_a_script_reports_can_travel(loss, norm, rate, step):
+    pod = Pod()
+    pod.memory.step = step
+    pod.run(2, lines=[Line(step, loss=loss, gradient_norm=norm, learning_rate=rate, reported=(("x", loss),))])
+
+
+def test_a_profile_is_picked_out_of_a_busy_log():
+    log = """\
+[trainwarden] profile 6: 9 rank 0 synchronous
+50%|##[trainwarden] profile 7: 9 rank -1 asynchronous
+[trainwarden] profile 7: 9 frame 0 1 <module> /my app/train.py
+a line of the user's
+[trainwarden] profile 7: 9 stack 3000 communication 0,44
+[trainwarden] profile 7: 9 stack 1000 later -
+[trainwarden] profile 7: 8 stack 1000 compute 0
+"""
+    [profile] = profiles.parse(log, 7)
+    assert (profile.rank, profile.asynchronous, profile.seconds) == (None, True, 4)
+    assert profile.share(profiles.Phase.COMMUNICATION) == 0.75
+    assert [[frame.file for frame in stack.frames] for stack in profile.stacks] == [["/my app/train.py"], []]
