@@ -142,13 +142,19 @@ class Attempt(Model):
     in_place: bool = False
     """Whether it runs in the pods of the attempt before."""
     stop_time: Time | None = None
-    """When the processes of the attempt before were told to stop."""
+    """When the pods were last told to stop the attempt before."""
     start_time: Time | None = None
     """When all workers ran."""
     first_step_time: Time | None = None
     """When it took its first step."""
     succeeded_workers: list[int] = Field(default=[])
     """Workers that have finished their work."""
+    success_time: Time | None = None
+    """When the last of those did."""
+    gpus_read: bool = False
+    """Whether a GPUMonitor has read its GPUs, so that a missing reading is a gap in the evidence."""
+    veto_time: Time | None = None
+    """When the power that its GPUs draw last kept it from counting as frozen."""
     crash_time: Time | None = None
     """When a crash was seen whose cause is not yet clear."""
     dump: int = 0
@@ -189,6 +195,8 @@ class Learned(Model):
     """Attempts in a row that made no progress."""
     early_crashes: int = 0
     """Attempts in a row that crashed while other workers had nodes but were still starting."""
+    moves: int = 0
+    """Placements in a row that were given up before all workers had a node."""
     schedule_timeouts: int = 0
     """Placements in a row that ran into `scheduleTimeout`."""
 

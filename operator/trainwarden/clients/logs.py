@@ -1,6 +1,6 @@
 """Reads a trainer's log in bounded pieces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainwarden.api.cluster import Meta
 from trainwarden.api.names import PODS
@@ -13,9 +13,17 @@ _FIRST_LOOK_LINES = 200
 
 
 @dataclass(frozen=True, slots=True)
+class Cursor:
+    """The last line read. It may yet grow, as a progress bar does, and keeps its timestamp if so."""
+
+    time: str = "1970-01-01T00:00:01Z"
+    length: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class NewLines:
     lines: list[str]  # latest first
-    cursor: str  # the node's timestamp of the latest line
+    cursor: Cursor
     complete: bool  # whether these are all the lines since the last cursor
 
 
@@ -23,28 +31,37 @@ async def read_tail(kube: Kube, pod: Meta, lines: int) -> str:
     return (await _read(kube, pod, tailLines=str(lines))).decode(errors="replace")
 
 
-async def read_new_lines(kube: Kube, pod: Meta, cursor: str | None) -> NewLines:
-    """Without a cursor, or when too much has been written since, gives the last lines."""
-    piece = await _read(kube, pod, timestamps="true", sinceTime=cursor) if cursor else None
-    complete = piece is not None and len(piece) < PIECE_BYTES
-    if not complete:
-        piece = (
-            (piece or b"")
-            + b"\n"
-            + await _read(kube, pod, timestamps="true", tailLines=str(_FIRST_LOOK_LINES))
-        )
-    # The timestamps have a fixed width, so they compare as text; `sinceTime` itself is rounded to seconds.
-    stamped = [line.partition(" ") for line in (piece or b"").decode(errors="replace").split("\n")]
-    new = [
-        (time, text)
-        for time, _, text in stamped
-        if time[:4].isdecimal() and time[-1:] and time > (cursor or "")
-    ]
-    return NewLines(
-        lines=[part for _, text in reversed(new) for part in reversed(text.split("\r")) if part],
-        cursor=new[-1][0] if new else cursor or "1970-01-01T00:00:01Z",
-        complete=complete,
-    )
+async def read_new_lines(kube: Kube, pod: Meta, cursor: Cursor | None) -> NewLines:
+    """Without a cursor, or where lines since then cannot all be had, gives the last lines."""
+    if cursor:
+        piece = await _read(kube, pod, timestamps="true", sinceTime=cursor.time)
+        new = _after(cursor, _stamped(piece))
+        if len(piece) < PIECE_BYTES and (new.lines or not await _clock_went_back(kube, pod, cursor)):
+            return new
+    tail = _stamped(await _read(kube, pod, timestamps="true", tailLines=str(_FIRST_LOOK_LINES)))
+    return replace(_after(cursor or Cursor(), tail, all_new=True), complete=False)
+
+
+async def _clock_went_back(kube: Kube, pod: Meta, cursor: Cursor) -> bool:
+    """Then `sinceTime` hides new lines. Timestamps have a fixed width, so they compare as text."""
+    last = _stamped(await _read(kube, pod, timestamps="true", tailLines="1"))
+    return bool(last) and last[-1][0] < cursor.time
+
+
+def _stamped(piece: bytes) -> list[tuple[str, str]]:
+    lines = (line.partition(" ") for line in piece.decode(errors="replace").split("\n"))
+    return [(time, text) for time, space, text in lines if space and time[:4].isdecimal()]
+
+
+def _after(cursor: Cursor, stamped: list[tuple[str, str]], *, all_new: bool = False) -> NewLines:
+    """By position where the cursor's own line is there: `sinceTime` is rounded to seconds."""
+    known = [number for number, (time, _) in enumerate(stamped) if time == cursor.time]
+    if known:
+        texts = [stamped[known[-1]][1][cursor.length :], *(text for _, text in stamped[known[-1] + 1 :])]
+    else:
+        texts = [text for time, text in stamped if all_new or time > cursor.time]
+    lines = [part for text in reversed(texts) for part in reversed(text.split("\r")) if part]
+    return NewLines(lines, Cursor(stamped[-1][0], len(stamped[-1][1])) if stamped else cursor, complete=True)
 
 
 async def _read(kube: Kube, pod: Meta, **options: str) -> bytes:

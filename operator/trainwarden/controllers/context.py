@@ -1,5 +1,6 @@
 """What the controllers of both kinds share."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -24,6 +25,7 @@ class EvidenceBoard:
     """Where each GPUMonitor leaves its latest round for the TrainingJob controller."""
 
     def __init__(self) -> None:
+        self.expected_by = math.inf  # on the monotonic clock: when every monitor will have had a round
         self._rounds: dict[str, Evidence] = {}
         self._listeners: list[Callable[[Evidence | None, Evidence | None], None]] = []
 

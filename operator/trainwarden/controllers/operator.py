@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass
 
 from prometheus_client import Gauge
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # Every call in a reconciliation has a timeout, so one that takes this long is a bug.
 _STUCK_SECONDS = 900
+_FIRST_ROUND_SECONDS = 180
 
 
 class CannotStart(Exception):
@@ -79,6 +81,7 @@ async def _operate(context: Context, leadership: Leadership, settings: Settings)
             duties.create_task(watches.sweep())
             await leadership.acquire()
             duties.create_task(leadership.keep())
+            context.evidence.expected_by = time.monotonic() + _FIRST_ROUND_SECONDS
             for controller in controllers:
                 duties.create_task(controller.run())
 

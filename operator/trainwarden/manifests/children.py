@@ -28,6 +28,8 @@ def job(plan: Blueprint) -> Json:
         # The operator owns restarts. With a plain backoffLimit of 0, one failure would have the Job
         # delete the other pods, and with them the logs and the evidence of who failed first.
         "backoffLimitPerIndex": 0,
+        # When Kueue lets an evicted Job in again, its old pods may still be saving.
+        "podReplacementPolicy": "Failed",
         "suspend": QUEUE_LABEL in labels,
         "template": pod_template(plan),
     }

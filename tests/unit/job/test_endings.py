@@ -275,3 +275,49 @@ def test_the_service_is_made_before_the_job_so_that_rank_0_resolves():
     world.reconcile()
     world.reconcile()
     assert [child.name for child in world.plan.creations] == ["SERVICE", "JOB"]
+
+
+def test_a_job_without_counted_steps_is_spared_edits_and_keeps_its_vendor():
+    world = World(accelerators=[{"vendor": "ROCm"}, {"vendor": "CUDA"}]).settle()
+    for member in world.workers:
+        member.report(has_signal=True)
+    world.wait(86400).edit(image="y")
+    assert world.settle().reasons == []
+    world.nodes["amd"] = gpu_node("amd", resource="amd.com/gpu")
+    world.workers[0].change(disruption="Evicted")
+    assert world.settle().status.accelerator.vendor == "CUDA"
+
+
+def test_a_reboot_too_quick_for_kubernetes_to_notice_is_a_lost_node():
+    world = training(restarts={"limit": 0})
+    world.workers[1].exit(255, "Unknown")
+    assert (world.settle().reasons, world.status.phase) == (["NodeLost"], "Running")
+
+
+def test_a_release_that_the_operator_sends_late_still_happens_in_place():
+    world = training()
+    crash(world.workers[0])
+    world.reconcile()
+    world.run_cluster()
+    world.reconcile(applied=False)
+    world.now += 300
+    world.reconcile()
+    world.reconcile()
+    assert restarted_in_place(world.settle())
+
+
+def test_a_bad_edit_of_a_job_that_waits_for_gpus_is_only_reported():
+    world = World(gpusPerWorker=16)
+    world.schedulable = False
+    world.settle().edit(image="refused")
+    world.flaw = "no"
+    assert (world.settle().condition("SpecApplied").reason, world.status.placements) == ("InvalidSpec", 1)
+
+
+def test_a_job_that_the_scheduler_refuses_everywhere_moves_ever_more_slowly():
+    world = World(accelerators=[{"vendor": "ROCm"}, {"vendor": "CUDA"}])
+    world.nodes["amd"], world.schedulable = gpu_node("amd", resource="amd.com/gpu"), False
+    for _ in range(120):
+        for member in world.wait(30).workers:
+            member.change(unschedulable="Insufficient cpu")
+    assert 3 <= world.status.placements <= 8

@@ -178,8 +178,18 @@ def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_
         if allotment.fits:
             pods += [(gpus, allowed)] * workers
         elif workers > 1 and not allotment.behind:
-            waiting_gangs.update(allowed)
+            # One that can never run is parted from the others by scheduleTimeout instead.
+            waiting_gangs.update((node, allotment.hopeless) for node in allowed)
         assert workers == 1 or len({machines[int(name[1:])][0] for name in allowed}) <= 1
     free = {f"n{i}": 8 - used for i, (_, used) in enumerate(machines)}
     assert _can_be_packed(sorted(pods, reverse=True), free)
     assert max(waiting_gangs.values(), default=0) <= 1
+
+
+@pytest.mark.parametrize(
+    "impossible", [job("1", gpus=16), job("1", 40), job("1", 2, choices=[{"models": ["typo"]}])]
+)
+def test_a_job_that_can_never_run_holds_up_nobody(impossible):
+    off = Node(Meta("off", annotations={"trainwarden.dev/power": "{}"}), {GPU: 8})
+    assert served(Fleet([off]), impossible, job("2", gpus=1))["2"].behind is None
+    assert served(Fleet([gpu_node("a")], [holding("a", 1)]), impossible, job("2", gpus=1))["2"].fits

@@ -121,7 +121,7 @@ def test_queried_progress_counts_and_its_outage_is_unknown():
         [Evidence(START, START)],
         [],
     ):
-        world.evidence = outage
+        world.evidence, world.evidence_due = outage, not outage
         assert world.settle().condition("Progressing").reason == "ProgressQueryUnavailable"
     monitor(world, job_progress={KEY: QueriedProgress(HOUR, changed=START + 1)})
     assert world.settle().reasons == ["Stalled"]
@@ -194,3 +194,39 @@ def test_a_checkpoint_volume_that_hangs_is_reported():
     world = training()
     world.workers[0].report(checkpoint_wait=120)
     assert world.settle().condition("Progressing").reason == "CheckpointVolumeHangs"
+
+
+def test_deleting_the_monitor_leaves_the_hooks_count_to_judge_by():
+    world = training()
+    monitor(world, job_progress={KEY: QueriedProgress(5, changed=world.now)})
+    world.settle().evidence = []
+    assert world.hang(HOUR).reasons == ["Stalled"]
+
+
+def test_the_end_of_the_only_worker_that_reported_progress_is_progress():
+    world = World().settle().train(2 * HOUR)
+    world.workers[1].report(steps=0, quiet=2 * HOUR)
+    world.workers[0].exit(0)
+    assert world.settle().hang(HOUR - 1).reasons == []
+    assert world.hang(1).reasons == ["Stalled"]
+
+
+def test_busy_gpus_of_a_job_with_no_signal_are_no_slow_start_even_when_the_reading_lapses():
+    world = World(stall={"startupTimeout": "10m"}).settle()
+    monitor(world, PodGpus())
+    world.hang(24 * HOUR).evidence = []
+    assert world.settle().reasons == []
+    monitor(world, PodGpus(idle_seconds=30))
+    assert world.settle().reasons == []
+    monitor(world, PodGpus(idle_seconds=600))
+    assert world.settle().reasons == ["Stalled"]
+
+
+def test_neither_a_missing_nor_one_low_reading_lifts_the_veto_of_working_power():
+    world = training()
+    monitor(world, PodGpus(working_power=True))
+    world.hang(900, frozen=True).evidence = []
+    assert world.settle().reasons == []
+    monitor(world, PodGpus())
+    assert world.hang(179, frozen=True).reasons == []
+    assert world.hang(1, frozen=True).reasons == ["Stalled"]

@@ -63,7 +63,7 @@ class World:
         self.child = self.service = self.contender = self.log = None
         self.members, self.notices, self.evidence = [], [], []
         self.logs, self.stopped_by_kubelet = {}, frozenset()
-        self.schedulable = True
+        self.schedulable, self.evidence_due, self.flaw = True, False, ""
         self._numbers = itertools.count()
 
     @property
@@ -156,7 +156,7 @@ class World:
             Resource(self.meta, spec, self.status),
             options=tuple(
                 Option(choice, each, Demand({each.resource: spec.gpus_per_worker}))
-                for choice, each in enumerate(spec.accelerators)
+                for choice, each in enumerate([] if self.flaw else spec.accelerators)
             ),
             options_digest=spec.shape,
             allotment=allot(fleet, [self.contender]).get(self.meta.key) if self.contender else None,
@@ -169,6 +169,8 @@ class World:
             leftovers=[seen(member) for member in self.members if not child or member not in self.workers],
             claims={"saves": Claim(Meta("saves"))} if spec.checkpoints else {},
             evidence=self.evidence,
+            evidence_due=self.evidence_due,
+            flaw=self.flaw,
             log=self.log,
         )
 

@@ -899,7 +899,7 @@ spec:
                   stopTime:
                     format: date-time
                     type: string
-                    description: When the processes of the attempt before were told to stop.
+                    description: When the pods were last told to stop the attempt before.
                   startTime:
                     format: date-time
                     type: string
@@ -913,6 +913,18 @@ spec:
                     items:
                       type: integer
                     type: array
+                  successTime:
+                    format: date-time
+                    type: string
+                    description: When the last of those did.
+                  gpusRead:
+                    description: Whether a GPUMonitor has read its GPUs, so that a missing reading is a gap in the
+                      evidence.
+                    type: boolean
+                  vetoTime:
+                    format: date-time
+                    type: string
+                    description: When the power that its GPUs draw last kept it from counting as frozen.
                   crashTime:
                     format: date-time
                     type: string
@@ -987,6 +999,9 @@ spec:
                     type: integer
                   earlyCrashes:
                     description: Attempts in a row that crashed while other workers had nodes but were still starting.
+                    type: integer
+                  moves:
+                    description: Placements in a row that were given up before all workers had a node.
                     type: integer
                   scheduleTimeouts:
                     description: Placements in a row that ran into `scheduleTimeout`.

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from trainwarden.api.cluster import Pod
 from trainwarden.clients.kube import ApiError, Kube
-from trainwarden.clients.logs import read_new_lines
+from trainwarden.clients.logs import Cursor, read_new_lines
 from trainwarden.decisions.job.log_progress import LogProgress, after_reading
 
 _AT_ONCE = 8
@@ -16,7 +16,7 @@ _AT_ONCE = 8
 class LogWatch:
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
-        self._cursors: dict[str, str] = {}  # by pod UID
+        self._cursors: dict[str, Cursor] = {}  # by pod UID
         self._attempt = 0
         self._progress = LogProgress(time.time())
 
@@ -49,6 +49,6 @@ class LogWatch:
         self._progress = after_reading(before, self.pattern, lines, now)
         matched = self._progress is not before
         if not matched and not new.complete:
-            flood = f"{pod.meta.name} logs more than can be read" if cursor else ""
+            flood = f"{pod.meta.name} has logged more than can be read" if cursor else ""
             self._progress = replace(before, quiet_since=now, unreadable=flood or before.unreadable)
         return matched

@@ -64,7 +64,7 @@ class Observer:
         spec, status = job.spec, job.status
         if spec is None:
             return Snapshot(job)
-        if not memory.vetted or memory.vetted.shape != spec.shape:
+        if not memory.vetted or memory.vetted.shape != spec.shape or time.monotonic() > memory.vetted.expires:
             memory.vetted, memory.refusal = await vet(self.kube, job, spec, self.settings), ""
         seen = self._from_cache(job, spec)
         seen = replace(
@@ -130,6 +130,7 @@ class Observer:
                 for uid in (subjects if starting else [])
             },
             evidence=cache.evidence.rounds(),
+            evidence_due=time.monotonic() < cache.evidence.expected_by,
         )
 
     def _sort_pods(self, job: TrainingJob, child: Job | None) -> tuple[list[Worker], list[Worker]]:
@@ -149,7 +150,9 @@ class Observer:
             if child and ours and owner and owner.uid == child.meta.uid:
                 # Before a start, a pod that is going may be of an attempt that Kueue evicted.
                 evicted = pod.meta.deleted and current.start_time is None and not current.in_place
-                if not evicted and worker.index < len(workers):
+                if evicted:
+                    leftovers.append(worker)
+                elif worker.index < len(workers):
                     workers[worker.index] = worker
             elif pod.meta.name.startswith(f"{made_by}-{index}-"[:58]) and (owner or not child):
                 leftovers.append(worker)

@@ -1,6 +1,7 @@
 """Keeps the line of waiting jobs, and shares out the GPUs again whenever it or the fleet changes."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 
@@ -9,6 +10,8 @@ from trainwarden.controllers.context import Context
 from trainwarden.decisions.job.signals import fresh
 from trainwarden.decisions.placement.groups import Fleet
 from trainwarden.decisions.placement.line import Allotment, Contender, allot
+
+log = logging.getLogger(__name__)
 
 # After each round it rests this many times as long as the round took.
 _REST_FACTOR = 10
@@ -57,7 +60,11 @@ class Planner:
                 possible_nodes=[node for each in evidence for node in each.possible_nodes],
                 faults={node: fault for each in evidence for node, fault in each.faulty_nodes.items()},
             )
-            self._allotments = allot(fleet, self._contenders.values())
+            try:
+                self._allotments = allot(fleet, self._contenders.values())
+            except Exception:
+                sound = [each for each in self._contenders.values() if _can_be_served(fleet, each)]
+                self._allotments = allot(fleet, sound)
         for key, allotment in self._allotments.items():
             if allotment != before.get(key):
                 self._wake(key)
@@ -65,6 +72,16 @@ class Planner:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if _occupies(old) != _occupies(new):
             self._stale.set()
+
+
+def _can_be_served(fleet: Fleet, contender: Contender) -> bool:
+    """A job that trips up the calculation must not take the others with it."""
+    try:
+        allot(fleet, [contender])
+    except Exception:
+        log.exception("TrainingJob %s/%s cannot be placed", *contender.key)
+        return False
+    return True
 
 
 def _occupies(pod: Pod | None) -> tuple[str, bool] | None:

@@ -1,6 +1,8 @@
 """Tries a spec out before any running pod, or any place in line, depends on it."""
 
 import hashlib
+import math
+import time
 from dataclasses import dataclass
 
 from trainwarden.api import children
@@ -11,6 +13,7 @@ from trainwarden.api.job_status import Target
 from trainwarden.api.names import JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.decisions.job.caveats import RECHECK_FLAW_SECONDS
 from trainwarden.decisions.placement.groups import Option
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import Blueprint, PodSettings
@@ -22,6 +25,7 @@ class Vetted:
     options: tuple[Option, ...] = ()
     digest: str = ""
     flaw: str = ""
+    expires: float = math.inf  # on the monotonic clock
 
 
 async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: PodSettings) -> Vetted:
@@ -35,7 +39,9 @@ async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: Pod
         # Without a template or an edit, the real creation soon tells the same.
         for body in bodies if is_edit or (spec.template and not placement) else []:
             if refusal := await _dry_run(kube, body):
-                return Vetted(spec.shape, flaw=f"The API server refuses the pods of this spec: {refusal}")
+                # An admission policy answers with the same codes, and may be changed.
+                flaw = f"The API server refuses the pods of this spec: {refusal}"
+                return Vetted(spec.shape, flaw=flaw, expires=time.monotonic() + RECHECK_FLAW_SECONDS - 1)
         demands = [Demand.from_pod_spec(body["spec"]["template"]["spec"]) for body in bodies]
     except ValueError as error:
         return Vetted(spec.shape, flaw=f"No pod can be made from this spec: {error}")

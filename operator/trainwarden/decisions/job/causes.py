@@ -75,6 +75,10 @@ def _node_lost(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
     troubled = any(_crash_of(worker) for worker in workers)
     for worker in workers:
         pod, node = worker.pod, worker.node
+        if _has_rebooted(worker) and draft.status.current.start_time is not None:
+            return Ending(
+                Reason.NODE_LOST, f"The node of {worker} lost its containers, as in a reboot", worker
+            )
         if not pod or not pod.node or pod.finished or (node and node.ready):
             continue
         if not node:
@@ -87,6 +91,12 @@ def _node_lost(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
         if plainly_dead or draft.is_past(node.ready_changed + _UNREADY_NODE_GRACE):
             return Ending(Reason.NODE_LOST, f"The node of {worker} has stopped responding", worker)
     return None
+
+
+def _has_rebooted(worker: Worker) -> bool:
+    pod, trainer = worker.pod, worker.container(TRAINER)
+    vanished = trainer is not None and trainer.reason in ("Unknown", "ContainerStatusUnknown")
+    return vanished and pod is not None and not (pod.disruption or pod.meta.deleted)
 
 
 def _gpu_fault(draft: Draft, workers: Sequence[Worker]) -> Ending | None:

@@ -5,8 +5,12 @@ from trainwarden.api.job_status import Placement
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.signals import Signals
 
+RECHECK_FLAW_SECONDS = 30
+
 
 def note_spec(draft: Draft) -> None:
+    if draft.seen.flaw:
+        draft.wake_in(RECHECK_FLAW_SECONDS)
     placement, checkpoints = draft.status.placement, draft.spec.checkpoints
     claim = draft.seen.claims.get(children.claim_name(draft.meta.name))
     if placement and placement.shape != draft.spec.shape and draft.seen.flaw:

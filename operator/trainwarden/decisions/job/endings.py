@@ -7,7 +7,7 @@ from trainwarden.decisions.job.plan import Draft
 
 _FIRST_BACKOFF = 5
 _LONGEST_BACKOFF = 600
-# An attempt whose progress cannot be seen is presumed to have made some after this long.
+# An attempt whose steps cannot be counted is presumed to have made progress after this long.
 _PRESUMED_PROGRESS = 600
 _ASKED_FOR = (Reason.SUSPENDED, Reason.SPEC_CHANGED, Reason.REQUESTED)
 _CURABLE_IN_PLACE = (Reason.STALLED, Reason.CRASHED, Reason.OUT_OF_MEMORY, Reason.REQUESTED)
@@ -15,9 +15,9 @@ _CURABLE_IN_PLACE = (Reason.STALLED, Reason.CRASHED, Reason.OUT_OF_MEMORY, Reaso
 
 def has_progressed(draft: Draft) -> bool:
     current, progressing = draft.status.current, draft.status.condition("Progressing")
-    watched = progressing is not None and progressing.reason in ("AwaitingFirstStep", "Stalled")
+    stalled = progressing is not None and progressing.reason == "Stalled"
     ran_long = current.start_time is not None and draft.now - current.start_time >= _PRESUMED_PROGRESS
-    return current.first_step_time is not None or (ran_long and not watched)
+    return current.first_step_time is not None or (ran_long and not stalled)
 
 
 def spec_has_changed(draft: Draft) -> bool:
@@ -72,7 +72,7 @@ def _prepare_next(draft: Draft, ending: Ending) -> None:
     )
     requeued = requeued and not status.current.succeeded_workers and not spec_has_changed(draft)
     draft.learn(fruitless_attempts=fruitless, early_crashes=learned.early_crashes + 1 if ending.early else 0)
-    _stop_the_clock(draft)
+    _close_attempt(draft)
     draft.record(
         attempt=status.attempt + 1,
         restarts=status.restarts + ending.charged,
@@ -125,7 +125,7 @@ def withdraw(draft: Draft) -> None:
 
 
 def finish(draft: Draft, succeeded: bool, reason: str, message: str) -> None:
-    _stop_the_clock(draft)
+    _close_attempt(draft)
     draft.record(completion_time=draft.now, retry=None, current=Attempt())
     draft.find("Complete", succeeded, reason, message if succeeded else "")
     draft.find("Failed", not succeeded, reason, "" if succeeded else message)
@@ -133,6 +133,8 @@ def finish(draft: Draft, succeeded: bool, reason: str, message: str) -> None:
     draft.tell(reason if succeeded else "Failed", message, warning=not succeeded)
 
 
-def _stop_the_clock(draft: Draft) -> None:
+def _close_attempt(draft: Draft) -> None:
+    if draft.status.accelerator and has_progressed(draft):
+        draft.learn(vendor=draft.status.accelerator.vendor)
     if (started := draft.status.current.start_time) is not None:
         draft.record(run_seconds=draft.status.run_seconds + max(0, int(draft.now - started)))

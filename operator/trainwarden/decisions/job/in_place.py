@@ -47,11 +47,14 @@ def await_barrier(draft: Draft) -> None:
 def check_release(draft: Draft, started: float) -> None:
     """A worker that never takes up the new attempt would leave the others waiting for it."""
     behind = [w for w in draft.seen.workers if w.state and 0 < w.state.attempt < draft.status.attempt]
-    commanded = [worker for worker in behind if _command_of(draft, worker.index).run == draft.status.attempt]
-    if behind:
-        draft.wake_in(1)
-    if commanded and draft.is_past(started + _grace(draft) + _PATIENCE):
-        fall_back(draft, f"{commanded[0]} has not started again")
+    if not behind:
+        return
+    draft.wake_in(1)
+    # Its time runs from when it was told, which a restart of the operator can put off.
+    if any(_command_of(draft, worker.index).run != draft.status.attempt for worker in behind):
+        draft.record_attempt(stop_time=draft.now)
+    if draft.is_past(max(started, draft.status.current.stop_time or 0) + _grace(draft) + _PATIENCE):
+        fall_back(draft, f"{behind[0]} has not started again")
 
 
 def fall_back(draft: Draft, why: str) -> None:

@@ -65,7 +65,7 @@ def _begin_run(draft: Draft) -> None:
             run_id=run_id,
             submit_time=draft.now,
             restart_request=_restart_request(draft),
-            learned=Learned(vendor=status.learned.vendor),  # the checkpoints stay, so the vendor does
+            learned=Learned(vendor=draft.status.learned.vendor),  # it goes with the checkpoints
             current=Attempt(),
             restarts=0,
             run_seconds=0,
@@ -169,7 +169,8 @@ def _note_start(draft: Draft) -> None:
 def _has_ended(draft: Draft, placement: Placement) -> bool:
     done = set(draft.status.current.succeeded_workers)
     done |= {worker.index for worker in draft.seen.workers if has_succeeded(worker, draft)}
-    draft.record_attempt(succeeded_workers=sorted(done))
+    if len(done) > len(draft.status.current.succeeded_workers):
+        draft.record_attempt(succeeded_workers=sorted(done), success_time=draft.now)
     if len(done) == placement.workers:
         running.note_last_words(draft)
         finish(draft, True, "Succeeded", "All workers have finished.")

@@ -34,9 +34,17 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         first_step = max(started, draft.now - max(ages, default=0))
         draft.record_attempt(first_step_time=first_step)
         draft.learn(
-            vendor=status.accelerator.vendor if status.accelerator else None,
             startup_seconds=max(math.ceil(first_step - started), status.learned.startup_seconds or 0),
         )
+    if any(signals.gpus):
+        draft.record_attempt(gpus_read=True)
+    # So that one low reading is not enough for the frozen rule.
+    if signals.working_power and (signals.quiet or 0) >= draft.spec.stall.frozen_timeout.seconds:
+        stands_still = all(state.still for state in signals.states)
+        if stands_still and signals.since_veto >= min(
+            _PROGRESS_WRITE_SECONDS, draft.spec.stall.frozen_timeout.seconds / 2
+        ):
+            draft.record_attempt(veto_time=draft.now)
     if signals.queried:
         draft.learn(queried_progress=True)
     pause = max((state.longest_pause for state in signals.states), default=0)

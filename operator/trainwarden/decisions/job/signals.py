@@ -1,5 +1,6 @@
 """Joins every source of progress into one account of a running attempt."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,16 @@ class Signals:
     queried: bool = False
     blindness: Blindness | None = None
     gpus: Sequence[PodGpus | None] = field(default_factory=list)  # of each running worker
+    gpus_expected: bool = False  # they have been read before
+    since_veto: float = math.inf
+
+    @property
+    def gpus_missing(self) -> bool:
+        return self.gpus_expected and not all(self.gpus)
+
+    @property
+    def working_power(self) -> bool:
+        return any(gpus and gpus.working_power for gpus in self.gpus)
 
     @property
     def gpus_idle(self) -> float | None:
@@ -64,6 +75,11 @@ def read_signals(seen: Snapshot, started: float, now: float) -> Signals:
     quiets = [state.quiet for state in states] + [each.quiet_seconds for each in series]
     if seen.log:
         quiets.append(now - seen.log.quiet_since)
+    # A worker's end is progress, and that worker may have been the only one to report any.
+    if quiets and len(running) + len(status.current.succeeded_workers) < len(seen.workers):
+        quiets.append(0)
+    if quiets and status.current.success_time is not None:
+        quiets.append(now - status.current.success_time)
     counted = any(state.steps for state in states) or bool(seen.log and seen.log.matched)
     return Signals(
         states=states,
@@ -76,6 +92,8 @@ def read_signals(seen: Snapshot, started: float, now: float) -> Signals:
         queried=bool(series),
         blindness=_blindness(seen, running, evidence, queried=bool(series), counted=counted),
         gpus=[gpus_of(worker, evidence) for worker in running],
+        gpus_expected=status.current.gpus_read,
+        since_veto=now - (status.current.veto_time or -math.inf),
     )
 
 
@@ -112,8 +130,7 @@ def _blindness(
     if seen.log and seen.log.unreadable:
         return Blindness("LogUnreadable", f"stall.logPattern cannot be judged: {seen.log.unreadable}.")
     outage = len(evidence) < len(seen.evidence) or any(each.progress_unknown for each in evidence)
-    # Just after a restart of the operator, no monitor has reported yet.
-    relied_on = status.learned.queried_progress and (outage or not evidence or not counted)
+    relied_on = status.learned.queried_progress and (outage or seen.evidence_due or not counted)
     if not queried and (relied_on or (not counted and any(each.progress_unknown for each in evidence))):
         return Blindness(
             "ProgressQueryUnavailable",

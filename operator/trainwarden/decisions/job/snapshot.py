@@ -75,5 +75,6 @@ class Snapshot:
     complaints: Mapping[str, Sequence[Complaint]] = field(default_factory=dict)  # by UID, latest last
 
     evidence: Sequence[Evidence] = ()
+    evidence_due: bool = False  # the operator has just started, so a monitor may not have reported yet
     log: LogProgress | None = None
     inquest: Inquest | None = None

@@ -89,9 +89,15 @@ def _clocks(signals: Signals, policy: Stall, learned: Learned) -> list[_Clock]:
         complaint = f"No progress for {policy.timeout} (stall.timeout)"
         clocks += [_Clock(Rule.TIMEOUT, quiet, policy.timeout.seconds, complaint)]
         clocks += [_frozen_clock(signals, quiet, policy, learned)]
-    # Without any signal no first step could ever be seen, so GPUs at work must not count as a slow start.
-    elif quiet is not None and (signals.has_signal or idle != 0):
+    elif quiet is not None and signals.has_signal:
         clocks += [_startup_clock(quiet, policy, learned)]
+    # Without any signal no first step could ever be seen, so GPUs at work must not count as a slow start.
+    elif quiet is not None and not signals.gpus_missing:
+        clocks += [
+            _startup_clock(
+                min([quiet, *(gpus.idle_seconds for gpus in signals.gpus if gpus)]), policy, learned
+            )
+        ]
     if idle is not None and not (signals.stepped or signals.has_signal):
         complaint = (
             f"All its GPUs have been idle for {policy.timeout} (stall.timeout), and it reports no progress"
@@ -121,7 +127,8 @@ def _frozen_clock(signals: Signals, quiet: float, policy: Stall, learned: Learne
     if (
         max((state.steps for state in states), default=0) < STEPS_BEFORE_FROZEN_RULE
         or len(stills) < len(states)
-        or any(gpus and gpus.working_power for gpus in signals.gpus)
+        or signals.working_power
+        or signals.gpus_missing
         or (off_for is not None and time_trained(signals) <= off_for)
     ):
         return None
@@ -133,4 +140,4 @@ def _frozen_clock(signals: Signals, quiet: float, policy: Stall, learned: Learne
         else f"{STRETCH} times its longest pause"
     )
     complaint = f"Frozen for {format_duration(limit)} ({source}): no progress, and every rank stands still"
-    return _Clock(Rule.FROZEN, min(quiet, *stills), limit, complaint)
+    return _Clock(Rule.FROZEN, min(quiet, signals.since_veto, *stills), limit, complaint)

@@ -117,6 +117,8 @@ def follow_placement(draft: Draft, placement: Placement) -> None:
     if placement.partial_time and draft.is_past(placement.partial_time + draft.spec.schedule_timeout.seconds):
         return _give_back(draft, bound, short=bool(allotment and not allotment.fits))
     refusal = delays.refusal(seen.refusal) if seen.refusal else delays.refused_pods(draft)
+    if seen.flaw:  # its needs cannot be worked out any more, so its pods are left to the scheduler
+        return None
     # It could not use GPUs if it had them, so it reserves none.
     if obstacle := refusal or delays.unbound_claim(draft):
         return hold_up(draft, obstacle)
@@ -125,6 +127,7 @@ def follow_placement(draft: Draft, placement: Placement) -> None:
         return None
     if not _is_queued(draft) and _should_move(placement, allotment, bound):
         draft.tell("Moving", f"Job {placement.job_name} has not started, and gives way to a new placement.")
+        draft.learn(moves=draft.status.learned.moves + 1)
         withdraw(draft)
         return draft.wake_in(0)
     if not allotment.fits:
@@ -134,7 +137,7 @@ def follow_placement(draft: Draft, placement: Placement) -> None:
 
 
 def mark_scheduled(draft: Draft) -> None:
-    draft.learn(schedule_timeouts=0)
+    draft.learn(schedule_timeouts=0, moves=0)
     claim = single_node_claim(draft)
     tie = f" They share a node, because claim {claim.meta.name} is ReadWriteOnce." if claim else ""
     draft.find("Scheduled", True, "Scheduled", f"Placed {_describe(draft)}.{tie}")
@@ -164,7 +167,7 @@ def _give_back(draft: Draft, bound: int, *, short: bool) -> None:
     withdraw(draft)
     draft.learn(schedule_timeouts=timeouts + 1)
     draft.record(retry=Retry(time=draft.now + rest, after="Shortage" if short else "Refusal"))
-    draft.plan.contender = _contender(draft)
+    draft.plan.contender = None if draft.seen.flaw else _contender(draft)
     draft.wake_in(0)
 
 
@@ -197,6 +200,7 @@ def _contender(
     kept = learned.vendor if draft.spec.vendor_policy == "Sticky" else None
     options = tuple(option for option in seen.options if option.accelerator.vendor is kept) or seen.options
     refused = placement.refused_time if placement else None
+    patience = min(_LONGEST_REST, _DOUBT_SECONDS * 2 ** min(learned.moves, 16))
     return Contender(
         key=draft.meta.key,
         uid=draft.meta.uid,
@@ -213,7 +217,7 @@ def _contender(
         target=placement.target if placement else None,
         unbound=unbound,
         refused=short or refused is not None,
-        doubted=refused is not None and not short and draft.is_past(refused + _DOUBT_SECONDS),
+        doubted=refused is not None and not short and draft.is_past(refused + patience),
         queued=_is_queued(draft),
         resting=resting or draft.status.retry is not None,
     )

@@ -57,6 +57,7 @@ class _Claim:
     holder: Contender
     group: Group
     nodes: frozenset[str]
+    hopeless: bool  # then it may wait for ever, so it holds up only others like it
 
 
 def allot(fleet: Fleet, contenders: Iterable[Contender]) -> dict[Key, Allotment]:
@@ -121,7 +122,8 @@ class _Ledger:
         if current:
             # The scheduler is about to bind it where it is; unless it has failed to for a while.
             groups = sorted(groups, key=lambda group: _is_target(group, current) == contender.doubted)
-        claimed = set() if contender.queued else {name for claim in self._claims for name in claim.nodes}
+        claims = [] if contender.queued else [claim for claim in self._claims if not claim.hopeless]
+        claimed = {name for claim in claims for name in claim.nodes}
         for group in groups:
             avoid = self._avoided(ask, group) | (claimed & {node.name for node in group.ready})
             nodes = [node for node in group.ready if node.name not in avoid]
@@ -158,7 +160,7 @@ class _Ledger:
         unseen = Group(ask.options[0], None, short.target.node_terms)
         group = next((group for group in self._groups(ask) if _is_target(group, short.target)), unseen)
         for claim in self._claims:
-            if _would_hinder(group, claim):
+            if (short.hopeless or not claim.hopeless) and _would_hinder(group, claim):
                 return Allotment(
                     short.target, short.accelerator, False, short.shortage, short.hopeless, claim.holder.key
                 )
@@ -169,7 +171,7 @@ class _Ledger:
             packing = self._pack(group, nodes, ask.workers, self._eventually_free, ask.one_node)
             # While it rests, it holds the line only if waiting is sure to get it its GPUs.
             if not contender.resting or sum(packing.values()) == ask.workers:
-                self._claims.append(_Claim(contender, group, frozenset(packing)))
+                self._claims.append(_Claim(contender, group, frozenset(packing), short.hopeless))
         return short
 
     def _avoided(self, ask: Ask, group: Group) -> set[str]:
