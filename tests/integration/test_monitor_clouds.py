@@ -22,6 +22,8 @@ from trainwarden.clients.secrets import Secrets
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.controller import MonitorController
 
+pytestmark = pytest.mark.long
+
 
 async def mirror(kube, store):
     listed = [body async for body in kube.list(store.kind)]
@@ -32,7 +34,7 @@ async def mirror(kube, store):
         store.remove(record.meta.key, record.meta.uid)
 
 
-@pytest.fixture(params=[FakeGoogle, pytest.param(FakeAzure, marks=pytest.mark.long)])
+@pytest.fixture(params=[FakeGoogle, FakeAzure])
 def cloud(request, api, control_plane, operator_kubeconfig, monkeypatch):
     """Its machines join the cluster without GPUs, as they do until their drivers are installed."""
     platform, stop, failures = request.param(), threading.Event(), []
@@ -126,7 +128,6 @@ def test_a_pool_shrinks_to_zero_and_grows_for_waiting_pods(api, cloud, prometheu
     assert len(cloud.created) == 2
 
 
-@pytest.mark.long
 def test_a_pool_with_its_own_autoscaler_is_left_to_it(api, cloud, prometheus):
     cloud.autoscaled = True
     api.apply(monitor(prometheus.url, nodeSelector=POOL, pool=cloud.settings))

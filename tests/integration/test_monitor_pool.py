@@ -282,6 +282,7 @@ def test_a_disruption_budget_is_honoured(api, control_plane, operator, prometheu
     assert not power.calls
 
 
+@pytest.mark.long
 def test_deleting_the_monitor_strands_no_node(api, control_plane, operator, prometheus, power, switch):
     for name in ("one", "two"):
         control_plane.add_node(name, labels=POOL)

@@ -56,6 +56,7 @@ def test_a_bad_spec_is_refused_by_name(api):
             api.apply(monitor(URL, **spec))
 
 
+@pytest.mark.long
 def test_a_dead_server_holds_up_no_other_monitor(api, control_plane, operator, prometheus):
     control_plane.add_node("idle", "ROCm", gpus=1)
     secret = {
