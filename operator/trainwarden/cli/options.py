@@ -1,0 +1,78 @@
+"""The flags and arguments that the plugin's commands share, as kubectl spells them."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_KIND_PREFIX = r"(?i:(?:tj|trainingjobs?)(?:\.trainwarden\.dev)?/)?"
+_NAME = r"[a-z0-9](?:[-.a-z0-9]{0,251}[a-z0-9])?"
+
+
+def _use_kubeconfig(_: click.Context, __: click.Parameter, path: str | None) -> None:
+    if path:
+        os.environ["KUBECONFIG"] = path  # the client library reads it once, when it is imported
+
+
+def _namespace(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name and not re.fullmatch(_NAME, name):
+        raise click.BadParameter(f"{name!a} is not the name of a namespace")
+    return name or None
+
+
+def _job(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name is None:
+        return None
+    if not (match := re.fullmatch(f"{_KIND_PREFIX}({_NAME})", name)):
+        raise click.BadParameter(f"{name!a} is not the name of a TrainingJob")
+    return match[1]
+
+
+def seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    from trainwarden.api.base import Duration
+
+    try:
+        return None if text is None else Duration(text).seconds
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def cluster(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--kubeconfig",
+            metavar="FILE",
+            callback=_use_kubeconfig,
+            expose_value=False,
+            help="The kubeconfig.",
+        ),
+        click.option("--context", metavar="NAME", help="The kubeconfig context, instead of the current one."),
+        click.option(
+            "-n",
+            "--namespace",
+            metavar="NAME",
+            callback=_namespace,
+            help="The namespace, instead of the context's.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+job = click.argument("job", callback=_job)
+optional_job = click.argument("job", required=False, callback=_job)
+all_namespaces = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
+output = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data, not tables.")
+watch = click.option("-w", "--watch", is_flag=True, help="Refresh every two seconds.")
+workers = click.option(
+    "--worker",
+    "workers",
+    metavar="INDEX",
+    type=click.IntRange(min=0),
+    multiple=True,
+    help="Only this worker. May be repeated.",
+)

@@ -1,0 +1,1 @@
+"""What `kubectl trainwarden` does. Each command gathers a report, which is then printed or serialised."""

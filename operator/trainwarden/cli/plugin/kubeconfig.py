@@ -1,0 +1,45 @@
+"""Which context and namespace kubectl would use."""
+
+import os
+from pathlib import Path
+
+import click
+import yaml
+
+from trainwarden.api.base import Json
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+def resolve(context: str | None) -> tuple[str | None, str]:
+    """The context (None in a pod that has no kubeconfig) and its namespace.
+
+    Of several files kubectl takes the first that names a current context, and the client library the
+    last, which could send a restart to the wrong cluster.
+    """
+    paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
+    configs = [_read(file) for file in files if file.exists()]
+    if not configs:
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not context and _POD_NAMESPACE.exists():
+            return None, _POD_NAMESPACE.read_text().strip()
+        raise click.ClickException(f"there is no kubeconfig at {paths}; set KUBECONFIG or --kubeconfig")
+    context = context or next(filter(None, (each.get("current-context") for each in configs)), None)
+    if not context:
+        raise click.ClickException("the kubeconfig has no current context; choose one with --context")
+    for entry in (entry for each in configs for entry in each.get("contexts") or []):
+        if entry["name"] == context:
+            return context, entry["context"].get("namespace") or "default"
+    raise click.ClickException(f'context "{context}" does not exist in {paths}')
+
+
+def _read(file: Path) -> Json:
+    try:
+        config = yaml.safe_load(file.read_text()) or {}
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        # A parser's message would quote the file, and with it perhaps a credential.
+        why = error.strerror if isinstance(error, OSError) else "it is not YAML"
+        raise click.ClickException(f"cannot read the kubeconfig {file}: {why}") from None
+    if not isinstance(config, dict):
+        raise click.ClickException(f"{file} is not a kubeconfig")
+    return config

@@ -1,0 +1,177 @@
+"""`profile`: which functions take the time, and how much of it goes to collectives."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+from rich.console import Group, RenderableType
+
+from trainwarden.api.base import Model
+from trainwarden.cli.plugin import asking
+from trainwarden.cli.plugin.profile_files import FORMATS
+from trainwarden.cli.plugin.session import Session
+from trainwarden.cli.plugin.terminal import (
+    QUIET,
+    note,
+    number,
+    percent,
+    seconds,
+    section,
+    table,
+    text,
+    unread_section,
+)
+from trainwarden.protocol import profiles, requests
+from trainwarden.protocol.profiles import Phase, Profile
+from trainwarden.protocol.stacks import Frame
+
+HOST_VIEW = (
+    "On a GPU this is the host's view: collectives run behind its back, so their share is a lower bound."
+)
+
+_FUNCTIONS_SHOWN = 15
+_MAX_FUNCTIONS = 200
+
+ByWorker = Mapping[int, Sequence[Profile]]
+
+
+class Process(Model):
+    worker: int
+    rank: int | None
+    pid: int
+    seconds: float
+    asynchronous: bool
+    data_wait: float
+    compute: float
+    communication: float
+    checkpoint: float
+
+
+class Function(Model):
+    """Shares are of the time of all processes."""
+
+    function: str
+    file: str
+    line: int
+    own_share: float
+    total_share: float
+
+
+class Summary(Model):
+    processes: list[Process]
+    functions: list[Function]
+    unread: list[str]
+
+
+async def sample(session: Session, name: str, only: tuple[int, ...], duration: int) -> ByWorker:
+    workers = await asking.running_workers(session, await session.job(name), only)
+    note(f"Sampling {name} for {seconds(duration)}...")
+    request = requests.Request(profile=requests.number_at(time.time()), seconds=duration)
+    found = {
+        index: [profile for profile in profiles.parse(log, request.profile) if profile.seconds]
+        for index, log in (await asking.ask(session, workers, request)).items()
+    }
+    session.unread += [
+        f"worker {index}: no samples. It has no Python process with the hook, or that holds the GIL "
+        "throughout: try `stacks`"
+        for index in found
+        if not found[index]
+    ]
+    if not any(found.values()):
+        raise click.ClickException("\n".join(session.unread))
+    return found
+
+
+def summarise(found: ByWorker, unread: Sequence[str]) -> Summary:
+    own: dict[Frame, float] = defaultdict(float)
+    total: dict[Frame, float] = defaultdict(float)
+    stacks = [stack for each in found.values() for profile in each for stack in profile.stacks]
+    whole = sum(stack.seconds for stack in stacks)
+    for stack in stacks:
+        for frame in stack.frames[-1:]:
+            own[frame] += stack.seconds / whole
+        for frame in dict.fromkeys(stack.frames):  # once, however deep it recurses
+            total[frame] += stack.seconds / whole
+    return Summary(
+        processes=[
+            Process(
+                worker=index,
+                rank=profile.rank,
+                pid=profile.pid,
+                seconds=round(profile.seconds, 3),
+                asynchronous=profile.asynchronous,
+                **{phase.value: round(profile.share(phase), 4) for phase in Phase},
+            )
+            for index, each in found.items()
+            for profile in each
+        ],
+        functions=[
+            Function(
+                function=frame.function,
+                file=frame.file,
+                line=frame.line,
+                own_share=round(own[frame], 4),
+                total_share=round(total[frame], 4),
+            )
+            for frame in sorted(total, key=lambda frame: (-own[frame], -total[frame]))[:_MAX_FUNCTIONS]
+        ],
+        unread=list(unread),
+    )
+
+
+def save(found: ByWorker, name: str, kind: str, path: Path | None) -> None:
+    named = {
+        f"worker {index} " + (f"pid {each.pid}" if each.rank is None else f"rank {each.rank}"): each
+        for index in found
+        for each in found[index]
+    }
+    path = path or Path(f"{name[:200]}-{time.strftime('%Y%m%d-%H%M%S')}.{kind}.json")
+    try:
+        path.write_text(json.dumps(FORMATS[kind](name, named)))
+    except OSError as error:
+        raise click.ClickException(f"cannot write {path}: {error.strerror}") from None
+    note(f"Saved {path}, for {'speedscope.app' if kind == 'speedscope' else 'ui.perfetto.dev'}")
+
+
+def view(summary: Summary) -> RenderableType:
+    processes = summary.processes
+    collectives = sum(each.communication * each.seconds for each in processes)
+    headline = (
+        f"{percent(collectives / sum(each.seconds for each in processes))} of the time is in collectives."
+    )
+    shares = table(
+        ["WORKER", "RANK", "SAMPLED", "DATA", "COMPUTE", "COLLECTIVES", "CHECKPOINT"],
+        (
+            [
+                str(each.worker),
+                number(each.rank),
+                seconds(each.seconds),
+                *map(percent, (each.data_wait, each.compute, each.communication, each.checkpoint)),
+            ]
+            for each in processes
+        ),
+    )
+    caveat = [text(HOST_VIEW, QUIET)] if any(each.asynchronous for each in processes) else []
+    # Not the library functions that only pass a call on.
+    telling = [each for each in summary.functions if each.own_share or "-packages/" not in each.file]
+    functions = table(
+        ["OWN", "TOTAL", "FUNCTION", "FILE"],
+        (
+            [
+                f"{each.own_share:.1%}",
+                f"{each.total_share:.1%}",
+                each.function,
+                f"{each.file.rpartition('-packages/')[2]}:{each.line}",
+            ]
+            for each in telling[:_FUNCTIONS_SHOWN]
+        ),
+    )
+    return Group(
+        text(headline, "bold"),
+        section("Processes", shares, *caveat),
+        section("Functions", functions),
+        *unread_section(summary.unread),
+    )

@@ -1,0 +1,68 @@
+"""Profiles in the formats that viewers open. Samples are summed, so neither is a timeline."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+from trainwarden.api.base import Json
+from trainwarden.protocol.profiles import Profile
+from trainwarden.protocol.stacks import Frame
+
+_Weighted = tuple[tuple[Frame, ...], float]
+
+
+def _rooted(profile: Profile) -> list[_Weighted]:
+    """Each stack under a frame for its phase, and equal beginnings next to each other."""
+    stacks = [((Frame("", 0, f"[{each.phase}]"), *each.frames), each.seconds) for each in profile.stacks]
+    return sorted(stacks, key=lambda stack: [(each.file, each.line, each.function) for each in stack[0]])
+
+
+def speedscope(title: str, profiles: Mapping[str, Profile]) -> Json:
+    numbers: dict[Frame, int] = {}
+    sampled = []
+    for name, profile in profiles.items():
+        stacks = _rooted(profile)
+        sampled.append(
+            {
+                "type": "sampled",
+                "name": name,
+                "unit": "seconds",
+                "startValue": 0,
+                "endValue": profile.seconds,
+                "samples": [[numbers.setdefault(each, len(numbers)) for each in path] for path, _ in stacks],
+                "weights": [seconds for _, seconds in stacks],
+            }
+        )
+    return {
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "name": title,
+        "exporter": "trainwarden",
+        "shared": {"frames": [{"name": frame.function, **_place(frame)} for frame in numbers]},
+        "profiles": sampled,
+    }
+
+
+def perfetto(title: str, profiles: Mapping[str, Profile]) -> Json:
+    """Chrome's trace events: a flame graph for each process."""
+    events: list[Json] = []
+    for number, (name, profile) in enumerate(profiles.items(), start=1):
+        track = {"pid": number, "tid": number}
+        events.append({"ph": "M", "name": "process_name", "args": {"name": f"{title} {name}"}, **track})
+        events += [{**each, **track} for each in _slices(_rooted(profile), depth=0, start=0)]
+    return {"traceEvents": events}
+
+
+def _slices(stacks: Sequence[_Weighted], depth: int, start: int) -> Iterator[Json]:
+    for head, members in groupby(stacks, key=lambda stack: stack[0][depth : depth + 1]):
+        below = list(members)
+        microseconds = sum(round(seconds * 1e6) for _, seconds in below)
+        for frame in head:
+            yield {"ph": "X", "name": frame.function, "ts": start, "dur": microseconds, "args": _place(frame)}
+            yield from _slices(below, depth + 1, start)
+        start += microseconds
+
+
+def _place(frame: Frame) -> Json:
+    return {"file": frame.file, "line": frame.line} if frame.file else {}
+
+
+FORMATS = {"speedscope": speedscope, "perfetto": perfetto}

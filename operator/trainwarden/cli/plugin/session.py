@@ -1,0 +1,150 @@
+"""A command's connection to the cluster, as the user, and the list of what that user could not read."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import aiohttp
+import click
+from kubernetes.aio.config import ConfigException
+
+from trainwarden.api.base import Json, printable
+from trainwarden.api.cluster import Meta, Pod
+from trainwarden.api.names import INDEX_LABEL, JOB_NAME_LABEL, PODS, TRAINING_JOBS, UID_LABEL
+from trainwarden.api.trainingjob import TrainingJob, parse_training_job
+from trainwarden.cli.plugin import kubeconfig
+from trainwarden.clients.kube import TIMEOUT, ApiError, Kube, path_of
+from trainwarden.protocol.layout import TRAINER
+
+_DENIED = re.compile(r'cannot (\w+) resource "(.+?)" in API group ".*?"(?: in the namespace "(.+?)")?')
+
+
+class StreamingKube(Kube):
+    async def stream(self, path: str, query: dict[str, str]) -> AsyncIterator[bytes]:
+        """A reply in pieces, as they come. A followed log may be silent for any length of time."""
+        _, url, headers, _, _ = await self._client.param_serialize(
+            "GET",
+            path,
+            query_params=[(name, value) for name, value in query.items() if value],
+            header_params={"Accept": "*/*"},
+            auth_settings=["BearerToken"],
+        )
+        patience = aiohttp.ClientTimeout(
+            sock_connect=TIMEOUT, sock_read=None if query.get("follow") else TIMEOUT
+        )
+        try:
+            reply = await self._client.call_api("GET", url, headers, _request_timeout=patience)
+            async with reply.response as response:
+                if response.status >= 300:
+                    # Asked again the usual way, which renews the login or raises the server's own words.
+                    await self.raw_request("GET", path, query=query | {"follow": "", "limitBytes": "1"})
+                    raise ApiError(0, f"HTTP {response.status} from {path}")
+                async for piece in response.content.iter_any():
+                    yield piece
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"the reply to GET {path} broke off: {error or 'timed out'}") from error
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    index: int
+    pod: Pod
+
+    def runs(self, container: str = TRAINER) -> bool:
+        return any(each.name == container and each.running for each in self.pod.containers)
+
+
+@dataclass
+class Session:
+    kube: StreamingKube
+    namespace: str
+    unread: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        """For what a command can do without: a failure is noted, and the command goes on."""
+        try:
+            yield
+        except ApiError as error:
+            self.unread.append(printable(f"{what}: {reason_of(error)}", 400))
+
+    async def job(self, name: str) -> TrainingJob:
+        body = await self.kube.request("GET", path_of(TRAINING_JOBS, self.namespace, name))
+        return parse_training_job(body)
+
+    async def jobs(self, namespace: str) -> list[TrainingJob]:
+        return [parse_training_job(body) async for body in self.kube.list(TRAINING_JOBS, namespace)]
+
+    async def workers(self, job: TrainingJob, only: tuple[int, ...] = ()) -> list[Worker]:
+        """The newest pod of each worker, or of those asked for."""
+        count = job.status.placement.workers if job.status.placement else job.spec and job.spec.workers
+        if count and only and max(only) >= count:
+            raise click.ClickException(f"{job.meta.name} has no worker {max(only)}; its last is {count - 1}")
+        bodies = self.kube.list(PODS, job.meta.namespace, labels=f"{UID_LABEL}={job.meta.uid}")
+        pods = sorted([Pod.from_body(body) async for body in bodies], key=lambda pod: pod.meta.created)
+        present = job.status.placement.job_name if job.status.placement else None
+        newest = {
+            int(pod.meta.labels[INDEX_LABEL]): pod
+            for pod in pods
+            if pod.meta.labels.get(INDEX_LABEL, "").isdecimal()
+            and present in (None, pod.meta.labels.get(JOB_NAME_LABEL))
+        }
+        return [Worker(index, newest[index]) for index in sorted(newest) if not only or index in only]
+
+    async def ask_pod(self, pod: Meta, port: int, path: str, limit: int, timeout: float = 5) -> bytes:
+        """A GET by way of the API server, so that it works from outside the cluster and RBAC guards it."""
+        url = f"{path_of(PODS, *pod.key)}:{port}/proxy{path}"
+        reply = bytearray()
+        try:
+            async with asyncio.timeout(timeout):
+                async for piece in self.kube.stream(url, {}):
+                    reply += piece
+                    if len(reply) > limit:
+                        raise ApiError(0, f"it sent more than {limit} bytes")
+        except TimeoutError:
+            raise ApiError(0, f"it did not answer in {timeout:g}s") from None
+        except ApiError as error:
+            # The status and body may be the pod's own, and say nothing of the cluster.
+            raise ApiError(403 if error.status == 403 else 0, str(error)[:400]) from None
+        return bytes(reply)
+
+    async def annotate(self, meta: Meta, annotations: Json, *, job: bool = False) -> None:
+        patch = {"metadata": {"uid": meta.uid, "annotations": annotations}}
+        await self.kube.patch(TRAINING_JOBS if job else PODS, meta.key, patch)
+
+
+def reason_of(error: ApiError) -> str:
+    # The server answers for a kind that it does not have in plain text, and for an object in JSON.
+    if error.status == 404 and not error.body.get("details", {}).get("name"):
+        return "the cluster lacks this kind. Is trainwarden installed? Try `kubectl trainwarden doctor`"
+    if error.status == 403 and (denied := _DENIED.search(str(error))):
+        verb, resource, namespace = denied.groups()
+        return f"you may not {verb} {resource} " + (
+            f"in namespace {namespace}" if namespace else "cluster-wide"
+        )
+    return str(error)
+
+
+def run(command: Callable[[Session], Awaitable[None]], context: str | None, namespace: str | None) -> None:
+    """Turns what can go wrong with a cluster into one line and exit code 1."""
+    context, usual_namespace = kubeconfig.resolve(context)
+    logging.basicConfig(format="%(message)s", level=logging.ERROR)
+
+    async def connected() -> None:
+        kube = await StreamingKube.connect(context)
+        try:
+            await command(Session(kube, namespace or usual_namespace))
+        finally:
+            await kube.close()
+
+    try:
+        asyncio.run(connected())
+    except ApiError as error:
+        raise click.ClickException(printable(reason_of(error))) from None
+    except ConfigException as error:
+        raise click.ClickException(f"cannot use the kubeconfig: {printable(str(error))}") from None
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(130) from None

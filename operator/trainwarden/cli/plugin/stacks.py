@@ -1,0 +1,88 @@
+"""`stacks`: where every rank is now. Ranks that are in the same place are shown once."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from rich.console import Group, RenderableType
+
+from trainwarden.api.base import Model
+from trainwarden.cli.plugin import asking
+from trainwarden.cli.plugin.session import Session
+from trainwarden.cli.plugin.terminal import QUIET, indented, section, text, unread_section
+from trainwarden.decisions.suspect import find_suspect
+from trainwarden.protocol import requests, stacks
+from trainwarden.protocol.stacks import Frame, RankStack
+
+_MAX_NAMED = 8
+
+
+class Process(Model):
+    worker: int
+    rank: int | None
+    pid: int
+    activity: str
+    frames: tuple[Frame, ...]  # innermost first
+    loader_frames: tuple[Frame, ...]
+
+    @property
+    def name(self) -> str:
+        return f"worker {self.worker}" if self.rank is None else f"rank {self.rank} (worker {self.worker})"
+
+
+class Dump(Model):
+    summary: str | None
+    processes: list[Process]
+    unread: list[str]
+
+
+async def gather(session: Session, name: str, only: tuple[int, ...]) -> Dump:
+    workers = await asking.running_workers(session, await session.job(name), only)
+    number = requests.number_at(time.time())
+    answers = await asking.ask(session, workers, requests.Request(stacks=number))
+    return describe({index: stacks.parse(log, number) for index, log in answers.items()}, session.unread)
+
+
+def describe(by_worker: Mapping[int, Sequence[RankStack]], unread: Sequence[str]) -> Dump:
+    suspect = find_suspect(by_worker)
+    without = [
+        f"worker {index}: no Python process has the hook" for index in by_worker if not by_worker[index]
+    ]
+    processes = [
+        Process(
+            worker=index,
+            rank=stack.rank,
+            pid=stack.pid,
+            activity=stack.activity,
+            frames=stack.frames,
+            loader_frames=stack.loader_frames,
+        )
+        for index, found in by_worker.items()
+        for stack in found
+    ]
+    return Dump(summary=suspect and suspect.description, processes=processes, unread=[*unread, *without])
+
+
+def view(dump: Dump) -> RenderableType:
+    groups: dict[object, list[Process]] = {}
+    for process in dump.processes:
+        groups.setdefault((process.activity, process.frames, process.loader_frames), []).append(process)
+    parts: list[RenderableType] = [text(dump.summary or "No process gave a stack.", "bold")]
+    for group in sorted(groups.values(), key=len):
+        first, more = group[0], len(group) - _MAX_NAMED
+        who = ", ".join(each.name for each in group[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
+        lines = _frames(first.frames)
+        if first.loader_frames:
+            lines += [text("Its DataLoader worker:", "bold"), indented(*_frames(first.loader_frames))]
+        parts.append(section(f"{who}: {first.activity}", *lines))
+    return Group(*parts, *unread_section(dump.unread))
+
+
+def _frames(frames: Sequence[Frame]) -> list[RenderableType]:
+    """Innermost last, as Python prints a traceback."""
+    return [
+        text(
+            f'File "{frame.file}", line {frame.line}, in {frame.function}',
+            QUIET if "/lib/python3" in frame.file or "-packages/" in frame.file else "",
+        )
+        for frame in reversed(frames)
+    ]

@@ -1,0 +1,276 @@
+"""How `status` looks: the verdict first, then the three layers that it rests on."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from trainwarden.api.base import format_duration
+from trainwarden.api.diagnosis import Cause, Diagnosis
+from trainwarden.api.job_status import Phase, TrainingJobStatus
+from trainwarden.cli.plugin.installation import Gpu
+from trainwarden.cli.plugin.plot import Plot
+from trainwarden.cli.plugin.profile import HOST_VIEW
+from trainwarden.cli.plugin.status import JobList, JobReport, WorkerReport
+from trainwarden.cli.plugin.terminal import (
+    ABSENT,
+    BAD,
+    GOOD,
+    QUIET,
+    WARY,
+    Cell,
+    age,
+    number,
+    percent,
+    seconds,
+    section,
+    size,
+    table,
+    text,
+    unread_section,
+)
+from trainwarden.decisions.job.goodput import seconds_by_activity
+from trainwarden.protocol.measurements import Measurements, Report
+
+_HISTORY_SHOWN = 5
+_PHASE_STYLES = {Phase.RUNNING: GOOD, Phase.SUCCEEDED: GOOD, Phase.FAILED: BAD}
+_PHASES = ("data_wait", "compute", "communication", "checkpoint")
+
+Parts = Iterator[RenderableType]
+
+
+def view_list(jobs: JobList, *, with_namespace: bool) -> RenderableType:
+    rows = (
+        [
+            job.namespace if with_namespace else "",
+            job.name,
+            _phase(job.status),
+            job.status.reason or ABSENT,
+            _step(job),
+            number(job.progress.loss),
+            _cause(job.status.diagnosis),
+            number(job.status.goodput.percent if job.status.goodput else None, "%"),
+            age(job.created),
+        ]
+        for job in jobs.items
+    )
+    return table(
+        ["NAMESPACE", "NAME", "PHASE", "REASON", "STEP", "LOSS", "DIAGNOSIS", "GOODPUT", "AGE"], rows
+    )
+
+
+def view(job: JobReport) -> RenderableType:
+    workers = job.workers or []
+    sections = {
+        "Hardware": _hardware(workers),
+        "Workload": _workload(workers, job.worker_count or 0),
+        "Traffic": _traffic(workers),
+        "Storage": _storage(workers),
+        "Model": _model(job, workers),
+        "History": _history(job.status),
+    }
+    return Group(
+        _headline(job),
+        table(["", ""], _verdict(job), prose=True),
+        *(section(title, *parts) for title, lazy in sections.items() if (parts := list(lazy))),
+        *unread_section(job.unread or []),
+    )
+
+
+def _phase(status: TrainingJobStatus) -> Text:
+    style = _PHASE_STYLES.get(status.phase) if status.phase and status.reason != "Stalled" else None
+    return text(status.phase or "New", style or WARY)
+
+
+def _cause(diagnosis: Diagnosis | None) -> Text:
+    if not diagnosis:
+        return text(ABSENT)
+    return text(diagnosis.cause, {Cause.NONE: GOOD, Cause.UNKNOWN: QUIET}.get(diagnosis.cause, f"bold {BAD}"))
+
+
+def _step(job: JobReport) -> str:
+    progress = job.progress
+    return ABSENT if progress.step is None else f"{progress.step}/{progress.total_steps or ''}".rstrip("/")
+
+
+def _headline(job: JobReport) -> Text:
+    status, count = job.status, job.worker_count
+    facts = [f"attempt {status.attempt}", f"age {age(job.created)}"]
+    if count and status.accelerator:
+        facts.insert(0, f"{count} {status.accelerator.vendor} worker{'s' * (count > 1)}")
+    if job.progress.step is not None:
+        facts.insert(0, f"step {_step(job)}")
+    return Text.assemble(
+        text(f"{job.namespace}/{job.name}", "bold"), "  ", _phase(status), "  ", text(", ".join(facts)), "\n"
+    )
+
+
+def _verdict(job: JobReport) -> Iterator[Sequence[Cell]]:
+    status, diagnosis, goodput = job.status, job.status.diagnosis, job.status.goodput
+    if job.problem:
+        yield "Spec", text(job.problem, BAD)
+    if not status.phase:
+        yield "Waiting", "The operator has not seen it yet. If that lasts, try `kubectl trainwarden doctor`."
+    for condition in status.conditions:
+        is_ending = condition.type in ("Complete", "Failed")
+        if (condition.status == "True") == is_ending and condition.message:
+            style = BAD if condition.type == "Failed" else GOOD if is_ending else WARY
+            yield text(condition.reason, style), condition.message
+    if diagnosis:
+        where = "" if diagnosis.worker is None else f" at worker {diagnosis.worker}"
+        found = diagnosis.since and diagnosis.cause not in (Cause.NONE, Cause.UNKNOWN)
+        since = f", found {age(diagnosis.since)} ago" if found else ""
+        yield "Diagnosis", Text.assemble(_cause(diagnosis), f"{where}{since}. ", text(diagnosis.message))
+    if goodput:
+        spent = seconds_by_activity(goodput)
+        parts = ", ".join(f"{name} {format_duration(length)}" for name, length in spent.items() if length)
+        share = "" if goodput.percent is None else f"{goodput.percent}%. "
+        yield "Goodput", f"{share}{goodput.lost_gpu_hours:.2f} GPU-hours lost. {parts.capitalize()}"
+
+
+def _readings(gpus: Sequence[Gpu], measure: str) -> list[float]:
+    return [value for gpu in gpus if (value := getattr(gpu, measure)) is not None]
+
+
+def _total(gpus: Sequence[Gpu], measure: str) -> float | None:
+    return sum(values) if (values := _readings(gpus, measure)) else None
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
+
+
+def _hardware(workers: Sequence[WorkerReport]) -> Parts:
+    rows: list[list[Cell]] = []
+    for worker in (worker for worker in workers if worker.gpus):
+        gpus = worker.gpus
+        used, total = _total(gpus, "memory_used_bytes"), _total(gpus, "memory_total_bytes")
+        troubles = {
+            "faulty": sum(gpu.healthy is False for gpu in gpus),
+            "throttled": sum(gpu.throttled is True for gpu in gpus),
+        }
+        rows.append(
+            [
+                str(worker.worker),
+                str(len(gpus)),
+                percent(_mean(_readings(gpus, "utilization_ratio"))),
+                percent(_mean(_readings(gpus, "tensor_activity_ratio"))),
+                size(used) + (f"/{size(total)}" if used is not None and total else ""),
+                number(_total(gpus, "power_watts"), "W"),
+                number(max(_readings(gpus, "temperature_celsius"), default=None), "C", digits=2),
+                text(", ".join(f"{count} {what}" for what, count in troubles.items() if count), BAD),
+            ]
+        )
+    if rows:
+        yield table(["WORKER", "GPUS", "UTIL", "TENSOR", "MEMORY", "POWER", "TEMP", "TROUBLE"], rows)
+
+
+def _recent(worker: WorkerReport) -> Measurements:
+    return worker.measured.recent if worker.measured else Measurements()
+
+
+def _workload(workers: Sequence[WorkerReport], count: int) -> Parts:
+    if not workers:
+        return
+    rows = (
+        [
+            str(worker.worker),
+            worker.node or ABSENT,
+            "" if worker.state == "Running" else worker.state,
+            seconds(_recent(worker).step_seconds),
+            *(percent(_mean([getattr(rank, name) for rank in _recent(worker).ranks])) for name in _PHASES),
+            seconds(worker.quiet_seconds if (worker.quiet_seconds or 0) >= 10 else None),
+        ]
+        for worker in workers
+    )
+    yield table(["WORKER", "NODE", "STATE", "STEP", "DATA", "COMPUTE", "COMMS", "CHECKPOINT", "QUIET"], rows)
+    if any(_recent(worker).ranks and _recent(worker).asynchronous for worker in workers):
+        yield text(HOST_VIEW, QUIET)
+    elif any(worker.measured for worker in workers) and not any(_recent(each).ranks for each in workers):
+        yield text("Step time and its split appear after half a minute of steps.", QUIET)
+    if len(workers) < count:
+        yield text(f"Shown: {len(workers)} of {count} workers. --worker chooses others.", QUIET)
+
+
+def _both_ways(sent: float | None, received: float | None) -> str:
+    return ABSENT if sent is None and received is None else f"{size(sent)} / {size(received)}"
+
+
+def _traffic(workers: Sequence[WorkerReport]) -> Parts:
+    rows = []
+    for worker in workers:
+        recent, gpus = _recent(worker), worker.gpus
+        row = [
+            _both_ways(recent.ethernet_sent, recent.ethernet_received),
+            _both_ways(recent.rdma_sent, recent.rdma_received),
+            _both_ways(*(_total(gpus, f"link_{way}_bytes_per_second") for way in ("transmit", "receive"))),
+            ABSENT if recent.retransmitted is None else f"{recent.retransmitted:.1%}",
+        ]
+        if set(row) != {ABSENT}:
+            rows.append([str(worker.worker), *row])
+    if rows:
+        yield table(["WORKER", "ETHERNET", "RDMA", "IN NODE", "RESENT"], rows)
+        notes = ["Sent / received a second.", "RDMA is the whole node's.", "In node is NVLink or XGMI."]
+        said = [note for at, note in enumerate(notes, start=1) if any(row[at] != ABSENT for row in rows)]
+        yield from [text(" ".join(said), QUIET)] if said else []
+
+
+def _storage(workers: Sequence[WorkerReport]) -> Parts:
+    probes: dict[str, dict[int, float]] = {}
+    for worker in workers:
+        for volume in _recent(worker).volumes:
+            probes.setdefault(volume.path, {})[worker.worker] = volume.latency
+    rows = []
+    for path, latencies in probes.items():
+        slowest = max(latencies, key=latencies.__getitem__)
+        worst = f"{seconds(latencies[slowest])} (worker {slowest})" if len(latencies) > 1 else ""
+        rows.append([path, seconds(median(latencies.values())), worst])
+    if rows:
+        yield table(["VOLUME", "LATENCY", "SLOWEST"], rows)
+
+
+def _model(job: JobReport, workers: Sequence[WorkerReport]) -> Parts:
+    measured = [(worker.worker, worker.measured) for worker in workers if worker.measured]
+    # The worker with trouble, if there is one; otherwise the one that says the most.
+    index, report = max(
+        measured,
+        key=lambda each: (
+            each[1].recent.non_finite_readings > 0,
+            bool(each[1].reported),
+            bool(each[1].losses),
+        ),
+        default=(0, Report()),
+    )
+    recent = report.recent
+    values = {
+        "loss": recent.loss if report.losses else job.progress.loss,
+        "gradient norm": recent.gradient_norm,
+        "learning rate": recent.learning_rate,
+    }
+    facts = [text(f"{name} {number(value)}") for name, value in values.items() if value is not None]
+    facts += [
+        text(f"{own.name} {'not finite' if own.value is None else number(own.value)}")
+        for own in report.reported
+    ]
+    if recent.non_finite_readings:
+        facts.insert(0, text(f"NaN or infinite readings: {recent.non_finite_readings}", f"bold {BAD}"))
+    if facts:
+        yield Text.assemble(
+            Text(", ").join(facts), (f"  (worker {index})" if len(measured) > 1 else "", QUIET)
+        )
+    points = [(point.step, point.loss) for point in report.losses if point.loss is not None]
+    if len(points) > 1:
+        yield Plot(points, "loss, step")
+
+
+def _history(status: TrainingJobStatus) -> Parts:
+    if not status.history:
+        return
+    rows = (
+        [str(each.attempt), f"{age(each.end_time)} ago", text(each.reason, WARY), each.message]
+        for each in status.history[-_HISTORY_SHOWN:]
+    )
+    yield table(["ATTEMPT", "ENDED", "REASON", "MESSAGE"], rows, prose=True)
+    if len(status.history) > _HISTORY_SHOWN:
+        yield text(f"-o json has the last {len(status.history)}.", QUIET)

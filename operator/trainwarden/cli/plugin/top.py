@@ -1,0 +1,259 @@
+"""`top`: the GPU nodes, who holds their GPUs, and what is wasted."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from pydantic import Field
+from rich.console import Group, RenderableType
+
+from trainwarden.api.base import Model, Time
+from trainwarden.api.cluster import Node, Pod
+from trainwarden.api.gpumonitor import GPUMonitor, Idle, NodeState, parse_monitor
+from trainwarden.api.names import GPU_MONITORS, NODES, PODS, UID_LABEL
+from trainwarden.api.power import mark_of
+from trainwarden.api.trainingjob import TrainingJob
+from trainwarden.api.vendors import vendor_of
+from trainwarden.cli.plugin import installation
+from trainwarden.cli.plugin.installation import Gpu, Readings
+from trainwarden.cli.plugin.session import Session
+from trainwarden.cli.plugin.status import outline
+from trainwarden.cli.plugin.terminal import (
+    ABSENT,
+    BAD,
+    GOOD,
+    QUIET,
+    WARY,
+    age,
+    number,
+    percent,
+    section,
+    size,
+    table,
+    text,
+    unread_section,
+)
+from trainwarden.clients.kube import ApiError
+from trainwarden.decisions.monitor.usage import count
+from trainwarden.decisions.placement.hardware import stated_models
+
+_UNUSED_BELOW = Idle().below_percent / 100
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_STATE_STYLES = {NodeState.BUSY.value: GOOD, NodeState.IDLE.value: WARY, NodeState.OFF.value: QUIET}
+
+
+class Use(Model):
+    """Of several GPUs, at their latest reading."""
+
+    utilization_ratio: float | None = None
+    memory_used_bytes: float | None = None
+    power_watts: float | None = None
+    unused_gpus: int | None = None
+
+
+class GpuNode(Use):
+    name: str
+    vendor: str | None
+    model: str | None
+    gpus: int
+    held_gpus: int | None
+    state: str | None
+    since: Time | None
+    reason: str | None
+    fault: str | None
+
+
+class Holder(Use):
+    namespace: str
+    kind: str
+    name: str
+    gpus: int
+    nodes: list[str]
+    since: Time
+    diagnosis: str | None = None
+    goodput_percent: float | None = None
+    lost_gpu_hours: float | None = Field(None, alias="lostGPUHours")
+
+
+class Fleet(Model):
+    nodes: list[GpuNode]
+    holders: list[Holder]
+    holders_namespace: str | None  # None for all
+    idle_gpu_hours: float | None = Field(alias="idleGPUHours")
+    unread: list[str]
+
+
+async def gather(session: Session, namespace: str | None) -> Fleet:
+    """`namespace` is "" for all, and None for all if the user may, or else their own."""
+    try:
+        pods = await _holding_pods(session, namespace or "")
+    except ApiError as error:
+        if namespace is not None or error.status != 403:
+            raise
+        namespace = session.namespace
+        pods = await _holding_pods(session, namespace)
+        session.unread.append(f"other namespaces: you may list pods in {namespace}, but not in all")
+    nodes, monitors, jobs, readings = [], [], [], Readings()
+    with session.reading("nodes"):
+        nodes = [Node.from_body(body) async for body in session.kube.list(NODES)]
+    with session.reading("GPUMonitors"):
+        monitors = [parse_monitor(body) async for body in session.kube.list(GPU_MONITORS)]
+        if not monitors:
+            session.unread.append("GPU readings: there is no GPUMonitor to take them")
+    with session.reading("TrainingJobs"):
+        jobs = await session.jobs(namespace or "")
+    with session.reading("GPU readings"):
+        readings = await installation.read(session)
+    return Fleet(
+        nodes=describe_nodes(nodes, None if namespace else pods, monitors, readings),
+        holders=describe_holders(pods, jobs, readings),
+        holders_namespace=namespace or None,
+        idle_gpu_hours=sum(each.status.idle_gpu_hours for each in monitors) if monitors else None,
+        unread=list(session.unread),
+    )
+
+
+async def _holding_pods(session: Session, namespace: str) -> list[Pod]:
+    pods = (Pod.from_body(body) async for body in session.kube.list(PODS, namespace, fields=_UNFINISHED))
+    return [pod async for pod in pods if pod.node and pod.demand.gpus]
+
+
+def _use(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
+    def values(measure: str) -> list[float]:
+        return [value for gpu in gpus if (value := getattr(gpu, measure)) is not None]
+
+    ratios, memory, power = map(values, ("utilization_ratio", "memory_used_bytes", "power_watts"))
+    return {
+        "utilization_ratio": fmean(ratios) if ratios else None,
+        "memory_used_bytes": sum(memory) if memory else None,
+        "power_watts": sum(power) if power else None,
+        "unused_gpus": sum(ratio < _UNUSED_BELOW for ratio in ratios) if ratios else None,
+    }
+
+
+def describe_nodes(
+    nodes: Sequence[Node], pods: Sequence[Pod] | None, monitors: Sequence[GPUMonitor], readings: Readings
+) -> list[GpuNode]:
+    """`pods` is None unless it has those of every namespace."""
+    reports = {report.name: report for each in monitors for report in each.status.nodes}
+    faults = {fault.node: fault.message for each in monitors for fault in each.status.faults}
+    held: Counter[str] = Counter()
+    for pod in pods or ():
+        held[pod.node] += count(pod.demand.gpus)
+    read: dict[str, list[Gpu]] = {}
+    for gpu in readings.gpus:
+        read.setdefault(gpu.node, []).append(gpu)
+    described = []
+    for node in nodes:
+        mark, report = mark_of(node), reports.get(node.name)
+        if not (gpus := node.gpus or (mark.gpus if mark else {})):
+            continue
+        vendor = vendor_of(next(iter(gpus)))
+        facts = {
+            "name": node.name,
+            "vendor": vendor,
+            "model": next(iter(stated_models(node.meta.labels, vendor).values()), None) if vendor else None,
+            "gpus": count(gpus),
+            "held_gpus": None if pods is None else held[node.name],
+            "state": report.state if report else readings.node_states.get(node.name),
+            "since": report and report.since,
+            "reason": report and report.reason,
+            "fault": faults.get(node.name),
+        }
+        described.append(GpuNode.model_validate({**facts, **_use(read.get(node.name, ()))}))
+    return described
+
+
+def describe_holders(pods: Sequence[Pod], jobs: Sequence[TrainingJob], readings: Readings) -> list[Holder]:
+    """Those that waste the most come first."""
+    jobs_by_uid = {(job.meta.namespace, job.meta.uid): job for job in jobs}
+    groups: dict[tuple[str, str, str], list[Pod]] = {}
+    for pod in pods:
+        job, owner = jobs_by_uid.get((pod.meta.namespace, pod.meta.labels.get(UID_LABEL, ""))), pod.meta.owner
+        kind, name = (owner.kind, owner.name) if owner else ("Pod", pod.meta.name)
+        key = (pod.meta.namespace, "TrainingJob", job.meta.name) if job else (pod.meta.namespace, kind, name)
+        groups.setdefault(key, []).append(pod)
+    statuses = {(job.meta.namespace, "TrainingJob", job.meta.name): outline(job).status for job in jobs}
+    read, holders = readings.by_holder(), []
+    for key, members in groups.items():
+        facts: dict[str, object] = {
+            **dict(zip(("namespace", "kind", "name"), key, strict=True)),
+            "gpus": sum(count(pod.demand.gpus) for pod in members),
+            "nodes": sorted({pod.node for pod in members}),
+            "since": min(pod.meta.created for pod in members),
+            **_use([gpu for pod in members for gpu in read.get(pod.meta.key, ())]),
+        }
+        if (status := statuses.get(key)) and status.diagnosis:
+            facts["diagnosis"] = status.diagnosis.cause
+        if status and status.goodput:
+            facts |= {
+                "goodput_percent": status.goodput.percent,
+                "lost_gpu_hours": status.goodput.lost_gpu_hours,
+            }
+        holders.append(Holder.model_validate(facts))
+    return sorted(holders, key=lambda each: (-(each.unused_gpus or 0), -each.gpus, each.namespace, each.name))
+
+
+def view(fleet: Fleet) -> RenderableType:
+    where = f" in namespace {fleet.holders_namespace}" if fleet.holders_namespace else ""
+    held = sum(holder.gpus for holder in fleet.holders)
+    offered = sum(node.gpus for node in fleet.nodes if node.state != NodeState.OFF)
+    summary = f"GPUs: {f'{offered} on, ' if fleet.nodes else ''}{held} held{where}"
+    parts: list[RenderableType] = [text(summary, "bold")]
+    if fleet.nodes:
+        faults = [text(f"{node.name}: {node.fault}", BAD) for node in fleet.nodes if node.fault]
+        parts.append(section("Nodes", _node_table(fleet.nodes), *faults))
+    if fleet.holders:
+        parts.append(section(f"Holders{where}", _holder_table(fleet.holders, with_namespace=not where)))
+    if waste := _waste(fleet):
+        parts.append(section("Wasted", table(["", ""], waste, prose=True)))
+    return Group(*parts, *unread_section(fleet.unread))
+
+
+def _node_table(nodes: Sequence[GpuNode]) -> RenderableType:
+    rows = (
+        [
+            node.name,
+            node.model or node.vendor or ABSENT,
+            text(node.state or ABSENT, _STATE_STYLES.get(node.state or "", "")),
+            f"{number(node.held_gpus)}/{node.gpus}",
+            percent(node.utilization_ratio),
+            size(node.memory_used_bytes),
+            number(node.power_watts, "W"),
+        ]
+        for node in nodes
+    )
+    return table(["NODE", "MODEL", "STATE", "HELD", "UTIL", "MEMORY", "POWER"], rows)
+
+
+def _holder_table(holders: Sequence[Holder], *, with_namespace: bool) -> RenderableType:
+    rows = (
+        [
+            holder.namespace if with_namespace else "",
+            f"{'tj' if holder.kind == 'TrainingJob' else holder.kind.lower()}/{holder.name}",
+            str(holder.gpus),
+            text(number(holder.unused_gpus), WARY if holder.unused_gpus else ""),
+            percent(holder.utilization_ratio),
+            number(holder.goodput_percent, "%"),
+            text(holder.diagnosis or ABSENT, "" if holder.diagnosis in (None, "None") else WARY),
+            age(holder.since),
+        ]
+        for holder in holders
+    )
+    return table(["NAMESPACE", "NAME", "GPUS", "UNUSED", "UTIL", "GOODPUT", "DIAGNOSIS", "AGE"], rows)
+
+
+def _waste(fleet: Fleet) -> list[tuple[str, str]]:
+    """Only what has been measured: no reading is not the same as no waste."""
+    rows = []
+    if any(node.state for node in fleet.nodes):
+        idle = [node for node in fleet.nodes if node.state == NodeState.IDLE]
+        rows.append(("GPUs on idle nodes", str(sum(node.gpus for node in idle))))
+        rows += [(f"  {node.name}", f"for {age(node.since)}. {node.reason}") for node in idle if node.reason]
+    if unused := [holder.unused_gpus for holder in fleet.holders if holder.unused_gpus is not None]:
+        rows.append((f"GPUs held, but below {_UNUSED_BELOW:.0%} now", str(sum(unused))))
+    if fleet.idle_gpu_hours is not None:
+        rows.append(("Idle GPU-hours so far", f"{fleet.idle_gpu_hours:.1f}"))
+    if lost := [holder.lost_gpu_hours for holder in fleet.holders if holder.lost_gpu_hours is not None]:
+        rows.append(("GPU-hours that these jobs lost", f"{sum(lost):.1f}"))
+    return rows

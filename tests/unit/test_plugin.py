@@ -1,0 +1,221 @@
+"""What the plugin works out and prints, with no cluster."""
+
+import io
+import json
+import subprocess
+import sys
+import time
+
+import click
+import pytest
+import yaml
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from tests.jobs import training_job
+from trainwarden.api.cluster import Demand, Meta, Node, Pod
+from trainwarden.api.names import UID_LABEL
+from trainwarden.api.trainingjob import parse_training_job
+from trainwarden.cli.main import main
+from trainwarden.cli.plugin import (
+    installation,
+    kubeconfig,
+    profile,
+    stacks,
+    status,
+    status_view,
+    terminal,
+    top,
+)
+from trainwarden.cli.plugin.logs import as_text
+from trainwarden.cli.plugin.plot import Plot
+from trainwarden.cli.plugin.profile_files import perfetto, speedscope
+from trainwarden.protocol.measurements import LossPoint, Measurements, Report, Reported, Split, Volume
+from trainwarden.protocol.profiles import Phase, Profile, Stack
+from trainwarden.protocol.stacks import Activity, Frame, RankStack
+
+MARKUP = "[link=x]a[/] :smile:"
+HOSTILE = f"\x1b]52;c;x\x07\x9b2J\u202e\x1b[2J{MARKUP}"
+
+
+def drawn(renderable, width=200):
+    """On a terminal without colour, so any escape code is one that the text smuggled in."""
+    console = Console(file=io.StringIO(), force_terminal=True, color_system=None, width=width)
+    console.print(renderable)
+    return console.file.getvalue()
+
+
+def job(**status):
+    body = training_job()
+    body["metadata"] |= {"namespace": "team", "uid": "u"}
+    return parse_training_job({**body, "status": status})
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, trainwarden.cli.main; print({'rich', 'kubernetes', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["logs", "../secrets"], "not the name of a TrainingJob"),
+        (["status", "-n", ".."], "not the name of a namespace"),
+        (["logs", "job", "--since=5"], "with a unit"),
+        (["stacks", "job", "--worker=-1"], "not in the range"),
+    ],
+)
+def test_bad_usage_is_named(arguments, words):
+    result = CliRunner().invoke(main, arguments)
+    assert result.exit_code == 2 and words in result.output
+
+
+def test_of_several_kubeconfigs_the_first_decides(tmp_path, monkeypatch):
+    for name in ("staging", "production"):
+        contexts = [{"name": name, "context": {"namespace": f"in-{name}"}}]
+        (tmp_path / name).write_text(yaml.safe_dump({"current-context": name, "contexts": contexts}))
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{tmp_path}/staging:{tmp_path}/production")
+    assert kubeconfig.resolve(None) == ("staging", "in-staging")
+    assert kubeconfig.resolve("production") == ("production", "in-production")
+    (tmp_path / "staging").write_text("token: [secret")
+    with pytest.raises(click.ClickException, match=r"it is not YAML$"):
+        kubeconfig.resolve(None)
+
+
+def hostile_pages():
+    when = "2030-01-01T00:00:00Z"
+    condition = {
+        "type": "Failed",
+        "status": "True",
+        "reason": "R",
+        "message": HOSTILE,
+        "lastTransitionTime": when,
+    }
+    failed = job(
+        phase="Failed",
+        conditions=[condition],
+        diagnosis={"cause": "Deadlock", "message": HOSTILE},
+        history=[{"attempt": 1, "reason": "Crashed", "message": HOSTILE, "endTime": when}],
+    )
+    measured = Report(Measurements(volumes=(Volume(HOSTILE, 1),)), reported=(Reported(HOSTILE, 1),))
+    worker = status.WorkerReport(worker=0, pod="p", state=HOSTILE, gpus=[], measured=measured)
+    yield status_view.view(status.outline(failed).but(workers=[worker], unread=[HOSTILE])), 7
+    frames = (Frame(HOSTILE, 1, HOSTILE),)
+    yield stacks.view(stacks.describe({0: [RankStack(0, 1, Activity.RUNNING, frames)]}, [])), 4
+    yield profile.view(profile.summarise({0: [Profile(1, stacks=[Stack(1, Phase.COMPUTE, frames)])]}, [])), 2
+
+
+def test_text_from_a_job_stays_text():
+    for page, places in hostile_pages():
+        shown = drawn(page)
+        assert shown.count(MARKUP) == places and all(char.isprintable() or char == "\n" for char in shown)
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"), [(" 10%\r 50%\r100%\r", "100%"), ("a\tb", "a       b"), ("\x1b[31mred\x1b[0m", "red")]
+)
+def test_a_log_line_is_shown_as_it_was_last_drawn(line, shown):
+    assert as_text(line) == shown
+
+
+def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):
+    def worker(index, **recent):
+        measured = Report(
+            Measurements(**recent), losses=(LossPoint(1, 2), LossPoint(2, 1), LossPoint(3, None))
+        )
+        return status.WorkerReport(worker=index, pod="p", state="Running", step=3, gpus=[], measured=measured)
+
+    ranks = (Split(0, data_wait=0.2), Split(1, data_wait=0.4))
+    workers = [worker(0, loss=1, step_seconds=0.25, ranks=ranks), worker(1, non_finite_readings=4)]
+    report = status.outline(job(phase="Running", progress={"step": 1, "loss": 2})).but(workers=workers)
+    page = " ".join(drawn(status_view.view(report)).split())
+    assert "step 3" in page and "0 250ms 30% 70% 0% 0%" in page and "lower bound" in page
+    assert "NaN or infinite readings: 4 (worker 1)" in page and "Hardware" not in page
+    terminal.show(report, status_view.view, "json")
+    assert json.loads(capsys.readouterr().out)["workers"][0]["measured"]["recent"]["stepSeconds"] == 0.25
+
+
+def test_goodput_is_brought_up_to_the_present():
+    began = time.time() - 100
+    current = {"startTime": began, "firstStepTime": began}
+    running = job(phase="Running", current=current, goodput={"updateTime": began, "percent": 0})
+    goodput = status.outline(running).status.goodput
+    assert goodput.percent == 100 and goodput.training_seconds >= 100
+
+
+def test_a_falling_loss_is_drawn_falling():
+    console = Console(file=io.StringIO(), width=40, force_terminal=False)
+    console.print(Plot([(0, 6), (50, 1)], "step"))
+    *rows, axis = console.file.getvalue().splitlines()
+    starts = [row.index("*") for row in rows]
+    assert starts == sorted(set(starts)) and (rows[0][:4], rows[-1][:3]) == ("6 |*", "1 |")
+    assert axis.split() == ["step", "0", "50"]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(0, 2**53), st.floats(-1e300, 1e300)), min_size=1, max_size=8))
+def test_any_losses_fit_the_plot(points):
+    assert len(drawn(Plot(points, "step"), width=80).splitlines()) == 7
+
+
+MAIN, STEP, REDUCE = (Frame("train.py", line, name) for line, name in enumerate(["main", "step", "reduce"]))
+PROFILE = Profile(
+    pid=9,
+    rank=0,
+    stacks=[
+        Stack(2, Phase.COMPUTE, (MAIN, STEP, STEP)),
+        Stack(6, Phase.COMMUNICATION, (MAIN, STEP, REDUCE)),
+        Stack(1, Phase.COMPUTE, (MAIN,)),
+        Stack(1, Phase.COMPUTE, ()),
+    ],
+)
+
+
+def test_a_profile_counts_a_recursive_function_once():
+    summary = profile.summarise({0: [PROFILE]}, [])
+    shares = [(each.function, each.own_share, each.total_share) for each in summary.functions]
+    assert shares == [("reduce", 0.6, 0.6), ("step", 0.2, 0.8), ("main", 0.1, 0.9)]
+    assert "60% of the time is in collectives" in drawn(profile.view(summary))
+
+
+def test_both_files_hold_the_whole_profile():
+    file = speedscope("job", {"rank 0": PROFILE})
+    [sampled], names = file["profiles"], [frame["name"] for frame in file["shared"]["frames"]]
+    paths = ["/".join(names[at] for at in sample) for sample in sampled["samples"]]
+    assert dict(zip(paths, sampled["weights"], strict=True)) == {
+        "[communication]/main/step/reduce": 6,
+        "[compute]": 1,
+        "[compute]/main": 1,
+        "[compute]/main/step/step": 2,
+    }
+    events = perfetto("job", {"rank 0": PROFILE})["traceEvents"][1:]
+    assert [(each["name"], each["ts"] / 1e6, each["dur"] / 1e6) for each in events] == [
+        *((name, 0, 6) for name in ("[communication]", "main", "step", "reduce")),
+        ("[compute]", 6, 4),
+        ("main", 7, 3),
+        ("step", 8, 2),
+        ("step", 8, 2),
+    ]
+
+
+def test_top_tells_unused_gpus_from_unread_ones():
+    def pod(name, gpus, namespace="team", **labels):
+        return Pod(Meta(name, namespace, labels=labels), Demand({"amd.com/gpu": gpus}), node="a")
+
+    ours = {UID_LABEL: "u"}
+    pods = [pod("w0", 1, **ours), pod("w1", 1, **ours), pod("notebook", 1), pod("unread", 4, "other", **ours)]
+    series = 'trainwarden_gpu_utilization_ratio{node="a",gpu="%s",namespace="team",workload_pod="%s"} %s'
+    values = [(0, "w0", 1), (1, "w1", 0.5), (2, "notebook", 0.01)]
+    readings = installation.parse("\n".join(series % each for each in values))
+    holders = top.describe_holders(pods, [job()], readings)
+    assert [
+        (each.kind, each.name, each.gpus, each.unused_gpus, each.utilization_ratio) for each in holders
+    ] == [
+        ("Pod", "notebook", 1, 1, 0.01),
+        ("Pod", "unread", 4, None, None),
+        ("TrainingJob", "job", 2, 0, 0.75),
+    ]
+    [node] = top.describe_nodes([Node(Meta("a"), {"amd.com/gpu": 8}), Node(Meta("cpu"))], pods, [], readings)
+    assert (node.vendor, node.held_gpus, node.gpus, node.state) == ("ROCm", 7, 8, None)
