@@ -1,6 +1,9 @@
 """Asks the collectors in training pods for their state, and hears their news."""
 
 import asyncio
+import contextlib
+import hmac
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +12,8 @@ from typing import Any
 import aiohttp
 
 from trainwarden.api.cluster import Pod
-from trainwarden.protocol import news, state
+from trainwarden.protocol import delivery, news, state
+from trainwarden.protocol.commands import Command
 from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH
 from trainwarden.protocol.state import WorkerState
 
@@ -23,6 +27,7 @@ class Collectors(asyncio.DatagramProtocol):
         """`on_news` gets the UID of a pod that asks to be looked at."""
         self._news_port = news_port
         self._on_news = on_news
+        self._key = secrets.token_bytes(32)  # never stored: the next operator gives the pods new digests
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=True),
             timeout=_TIMEOUT,
@@ -65,11 +70,22 @@ class Collectors(asyncio.DatagramProtocol):
             for reply, received in replies
         ]
 
+    def token_digest(self, job_uid: str) -> str:
+        return delivery.digest(self._token(job_uid))
+
+    async def tell(self, pod: Pod, job_uid: str, command: Command) -> None:
+        """Only a short cut. If it fails, the pod's annotation brings the same command."""
+        headers = {delivery.COMMAND_HEADER: command.encode(), delivery.TOKEN_HEADER: self._token(job_uid)}
+        with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+            async with self._session.post(_url(pod, delivery.PATH), headers=headers, allow_redirects=False):
+                pass
+
+    def _token(self, job_uid: str) -> str:
+        return hmac.digest(self._key, job_uid.encode(), "sha256").hex()
+
     async def _state_of(self, pod: Pod) -> WorkerState | str:
-        host = f"[{pod.ip}]" if ":" in pod.ip else pod.ip
         try:
-            url = f"http://{host}:{COLLECTOR_PORT}{STATE_PATH}"
-            async with self._session.get(url, allow_redirects=False) as response:
+            async with self._session.get(_url(pod, STATE_PATH), allow_redirects=False) as response:
                 if response.status != 200:
                     return f"HTTP {response.status}"
                 try:
@@ -84,3 +100,8 @@ class Collectors(asyncio.DatagramProtocol):
         except ValueError as error:
             return f"its reply is not valid: {str(error)[:100]}"
         return answer if answer.pod_uid == pod.meta.uid else "another pod answered at its address"
+
+
+def _url(pod: Pod, path: str) -> str:
+    host = f"[{pod.ip}]" if ":" in pod.ip else pod.ip
+    return f"http://{host}:{COLLECTOR_PORT}{path}"

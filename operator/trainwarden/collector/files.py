@@ -1,7 +1,8 @@
-"""Reads files that the trainer could have replaced with anything."""
+"""Reads and writes files that the trainer could have replaced with anything."""
 
 import os
 import stat
+from contextlib import suppress
 
 
 def open_regular(path: str, flags: int = os.O_RDONLY) -> int | None:
@@ -24,3 +25,14 @@ def read_start(path: str, limit: int) -> bytes:
         return os.read(fd, limit)
     finally:
         os.close(fd)
+
+
+def replace(path: str, content: bytes) -> None:
+    """All at once, so that no reader sees half of it."""
+    staged = f"{path}.new"
+    with suppress(FileNotFoundError):
+        os.unlink(staged)
+    with open(staged, "xb", buffering=0) as file:
+        os.fchmod(file.fileno(), 0o644)
+        file.write(content)
+    os.replace(staged, path)

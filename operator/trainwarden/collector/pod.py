@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from contextlib import suppress
 from trainwarden.collector import progress
 from trainwarden.collector.attempt import Attempt, Memory
 from trainwarden.collector.checkpoints import CheckpointWatcher
-from trainwarden.collector.files import read_start
+from trainwarden.collector.files import read_start, replace
 from trainwarden.collector.measuring import Measuring
 from trainwarden.collector.sample import Sample, SharedVolume, network_bytes
 from trainwarden.collector.storage import StorageProbe
@@ -84,11 +83,6 @@ class Pod:
         memory = {field.name: getattr(self.memory, field.name) for field in dataclasses.fields(Memory)}
         if (memory, self._position) == self._saved:
             return
-        path = f"{self._root}/{layout.COLLECTOR_MEMORY}"
         with suppress(OSError):
-            with suppress(FileNotFoundError):
-                os.unlink(f"{path}.new")
-            with open(f"{path}.new", "xb", buffering=0) as file:
-                file.write(json.dumps([memory, self._position]).encode())
-            os.replace(f"{path}.new", path)
+            replace(f"{self._root}/{layout.COLLECTOR_MEMORY}", json.dumps([memory, self._position]).encode())
             self._saved = (memory, self._position)

@@ -1,4 +1,4 @@
-"""A read-only HTTP server on one thread.
+"""An HTTP server on one thread, for requests that have no body.
 
 `http.server` gives every client a thread and as long as it likes. Here any pod in the cluster can
 connect, so the number of clients, what they send and how long they stay are all bounded.
@@ -21,6 +21,7 @@ _TCP_OVERHEAD = 900  # bytes of packet headers in one short connection
 
 class Request(NamedTuple):
     host: str
+    method: str
     path: str
     headers: dict[str, str]  # names in lower case
 
@@ -111,10 +112,8 @@ class Server:
         words = first.split()
         if len(words) != 3:
             return Response(HTTPStatus.BAD_REQUEST)
-        if words[0] != "GET":
-            return Response(HTTPStatus.METHOD_NOT_ALLOWED)
         headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
-        return self._answer(Request(host, words[1].partition("?")[0], headers))
+        return self._answer(Request(host, words[0], words[1].partition("?")[0], headers))
 
     def _close(self, connection: socket.socket) -> None:
         del self._clients[connection]

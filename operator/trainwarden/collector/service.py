@@ -13,11 +13,12 @@ from typing import NoReturn
 
 from trainwarden.collector import metrics
 from trainwarden.collector.checkpoints import CheckpointWatcher
+from trainwarden.collector.delivery import deliver
 from trainwarden.collector.news import Newscaster
 from trainwarden.collector.pod import Pod
 from trainwarden.collector.server import Request, Response, Server
 from trainwarden.collector.storage import StorageProbe
-from trainwarden.protocol import layout, measurements
+from trainwarden.protocol import delivery, layout, measurements
 from trainwarden.protocol.news import NEWS_HEADER
 
 _SAMPLE_SECONDS = 1.0
@@ -105,6 +106,10 @@ class Service:
         self._news.publish(self._pod.state)
 
     def _answer(self, request: Request) -> Response:
+        if (request.method, request.path) == ("POST", delivery.PATH):
+            return deliver(self._root, request)
+        if request.method != "GET":
+            return Response(HTTPStatus.METHOD_NOT_ALLOWED)
         if request.path == layout.METRICS_PATH:
             return Response(
                 HTTPStatus.OK,

@@ -3,7 +3,7 @@
 import copy
 
 from trainwarden.api.base import Json
-from trainwarden.protocol import commands, layout, requests
+from trainwarden.protocol import commands, delivery, layout, requests
 from trainwarden.protocol.measurements import MAX_VOLUMES
 
 _UNPRIVILEGED_USER = 65532
@@ -23,6 +23,7 @@ _VOLUMES: dict[str, Json] = {
                 }
                 for file, annotation in (
                     (layout.COMMAND_FILE, commands.ANNOTATION),
+                    (layout.TOKEN_DIGEST_FILE, delivery.DIGEST_ANNOTATION),
                     (layout.REQUEST_FILE, requests.ANNOTATION),
                 )
             ]
@@ -77,6 +78,7 @@ def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
         "volumeMounts": [
             _mount(layout.SHARED_DIR),
             _mount(layout.PROGRESS_DIR),
+            _mount(layout.COMMAND_DIR),
             *mounts,
         ],
     }

@@ -1,12 +1,14 @@
 """Carries out a plan whose status has been recorded."""
 
 import asyncio
+from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Meta
 from trainwarden.api.names import ATTEMPT_ANNOTATION
+from trainwarden.clients.collectors import Collectors
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.store import Store
@@ -17,6 +19,7 @@ from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import Blueprint, PodSettings
 from trainwarden.protocol import commands
+from trainwarden.protocol.delivery import DIGEST_ANNOTATION
 
 
 class Refused(Exception):
@@ -27,15 +30,13 @@ class Refused(Exception):
 class Actions:
     kube: Kube
     cache: JobCache
+    collectors: Collectors
     settings: PodSettings
 
     async def apply(self, seen: Snapshot, plan: Plan) -> None:
         pods = self.cache.pods
         writes = [self._delete(deletion) for deletion in plan.deletions]
-        for pod, command in plan.commands:
-            writes.append(
-                self._patch(pods, pod, metadata={"annotations": {commands.ANNOTATION: command.encode()}})
-            )
+        writes += self._command(seen, plan)
         # A deadline in the past has the kubelet stop the pod and keep its log.
         writes += [self._patch(pods, pod, spec={"activeDeadlineSeconds": 1}) for pod in plan.halts]
         if plan.renumber:
@@ -45,6 +46,24 @@ class Actions:
                 raise outcome
         for child in plan.creations:
             await self._create(*self._manifest(child, seen, plan))
+
+    def _command(self, seen: Snapshot, plan: Plan) -> Iterator[Coroutine[None, None, None]]:
+        job_uid = seen.job.meta.uid
+        digest = self.collectors.token_digest(job_uid)
+        wanted = {pod.uid: command for pod, command in plan.commands}
+        for worker in seen.workers:
+            if not (pod := worker.pod):
+                continue
+            annotations = {}
+            listens = worker.state is not None and worker.state.attempt > 0
+            if command := wanted.get(pod.meta.uid):
+                annotations[commands.ANNOTATION] = command.encode()
+                if listens:
+                    yield self.collectors.tell(pod, job_uid, command)
+            if listens and pod.meta.annotations.get(DIGEST_ANNOTATION) != digest:  # an earlier operator's
+                annotations[DIGEST_ANNOTATION] = digest
+            if annotations:
+                yield self._patch(self.cache.pods, pod.meta, metadata={"annotations": annotations})
 
     def _manifest(self, child: Child, seen: Snapshot, plan: Plan) -> tuple[Store[Any], Json]:
         meta, spec, placement = seen.job.meta, seen.job.spec, plan.status.placement
@@ -59,7 +78,10 @@ class Actions:
         blueprint = Blueprint(
             meta, spec, self.settings, placement.target, placement.job_name, plan.status.attempt, inherited
         )
-        return self.cache.jobs, manifests.job(blueprint)
+        job = manifests.job(blueprint)
+        annotations = job["spec"]["template"]["metadata"]["annotations"]
+        annotations[DIGEST_ANNOTATION] = self.collectors.token_digest(meta.uid)
+        return self.cache.jobs, job
 
     async def _create(self, store: Store[Any], body: Json) -> None:
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]

@@ -43,7 +43,7 @@ class JobController:
         self._news_host, news_port = news_address
         self._collectors = Collectors(news_port, self._heed_news)
         self._observer = Observer(context.kube, self._cache, self._collectors, settings)
-        self._actions = Actions(context.kube, self._cache, settings)
+        self._actions = Actions(context.kube, self._cache, self._collectors, settings)
         self._memories: dict[Key, Memory] = {}
 
     @property

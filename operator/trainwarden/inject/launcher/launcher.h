@@ -15,6 +15,7 @@
 #define STATE_DIR "shared/state"
 #define LAUNCHER_REPORT "shared/state/launcher"
 #define RANK_EXITS "shared/state/exits"
+#define DELIVERED_COMMAND "shared/state/command"
 #define DOORBELL "shared/state/doorbell"
 #define PROGRESS_FILE "progress/progress.jsonl"
 #define COMMAND_FILE "command/command"

@@ -50,16 +50,26 @@ static bool parse_setting(const char *word, const char *name, int *value) {
     return true;
 }
 
-static struct command read_command(void) {
+static struct command parse_command(const char *path) {
     char text[1024];
     struct command command = {0};
-    read_text(path_of(COMMAND_FILE), text, sizeof text);
+    read_text(path, text, sizeof text);
     for (char *word = strtok(text, " \t\n"); word; word = strtok(NULL, " \t\n")) {
         parse_setting(word, "run=", &command.run);
         parse_setting(word, "stop=", &command.stop);
         parse_setting(word, "grace=", &command.grace);
         parse_setting(word, "dump=", &command.dump);
     }
+    return command;
+}
+
+/* A command comes by two ways, in either order. Its numbers only ever rise, so the higher is the newer. */
+static struct command read_command(void) {
+    struct command command = parse_command(path_of(COMMAND_FILE));
+    struct command delivered = parse_command(path_of(DELIVERED_COMMAND));
+    if (delivered.stop > command.stop) command.stop = delivered.stop, command.grace = delivered.grace;
+    if (delivered.run > command.run) command.run = delivered.run;
+    if (delivered.dump > command.dump) command.dump = delivered.dump;
     return command;
 }
 
