@@ -1,0 +1,186 @@
+"""How surely and how soon a job is healed, beside what plain Kubernetes needs on the same cluster."""
+
+import argparse
+import dataclasses
+import re
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from dev import cluster as clusters
+from dev import images
+from dev.api import Api, Object
+from dev.operators import HelmOperator
+from dev.scenarios import FAULTS, FROZEN_SECONDS, PAUSES, TIMEOUT_SECONDS
+from dev.trials import Trials
+from dev.waiting import wait_for
+
+_WORKERS = 2
+_SETTLE_SECONDS = 3  # so that one measurement's clean-up is not in the next one's time
+
+
+def _trials(cluster: clusters.Cluster, namespace: str) -> Trials:
+    api = cluster.api.within(namespace)
+    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    api.wait("ServiceAccount", "default")
+    return Trials(cluster, api)
+
+
+def _clear(api: Api) -> None:
+    api.kubectl("delete", "trainingjobs,jobs", "--all")
+    wait_for(lambda: api.list("Pod"), lambda pods: not pods, timeout=120, what="the pods to go")
+    time.sleep(_SETTLE_SECONDS)
+
+
+def measure_accuracy(cluster: clusters.Cluster, rounds: int) -> None:
+    trials = _trials(cluster, "accuracy")
+    missed, restarted = [], []
+    for _ in range(rounds):
+        outcomes = trials.run([*FAULTS, *PAUSES])
+        endings = {
+            name: (each.phase, [entry["reason"] for entry in each.history]) for name, each in outcomes.items()
+        }
+        missed += [each.name for each in FAULTS if endings[each.name] != ("Succeeded", ["Stalled"])]
+        restarted += [each.name for each in PAUSES if endings[each.name] != ("Succeeded", [])]
+        _clear(trials.api)
+    faults, pauses = rounds * len(FAULTS), rounds * len(PAUSES)
+    print(
+        f"Faults caught in {rounds} rounds: {faults - len(missed)} of {faults}; a plain Job has no means to"
+    )
+    print(f"  (target: all) {_verdict(not missed)}", *missed)
+    print(f"Harmless pauses restarted: {len(restarted)} of {pauses}")
+    print(f"  (target: none) {_verdict(not restarted)}", *restarted)
+
+
+def measure_reaction(cluster: clusters.Cluster, rounds: int) -> None:
+    """From the last step plus the limit, to the launcher's SIGTERM. The stack dump is in between."""
+    trials = _trials(cluster, "reaction")
+    limits = {"held-gil": ("frozenTimeout", FROZEN_SECONDS), "busy-loop": ("timeout", TIMEOUT_SECONDS)}
+    for fault in (each for each in FAULTS if each.name in limits):
+        rule, limit = limits[fault.name]
+        delays = []
+        for number in range(rounds):
+            [outcome] = trials.run([dataclasses.replace(fault, name=f"{fault.name}-{number}")]).values()
+            deadline = max(_logged_at("stepped at", log) for log in outcome.logs) + limit
+            delays.append(max(_logged_at("stopping attempt 1", log) for log in outcome.logs) - deadline)
+        print(
+            f"From stall.{rule} passing to the restart beginning: {_spread(delays)}; a plain Job never begins"
+        )
+        print(f"  (target: 2 s or less) {_verdict(max(delays) <= 2)}")
+    _clear(trials.api)
+
+
+def _logged_at(text: str, log: str) -> float:
+    found = re.search(rf"^(\S+) .*{text}", log, re.MULTILINE)
+    assert found, f"{text!r} is not in this log:\n{log}"
+    return datetime.fromisoformat(found[1]).timestamp()
+
+
+class _Stopwatch:
+    """Times the same two-worker program as a TrainingJob and as a plain Indexed Job."""
+
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._api = trials, trials.api
+        self._marks = trials.cluster.claim(trials.api, "marks")
+
+    def ours(self, name: str) -> tuple[float, float]:
+        data = [
+            {"claimName": claim, "mountPath": f"/{claim}", "readOnly": False}
+            for claim in ("programs", "marks")
+        ]
+        return self._time(
+            name,
+            submit=lambda: self._trials.submit(name, _command(name), workers=_WORKERS, data=data, env=[]),
+            heal=lambda: None,
+        )
+
+    def plain(self, name: str) -> tuple[float, float]:
+        def heal() -> None:
+            """The least that a script can do: it does not even wait for the old pods to go."""
+            deadline = time.monotonic() + 60
+            while time.monotonic() < deadline and not self._api.list("Pod", fields="status.phase=Failed"):
+                time.sleep(0.05)
+            self._api.delete("Job", name)
+            self._api.apply(_plain_job(f"{name}-again", name))
+
+        return self._time(name, submit=lambda: self._api.apply(_plain_job(name, name)), heal=heal)
+
+    def _time(
+        self, name: str, submit: Callable[[], object], heal: Callable[[], object]
+    ) -> tuple[float, float]:
+        """Seconds until every worker runs: from submitting, and from a crash."""
+        submitted = time.time()
+        submit()
+        started = max(self._read(f"{name}-started-{worker}") for worker in range(_WORKERS))
+        time.sleep(_SETTLE_SECONDS)
+        (self._marks / f"{name}-go").touch()
+        heal()
+        again = max(self._read(f"{name}-again-{worker}") for worker in range(_WORKERS))
+        _clear(self._api)
+        return started - submitted, again - self._read(f"{name}-crashed")
+
+    def _read(self, mark: str) -> float:
+        wait_for((self._marks / mark).exists, what=mark)
+        return float((self._marks / mark).read_text())
+
+
+def _command(name: str) -> list[str]:
+    return ["python", "/programs/timing.py", name]
+
+
+def _plain_job(job: str, name: str) -> Object:
+    claims = ("programs", "marks")
+    mounts = [{"name": claim, "mountPath": f"/{claim}"} for claim in claims]
+    pod = {
+        "restartPolicy": "Never",
+        "containers": [
+            {"name": "main", "image": images.BASE, "command": _command(name), "volumeMounts": mounts}
+        ],
+        "volumes": [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims],
+    }
+    size = {"completionMode": "Indexed", "completions": _WORKERS, "parallelism": _WORKERS, "backoffLimit": 0}
+    spec = {**size, "template": {"spec": pod}}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": job}, "spec": spec}
+
+
+def measure_speed(cluster: clusters.Cluster, rounds: int) -> None:
+    stopwatch = _Stopwatch(_trials(cluster, "speed"))
+    pairs = [(stopwatch.ours(f"ours-{n}"), stopwatch.plain(f"plain-{n}")) for n in range(rounds)]
+    our_start, our_restart = zip(*(ours for ours, _ in pairs), strict=True)
+    plain_start, plain_restart = zip(*(plain for _, plain in pairs), strict=True)
+    ratio = statistics.median(our_restart) / statistics.median(plain_restart)
+    print(f"From a crash to all workers running again: {_spread(our_restart)}")
+    print(f"  a script that deletes and re-creates the Job: {_spread(plain_restart)}")
+    print(f"  {ratio:.2f} x (target: at most 0.5 x, aim: 0.25 x) {_verdict(ratio <= 0.5)}")
+    extra = statistics.median(our_start) - statistics.median(plain_start)
+    print(f"From submitting to the first instruction of every worker: {_spread(our_start)}")
+    print(f"  a plain Job: {_spread(plain_start)}")
+    print(f"  {extra:+.2f} s (target: at most 2.5 s more) {_verdict(extra <= 2.5)}")
+
+
+def _spread(seconds: Sequence[float]) -> str:
+    extremes = f"{min(seconds):.2f} to {max(seconds):.2f}, n={len(seconds)}"
+    return f"median {statistics.median(seconds):.2f} s ({extremes})"
+
+
+def _verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
+def main() -> None:
+    parts = {"speed": measure_speed, "reaction": measure_reaction, "accuracy": measure_accuracy}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=parts, action="append")
+    options = parser.parse_args()
+    images.archive(images.OPERATOR)
+    with clusters.cluster() as cluster:
+        cluster.load(images.OPERATOR)
+        HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
+        for name in options.only or parts:
+            parts[name](cluster, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
