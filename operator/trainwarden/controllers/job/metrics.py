@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from trainwarden.api.children import label_value
 from trainwarden.api.job_status import Reason
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.controllers.store import Store
@@ -42,7 +43,8 @@ class JobMetrics(Collector):
             "trainwarden_job_attempts_ended", "Attempts that ended without success.", labels=[*_JOB, "reason"]
         )
         for job in self._jobs:
-            key, status = list(job.meta.key), job.status
+            # As on its pods, so that a long name joins with their series.
+            key, status = [job.meta.namespace, label_value(job.meta.name)], job.status
             if not (status.phase and job.spec):
                 continue
             progressing = status.condition("Progressing")

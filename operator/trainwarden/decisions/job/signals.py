@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
 from trainwarden.decisions.job.snapshot import Snapshot, Worker
@@ -58,7 +58,8 @@ def gpus_of(worker: Worker, evidence: Sequence[Evidence]) -> PodGpus | None:
     ]
     if not readings:
         return None
-    return PodGpus(
+    return replace(
+        readings[0],
         idle_seconds=min(reading.idle_seconds for reading in readings),
         working_power=any(reading.working_power for reading in readings),
         fault=max(reading.fault for reading in readings),
