@@ -152,8 +152,9 @@ def causes(*waits):
 
 def test_it_does_not_flap():
     assert set(causes(0.02, 0.9, 0.02, 0.9, 0.02)) == {Cause.NONE}
+    assert set(causes(0.28, 0.28, 0.32, 0.24, 0.28)) == {Cause.NONE}
     assert set(causes(0.4, 0.4, 0.02, 0.4, 0.02, 0.02, 0.4)[1:]) == {Cause.DATA_LOADING}
-    assert set(causes(0.32, 0.32, 0.28, 0.25, 0.28, 0.25)[1:]) == {Cause.DATA_LOADING}
+    assert set(causes(0.32, 0.27, 0.28, 0.25, 0.28, 0.25)[1:]) == {Cause.DATA_LOADING}
     assert causes(0.4, 0.4, 0.02, 0.02, 0.02)[-2:] == [Cause.DATA_LOADING, Cause.NONE]
 
 

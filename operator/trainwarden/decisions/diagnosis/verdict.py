@@ -15,7 +15,9 @@ from trainwarden.decisions.job.snapshot import Worker
 # Just under one and two of the operator's half-minute passes.
 _TO_BLAME = 25
 _TO_CLEAR = 55
-_TO_KEEP = 0.7  # of each threshold, once its cause has been named
+# Of each threshold, once its cause is pending, and once it has been named: sampled shares are some points off.
+_TO_CONFIRM = 0.85
+_TO_KEEP = 0.7
 
 _BLAMELESS = (Cause.NONE, Cause.UNKNOWN)
 _OF_TIMING = (Cause.DATA_LOADING, Cause.STORAGE, Cause.NETWORK, Cause.STRAGGLER)
@@ -58,10 +60,11 @@ def diagnose(
 
 
 def _find_slowness(witnesses: Sequence[Witness], previous: Diagnosis | None) -> Clue | None:
-    if previous and previous.cause in _OF_TIMING:
-        clue = find_bottleneck(witnesses, _TO_KEEP)
-        if clue and clue.cause == previous.cause:
-            return clue
+    for earlier, strictness in ((previous, _TO_KEEP), (previous and previous.pending, _TO_CONFIRM)):
+        if earlier and earlier.cause in _OF_TIMING:
+            clue = find_bottleneck(witnesses, strictness)
+            if clue and clue.cause == earlier.cause:
+                return clue
     return find_bottleneck(witnesses, 1)
 
 
