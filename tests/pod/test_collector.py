@@ -72,6 +72,19 @@ def test_a_checkpoint_volume_that_hangs_stops_the_clock_and_not_the_collector(ba
     bare_pod.wait(lambda state: state.steps == 1)
 
 
+def test_a_checkpoint_volume_that_is_only_slow_does_not_stop_the_clock(bare_pod):
+    for number in range(100):
+        (bare_pod.checkpoints / str(number)).touch()
+    slow = (
+        "import runpy, time, trainwarden.collector.checkpoints as checkpoints\n"
+        "checkpoints._is_log = lambda name: time.sleep(0.05)\n"
+        "runpy.run_module('trainwarden.collector', run_name='__main__')"
+    )
+    bare_pod.collector.command[1:3] = ["-c", slow]
+    bare_pod.start_collector()
+    holds(bare_pod.state, lambda state: state.checkpoint_wait == 0, seconds=3)
+
+
 @pytest.mark.parametrize("error", [-86400, 86400])
 def test_a_wrong_wall_clock_changes_nothing(pod, error):
     write(pod, "{}")

@@ -95,3 +95,22 @@ def test_a_tqdm_loop_is_open_until_it_ends(pod, torch_python, disable):
     wait_for(pod.records, lambda records: records[0].open_loops == 1)
     (pod.root / "go").touch()
     assert (pod.exit_code(), pod.records()[0].open_loops) == (0, 0)
+
+
+def test_a_full_bar_is_finished_and_a_mere_import_is_no_signal(pod, torch_python):
+    source = """
+        import os, time, tqdm
+        print("imported")
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+        bar = tqdm.tqdm(total=3)
+        bar.update(2), bar.update()
+        print("full")
+        time.sleep(600)
+    """
+    start_script(pod, torch_python, source)
+    wait_for(pod.stdout)
+    assert not pod.wait(lambda state: state.attempt).has_signal
+    (pod.root / "go").touch()
+    wait_for(pod.stdout, lambda text: "full" in text)
+    assert (pod.records()[0].loop_steps, pod.records()[0].open_loops) == (3, 0)

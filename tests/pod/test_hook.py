@@ -91,6 +91,64 @@ def test_it_tells_a_stack_that_stands_still_from_one_that_only_looks_the_same(ne
     assert pods["polling a collective"].records()[0].waiting == Waiting.FOR_RANKS
 
 
+# Stand-ins for a rank with a GPU: `busy` spins in C as a wait for the GPU does, and `done` returns at once.
+GPU_PRELUDE = """
+import ctypes, sys, types
+from _trainwarden_hook import counting
+counting.note_world(2)
+sys.modules["torch.cuda"] = types.SimpleNamespace(_initialized=True)
+from functools import partial
+libc, lock = ctypes.CDLL(None), ctypes.byref(ctypes.c_int())
+libc.pthread_spin_init(lock, 0)
+libc.pthread_spin_lock(lock)
+spin, block = partial(libc.pthread_spin_lock, lock), libc.pause
+class Undecided:
+    __bool__ = staticmethod(block)
+done = types.SimpleNamespace(item=libc.getpid, wait=libc.getpid, isnan=lambda _: Undecided())
+busy = types.SimpleNamespace(item=spin, wait=block)
+"""
+GPU_STILL = {"item": "busy.item()", "wait": "busy.wait()", "a test": "if done.isnan(done): pass"}
+GPU_MOVING = {"short calls": "while True: done.item()", "work after a wait": "done.wait(); spin()"}
+
+
+@pytest.mark.long
+def test_only_one_long_wait_for_the_gpu_counts_as_waiting_for_ranks(new_pod, python):
+    for name, source in (GPU_STILL | GPU_MOVING).items():
+        with new_pod() as pod:
+            start_script(pod, python, f"{GPU_PRELUDE}print('ready')\n{source}")
+            wait_for(pod.stdout)
+
+            def stillness(pod=pod):
+                [record] = pod.records()
+                return record.sampled_at - record.moved_at
+
+            if name in GPU_STILL:
+                wait_for(stillness, lambda seconds: seconds > 0.5, timeout=30, what=name)
+                assert pod.records()[0].waiting == Waiting.FOR_RANKS, name
+            else:
+                # Seen to move time and again, long after its start-up.
+                for _ in range(3):
+                    since = pod.records()[0].moved_at + 0.4
+                    wait_for(pod.records, lambda records, since=since: records[0].moved_at > since, 20, name)
+
+
+def test_what_a_signal_handler_raises_inside_the_hook_reaches_the_program(bare_pod, python):
+    source = """
+        import signal
+        from _trainwarden_hook import counting, record
+        def preempt(*_):
+            signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+            raise RuntimeError("preempted")
+        signal.signal(signal.SIGUSR1, preempt)
+        try:
+            counting.guarded(signal.raise_signal)(signal.SIGUSR1)
+        except RuntimeError as error:
+            print(error, record.values[record.IS_OFF])
+    """
+    start_script(bare_pod, python, source)
+    assert (bare_pod.exit_code(), bare_pod.stdout()) == (0, "preempted 0.0\n")
+
+
 def test_stacks_come_even_from_a_hang_that_holds_the_gil_and_do_not_disturb_it(new_pod, python):
     source = """
         import ctypes

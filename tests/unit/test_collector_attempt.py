@@ -117,7 +117,14 @@ def test_a_declared_pause_is_progress_until_it_runs_out(pod):
     assert pod.wait(30).quiet == 21
 
 
-@pytest.mark.parametrize("resume", [Pod.step, lambda pod: pod.wait(1, lines=[Line(step=26)])])
+@pytest.mark.parametrize(
+    "resume",
+    [
+        Pod.step,
+        lambda pod: pod.set(steps=0, loop_steps=9) or pod.step(0),
+        lambda pod: pod.wait(1, lines=[Line(step=26)]),
+    ],
+)
 def test_a_declared_pause_ends_when_training_goes_on(pod, resume):
     pod.wait(1, lines=[Line(pause=3600)])
     assert pod.step().pause_left == 3599  # a rank that was still finishing its step
@@ -136,7 +143,7 @@ def test_the_programs_own_numbers_win_over_the_hooks(pod):
 
 
 def test_the_rank_that_began_to_fail_first_is_the_cause_and_one_that_lost_its_peer_never(pod):
-    exits = [RankExit(OTHER, 1, 100.5), RankExit(RANK, 2, 101)]
+    exits = [RankExit(OTHER, 1, 100.5, pod.launcher.child), RankExit(RANK, 2, 101, pod.launcher.child)]
     pod.set(ended_at=100)
     state = pod.wait(1, rank_exits=exits)
     assert (state.rank_exit_code, state.exit_age) == (2, 2)
@@ -157,3 +164,13 @@ def test_work_after_a_finished_tqdm_bar_is_quiet_only_if_it_stands_still(pod):
     pod.set(open_loops=0)
     assert pod.wait(10, cpu=1).quiet == 0
     assert pod.wait(10).quiet == 10
+
+
+def test_a_ranks_failure_that_a_script_lives_through_is_no_crash(pod):
+    exits = [RankExit(OTHER, 3, 100, supervisor=50)]
+    state = pod.wait(100, rank_exits=exits)
+    assert (state.rank_exit_code, state.exit_age) == (None, None)
+    pod.launcher = dataclasses.replace(pod.launcher, exit_code=1, exited_at=pod.now)
+    assert pod.wait(1, rank_exits=exits).rank_exit_code is None
+    exits.append(RankExit(OTHER + 1, 4, pod.now - 5, supervisor=51))
+    assert pod.wait(1, rank_exits=exits).rank_exit_code == 4

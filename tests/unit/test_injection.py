@@ -71,7 +71,7 @@ def test_the_collector_times_stored_volumes_and_sees_no_others():
     mounts = [{"name": name, "mountPath": f"/{name}", "readOnly": True} for name in ("data", "key", "vault")]
     volumes = [{"name": name, kind: {}} for name, kind in kinds.items()]
     _, collector = inject({"volumeMounts": [*mounts, CHECKPOINTS]}, volumes=volumes)
-    assert [(mount["name"], mount["readOnly"]) for mount in collector["volumeMounts"][2:]] == [
+    assert [(mount["name"], mount["readOnly"]) for mount in collector["volumeMounts"][3:]] == [
         ("checkpoints", True),
         ("data", True),
     ]

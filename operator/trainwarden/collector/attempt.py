@@ -120,9 +120,8 @@ class Attempt:
     def _read_hook(self, sample: Sample) -> float:
         """When the hook last counted anything, if that is news."""
         memory, latest = self.memory, self.memory.hook_progressed_at
-        for record in sorted(
-            sample.records.values(), key=lambda record: -record.rank
-        ):  # rank 0 has the last word
+        # Rank 0 has the last word.
+        for record in sorted(sample.records.values(), key=lambda record: -record.rank):
             if record.role not in (Role.SUPERVISOR, Role.LOADER):
                 memory.has_signal |= bool(record.is_attached)
                 memory.hook_is_off |= bool(
@@ -135,7 +134,7 @@ class Attempt:
             memory.world_size = max(memory.world_size or 0, int(record.world_size)) or None
             if record.loss_readings and not memory.has_own_loss:
                 memory.loss = record.loss
-            if record.steps and record.stepped_at > memory.paused_at + _PAUSE_MARGIN:
+            if record.stepped_at > memory.paused_at + _PAUSE_MARGIN:
                 memory.paused_until = 0
             latest = max(latest, record.progressed_at)
         is_news, memory.hook_progressed_at = latest > memory.hook_progressed_at, latest

@@ -5,6 +5,7 @@ import os
 import stat
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 _MAX_ENTRIES = 5000
@@ -30,20 +31,23 @@ class CheckpointWatcher:
         asked_at = self._asked_at
         return now - asked_at if asked_at and now - asked_at > _SLOW_SECONDS else 0
 
+    def _note_answer(self) -> None:
+        self._asked_at = time.monotonic()  # a slow volume is not a hung one
+
     def _watch(self) -> None:
         last = None
         while True:
             self._asked_at = self._asked_at or time.monotonic()
             cpu_before = time.thread_time()
             with suppress(OSError):  # a broken mount, which has still not answered
-                current = fingerprint(self._folder)
+                current = fingerprint(self._folder, self._note_answer)
                 if last not in (None, current):
                     self.changed_at = time.monotonic()
                 last, self._asked_at = current, None
             time.sleep(min(max(1.0, (time.thread_time() - cpu_before) / _CPU_SHARE), 30.0))
 
 
-def fingerprint(folder: str) -> int:
+def fingerprint(folder: str, on_answer: Callable[[], None]) -> int:
     """Of names, sizes and times. The newest folders go first, in case there is more than we will look at."""
     total, room, pending = 0, _MAX_ENTRIES, [folder]
     while pending and room > 0:
@@ -55,6 +59,7 @@ def fingerprint(folder: str) -> int:
                     if _is_log(entry.name):
                         continue
                     file = entry.stat(follow_symlinks=False)
+                    on_answer()
                     if stat.S_ISDIR(file.st_mode):
                         folders.append((file.st_mtime_ns, entry.path))
                     else:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from trainwarden.collector.sample import Sample
 from trainwarden.protocol.records import Ending, LauncherReport, RankExit, Record
 
+# torchrun gives the other ranks 30 s to end.
+_WIND_DOWN_SECONDS = 60
+
 
 class Failure(NamedTuple):
     rank_exit_code: int | None = None
@@ -22,7 +25,7 @@ def find_failure(sample: Sample, launcher: LauncherReport) -> Failure:
         is_victim = record.ending == Ending.LOST_PEER
         return is_victim, each.seen_at if is_victim else min(record.ended_at or each.seen_at, each.seen_at)
 
-    ranks = [each for each in sample.rank_exits if not 0 < launcher.stopping_at <= each.seen_at]
+    ranks = _fatal_exits(sample.rank_exits, launcher)
     if ranks:
         first = min(ranks, key=order)
     elif launcher.exit_code is not None:
@@ -33,3 +36,15 @@ def find_failure(sample: Sample, launcher: LauncherReport) -> Failure:
     endings = [record_of(first).ending] if ranks else [record.ending for record in sample.records.values()]
     out_of_memory = first.code != 0 and (launcher.oom_kills > 0 or Ending.OUT_OF_MEMORY in endings)
     return Failure(first.code if ranks else None, order(first)[1], out_of_memory)
+
+
+def _fatal_exits(exits: list[RankExit], launcher: LauncherReport) -> list[RankExit]:
+    """Not those that we caused, nor those that a script lives through, as in `torchrun a || torchrun b`."""
+    exits = [each for each in exits if not 0 < launcher.stopping_at <= each.seen_at]
+    if not exits:
+        return []
+    last = exits[-1]
+    ended_command = bool(launcher.exit_code) and launcher.exited_at - last.seen_at < _WIND_DOWN_SECONDS
+    if last.supervisor != launcher.child and not ended_command:
+        return []
+    return [each for each in exits if each.supervisor == last.supervisor]

@@ -106,6 +106,7 @@ class RankExit(NamedTuple):
     pid: int
     code: int
     seen_at: float
+    supervisor: int = 0  # its PID
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,12 +154,12 @@ class LauncherReport:
 
 
 def decode_rank_exits(content: bytes) -> list[RankExit]:
-    """Lines of `pid code time`."""
+    """Lines of `pid code time supervisor`."""
     exits = []
     for line in content.splitlines():
         try:
-            pid, code, moment = line.decode().split()
-            exits.append(RankExit(int(pid), int(code), _number(moment)))
+            pid, code, moment, supervisor = line.decode().split()
+            exits.append(RankExit(int(pid), int(code), _number(moment), int(supervisor)))
         except ValueError:
             continue
     return [each for each in exits if 0 < each.code < 256]

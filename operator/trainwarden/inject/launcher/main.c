@@ -238,8 +238,7 @@ static _Noreturn void supervise(void) {
         if (now() - reported_at >= REPORT_SECONDS) {
             reported_at = now();
             write_report(&attempt, dumped);
-            /* Once a rank has failed, its record says why. */
-            if (phase == RUNNING && access(path_of(RANK_EXITS), F_OK) != 0) remove_records(true);
+            if (phase == RUNNING) remove_records(true);
         }
     }
 }

@@ -6,10 +6,14 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 /* Long enough for the collector to have read a dead process's last numbers. */
 #define STALE_SECONDS 10
+/* A failed rank's record says why, and is kept while its supervisor winds down. */
+#define FAILURE_SECONDS 120
 
 int open_record(pid_t pid) {
     return open(path_of(RECORDS_DIR "/%d", pid), O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
@@ -34,6 +38,10 @@ static bool is_stale(pid_t pid) {
 }
 
 void remove_records(bool only_stale) {
+    struct stat exits;
+    if (only_stale && stat(path_of(RANK_EXITS), &exits) == 0 &&
+        within(difftime(time(NULL), exits.st_mtime), -FAILURE_SECONDS, FAILURE_SECONDS))
+        return;
     DIR *folder = opendir(path_of(RECORDS_DIR));
     if (!folder) return;
     for (struct dirent *entry; (entry = readdir(folder));)

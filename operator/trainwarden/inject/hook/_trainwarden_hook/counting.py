@@ -1,4 +1,4 @@
-"""What the adapters for each framework call. None of it ever raises into the training loop."""
+"""What the adapters for each framework call. No error of ours reaches the training loop."""
 
 from __future__ import annotations
 
@@ -29,9 +29,25 @@ def guarded(function: Callable[P, object]) -> Callable[P, None]:
             if not record.values[record.IS_OFF]:
                 function(*args, **kwargs)
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             record.turn_off(error)
 
     return guard
+
+
+def is_from_signal_handler(error: Exception) -> bool:
+    """The program's handler runs in whichever frame is current, and what it raises is the program's.
+
+    A handler is known by its argument, which is the frame that it interrupted.
+    """
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        interrupted, entry = entry.tb_frame, entry.tb_next
+        for value in entry.tb_frame.f_locals.values():
+            if any(each is interrupted for each in (value if type(value) is tuple else (value,))):
+                return True
+    return False
 
 
 def is_reading_due() -> bool:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Other units (bytes, files, examples) belong to downloads and preprocessing.
 _STEP_UNITS = frozenset(("it", "iter", "step", "steps", "batch", "batches", "epoch", "epochs"))
 
-_open_bars: set[int] = set()
+_open_bars: dict[int, float] = {}  # the ticks of each, by its id
 
 
 def attach_keras(keras: Any) -> None:
@@ -35,8 +35,8 @@ def attach_tqdm(std: Any) -> None:
     def wrapper(bar: Any) -> Any:
         return _counted(bar, iterate(bar)) if getattr(bar, "disable", False) else iterate(bar)
 
+    # Not marked as attached: many libraries import tqdm, so only a tick shows that there is a signal.
     std.tqdm.__iter__ = wrapper
-    record.values[record.IS_ATTACHED] = 1
 
 
 def _call_after(owner: Any, name: str, observer: Callable[..., object]) -> None:
@@ -63,8 +63,9 @@ def _count_keras_step(callbacks: Any, batch: object = None, logs: Any = None) ->
         if isinstance(logs, dict) and "loss" in logs:
             counting.note_loss(float(logs["loss"]))
         counting.note_learning_rate(float(callbacks.model.optimizer.learning_rate))
-    except (AttributeError, TypeError, ValueError, RuntimeError):
-        return  # not a single number on this host
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:  # not a single number on this host
+        if counting.is_from_signal_handler(error):
+            raise
 
 
 def _counted(bar: object, items: Iterable[object]) -> Iterator[object]:
@@ -78,7 +79,7 @@ def _counted(bar: object, items: Iterable[object]) -> Iterator[object]:
 
 
 def _note_closed(bar: object, *_: object, **__: object) -> None:
-    _open_bars.discard(id(bar))
+    _open_bars.pop(id(bar), None)
     record.values[record.OPEN_LOOPS] = len(_open_bars)
 
 
@@ -90,7 +91,9 @@ def _count_ticks(bar: object, n: Any = 1, *_: object, **__: object) -> None:
     is_training = "jax" in sys.modules or "torch" not in sys.modules
     if is_training and getattr(bar, "unit", "it") in _STEP_UNITS:
         counting.count_step(record.LOOP_STEPS, ticks)
-        _open_bars.add(id(bar))
+        done = _open_bars.pop(id(bar), getattr(bar, "initial", 0)) + ticks
+        if done < (getattr(bar, "total", None) or float("inf")):  # a full bar is often left unclosed
+            _open_bars[id(bar)] = done
         record.values[record.OPEN_LOOPS] = len(_open_bars)
     else:
         counting.count_progress()

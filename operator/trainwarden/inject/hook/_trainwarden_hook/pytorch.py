@@ -103,8 +103,9 @@ def _read_model(optimizer: Any, loss: Any) -> None:
             norm = torch.stack([each.to(norms[0].device, torch.float32) for each in norms]).norm()
             record.values[record.GRADIENT_NORM] = norm.item()
             record.values[record.GRADIENT_READINGS] += 1
-    except (RuntimeError, TypeError):
-        pass  # no memory to spare, or a number type without a norm: stalls are judged without these
+    except (RuntimeError, TypeError) as error:  # no memory to spare, or a number type without a norm
+        if counting.is_from_signal_handler(error):
+            raise
 
 
 def _read_optimizers() -> None:

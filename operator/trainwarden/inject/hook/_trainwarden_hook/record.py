@@ -114,7 +114,7 @@ def report_exit(pid: int, code: int, moment: float) -> None:
     exits = os.open(f"{_ROOT}/{RANK_EXITS}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     try:
         os.fchmod(exits, 0o644)
-        os.write(exits, f"{pid} {code} {moment:.6f}\n".encode())
+        os.write(exits, f"{pid} {code} {moment:.6f} {os.getpid()}\n".encode())
     finally:
         os.close(exits)
     ring_doorbell()

@@ -19,6 +19,7 @@ _COLLECTIVES = (
     "/jax/_src/distributed.py",
     "/jax/experimental/multihost_utils.py",
 )
+_AUTOGRAD = ("/torch/autograd/__init__.py", "/torch/autograd/graph.py")
 # Work that may wait quietly, and for long, on another process or machine.
 _COMPILERS = (
     "/torch/_dynamo/convert_frame.py",
@@ -32,7 +33,18 @@ _COMPILERS = (
 _SAVERS = ("/torch/serialization.py", "/torch/distributed/checkpoint/", "/orbax/", "/huggingface_hub/")
 _SAVING_WORDS = frozenset(("save", "upload"))
 # A collective on a GPU returns at once, and the rank then spins in whichever of these comes next.
-_GPU_WAITS = frozenset(("item", "cpu", "tolist", "numpy", "synchronize", "_cuda_synchronize", "to", "cuda"))
+_CONVERSIONS = frozenset(("float", "int", "bool"))
+_TESTED = frozenset(("isnan", "isinf", "isfinite"))  # as in `if torch.isnan(loss)`
+_GPU_WAITS = _CONVERSIONS | _TESTED | {"item", "cpu", "tolist", "numpy", "to", "cuda", "_cuda_synchronize"}
+_PLAIN_ARGUMENTS = (
+    "LOAD_FAST",
+    "LOAD_CONST",
+    "LOAD_NAME",
+    "LOAD_GLOBAL",
+    "LOAD_DEREF",
+    "KW_NAMES",
+    "PUSH_NULL",
+)
 
 
 def frames_of(frame: FrameType | None) -> list[FrameType]:
@@ -70,10 +82,11 @@ def find_wait(frames: list[FrameType]) -> tuple[int, int | None]:
     called, polled = _calls_at(code, offset)
     if "is_completed" in polled:
         return record.WAITING_FOR_RANKS, 0
+    is_backward = code.co_name.endswith("backward") and is_in(code.co_filename, _AUTOGRAD)
     if record.values[record.WORLD_SIZE] > 1 and (
-        called in ("wait", "run_backward") or (called in _GPU_WAITS and _uses_gpu())
+        is_backward or called == "wait" or (called in _GPU_WAITS and _uses_gpu())
     ):
-        return record.WAITING_FOR_RANKS, 0
+        return record.WAITING_FOR_RANKS, None
     return record.WAITING_NOT, 0 if polled == ("sleep",) else None
 
 
@@ -116,10 +129,9 @@ def _uses_gpu() -> bool:
 
 @lru_cache(maxsize=64)
 def _calls_at(code: CodeType, offset: int) -> tuple[str, tuple[str, ...]]:
-    """The method called last before `offset`, and the waits in the loop around it, if it has nothing else."""
+    """What is being called at `offset`, and the waits in the loop around it, if it has nothing else."""
     instructions = list(dis.get_instructions(code))
-    methods = [each.argval for each in instructions if each.offset <= offset and _loads_method(each)]
-    called = methods[-1] if methods else ""
+    called = _callee([each for each in instructions if each.offset <= offset])
     loops = [
         (each.argval, each.offset)
         for each in instructions
@@ -134,5 +146,20 @@ def _calls_at(code: CodeType, offset: int) -> tuple[str, tuple[str, ...]]:
     return called, waits if len(calls) == len(waits) else ()
 
 
-def _loads_method(instruction: dis.Instruction) -> bool:
-    return instruction.opname in ("LOAD_METHOD", "LOAD_ATTR")
+def _callee(instructions: list[dis.Instruction]) -> str:
+    """Of the call that the last instruction makes, or whose result it tests. Empty unless that is plain."""
+    is_test = bool(instructions) and (
+        "_IF_" in instructions[-1].opname or instructions[-1].opname == "TO_BOOL"
+    )
+    earlier = instructions[-2::-1] if is_test else instructions[::-1]
+    earlier = [each for each in earlier if each.opname != "EXTENDED_ARG"]
+    if not earlier or not earlier[0].opname.startswith(("CALL", "PRECALL")):
+        return ""
+    for each in earlier[1:]:
+        if each.opname in ("LOAD_METHOD", "LOAD_ATTR") or (
+            each.opname in ("LOAD_GLOBAL", "LOAD_NAME") and each.argval in _CONVERSIONS
+        ):
+            return each.argval if is_test == (each.argval in _TESTED) else ""
+        if not each.opname.startswith((*_PLAIN_ARGUMENTS, "PRECALL")):
+            break
+    return ""

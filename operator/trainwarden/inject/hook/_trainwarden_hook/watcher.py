@@ -158,6 +158,15 @@ def _has_stepped() -> bool:
     return record.values[record.STEPPED_AT] > 0
 
 
+def _times_blocked(native_id: int) -> bytes:
+    """Tells one call that spins from a loop of short ones, which often has to stop while we hold the GIL."""
+    try:
+        with open(f"/proc/self/task/{native_id}/status", "rb", buffering=0) as status:
+            return status.read().partition(b"\nvoluntary_ctxt_switches:")[2].partition(b"\n")[0]
+    except OSError:
+        return b""
+
+
 class _Sampler:
     """A thread that runs at all is working, unless it is in a wait that is known to poll or spin."""
 
@@ -174,8 +183,9 @@ class _Sampler:
         waiting, polling_depth = stacks.find_wait(frames)
         record.values[record.WAITING] = waiting
         outer = frames[polling_depth or 0 :]
-        # Inside the frame that polls, neither the line nor the CPU time means anything.
-        inner = (outer[0].f_lasti, _cpu_time(_followed[1])) if polling_depth is None else None
+        # A rank that waits for others may spin. Inside a frame that polls, not even the line means anything.
+        activity = _times_blocked if waiting == record.WAITING_FOR_RANKS else _cpu_time
+        inner = (outer[0].f_lasti, activity(_followed[1])) if polling_depth is None else None
         sample = (inner, id(outer[0].f_code), [(id(frame.f_code), frame.f_lasti) for frame in outer[1:]])
         last, self._last = self._last, sample
         return (
