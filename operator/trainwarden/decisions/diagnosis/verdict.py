@@ -15,7 +15,7 @@ from trainwarden.decisions.job.snapshot import Worker
 # Just under one and two of the operator's half-minute passes.
 _TO_BLAME = 25
 _TO_CLEAR = 55
-# Of each threshold, once its cause is pending, and once it has been named: sampled shares are some points off.
+# Of each threshold, once its cause is pending and once it is named: sampled shares are some points off.
 _TO_CONFIRM = 0.85
 _TO_KEEP = 0.7
 
