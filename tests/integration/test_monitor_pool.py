@@ -203,8 +203,9 @@ def test_a_pod_that_lands_while_the_webhook_fails_is_not_lost(
     power.status = 202
 
     wait_stage(api, "idle", "Starting")
-    api.wait("Node", "idle", untouched, timeout=150)
-    assert asked(power)[calls:] == [("PowerOn", "idle")]
+    wait_for(lambda: power.calls[calls:])
+    holds(lambda: asked(power)[calls:], [("PowerOn", "idle")].__eq__, seconds=3)
+    assert api.get("Node", "idle")["spec"]["unschedulable"]  # the webhook may yet act on what it refused
 
 
 @pytest.mark.long

@@ -1,5 +1,6 @@
 """Validation, credentials, metrics and reclaim, with a real API server and Prometheus."""
 
+import re
 import socket
 
 import pytest
@@ -82,7 +83,7 @@ def test_a_dead_server_holds_up_no_other_monitor(api, control_plane, operator, p
         return requests.get(f"{operator.url}/metrics", timeout=30).text
 
     assert 'trainwarden_node_state{monitor="gpus",node="idle",state="Idle"} 1.0' in metrics()
-    assert 'trainwarden_gpu_power_watts{gpu="0",monitor="gpus",node="idle",' in metrics()
+    assert re.search(r'trainwarden_gpu_power_watts{gpu="0",monitor="gpus",.*node="idle".*} 70.0', metrics())
     api.delete("GPUMonitor", "gpus")
     wait_for(metrics, lambda text: 'monitor="gpus"' not in text)
 

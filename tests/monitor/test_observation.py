@@ -52,6 +52,8 @@ class Rounds:
         ]
         readings.add_samples(Query("", *ROWS["DCGM_FI_DEV_GPU_UTIL"]), reply)
         for name, value in {"DCGM_FI_DEV_GPU_TEMP": 50, **details}.items():
+            if value is None:
+                continue
             readings.add_details(
                 Query("", *ROWS[name]), [{"metric": labels(0), "value": [self.now, str(value)]}]
             )
@@ -157,6 +159,7 @@ def test_a_gpu_that_waits_at_full_utilisation_is_not_at_working_power():
         ([{XID: 79}, {XID: 79}], ""),
         ([{XID: 79}, {}, {XID: 79}], ""),
         ([{}, {ECC: 3}], ""),
+        ([{"DCGM_FI_DEV_GPU_TEMP": None, "gpu_used_vram": 1}, {XID: 48}], ""),  # its exporter was down
         ([{ECC: 3}, {ECC: 0}], ""),
         ([{ECC: 0}, {ECC: 9223372036854775794}], ""),
         ([{"gpu_health": 0}, {"gpu_health": 0}], ""),
@@ -248,3 +251,16 @@ def test_a_workload_is_released_only_when_every_pod_of_it_is_due():
     rolling_out = Workload(DEPLOYMENTS, holder("web").meta, replicas=1, pods=2)
     assert [reclaim.may_release(rolling_out, due) for due in (1, 2)] == [False, True]
     assert not reclaim.may_release(replace(rolling_out, foreign_owner="InferenceService"), 2)
+
+
+def test_a_pod_on_the_gpu_that_is_left_is_not_blamed():
+    rounds = Rounds(holder("beside"), holders=("", "beside")).run(60, (0, 90))
+    rounds.node = node_of("a", {NVIDIA: 1})
+    assert not rounds.run(30, (0, 90), {XID: 79}).gpus("beside").fault
+    assert rounds.seen.new_faults
+
+
+def test_a_cards_own_series_says_nothing_of_a_pod_on_its_slice():
+    mig = {"nvidia.com/mig-1g.5gb": 1}
+    rounds = Rounds(pod_of("lab", "a", mig), node=node_of("a", mig), holders=("lab", "")).run(600)
+    assert rounds.gpus("lab") is None

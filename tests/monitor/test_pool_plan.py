@@ -25,6 +25,7 @@ WEBHOOK = {"webhook": {"url": "http://127.0.0.1:1"}}
 GKE = {"gke": {"project": "p", "location": "l", "cluster": "c", "nodePool": "n"}}
 TEMPLATE = {**GKE, "nodeTemplate": {"vendor": "CUDA", "model": "V100", "gpus": 2}}
 CA = "cluster-autoscaler.kubernetes.io/"
+CILIUM = Taint("node.cilium.io/agent-not-ready", "true", "NoExecute")
 EMPTY = Inventory(0)
 
 
@@ -45,6 +46,11 @@ def waiting(*gpus, **fields):
 
 def resident(owner="ReplicaSet", annotations=None, labels=None, demand=None, **fields):
     return Resident(pod_of("web", "a", None, owner, labels, annotations, demand=demand), **fields)
+
+
+HOST_PATH = Volume.from_body(
+    {"metadata": {"name": "pv"}, "spec": {"hostPath": {}, "claimRef": {"namespace": "team", "name": "data"}}}
+)
 
 
 def term(key, *values):
@@ -77,6 +83,8 @@ def term(key, *values):
         ),
         (Listing((resident("InstanceManager", labels={"longhorn.io/component": "instance-manager"}),)), ""),
         (Listing(storage_replicas=1), "Longhorn"),
+        (Listing((resident(claims=("data",)),), (HOST_PATH,)), "team/data"),
+        (Listing((resident(),), (HOST_PATH,)), ""),
         (
             Listing(volumes=(Volume("pv", ("team", "data"), term("kubernetes.io/hostname", "a")),)),
             "team/data",
@@ -119,6 +127,7 @@ def ordered(snapshot):
 
 
 FULL = {"nodes": [node_of("a")], "inventory": Inventory(1)}
+JUST_CREATED = replace(waiting(2)[0], meta=replace(waiting(2)[0].meta, created=NOW - 1))
 HOLDER = pod_of("holder", "a", {NVIDIA: 2})
 NEW = replace(node_of("new", {}), meta=replace(node_of("new").meta, created=NOW - 60))
 
@@ -140,7 +149,10 @@ NEW = replace(node_of("new", {}), meta=replace(node_of("new").meta, created=NOW 
         (view(TEMPLATE, pods=waiting(2), inventory=Inventory(1, starting=1)), None),
         (view(TEMPLATE, pods=waiting(2, 2), inventory=Inventory(1, starting=1)), 2),
         (view(TEMPLATE, [NEW], waiting(2), Inventory(1)), None),
-        (view(TEMPLATE, pods=waiting(2), **FULL), None),
+        (view(TEMPLATE, pods=[JUST_CREATED], **FULL), None),
+        (view(TEMPLATE, pods=waiting(2), **FULL), 2),
+        (view(TEMPLATE, [node_of("a", ready_changed=NOW - 400)], waiting(2), Inventory(1)), None),
+        (view(TEMPLATE, [node_of("a"), node_of("b")], waiting(2), Inventory(2)), None),
         (view(TEMPLATE, pods=[HOLDER, *waiting(2)], **FULL), 2),
         (view(TEMPLATE, pods=waiting(2), promised=[node_of("other-pools")]), None),
         (view(TEMPLATE, pods=waiting(2), inventory=Inventory(0, owner="Karpenter")), None),
@@ -201,6 +213,17 @@ def next_stage(snapshot):
         (GKE, marked("a", Stage.STOPPING, 1000, handle="operation"), [], None),
         (GKE, marked("a", Stage.STOPPING, 1000, handle="unanswered"), [], None),
         (GKE, marked("a", Stage.OFF), waiting(1), None),
+        (GKE, marked("a", Stage.OFF, 1000, ready=True), [], "released"),
+        (GKE, marked("a", Stage.OFF, 1000, ready=True, handle="operation"), [], None),
+        (WEBHOOK, marked("a", Stage.STARTING, 200, answered=True, stop_asked=NOW - 260), [], None),
+        (WEBHOOK, marked("a", Stage.STARTING, 850, answered=True, stop_asked=NOW - 910), [], "released"),
+        (WEBHOOK, replace(marked("a", Stage.OFF), taints=(CILIUM,)), waiting(1), Stage.STARTING),
+        (
+            WEBHOOK,
+            replace(marked("a", Stage.OFF), taints=(Taint("repair", "", "NoSchedule"),)),
+            waiting(1),
+            None,
+        ),
         (WEBHOOK, marked("a", Stage.OFF), [], None),
         (WEBHOOK, marked("a", Stage.OFF, gpus={}), waiting(1), Stage.STARTING),
         ({**WEBHOOK, "maxNodes": 0}, marked("a", Stage.OFF), waiting(1), None),
@@ -244,3 +267,23 @@ def test_the_largest_status_is_under_64_kib():
     result = status.with_actions(result, [(NOW, Notice("Reason", "x" * 1000))] * 2 * MAX_ACTIONS)
     fault = Fault(node="n" * 63, gpu="g" * 113, metric="m" * 60, message="x" * 200, time=NOW)
     assert len(json.dumps(result.but(faults=[fault] * MAX_FAULTS).to_json())) < 64 * 1024
+
+
+def test_a_node_that_may_yet_go_down_is_not_waited_for():
+    [step, _] = plan(view(WEBHOOK, [marked("a", Stage.STOPPING, 61, answered=True)], waiting(1))).steps
+    assert step.mark.stop_asked == NOW - 61
+    nodes = [marked("a", Stage.STARTING, answered=True, stop_asked=NOW - 61), marked("b", Stage.OFF)]
+    assert plan(view(WEBHOOK, nodes, waiting(1))).steps[0].node.name == "b"
+
+
+def test_damage_to_the_last_node_is_not_taken_for_the_pools_shape():
+    shape = learned_shape(view(GKE, [node_of("a")]))
+    damaged = node_of("a", {NVIDIA: 1}, taints=(Taint("amd-gpu-unhealthy", "", "NoSchedule"),))
+    assert learned_shape(view(GKE, [damaged], shape=shape)) == shape
+    new_kind = replace(damaged, meta=replace(damaged.meta, created=NOW - 300))
+    assert learned_shape(view(GKE, [new_kind], shape=shape)).allocatable[NVIDIA] == 1
+
+
+def test_a_machine_that_does_not_join_holds_up_no_other_pool():
+    assert plan(view(TEMPLATE, inventory=Inventory(1, starting=1))).promised
+    assert not plan(view(TEMPLATE, inventory=Inventory(1, starting=1), not_joining=True)).promised

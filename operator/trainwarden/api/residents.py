@@ -57,13 +57,14 @@ class Volume:
     def from_body(cls, body: Json) -> Self | None:
         spec = body["spec"]
         terms = ((spec.get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms")
-        if not (terms and (claim := spec.get("claimRef"))):
+        on_host = "local" in spec or "hostPath" in spec
+        if not ((terms or on_host) and (claim := spec.get("claimRef"))):
             return None
         return cls(
             name=body["metadata"]["name"],
             claim=(claim.get("namespace", ""), claim.get("name", "")),
-            node_terms=tuple(terms),
-            on_host="local" in spec or "hostPath" in spec,
+            node_terms=tuple(terms or ()),
+            on_host=on_host,
         )
 
 

@@ -16,7 +16,14 @@ from trainwarden.clients.prometheus import CONCURRENT_QUERIES, QueryError
 from trainwarden.controllers.context import Context
 from trainwarden.decisions.monitor.attribution import Locator, unambiguous
 from trainwarden.decisions.monitor.exporters import CUSTOM
-from trainwarden.decisions.monitor.observation import NOT_YET, Observation, failed, lookback, observe
+from trainwarden.decisions.monitor.observation import (
+    NOT_YET,
+    Observation,
+    failed,
+    lookback,
+    observe,
+    shelf_life,
+)
 from trainwarden.decisions.monitor.pool.view import selected_nodes
 from trainwarden.decisions.monitor.queries import Query, detail_queries, sample_queries
 from trainwarden.decisions.monitor.readings import Readings
@@ -79,7 +86,10 @@ class Reader:
             began = time.monotonic()
             await self.read()
             self._hurry.clear()
-            on_round()
+            try:
+                on_round()
+            except Exception:
+                log.exception("a round could not be passed on")
             with contextlib.suppress(TimeoutError):
                 rest = self.spec.interval.seconds - (time.monotonic() - began)
                 await asyncio.wait_for(self._hurry.wait(), max(rest, self.spec.interval.seconds / 4))
@@ -90,7 +100,11 @@ class Reader:
     async def read(self) -> None:
         now = time.time()
         try:
-            self.seen = await self._round(self.spec, now)
+            async with asyncio.timeout(limit := shelf_life(self.spec)):
+                self.seen = await self._round(self.spec, now)
+        except TimeoutError:
+            message = f"A round's queries took over {limit}s in all. Raise interval or prometheus.timeout."
+            self.seen = failed(self.seen, "TimedOut", message, now)
         except QueryError as error:
             self.seen = failed(self.seen, error.reason, str(error), now)
         except Exception:

@@ -43,9 +43,13 @@ class _Case:
 
 
 class Reclaimer:
-    def __init__(self, context: Context, announce: Callable[[Notice], Awaitable[None]]) -> None:
+    def __init__(
+        self, context: Context, announce: Callable[[Notice], Awaitable[None]], unchanged: Callable[[], bool]
+    ) -> None:
+        """`unchanged` is whether the monitor still exists, with the spec that `act` was given."""
         self._context = context
         self._announce = announce
+        self._unchanged = unchanged
         self._cases: dict[str, _Case] = {}  # by the pod's UID
 
     async def act(self, reclaim: Reclaim, seen: Observation, now: float, *, dry_run: bool) -> None:
@@ -84,7 +88,7 @@ class Reclaimer:
         elif case.warned is None:
             case.warned = now
             await self._tell(pod, workload, rules.warning(reclaim, idler, workload, dry_run=dry_run))
-        elif rules.may_release(workload, due.pop(workload.meta.uid, 0)):
+        elif self._unchanged() and rules.may_release(workload, due.pop(workload.meta.uid, 0)):
             refusal = "" if dry_run else await self._release(pod, workload, now)
             notice = _failure(pod, refusal) if refusal else rules.released(reclaim, workload, dry_run=dry_run)
             await self._say(pod, case, notice)

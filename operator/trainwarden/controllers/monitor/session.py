@@ -75,7 +75,7 @@ class Session:
         context, name = self._shared.context, self._key[1]
         self.reader.spec = spec
         self._plan = Plan([])
-        self._reclaimer = Reclaimer(context, self.announce)
+        self._reclaimer = Reclaimer(context, self.announce, lambda: self.view() is not None)
         self._pool = (
             PoolDriver(context, self, self._shared.providers.open(spec.pool, name)) if spec.pool else None
         )
@@ -116,7 +116,7 @@ class Session:
             return 0.1
         # Readings must turn to Unknown even if no round ever ends.
         times = (self._plan.wake or 0, seen.expires(spec) + 1, time.time() + 2 * spec.interval.seconds)
-        return min(moment for moment in times if moment > time.time() - 1) - time.time() + 0.01
+        return max(0.1, min(moment for moment in times if moment > time.time() - 1) - time.time() + 0.01)
 
     def view(self) -> View | None:
         shared, name, spec = self._shared, self._key[1], self.reader.spec
@@ -145,6 +145,7 @@ class Session:
                 if other.meta.name != name and other.spec and other.spec.pool
             },
             promised=[node for other, nodes in shared.promised.items() if other != name for node in nodes],
+            not_joining=bool(self._pool.inventory and self._pool.trouble),
             growth=monitor.status.growth,
             shape=monitor.status.node_shape,
             pauses=self._pool.pauses,

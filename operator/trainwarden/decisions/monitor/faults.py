@@ -33,14 +33,13 @@ def new_fault(reading: Reading, before: Baseline | None) -> tuple[str, str] | No
 
 
 def _change(metric: Metric, before: float | None, value: float) -> str:
-    # XID series appear with the first error. Any other that appears has merely been switched on.
+    if before is None:
+        return ""
     if metric.signal is Signal.LAST_XID:
         code = int(value)
         return f"XID {code}, {HARDWARE_XIDS[code]}" if code in HARDWARE_XIDS and value != before else ""
     if metric.signal is Signal.XID_COUNT:
-        return "an XID that calls for a reset" if value > (before or 0) else ""
-    if before is None:
-        return ""
+        return "an XID that calls for a reset" if value > before else ""
     return metric.meaning if (value < before if metric.signal is Signal.HEALTHY else value > before) else ""
 
 
@@ -52,10 +51,11 @@ def next_baselines(
     for device, reading in readings.items():
         # Samples linger in a range after an exporter has gone, and say nothing about its other series.
         if reading.faults or reading.gauges:
-            values = {name: value for name, (_, value) in reading.faults.items()}
-            baselines[device] = Baseline(
-                {**before[device].values, **values} if device in before else values, now
-            )
+            # XID series appear with the first error. Any other that appears has merely been switched on.
+            values = dict.fromkeys(reading.xid_metrics, 0.0)
+            values.update(before[device].values if device in before else {})
+            values.update((name, value) for name, (_, value) in reading.faults.items())
+            baselines[device] = Baseline(values, now)
     return baselines
 
 

@@ -13,7 +13,7 @@ from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import Baseline, new_fault, next_baselines
 from trainwarden.decisions.monitor.progress import Course, Subject, follow, progress_of
 from trainwarden.decisions.monitor.readings import Readings
-from trainwarden.decisions.monitor.usage import NodeUse, count, gpus_of, node_use, quiet_seconds
+from trainwarden.decisions.monitor.usage import NodeUse, count, gpus_of, node_use, quiet_seconds, sharers
 from trainwarden.decisions.reporting import Finding
 
 METRICS_AVAILABLE = "MetricsAvailable"
@@ -58,13 +58,18 @@ class Observation:
     idle_gpu_seconds: float = 0  # since the operator started
 
     def expires(self, spec: GPUMonitorSpec) -> float:
-        return self.attempted + 2 * spec.interval.seconds + spec.prometheus.timeout.seconds
+        return self.attempted + shelf_life(spec)
 
     def current(self, spec: GPUMonitorSpec, now: float) -> bool:
         return self.time == self.attempted and now < self.expires(spec)
 
 
 NOT_YET = Observation(Finding(METRICS_AVAILABLE, None, "FirstRound", "Prometheus has not answered yet."))
+
+
+def shelf_life(spec: GPUMonitorSpec) -> int:
+    """Seconds from the start of a round for which it may be acted on."""
+    return 2 * spec.interval.seconds + spec.prometheus.timeout.seconds
 
 
 def _reach(spec: GPUMonitorSpec) -> float:
@@ -163,9 +168,11 @@ def _fault_of(
     held_since: float,
 ) -> str:
     """A fault on a GPU that was surely the pod's, and was last seen sound while the pod held it."""
-    holds_all = count(pod.demand.gpus) >= count(node.gpus) > 0 or use.expected == 1
     # A GPU that has just failed may have lost its utilisation series, and with it the pod's name.
     views = [view for view in (use, before.nodes.get(node.name)) if view]
+    # Not by what the node offers now: the device plugin withdraws a GPU that has failed.
+    total = max(max(view.expected, len(view.counted)) for view in views)
+    holds_all = total == 1 or (sharers(node) == 1 and count(pod.demand.gpus) >= total)
     for (name, device), (fault, last_sound) in faults.items():
         named = any(
             pod.meta.key in view.gpus[device].reading.holders for view in views if device in view.gpus

@@ -41,6 +41,7 @@ class Reading:
     utilization_time: float = 0
     gauges: dict[Signal, float] = field(default_factory=dict)
     faults: dict[str, tuple[Metric, float]] = field(default_factory=dict)
+    xid_metrics: set[str] = field(default_factory=set)  # of the exporters that report on it right now
     holders: set[Key] = field(default_factory=set)
 
 
@@ -90,6 +91,9 @@ class Readings:
         metric, signal, found = query.metric, query.metric.signal, self._found
         limit = 1 if query.peak else _LIMITS.get(signal, _LOWEST_MARKER - 1)
         is_fault, exporter = signal in FAULT_SIGNALS, query.exporter.name
+        xids = [
+            row.name for row in query.exporter.metrics if row.signal in (Signal.LAST_XID, Signal.XID_COUNT)
+        ]
         for series in reply:
             # All replies about one GPU have the same labels, so this is worked out once a round.
             identity = (exporter, *series["metric"].items())
@@ -103,7 +107,9 @@ class Readings:
                 continue
             if query.peak:
                 reading.used_lately = True
-            elif is_fault:
+                continue
+            reading.xid_metrics.update(xids)
+            if is_fault:
                 reading.faults[metric.name] = metric, max(value, reading.faults.get(metric.name, (0, 0))[1])
             else:
                 if signal is Signal.THROTTLED:

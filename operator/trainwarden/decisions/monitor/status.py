@@ -89,6 +89,11 @@ def _parked(view: View, node: Node, mark: PowerMark) -> Verdict:
             return NodeState.OFF, "Left off by a GPUMonitor that is gone. Once powered on, it is uncordoned."
         case Stage.OFF:
             return NodeState.OFF, "Turned off while idle. Pods that wait for its GPUs bring a node back."
+        case Stage.STARTING if not mark.went_down:
+            return (
+                NodeState.STARTING,
+                f"Its power-off was called off; cordoned in case it still goes down{detail}.",
+            )
         case Stage.STARTING:
             return (
                 NodeState.STARTING,

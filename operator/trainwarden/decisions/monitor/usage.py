@@ -181,6 +181,8 @@ def gpus_of(pod: Pod, node: Node, use: NodeUse) -> list[GpuUse]:
     """Every GPU that may be the pod's, or none if one of them cannot be read."""
     named = [gpu for gpu in use.gpus.values() if pod.meta.key in gpu.reading.holders]
     asked = count(pod.demand.gpus)
+    if any(map(_is_slice, pod.demand.gpus)) or not expected_devices(node)[0]:
+        named = [gpu for gpu in named if gpu.reading.device.part]  # a sliced card's own series reads 0
     if asked and len(named) >= asked:
         return named if all(gpu.readable for gpu in named) else []
     if use.problem:

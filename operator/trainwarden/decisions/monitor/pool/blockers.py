@@ -72,8 +72,10 @@ def resident_blocker(node: Node, listing: Listing) -> str:
             return f"pod {pod_name(resident.pod)} {why}"
     if listing.storage_replicas:
         return "it holds Longhorn replicas"
+    mounted = {(one.pod.meta.namespace, claim) for one in must_leave(listing) for claim in one.claims}
     for volume in listing.volumes:
-        if _is_pinned(volume, node):
+        # A hostPath volume often names no node. Its data is then where its pod is.
+        if _is_pinned(volume, node) if volume.node_terms else volume.claim in mounted:
             return f"it holds the local volume {volume.name} of claim {'/'.join(volume.claim)}"
     return ""
 

@@ -37,6 +37,7 @@ class Need:
 class _Room:
     node: Node
     free: Resources
+    long_empty: bool = False  # so the scheduler has had every chance to fill it
 
 
 def need_of(view: View) -> Need:
@@ -65,7 +66,7 @@ def need_of(view: View) -> Need:
 
     for group in refused:
         left = group.refused
-        for room in rooms:
+        for room in _worth_waiting_for(rooms, group.first, view.now):
             left -= _take(room, group.first.demand, left) if left else 0
         while left and (opened := open_room(group.first)):
             left -= _take(opened, group.first.demand, left)
@@ -73,6 +74,14 @@ def need_of(view: View) -> Need:
     for _ in range(view.pool.min_nodes - size - len(need.wake) - len(need.add)):
         open_room(None)
     return need
+
+
+def _worth_waiting_for(rooms: list[_Room], pod: Pod, now: float) -> list[_Room]:
+    """One empty node that will not take a pod may be at fault. If two will not, a third is of no use."""
+    unwilling = [room for room in rooms if room.long_empty and _copies(pod.demand, room.node, room.free, 1)]
+    if len(unwilling) == 1 and now - pod.meta.created > 2 * _SCHEDULER_PATIENCE:
+        return [room for room in rooms if room is not unwilling[0]]
+    return rooms
 
 
 def pool_size(view: View) -> int:
@@ -103,11 +112,14 @@ def _rooms(view: View) -> Iterator[_Room]:
     for node in view.cluster:
         mark, held = mark_of(node), view.holders.get(node.name, ())
         changed = max(view.last_held(node.name), node.ready_changed)
-        if mark and mark.monitor and mark.stage in (Stage.DRAINING, Stage.STARTING):
+        # One that was told to start before it went down may stay cordoned for long.
+        coming = mark and (mark.stage is Stage.DRAINING or (mark.stage is Stage.STARTING and mark.went_down))
+        if mark and mark.monitor and coming:
             yield _Room(back := once_back(node, mark), back.allocatable)
         elif node.name in members and not held and (in_service(node) or is_warming(node, view.now)):
-            # If a pod will not go onto this empty node, another of its kind is of no use either.
-            yield _Room(like := _as_new(view, node), like.allocatable)
+            up_for = view.now - max(node.ready_changed, node.meta.created)
+            long_empty = up_for > START_TIMEOUT and view.now - changed > _SCHEDULER_PATIENCE
+            yield _Room(like := _as_new(view, node), like.allocatable, long_empty)
         elif in_service(node) and node.gpus and view.now - changed < _SCHEDULER_PATIENCE:
             # After that, a pod that seems to fit but stays away lacks what we do not count, such as CPU.
             yield _Room(node, free_on(node, held))

@@ -38,6 +38,9 @@ def advance(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
             return release(
                 node, "NodeReturned", f"{node.name} was powered on by someone else; uncordoned it."
             )
+        case Stage.OFF if node.ready and view.now > mark.since + STOP_TIMEOUT:
+            why = f"{node.name} is up, and was not deleted after all; uncordoned it."
+            return _stuck(view, node) if mark.handle else release(node, "NodeReturned", why)
         case Stage.OFF:
             return _wake(view, need, node, mark) if node.name in need.wake else []
         case Stage.STARTING:
@@ -105,6 +108,8 @@ def _no_longer_spare(view: View, need: Need, node: Node) -> str:
 
 
 def _begin(view: View, mark: PowerMark, stage: Stage) -> PowerMark:
+    if mark.stage is Stage.STOPPING:
+        mark = mark.but(stop_asked=mark.since if mark.answered else view.now)
     return mark.but(stage=stage, since=view.now, request_id=view.new_id(), handle="", answered=False)
 
 
@@ -114,13 +119,8 @@ def _stop(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
         return [SetMark(node, mark.but(stage=Stage.OFF, since=view.now, went_down=True))]
     if overdue and (keeps or not (mark.handle or mark.answered)):
         return _stop_failed(view, node, mark)
-    if overdue and not view.paused(topic := ("overdue", node.name)):
-        # A deletion that the cloud may have cannot be called off, so no pod may go there.
-        message = (
-            f"The deletion of {node.name} has not ended, so it stays cordoned. Check the cloud's console."
-        )
-        stuck = Pause(topic, view.now, STOP_TIMEOUT, message, "RemovalStuck")
-        return [stuck, Announce(Notice(stuck.trouble, message, warning=True), node)]
+    if overdue and (steps := _stuck(view, node)):
+        return steps
     # A machine that is still shutting down would miss the order to start.
     going_down = mark.under_way or (mark.answered and view.now < mark.since + _GOING_DOWN)
     if node.name in need.wake and not going_down:
@@ -143,6 +143,15 @@ def _stop(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
         why = "holding back its removal: it is no longer known to be idle and empty"
         return [Pause(("call", node.name), view.now, min(10, view.spec.interval.seconds), why)]
     return [Call(node, mark)]
+
+
+def _stuck(view: View, node: Node) -> list[Step]:
+    """A deletion that the cloud may have cannot be called off, so no pod may go there."""
+    if view.paused(topic := ("overdue", node.name)):
+        return []
+    message = f"The deletion of {node.name} has not ended, so it stays cordoned. Check the cloud's console."
+    pause = Pause(topic, view.now, STOP_TIMEOUT, message, "RemovalStuck")
+    return [pause, Announce(Notice(pause.trouble, message, warning=True), node)]
 
 
 def _stop_failed(view: View, node: Node, mark: PowerMark) -> list[Step]:
@@ -170,7 +179,9 @@ def _start(view: View, node: Node, mark: PowerMark) -> list[Step]:
     if not node.ready and not mark.went_down:
         # It was on its way down after all, and may have missed the first request.
         return [SetMark(node, _begin(view, mark, Stage.STARTING).but(went_down=True))]
-    if node.ready and (mark.went_down or waited > _STAYING_UP) and (node.gpus or waited > START_TIMEOUT):
+    # A webhook may carry out a power-off long after it accepted it, and ignore the power-on meanwhile.
+    stayed_up = waited > _STAYING_UP and view.now > mark.stop_asked + STOP_TIMEOUT
+    if node.ready and (mark.went_down or stayed_up) and (node.gpus or waited > START_TIMEOUT):
         return release(node, "NodeStarted", f"{node.name} is up, and uncordoned.")
     if waited > START_TIMEOUT:
         why = f"it was not Ready {format_duration(START_TIMEOUT)} after it was powered on. Check the machine."

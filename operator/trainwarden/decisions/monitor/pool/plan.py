@@ -179,7 +179,7 @@ def _promised(view: View, need: Need) -> list[Node]:
         return []
     woken = [once_back(node, mark) for node, mark in view.marked if node.name in need.wake]
     added = list(filter(None, [new_node(view, "new")])) * len(need.add) if need.add and _may_add(view) else []
-    return [*woken, *added, *ordered_nodes(view)]
+    return [*woken, *added, *([] if view.not_joining else ordered_nodes(view))]
 
 
 def _remark(view: View, need: Need) -> str:

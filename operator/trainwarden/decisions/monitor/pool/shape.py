@@ -1,20 +1,23 @@
 """What a node that the pool has yet to add will look like."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trainwarden.api.cluster import Meta, Node, Taint
+from trainwarden.api.cluster import Meta, Node, Taint, gpus_in
 from trainwarden.api.gpumonitor import MAX_SHAPE_ENTRIES, GPUMonitorSpec, NodeShape
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.power import PowerMark, Stage
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor
-from trainwarden.decisions.monitor.pool.view import View
+from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
 from trainwarden.decisions.scheduling import has_labels, lasting_taints
 
 _MODEL_LABELS = {Vendor.CUDA: "nvidia.com/gpu.product", Vendor.ROCM: "amd.com/gpu.product-name"}
 # A template says nothing of these, so they are taken to suffice until a real node shows otherwise.
 _PLENTY = {"cpu": 1e6, "memory": 1e18, "ephemeral-storage": 1e18, "pods": 110.0}
 _PER_NODE_LABELS = ("kubernetes.io/hostname", "nvidia.com/gfd.timestamp")
+# Taints that an agent, such as Cilium's, removes once it runs on the node.
+_UNTIL_STARTED = re.compile(r"not-ready$|^(startup|ignore|status)-taint\.cluster-autoscaler\.")
 _MAX_LABEL_BYTES = 8192
 _MAX_TAINTS = 16
 _SETTLING = 120  # a new node's GPU labels come some time after its GPUs
@@ -32,7 +35,7 @@ def learned_shape(view: View) -> NodeShape | None:
     shared = set.intersection(*(set(node.meta.labels.items()) for node in nodes))
     taints = set.intersection(*(set(lasting_taints(node)) for node in nodes))
     largest = max(nodes, key=lambda node: sum(node.gpus.values()))
-    return NodeShape(
+    shape = NodeShape(
         labels=_bounded(shared, view.spec),
         taints=sorted(
             f"{taint.key}={taint.value}:{taint.effect}"
@@ -40,6 +43,14 @@ def learned_shape(view: View) -> NodeShape | None:
             if "ClusterAutoscaler" not in taint.key
         )[:_MAX_TAINTS],
         allocatable=dict(sorted(item for item in largest.allocatable.items() if item[1])[:MAX_SHAPE_ENTRIES]),
+    )
+    if not known or any(view.now - node.meta.created < START_TIMEOUT for node in nodes):
+        return shape
+    # A taint that an old node gains, or a GPU that it loses, is damage that a new one will not have.
+    fewer = sum(largest.gpus.values()) < sum(gpus_in(known.allocatable).values())
+    return shape.but(
+        taints=[taint for taint in shape.taints if taint in known.taints],
+        allocatable=known.allocatable if fewer else shape.allocatable,
     )
 
 
@@ -74,7 +85,8 @@ def _taint(text: str) -> Taint:
 
 
 def once_back(node: Node, mark: PowerMark) -> Node:
-    return replace(node, allocatable={**node.allocatable, **mark.gpus})
+    taints = tuple(taint for taint in node.taints if not _UNTIL_STARTED.search(taint.key))
+    return replace(node, allocatable={**node.allocatable, **mark.gpus}, taints=taints)
 
 
 def possible_nodes(view: View) -> tuple[Node, ...]:

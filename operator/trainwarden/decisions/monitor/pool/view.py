@@ -32,6 +32,7 @@ class View:
     inventory: Inventory | None = None
     rivals: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # other pools' node selectors
     promised: Sequence[Node] = ()  # what other pools have decided to bring
+    not_joining: bool = False  # the machines that are starting have been so for too long
     growth: Growth | None = None
     shape: NodeShape | None = None
     pauses: Mapping[Topic, Pause] = field(default_factory=dict)

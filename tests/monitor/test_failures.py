@@ -1,0 +1,67 @@
+"""What the reader and the reclaimer do when something goes wrong around them."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from tests.monitor.records import NVIDIA, pod_of, spec_of
+from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.monitor.reader import Reader
+from trainwarden.controllers.monitor.reclaimer import Reclaimer
+from trainwarden.decisions.monitor.observation import NOT_YET, Holding
+
+
+class EmptyPrometheus:
+    def __init__(self, delay=0):
+        self.delay = delay
+
+    async def query(self, promql, samples=False):
+        await asyncio.sleep(self.delay)
+        return []
+
+
+async def test_rounds_go_on_after_a_listener_raises():
+    reader, rounds = Reader(Context(None, ""), spec_of(), EmptyPrometheus()), asyncio.Queue()
+
+    def listener():
+        rounds.put_nowait(reader.seen)
+        reader.hurry()
+        raise RuntimeError
+
+    task = asyncio.create_task(reader.run(listener))
+    for _ in range(2):
+        assert (await asyncio.wait_for(rounds.get(), 30)).finding.holds
+    task.cancel()
+
+
+async def test_a_round_too_slow_to_be_of_use_says_so():
+    spec = spec_of(interval="1s", prometheus={"url": "http://127.0.0.1:1", "timeout": "1s"})
+    reader = Reader(Context(None, ""), spec, EmptyPrometheus(delay=60))
+    await reader.read()
+    assert reader.seen.finding.reason == "TimedOut"
+
+
+class RecordingKube:
+    def __init__(self):
+        self.evicted = []
+
+    async def get(self, kind, key):
+        return {"metadata": {"name": key[1]}}
+
+    async def create(self, kind, body):
+        return body
+
+    async def request(self, method, path, body):
+        self.evicted.append(body["metadata"]["name"])
+
+
+@pytest.mark.parametrize(("unchanged", "evicted"), [(True, ["lab"]), (False, [])])
+async def test_nothing_is_released_once_the_monitor_has_changed(unchanged, evicted):
+    context = Context(RecordingKube(), "", pods=[pod_of("lab", "a", {NVIDIA: 1})])
+    reclaimer = Reclaimer(context, lambda _: asyncio.sleep(0), lambda: unchanged)
+    seen = replace(NOT_YET, holdings={("team", "lab"): Holding("lab", 0, idle_seconds=9000)})
+    for now in (10_000, 11_000):
+        await reclaimer.act(Reclaim(action="Release"), seen, now, dry_run=False)
+    assert context.kube.evicted == evicted
