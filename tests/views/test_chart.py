@@ -1,6 +1,7 @@
 """What the chart renders for monitoring and for users."""
 
 import json
+import re
 
 import yaml
 
@@ -10,6 +11,7 @@ from dev.processes import run
 from tests.views import servers
 from trainwarden.cli.monitoring.fleet_dashboard import FLEET
 from trainwarden.cli.monitoring.job_dashboard import JOB
+from trainwarden.cli.plugin.doctor import OPERATOR_NEEDS
 
 
 def rendered(*settings):
@@ -62,3 +64,15 @@ def test_no_two_panels_overlap():
         places = [panel["gridPos"] for panel in dashboard.to_json()["panels"]]
         cells = [(at["x"] + x, at["y"] + y) for at in places for x in range(at["w"]) for y in range(at["h"])]
         assert len(cells) == len(set(cells)) == 24 * (max(y for _, y in cells) + 1)
+
+
+def test_doctor_asks_about_every_right_that_jobs_need():
+    rules = rendered()["ClusterRole", "trainwarden-jobs"]["rules"]
+    granted = {(verb, name) for rule in rules for name in rule["resources"] for verb in rule["verbs"]}
+    asked = {
+        (verb, re.sub(r"\.[\w.]+", "", target))
+        for verbs, targets in OPERATOR_NEEDS
+        for target in targets.split()
+        for verb in verbs.split()
+    }
+    assert granted <= asked

@@ -1,0 +1,135 @@
+"""The plugin against a real API server: kubectl's habits, restarts, and what `doctor` finds."""
+
+import re
+
+import pytest
+import yaml
+
+from dev.operators import NAME
+from tests.integration import workers
+from tests.jobs import in_phase, reasons, status_when
+from tests.views.user import User
+
+
+@pytest.fixture
+def admin(api, tmp_path):
+    return User.of(api, tmp_path)
+
+
+@pytest.fixture
+def editor(api, operator_kubeconfig, tmp_path):
+    """The chart's roles come with `operator_kubeconfig`."""
+    edit = api.wait("ClusterRole", "edit", lambda role: "trainingjobs" in str(role["rules"]))
+    return User.of(api, tmp_path, "editor", role=edit["metadata"]["name"])
+
+
+def findings(user, code):
+    checks = user.json("doctor", code=code)["checks"]
+    assert all(check.get("fix") for check in checks if check["result"] in ("Warning", "Failed"))
+    return "\n".join(f"{check['result']} {check['name']}: {check['finding']}" for check in checks)
+
+
+def test_an_editor_restarts_a_job(control_plane, api, operator, editor):
+    control_plane.add_node("gpu-1", vendor="CUDA")
+    api.apply(workers.plain_job())
+    workers.run(api)
+    assert editor.run("restart", "job") == "trainingjob.trainwarden.dev/job restart requested\n"
+    status = status_when(api, lambda status: status["attempt"] == 2)
+    assert (reasons(status), status["restarts"]) == (["Requested"], 0)
+    workers.succeed(api, of_job="job-2")
+    assert "spec.runID" in editor.run("restart", "job", code=1)
+
+
+def test_doctor_names_each_fault(control_plane, api, operator_kubeconfig, admin):
+    control_plane.add_node("no-plugin", vendor=None, labels={"nvidia.com/gpu.present": "true"})
+    control_plane.add_node("no-model", vendor="CUDA")
+    api.patch("Node", "no-model", {"metadata": {"labels": {"nvidia.com/gpu.product": None}}})
+    role = api.get("ClusterRole", f"{NAME}-jobs")
+    fewer = [rule for rule in role["rules"] if rule["resources"] != ["pods/log"]]
+    api.patch("ClusterRole", f"{NAME}-jobs", {"rules": fewer})
+    try:
+        found = findings(admin, code=1)
+    finally:
+        api.patch("ClusterRole", f"{NAME}-jobs", {"rules": role["rules"]})
+    for pattern in (
+        "Passed CRDs",
+        "Failed Operator: No operator has led",
+        "Failed Operator RBAC: .* may not get pods/log.$",
+        "Failed Nodes: .* offering none: no-plugin.$",
+        "Warning Nodes: No label names the GPU model of no-model",
+        "Warning Exporters: No GPUMonitor watches no-model.$",
+    ):
+        assert re.search(pattern, found, re.MULTILINE), found
+
+
+@pytest.mark.long
+def test_doctor_reports_a_monitor_without_metrics(control_plane, api, operator, admin):
+    control_plane.add_node("gpu-1", vendor="ROCm")
+    kind = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "GPUMonitor", "metadata": {"name": "blind"}}
+    api.apply({**kind, "spec": {"prometheus": {"url": operator.url}}})  # it answers, but is no Prometheus
+    api.wait("GPUMonitor", "blind", lambda monitor: monitor["status"]["conditions"][0]["status"] == "False")
+    found = findings(admin, code=1)
+    assert "Passed Operator:" in found and "Failed Exporters: GPUMonitor blind" in found
+
+
+@pytest.mark.long
+def test_doctor_reports_missing_and_old_crds(api, admin):
+    name = "gpumonitors.trainwarden.dev"
+    definition = api.get("CustomResourceDefinition", name)
+    whole = {"apiVersion": definition["apiVersion"], "kind": definition["kind"], "metadata": {"name": name}}
+    old = yaml.safe_load(yaml.safe_dump(definition["spec"]))
+    del old["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["dryRun"]
+    try:
+        api.apply({**whole, "spec": old})
+        assert "It lacks spec.dryRun." in findings(admin, code=1)
+        api.kubectl("delete", "crd", name)
+        assert "Failed CRDs: Not installed: GPUMonitor." in findings(admin, code=1)
+        assert "Is trainwarden installed?" in admin.run("top")
+    finally:
+        api.apply({**whole, "spec": definition["spec"]})
+        api.kubectl("wait", "--for=condition=Established", f"crd/{name}")
+
+
+@pytest.mark.long
+def test_an_editor_gets_what_its_role_allows(control_plane, api, operator, editor):
+    control_plane.add_node("gpu-1", vendor="CUDA")
+    api.apply(workers.plain_job(gpusPerWorker=3))
+    workers.run(api)
+    page = editor.run("top")
+    assert re.search(r"tj/job +3 ", page) and re.search(
+        r"Could not read\n.*other namespaces.*\n +nodes: ", page
+    )
+    assert "idle" not in page.lower()
+    assert "you may not list pods cluster-wide" in editor.run("top", "-A", code=1)
+    found = findings(editor, code=0)
+    assert "Passed Your RBAC" in found and "Skipped Nodes" in found
+    assert "does not have the hook (CollectorDisabled)" in editor.run("stacks", "job", code=1)
+
+
+@pytest.mark.long
+def test_it_follows_the_habits_of_kubectl(control_plane, api, operator, admin):
+    assert "No TrainingJobs" in admin.run("status")
+    assert admin.json("status") == {"items": []}
+    api.apply(workers.plain_job(restarts={"limit": 0}))
+    in_phase(api, "Pending")
+    assert re.match(r"NAME +PHASE.*\njob +Pending", admin.run("status"))
+    assert f"{api.namespace}  job" in admin.run("-n", "default", "status", "-A")
+    assert '"job" not found' in admin.run("--namespace=default", "status", "job", code=1)
+    assert (
+        yaml.safe_load(admin.run("status", "trainingjob/job", "-o", "yaml"))["status"]["phase"] == "Pending"
+    )
+    assert "does not exist" in admin.run("status", "--context=other", code=1)
+    assert "no kubeconfig" in admin.run("status", "--kubeconfig=missing", code=1)
+    assert "use -n" in admin.run("status", "job", "-A", code=2)
+    assert "no pod of it has a trainer log" in admin.run("logs", "job", code=1)
+    assert "has no worker 4" in admin.run("logs", "job", "--worker=4", code=1)
+    api.apply(workers.plain_job("unplaced", accelerators=[{"vendor": "ROCm"}]))
+    assert "after 1s, unplaced " in admin.run("restart", "unplaced", "--wait", "--timeout=1s", code=1)
+
+    control_plane.add_node("gpu-1", vendor="CUDA")
+    [pod] = workers.run(api)
+    with admin.on_terminal("status", "job", "--watch") as screen:
+        screen.wait_for("Running")
+        workers.end(api, pod, code=3)
+        assert screen.child.wait(60) == 1
+        screen.wait_for("Crashed")
