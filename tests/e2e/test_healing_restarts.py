@@ -11,6 +11,7 @@ from dev.trials import Trials
 from dev.waiting import wait_for
 from trainwarden.api.names import RESTART_ANNOTATION
 from trainwarden.protocol import layout, stacks
+from trainwarden.protocol.delivery import DIGEST_ANNOTATION
 
 
 @pytest.fixture
@@ -123,7 +124,12 @@ def test_what_was_learned_and_the_direct_way_to_a_pod_outlast_the_operator(trial
     stall = {**ONLY_FROZEN, "timeout": "40s"}
     trials.submit("twice", ["python", "/programs/restarts.py", "freeze_twice"], stall=stall)
     api.wait("TrainingJob", "twice", lambda job: job["status"]["attempt"] == 2, 120)
+
+    def digest():
+        return trials.pods("twice")[0]["metadata"]["annotations"][DIGEST_ANNOTATION]
+
+    old_digest = digest()
     operator.restart()
+    wait_for(digest, lambda new: new != old_digest, what="the new operator's digest")
     first, second = ended(api, "twice")["history"]
     assert first["message"].startswith("Frozen") and second["message"].startswith("No progress for 40s")
-    assert "posted: run=3 stop=2" in trials.logs("twice")[0]

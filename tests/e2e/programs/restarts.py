@@ -51,8 +51,6 @@ def freeze_twice():
     if ATTEMPT < 3:
         plain_steps(100 if ATTEMPT == 1 else 25)
         time.sleep(3600)
-    time.sleep(1)  # in case the annotation was the quicker of the two
-    print("posted:", Path("/run/trainwarden/shared/state/command").read_text())
 
 
 if __name__ == "__main__":
