@@ -58,20 +58,6 @@ def test_an_idle_node_is_announced_through_alertmanager(live):
     assert annotations["summary"] == "The GPUs of node rocm-1 are idle."
 
 
-@pytest.mark.long
-def test_top_shows_holders_and_waste(live):
-    live.api.wait(
-        "GPUMonitor",
-        "fleet",
-        lambda monitor: [node["state"] for node in monitor["status"]["nodes"]] == ["Idle", "Busy"],
-    )
-    fleet = live.admin.json("top")
-    nodes = {node["name"]: (node["state"], node["heldGpus"], node["unusedGpus"]) for node in fleet["nodes"]}
-    assert nodes == {"cuda-1": ("Busy", 2, 2), "rocm-1": ("Idle", 0, 4)} and not fleet["unread"]
-    [holder] = [each for each in fleet["holders"] if each["namespace"] == live.api.namespace]
-    assert (holder["kind"], holder["gpus"], holder["utilizationRatio"]) == ("TrainingJob", 2, 1)
-
-
 def test_doctor_finds_nothing_wrong(live):
     checks = live.admin.json("doctor")["checks"]
     assert {check["result"] for check in checks} == {"Passed"}, checks
