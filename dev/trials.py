@@ -63,6 +63,8 @@ class Trials:
         """Until all have ended or time is up. A scenario's verdict is left to whoever asked for it."""
         outcomes = {scenario.name: Outcome() for scenario in scenarios}
         for each in scenarios:
+            for earlier in self.programs.glob(f"{each.name}.[A-Z]*"):
+                earlier.unlink()
             self.submit(each.name, each.command, workers=each.workers, stall=dict(each.stall), **each.spec)
         to_partition = {scenario.name for scenario in scenarios if scenario.is_partitioned}
         deadline = time.monotonic() + timeout
@@ -82,6 +84,8 @@ class Trials:
                 outcome.job = job
                 if progressing := condition(job, "Progressing"):
                     outcome.progressing[progressing["reason"]] = progressing
+                    # For its program to wait on.
+                    (self.programs / f"{_name(job)}.{progressing['reason']}").touch()
         return all(outcome.phase in ("Succeeded", "Failed") for outcome in outcomes.values())
 
     def _have_stepped(self, name: str, outcome: Outcome) -> bool:

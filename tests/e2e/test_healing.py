@@ -59,6 +59,7 @@ def test_a_harmless_pause_is_left_alone(outcomes, scenario):
     assert all("finished at" in log and not stacks.is_ours(log) for log in outcome.logs), story(outcome)
 
 
+@pytest.mark.long
 @each(PAUSES, "dead-collector")
 def test_a_collector_that_does_not_answer_means_unknown_and_a_hint(outcomes, scenario):
     seen = outcomes[scenario.name].progressing["CollectorUnreachable"]

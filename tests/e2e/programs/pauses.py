@@ -137,7 +137,11 @@ def dead_collector():
     commands = {int(path.parent.name): path.read_bytes() for path in Path("/proc").glob("[0-9]*/cmdline")}
     [collector] = [pid for pid, command in commands.items() if b"trainwarden.collector" in command]
     os.kill(collector, signal.SIGSTOP)
-    time.sleep(SECONDS + 10)
+    time.sleep(SECONDS)
+    # On a busy node the operator hears late that the job runs at all.
+    noticed, deadline = Path(__file__).with_name("dead-collector.CollectorUnreachable"), time.monotonic() + 60
+    while not noticed.exists() and time.monotonic() < deadline:
+        time.sleep(0.5)
     plain_steps(1)
     os.kill(collector, signal.SIGCONT)
 
