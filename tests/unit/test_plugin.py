@@ -18,10 +18,10 @@ from tests.jobs import training_job
 from trainwarden.api.cluster import Demand, Meta, Node, Pod
 from trainwarden.api.names import UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
+from trainwarden.cli import kubeconfig
 from trainwarden.cli.main import main
 from trainwarden.cli.plugin import (
     installation,
-    kubeconfig,
     profile,
     stacks,
     status,

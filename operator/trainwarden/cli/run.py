@@ -60,12 +60,14 @@ def run(
     from kubernetes.aio.config import ConfigException
 
     from trainwarden.api.vendors import Vendor
+    from trainwarden.cli.kubeconfig import resolve
     from trainwarden.controllers import operator
     from trainwarden.controllers.leadership import LeadershipLost
     from trainwarden.manifests.pod import PodSettings
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("trainwarden").setLevel(log_level.upper())
+    context, _ = resolve(context)
     runtime_classes = {Vendor.CUDA: cuda_runtime_class, Vendor.ROCM: rocm_runtime_class}
     pods = PodSettings(image, image_pull_policy, runtime_classes)
     try:

@@ -15,7 +15,7 @@ from trainwarden.api.base import Json, printable
 from trainwarden.api.cluster import Meta, Pod
 from trainwarden.api.names import INDEX_LABEL, JOB_NAME_LABEL, PODS, TRAINING_JOBS, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
-from trainwarden.cli.plugin import kubeconfig
+from trainwarden.cli import kubeconfig
 from trainwarden.clients.kube import TIMEOUT, ApiError, Kube, path_of
 from trainwarden.protocol.layout import TRAINER
 

@@ -23,7 +23,7 @@ def resolve(context: str | None) -> tuple[str | None, str]:
     if not configs:
         if "KUBERNETES_SERVICE_HOST" in os.environ and not context and _POD_NAMESPACE.exists():
             return None, _POD_NAMESPACE.read_text().strip()
-        raise click.ClickException(f"there is no kubeconfig at {paths}; set KUBECONFIG or --kubeconfig")
+        raise click.ClickException(f"there is no kubeconfig at {paths}; set KUBECONFIG")
     context = context or next(filter(None, (each.get("current-context") for each in configs)), None)
     if not context:
         raise click.ClickException("the kubeconfig has no current context; choose one with --context")
