@@ -2,9 +2,17 @@
 
 import asyncio
 import logging
+import re
 from importlib.metadata import version
 
 import click
+
+
+def _namespaces(_context: click.Context, _option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+            raise click.BadParameter(f"{name!r} is not the name of a namespace; repeat the option for each")
+    return tuple(dict.fromkeys(names))
 
 
 @click.command(context_settings={"show_default": True})
@@ -15,6 +23,13 @@ import click
     default="default",
     show_envvar=True,
     help="Where its Lease and the GPUMonitors' Secrets are.",
+)
+@click.option(
+    "--watch-namespace",
+    "job_namespaces",
+    multiple=True,
+    callback=_namespaces,
+    help="Serve TrainingJobs only there; may be repeated. Nodes and pods are still watched everywhere.",
 )
 @click.option(
     "--image",
@@ -44,10 +59,14 @@ import click
     default="info",
     help="The least level to log.",
 )
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="With json, one object a line."
+)
 def run(
     *,
     context: str | None,
     namespace: str,
+    job_namespaces: tuple[str, ...],
     image: str,
     image_pull_policy: str,
     cuda_runtime_class: str,
@@ -55,6 +74,7 @@ def run(
     address: str,
     port: int,
     log_level: str,
+    log_format: str,
 ) -> None:
     """Run the operator, in a cluster or against the current kubeconfig."""
     from kubernetes.aio.config import ConfigException
@@ -65,17 +85,28 @@ def run(
     from trainwarden.controllers.leadership import LeadershipLost
     from trainwarden.manifests.pod import PodSettings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("trainwarden").setLevel(log_level.upper())
+    _set_up_logging(log_level, log_format)
     context, _ = resolve(context)
     runtime_classes = {Vendor.CUDA: cuda_runtime_class, Vendor.ROCM: rocm_runtime_class}
     pods = PodSettings(image, image_pull_policy, runtime_classes)
+    settings = operator.Settings(namespace, pods, (address, port), context, job_namespaces)
     try:
-        asyncio.run(operator.run(operator.Settings(namespace, pods, (address, port), context)))
+        asyncio.run(operator.run(settings))
     except* ConfigException as errors:
         raise click.ClickException(f"no cluster to talk to; check KUBECONFIG: {_first(errors)}") from None
     except* (operator.CannotStart, LeadershipLost, OSError) as errors:
         raise click.ClickException(str(_first(errors))) from None
+
+
+def _set_up_logging(level: str, style: str) -> None:
+    from kopf._core.actions.loggers import ObjectJsonFormatter
+
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    handler.setFormatter(ObjectJsonFormatter() if style == "json" else text)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.captureWarnings(True)
+    logging.getLogger("trainwarden").setLevel(level.upper())
 
 
 def _first(error: BaseException) -> BaseException:

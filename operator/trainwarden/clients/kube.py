@@ -16,7 +16,6 @@ from trainwarden.api.names import Kind
 
 TIMEOUT = 15.0
 _PAGE_SIZE = 500
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class ApiError(Exception):
@@ -47,6 +46,7 @@ class Kube:
         self._client = ApiClient(configuration)
         # A leader that was frozen past its Lease must not write when it thaws.
         self.may_write: Callable[[], bool] = lambda: True
+        self.on_reply: Callable[[str, int], None] = lambda method, status: None
 
     @classmethod
     async def connect(cls, context: str | None = None) -> Self:
@@ -88,12 +88,10 @@ class Kube:
         *,
         labels: str = "",
         fields: str = "",
-        metadata_only: bool = False,
     ) -> AsyncIterator[Json]:
         query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
-        accept = _METADATA_ONLY if metadata_only else "application/json"
         while True:
-            page = await self.request("GET", path_of(kind, namespace), query=query, accept=accept)
+            page = await self.request("GET", path_of(kind, namespace), query=query)
             for item in page.get("items") or []:
                 yield item
             query["continue"] = page["metadata"].get("continue", "")
@@ -158,7 +156,9 @@ class Kube:
                 response = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
                 content: bytes = await response.read()
             except (aiohttp.ClientError, TimeoutError) as error:
-                raise ApiError(0, f"no reply to {method} {path}: {error or 'timed out'}") from error
+                self.on_reply(method, 0)
+                raise ApiError(0, f"no reply to {method} {path}: {str(error) or 'timed out'}") from error
+            self.on_reply(method, response.status)
             if response.status < 300:
                 return content
             if response.status != 401 or not retry:

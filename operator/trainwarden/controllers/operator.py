@@ -5,10 +5,9 @@ import logging
 import time
 from dataclasses import dataclass
 
-from prometheus_client import Gauge
-
 from trainwarden.api.names import GPU_MONITORS, TRAINING_JOBS
 from trainwarden.clients.kube import ApiError, Kube, path_of
+from trainwarden.controllers import vitals
 from trainwarden.controllers.context import Context, Controller
 from trainwarden.controllers.health import serving
 from trainwarden.controllers.job.controller import JobController
@@ -34,6 +33,7 @@ class Settings:
     pods: PodSettings
     address: tuple[str, int]  # TCP for probes and metrics, UDP for news from pods
     context: str | None = None
+    job_namespaces: tuple[str, ...] = ()  # none means all
 
 
 async def run(settings: Settings) -> None:
@@ -41,21 +41,22 @@ async def run(settings: Settings) -> None:
     kube = await Kube.connect(settings.context)
     lease_kube = await Kube.connect(settings.context)  # a renewal must never wait behind other requests
     leadership = Leadership(lease_kube, settings.namespace)
-    Gauge("trainwarden_leader", "1 on the replica that acts.").set_function(lambda: leadership.leads)
+    vitals.LEADER.set_function(lambda: leadership.leads)
+    kube.on_reply = lambda method, status: vitals.API_REQUESTS.labels(method, status).inc()
     try:
-        await _check_definitions(kube)
+        await _check_definitions(kube, settings.job_namespaces)
         kube.may_write = lambda: leadership.leads
-        await _operate(Context(kube, settings.namespace), leadership, settings)
+        await _operate(Context(kube, settings.namespace, settings.job_namespaces), leadership, settings)
     finally:
         await leadership.release()
         await kube.close()
         await lease_kube.close()
 
 
-async def _check_definitions(kube: Kube) -> None:
-    for kind in (TRAINING_JOBS, GPU_MONITORS):
+async def _check_definitions(kube: Kube, job_namespaces: tuple[str, ...]) -> None:
+    for kind, namespace in [*((TRAINING_JOBS, each) for each in job_namespaces or [""]), (GPU_MONITORS, "")]:
         try:
-            await kube.request("GET", path_of(kind), query={"limit": "1"})
+            await kube.request("GET", path_of(kind, namespace), query={"limit": "1"})
         except ApiError as error:
             if error.status == 404:
                 raise CannotStart(
@@ -78,19 +79,18 @@ async def _operate(context: Context, leadership: Leadership, settings: Settings)
         synced.set()
         log.info("watching the cluster")
         async with asyncio.TaskGroup() as duties:
-            duties.create_task(watches.sweep())
             await leadership.acquire()
             duties.create_task(leadership.keep())
             context.evidence.expected_by = time.monotonic() + _FIRST_ROUND_SECONDS
             for controller in controllers:
                 duties.create_task(controller.run())
 
-    def stuck() -> str:
+    def trouble() -> str:
         names = [each.queue.name for each in controllers if each.queue.longest_running > _STUCK_SECONDS]
-        return f"the queue of {names[0]} is stuck" if names else ""
+        return f"the queue of {names[0]} is stuck" if names else watches.trouble()
 
     async with (
-        serving(settings.address, live=stuck, ready=lambda: "" if synced.is_set() else "still listing"),
+        serving(settings.address, live=trouble, ready=lambda: "" if synced.is_set() else "still listing"),
         asyncio.TaskGroup() as group,
     ):
         leading = group.create_task(lead())

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from trainwarden.api.cluster import Key
 from trainwarden.clients.kube import ApiError
+from trainwarden.controllers import vitals
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +22,13 @@ class WorkQueue:
         self.name = name
         self._reconcile = reconcile
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
-        self._wanted: set[Key] = set()
+        self._wanted: dict[Key, float] = {}  # since when
         self._running: dict[Key, float] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
+        vitals.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._wanted))
+        self._waits, self._times = vitals.QUEUE_WAIT.labels(name), vitals.RECONCILE_TIME.labels(name)
+        self._errors = vitals.RECONCILE_ERRORS.labels(name)
 
     @property
     def longest_running(self) -> float:
@@ -33,7 +37,7 @@ class WorkQueue:
 
     def add(self, key: Key) -> None:
         if key not in self._wanted:
-            self._wanted.add(key)
+            self._wanted[key] = time.monotonic()
             if key not in self._running:
                 self._ready.put_nowait(key)
 
@@ -62,12 +66,12 @@ class WorkQueue:
     async def _work(self) -> None:
         while True:
             key = await self._ready.get()
-            self._wanted.discard(key)
+            self._waits.observe(time.monotonic() - self._wanted.pop(key))
             if timer := self._timers.pop(key, None):
                 timer.cancel()
             self._running[key] = time.monotonic()
             delay = await self._try(key)
-            del self._running[key]
+            self._times.observe(time.monotonic() - self._running.pop(key))
             if key in self._wanted:
                 self._ready.put_nowait(key)
             elif delay is not None:
@@ -92,5 +96,6 @@ class WorkQueue:
         else:
             self._failures.pop(key, None)
             return delay
+        self._errors.inc()
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         return min(_LONGEST_RETRY, _FIRST_RETRY * 2.0 ** min(failures - 1, 16))

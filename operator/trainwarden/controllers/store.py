@@ -1,7 +1,7 @@
 """The cache of one kind: slim records, kept current by its watch and by our own writes."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from trainwarden.api.base import Json
@@ -21,10 +21,16 @@ R = TypeVar("R", bound=Record)
 
 class Store(Generic[R]):
     def __init__(
-        self, kind: Kind, parse: Callable[[Json], R | None], *, labels: str = "", fields: str = ""
+        self,
+        kind: Kind,
+        parse: Callable[[Json], R | None],
+        *,
+        labels: str = "",
+        fields: str = "",
+        namespaces: Sequence[str] = (),
     ) -> None:
-        """`parse` returns None for an object of no interest. The selectors filter on the server."""
-        self.kind, self.labels, self.fields = kind, labels, fields
+        """`parse` returns None for an object of no interest. The other arguments filter on the server."""
+        self.kind, self.labels, self.fields, self.namespaces = kind, labels, fields, namespaces
         self._parse = parse
         self._records: dict[Key, R] = {}
         self._listeners: list[Callable[[R | None, R | None], None]] = []
@@ -63,7 +69,7 @@ class Store(Generic[R]):
         meta = body["metadata"]
         key = meta.get("namespace", ""), meta["name"]
         old = self._records.get(key)
-        if meta["uid"] in self._deleted or (old and _is_no_older(old.meta, meta)):
+        if meta["uid"] in self._deleted or (old and _is_no_older(old.meta.version, meta["resourceVersion"])):
             return
         self._replace(key, self._parse(body))
 
@@ -74,6 +80,13 @@ class Store(Generic[R]):
         if (old := self._records.get(key)) and old.meta.uid == uid:
             self._replace(key, None)
 
+    def keep_only(self, uids: Collection[str], namespace: str | None, version: str) -> None:
+        """Drops what a list of that version lacks, unless we have written it since."""
+        for meta in [record.meta for record in self if record.meta.uid not in uids]:
+            written_since = meta.version != version and _is_no_older(meta.version, version)
+            if namespace in (None, meta.namespace) and not written_since:
+                self.remove(meta.key, meta.uid)
+
     def _replace(self, key: Key, new: R | None) -> None:
         old = self._records.pop(key, None)
         if new:
@@ -83,6 +96,5 @@ class Store(Generic[R]):
                 listener(old, new)
 
 
-def _is_no_older(known: Meta, offered: Json) -> bool:
-    version = offered["resourceVersion"]
-    return known.version.isdecimal() and version.isdecimal() and int(known.version) >= int(version)
+def _is_no_older(version: str, other: str) -> bool:
+    return version.isdecimal() and other.isdecimal() and int(version) >= int(other)

@@ -1,4 +1,8 @@
-"""Feeds the stores from kopf's watches, and makes up for what a watch can miss."""
+"""Feeds the stores from kopf's lists and watch streams.
+
+kopf's handlers are left out. They cost a millisecond for each object, and do not tell when a list is
+complete, what was deleted while a watch was down, or whether a watch still works.
+"""
 
 import asyncio
 import logging
@@ -6,120 +10,165 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import aiohttp
 import kopf
+from kopf._cogs.clients import api, errors, fetching
 
-from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.api.base import Json
+from trainwarden.clients.kube import Kube
 from trainwarden.controllers.store import Store
+from trainwarden.controllers.vitals import WATCH_ERRORS
 
 log = logging.getLogger(__name__)
 
-_SWEEP_SECONDS = 120
-_RELIST_SECONDS = 5
+# The server ends each watch after this long, which is how a quiet watch is told from a dead one.
+_WATCH_SECONDS = 20
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 5, sock_connect=5)
+_DEAD_SECONDS = 120
+_RETRY_SECONDS = 1
+_GONE = 410
 
 
-class _NoDiffBase(kopf.DiffBaseStorage):
-    """Spares kopf a copy and a diff of every object, which only its change handlers would need."""
+class Watch:
+    """One kind, in one namespace or in all."""
 
-    def build(self, **_: Any) -> Any:
-        return {}
+    def __init__(self, store: Store[Any], namespace: str | None, settings: kopf.OperatorSettings) -> None:
+        kind = store.kind
+        self.name = kind.plural + (f" in {namespace}" if namespace else "")
+        self.listed = asyncio.Event()
+        self.heard = time.monotonic()
+        self._store, self._settings = store, settings
+        self._namespace: Any = namespace
+        self._resource = kopf.Resource(kind.group, kind.version, kind.plural, namespaced=kind.namespaced)
+        self._version = ""  # where to resume; empty if it takes a new list
 
-    def fetch(self, **_: Any) -> None:
-        return None
+    async def run(self) -> None:
+        complaint = ""
+        while True:
+            try:
+                await (self._follow() if self._version else self._list())
+                complaint = ""
+            except (errors.APIError, aiohttp.ClientError, TimeoutError, ValueError) as error:
+                WATCH_ERRORS.labels(self._store.kind.plural).inc()
+                if isinstance(error, errors.APIError) and error.status == _GONE:
+                    self._version = ""
+                if complaint != (complaint := _describe(error)):
+                    log.warning("cannot watch %s: %s", self.name, complaint)
+                await asyncio.sleep(_RETRY_SECONDS)
 
-    def store(self, **_: Any) -> None:
-        return None
+    async def _list(self) -> None:
+        listed, version = set(), ""
+        pages: Any = fetching.fetch_objs(
+            settings=self._settings, resource=self._resource, namespace=self._namespace, logger=_QUIET
+        )
+        async for bodies, version in pages:  # noqa: B007
+            for body in bodies:
+                listed.add(body["metadata"]["uid"])
+                self._deliver("ADDED", body)
+            self.heard = time.monotonic()
+        self._store.keep_only(listed, self._namespace, version)
+        self._version = version
+        self.listed.set()
+
+    async def _follow(self) -> None:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(_WATCH_SECONDS),
+            "labelSelector": self._store.labels,
+            "fieldSelector": self._store.fields,
+        }
+        url = self._resource.get_url(namespace=self._namespace, params=query)
+        began = time.monotonic()
+        async for event in api.stream(url, settings=self._settings, timeout=_WATCH_TIMEOUT, logger=_QUIET):
+            if event["type"] == "ERROR":  # mostly, that the version is too old
+                self._version = ""
+            elif self._version:
+                self._deliver(event["type"], event["object"])
+                self._version, self.heard = event["object"]["metadata"]["resourceVersion"], time.monotonic()
+        if time.monotonic() - began > _WATCH_SECONDS / 2:
+            self.heard = time.monotonic()
+        else:
+            await asyncio.sleep(_RETRY_SECONDS)  # something on the way cuts it short
+
+    def _deliver(self, change: str, body: Json) -> None:
+        meta = body["metadata"]
+        try:
+            if change == "DELETED":
+                self._store.remove((meta.get("namespace", ""), meta["name"]), meta["uid"])
+            elif change != "BOOKMARK":
+                self._store.put(body)
+        except Exception:
+            log.exception("%s %s could not be read", self._store.kind.name, meta["name"])
 
 
 class Watches:
     def __init__(self, kube: Kube, stores: Sequence[Store[Any]]) -> None:
         self._kube, self._stores = kube, stores
-        # UIDs delivered so far, also those that no store keeps; None once all is in.
-        self._delivered: set[str] | None = set()
+        settings = _settings(stores)
+        settings.networking.error_backoffs = []  # a Watch retries by itself, for ever
+        self._watches = [
+            Watch(store, namespace, settings) for store in stores for namespace in store.namespaces or [None]
+        ]
 
     async def run(self, on_stop: Callable[[], object]) -> None:
-        """Until a signal, or until kopf gives up. From `on_stop` on, the stores go stale."""
+        """Until a signal. From `on_stop` on, the stores go stale."""
 
-        async def clean_up(**_: Any) -> None:
-            on_stop()
+        async def watch_all() -> None:
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for watch in self._watches:
+                        group.create_task(watch.run())
+            finally:
+                on_stop()
 
-        registry, settings = kopf.OperatorRegistry(), _settings()
+        registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(self._log_in)
-        kopf.on.cleanup(registry=registry)(clean_up)
-        for store in self._stores:
-            self._register(store, registry, settings)
         # Without an identity, kopf looks up the user's name, and a container's user may have none.
         identity: Any = "trainwarden"
-        await kopf.operator(registry=registry, settings=settings, clusterwide=True, identity=identity)
+        await kopf.operator(
+            registry=registry,
+            settings=_settings(self._stores),
+            clusterwide=True,
+            identity=identity,
+            _command=watch_all(),
+        )
+
+    async def synced(self) -> None:
+        """Returns once every object that exists has been delivered."""
+        for watch in self._watches:
+            await watch.listed.wait()
+
+    def trouble(self) -> str:
+        dead = [each.name for each in self._watches if time.monotonic() - each.heard > _DEAD_SECONDS]
+        return f"the watch of {dead[0]} is dead" if dead else ""
 
     async def _log_in(self, **_: Any) -> kopf.ConnectionInfo:
         return kopf.ConnectionInfo(**await self._kube.credentials())
 
-    def _register(
-        self, store: Store[Any], registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings
-    ) -> None:
-        resource = store.kind.group, store.kind.version, store.kind.plural
 
-        async def deliver(event: kopf.RawEvent, **_: Any) -> None:
-            body: Any = event["object"]
-            meta = body["metadata"]
-            if self._delivered is not None:
-                self._delivered.add(meta["uid"])
-            if event["type"] == "DELETED":
-                store.remove((meta.get("namespace", ""), meta["name"]), meta["uid"])
-            else:
-                store.put(body)
-
-        kopf.on.event(*resource, id=f"cache-{store.kind.plural}", registry=registry)(deliver)
-        if store.labels:
-            settings.watching.label_selectors[resource] = store.labels
-        if store.fields:
-            settings.watching.field_selectors[resource] = store.fields
-
-    async def synced(self) -> None:
-        """Returns once every object that exists has been delivered. kopf has no signal for that."""
-        assert self._delivered is not None
-        for store in self._stores:
-            missing, listed = await self._uids(store), time.monotonic()
-            while missing := missing - self._delivered:
-                await asyncio.sleep(0.05)
-                if time.monotonic() - listed > _RELIST_SECONDS:
-                    missing, listed = missing & await self._uids(store), time.monotonic()
-        self._delivered = None
-
-    async def sweep(self) -> None:
-        """When a watch has to list again, kopf does not say what was deleted in between."""
-        while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
-            for store in self._stores:
-                if cached := [record.meta for record in store]:
-                    existing = await self._uids(store)
-                    for meta in cached:
-                        if meta.uid not in existing:
-                            store.remove(meta.key, meta.uid)
-
-    async def _uids(self, store: Store[Any]) -> set[str]:
-        while True:
-            try:
-                items = self._kube.list(
-                    store.kind, labels=store.labels, fields=store.fields, metadata_only=True
-                )
-                return {item["metadata"]["uid"] async for item in items}
-            except ApiError as error:
-                log.warning("cannot list %s: %s", store.kind.plural, error)
-                await asyncio.sleep(_RELIST_SECONDS)
+# kopf would log each failed request as an error, once a second.
+_QUIET = logging.Logger("requests", logging.CRITICAL)
 
 
-def _settings() -> kopf.OperatorSettings:
+def _describe(error: Exception) -> str:
+    if isinstance(error, errors.APIError):
+        return error.message or f"HTTP {error.status}"
+    return str(error) or "timed out"
+
+
+def _settings(stores: Sequence[Store[Any]]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
     settings.scanning.disabled = True
     settings.posting.enabled = False
-    settings.persistence.diffbase_storage = _NoDiffBase()
-    settings.queueing.idle_timeout = 0.1
     settings.networking.request_timeout = 30
     settings.watching.chunk_size = 250
-    # A connection that dies silently is noticed only when the watch is due to end.
-    settings.watching.server_timeout = 20
-    settings.watching.client_timeout = 25
-    settings.watching.connect_timeout = 5
+    for store in stores:
+        resource = store.kind.group, store.kind.version, store.kind.plural
+        if store.labels:
+            settings.watching.label_selectors[resource] = store.labels
+        if store.fields:
+            settings.watching.field_selectors[resource] = store.fields
     return settings

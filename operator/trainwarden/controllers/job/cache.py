@@ -16,11 +16,12 @@ from trainwarden.controllers.store import R, Record, Store
 class JobCache:
     def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
         self.pods, self.nodes, self.evidence = context.pods, context.nodes, context.evidence
-        self.training_jobs = Store(names.TRAINING_JOBS, parse_training_job)
-        self.jobs = Store(names.JOBS, Job.from_body, labels=JOB_LABEL)
-        self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL)
-        self.claims = Store(names.CLAIMS, Claim.from_body)
-        self.complaints = Store(names.EVENTS, Complaint.from_body, fields="type=Warning")
+        served = context.job_namespaces
+        self.training_jobs = Store(names.TRAINING_JOBS, parse_training_job, namespaces=served)
+        self.jobs = Store(names.JOBS, Job.from_body, labels=JOB_LABEL, namespaces=served)
+        self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL, namespaces=served)
+        self.claims = Store(names.CLAIMS, Claim.from_body, namespaces=served)
+        self.complaints = Store(names.EVENTS, Complaint.from_body, fields="type=Warning", namespaces=served)
 
         self._by_uid = self.training_jobs.index(lambda job: job.meta.uid)
         self._by_namespace = self.training_jobs.index(lambda job: job.meta.namespace)
