@@ -24,8 +24,9 @@ from trainwarden.api.gpumonitor import GPUMonitorSpec, GPUMonitorStatus
 from trainwarden.api.pool_replies import Inventory
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.prometheus import PrometheusClient
+from trainwarden.controllers import garbage
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.reader import Reader, collect_garbage_less_often
+from trainwarden.controllers.monitor.reader import Reader
 from trainwarden.decisions.monitor import status
 from trainwarden.decisions.monitor.observation import evidence_of
 from trainwarden.decisions.monitor.pool.plan import plan
@@ -96,7 +97,7 @@ async def _measure(url: str) -> None:
     pool = {"nodeSelector": {"pool": "gpus"}, "pool": {"webhook": {"url": url}}}
     spec = GPUMonitorSpec.model_validate({"prometheus": {"url": url, "timeout": "2m"}, **pool})
     context, client = _cluster(), PrometheusClient(spec.prometheus, cast(Any, None), Identity({}))
-    collect_garbage_less_often()
+    garbage.collect_less_often()
     reader, stored, costs = Reader(context, spec, client), GPUMonitorStatus(), []
     for _ in range(_ROUNDS):
         reader.seen = replace(

@@ -8,8 +8,9 @@ import pytest
 from aiohttp import web
 
 from trainwarden.api.base import Duration, format_duration, parse_quantity, printable
+from trainwarden.api.children import Service
 from trainwarden.api.cluster import Meta, Node, Pod, pod_requests
-from trainwarden.api.names import NODES
+from trainwarden.api.names import NODES, SERVICES
 from trainwarden.clients.collectors import Collectors
 from trainwarden.controllers.queue import WorkQueue
 from trainwarden.controllers.store import Store
@@ -65,6 +66,22 @@ def test_the_cache_never_goes_back_in_time():
     store.remove(("", "n"), "u")
     store.put(node("12", False))
     assert (changes, len(store), cordoned(True)) == ([True, None], 0, [])
+
+
+def test_a_new_list_drops_what_it_lacks_but_not_what_we_wrote_since():
+    store = Store(SERVICES, Service.from_body)
+    for namespace, name, version in [
+        ("a", "listed", 1),
+        ("a", "gone", 2),
+        ("a", "new", 11),
+        ("b", "other", 3),
+    ]:
+        meta = {"namespace": namespace, "name": name, "uid": name, "resourceVersion": str(version)}
+        store.put({"metadata": meta})
+    store.keep_only({"listed"}, "a", "10")
+    assert [each.meta.name for each in store] == ["listed", "new", "other"]
+    store.keep_only({"listed"}, None, "11")
+    assert [each.meta.name for each in store] == ["listed"]
 
 
 async def test_the_queue_is_serial_for_each_key_retries_and_isolates_failures():

@@ -2,7 +2,9 @@
 
 import json
 import os
+import socket
 from collections.abc import AsyncIterator, Callable
+from importlib.metadata import version
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -44,6 +46,8 @@ class Kube:
         self._configuration = configuration
         self._context = context
         self._client = ApiClient(configuration)
+        # Audit logs then tell the replicas apart.
+        self._client.user_agent = f"trainwarden/{version('trainwarden')} ({socket.gethostname()})"
         # A leader that was frozen past its Lease must not write when it thaws.
         self.may_write: Callable[[], bool] = lambda: True
         self.on_reply: Callable[[str, int], None] = lambda method, status: None

@@ -1,12 +1,28 @@
 """The operator's own HTTP port: probes and metrics."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from trainwarden.controllers.queue import WorkQueue
+from trainwarden.controllers.watching import Watch
+
 Check = Callable[[], str]  # what is wrong, or nothing
+
+# Every call in a reconciliation has a timeout, so one that takes this long is a bug.
+_STUCK_SECONDS = 900
+_DEAD_SECONDS = 120
+
+
+def liveness(queues: Iterable[WorkQueue], watches: Iterable[Watch], now: float) -> str:
+    """What only a restart can cure. `now` is on the monotonic clock."""
+    troubles = [
+        *(f"the queue of {each.name} is stuck" for each in queues if now - each.busy_since > _STUCK_SECONDS),
+        *(f"the watch of {each.name} is dead" for each in watches if now - each.heard > _DEAD_SECONDS),
+    ]
+    return "; ".join(troubles)
 
 
 @asynccontextmanager

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from trainwarden.api.names import GPU_MONITORS, TRAINING_JOBS
 from trainwarden.clients.kube import ApiError, Kube, path_of
-from trainwarden.controllers import vitals
+from trainwarden.controllers import garbage, vitals
 from trainwarden.controllers.context import Context, Controller
-from trainwarden.controllers.health import serving
+from trainwarden.controllers.health import liveness, serving
 from trainwarden.controllers.job.controller import JobController
 from trainwarden.controllers.leadership import Leadership
 from trainwarden.controllers.monitor.controller import MonitorController
@@ -18,8 +18,6 @@ from trainwarden.manifests.pod import PodSettings
 
 log = logging.getLogger(__name__)
 
-# Every call in a reconciliation has a timeout, so one that takes this long is a bug.
-_STUCK_SECONDS = 900
 _FIRST_ROUND_SECONDS = 180
 
 
@@ -86,13 +84,13 @@ async def _operate(context: Context, leadership: Leadership, settings: Settings)
                 duties.create_task(controller.run())
 
     def trouble() -> str:
-        names = [each.queue.name for each in controllers if each.queue.longest_running > _STUCK_SECONDS]
-        return f"the queue of {names[0]} is stuck" if names else watches.trouble()
+        return liveness([each.queue for each in controllers], watches, time.monotonic())
 
     async with (
         serving(settings.address, live=trouble, ready=lambda: "" if synced.is_set() else "still listing"),
         asyncio.TaskGroup() as group,
     ):
-        leading = group.create_task(lead())
+        sweeping, leading = group.create_task(garbage.collect_by_the_clock()), group.create_task(lead())
         await watches.run(on_stop=leading.cancel)
         leading.cancel()
+        sweeping.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -31,9 +32,9 @@ class WorkQueue:
         self._errors = vitals.RECONCILE_ERRORS.labels(name)
 
     @property
-    def longest_running(self) -> float:
-        now = time.monotonic()
-        return now - min(self._running.values(), default=now)
+    def busy_since(self) -> float:
+        """When the oldest of the running reconciliations began."""
+        return min(self._running.values(), default=math.inf)
 
     def add(self, key: Key) -> None:
         if key not in self._wanted:

@@ -7,7 +7,7 @@ complete, what was deleted while a watch was down, or whether a watch still work
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import aiohttp
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 # The server ends each watch after this long, which is how a quiet watch is told from a dead one.
 _WATCH_SECONDS = 20
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 5, sock_connect=5)
-_DEAD_SECONDS = 120
 _RETRY_SECONDS = 1
 _GONE = 410
 
@@ -32,13 +31,13 @@ _GONE = 410
 class Watch:
     """One kind, in one namespace or in all."""
 
-    def __init__(self, store: Store[Any], namespace: str | None, settings: kopf.OperatorSettings) -> None:
+    def __init__(self, store: Store[Any], namespace: str, settings: kopf.OperatorSettings) -> None:
         kind = store.kind
         self.name = kind.plural + (f" in {namespace}" if namespace else "")
         self.listed = asyncio.Event()
         self.heard = time.monotonic()
         self._store, self._settings = store, settings
-        self._namespace: Any = namespace
+        self._namespace: Any = namespace or None
         self._resource = kopf.Resource(kind.group, kind.version, kind.plural, namespaced=kind.namespaced)
         self._version = ""  # where to resume; empty if it takes a new list
 
@@ -106,11 +105,15 @@ class Watch:
 class Watches:
     def __init__(self, kube: Kube, stores: Sequence[Store[Any]]) -> None:
         self._kube, self._stores = kube, stores
+        self._logins = 0
         settings = _settings(stores)
         settings.networking.error_backoffs = []  # a Watch retries by itself, for ever
         self._watches = [
-            Watch(store, namespace, settings) for store in stores for namespace in store.namespaces or [None]
+            Watch(store, namespace, settings) for store in stores for namespace in store.namespaces or [""]
         ]
+
+    def __iter__(self) -> Iterator[Watch]:
+        return iter(self._watches)
 
     async def run(self, on_stop: Callable[[], object]) -> None:
         """Until a signal. From `on_stop` on, the stores go stale."""
@@ -140,12 +143,12 @@ class Watches:
         for watch in self._watches:
             await watch.listed.wait()
 
-    def trouble(self) -> str:
-        dead = [each.name for each in self._watches if time.monotonic() - each.heard > _DEAD_SECONDS]
-        return f"the watch of {dead[0]} is dead" if dead else ""
-
     async def _log_in(self, **_: Any) -> kopf.ConnectionInfo:
-        return kopf.ConnectionInfo(**await self._kube.credentials())
+        self._logins += 1
+        if self._logins > 1:
+            await asyncio.sleep(_RETRY_SECONDS)
+        # kopf ends the process rather than reuse what was once refused, and a starting server refuses all.
+        return kopf.ConnectionInfo(**await self._kube.credentials(), priority=self._logins)
 
 
 # kopf would log each failed request as an error, once a second.

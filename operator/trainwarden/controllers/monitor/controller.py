@@ -17,7 +17,6 @@ from trainwarden.controllers.context import Context
 from trainwarden.controllers.events import post_event
 from trainwarden.controllers.monitor.metrics import MonitorMetrics
 from trainwarden.controllers.monitor.nodes import set_mark
-from trainwarden.controllers.monitor.reader import collect_garbage_less_often
 from trainwarden.controllers.monitor.session import Session, Shared
 from trainwarden.controllers.queue import WorkQueue
 from trainwarden.controllers.store import Store
@@ -49,7 +48,6 @@ class MonitorController:
         return [self._monitors]
 
     async def run(self) -> None:
-        collect_garbage_less_often()
         self._shared.watched_since = time.time()
         self._shared.pod_changes.clear()
         metrics = MonitorMetrics(self._context, self._monitors, self._sessions)

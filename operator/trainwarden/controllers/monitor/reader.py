@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -32,11 +31,6 @@ log = logging.getLogger(__name__)
 
 _DIRECTORY_LIFETIME = 600
 _DIRECTORY_REST = 20
-
-
-def collect_garbage_less_often() -> None:
-    """A reply is some 100,000 short-lived lists, and searching them for cycles took a third of a round."""
-    gc.set_threshold(200_000)
 
 
 class Source(Protocol):

@@ -1,0 +1,46 @@
+"""What the operator tells of itself, and the namespaces that it serves."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from dev.waiting import wait_for
+from tests.integration.workers import plain_job
+from tests.jobs import bound_pods
+
+
+def total(operator, name, **labels):
+    families = text_string_to_metric_families(requests.get(f"{operator.url}/metrics", timeout=10).text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    assert samples, name
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def test_it_serves_chosen_namespaces_logs_json_and_counts_its_work(api, control_plane, operator):
+    control_plane.add_node("n1")
+    operator.stop()
+    operator.log_path.unlink()
+    elsewhere = api.within("default")
+    elsewhere.apply(plain_job("unserved"))
+    operator.start(f"--watch-namespace={api.namespace}", "--watch-namespace=absent", "--log-format=json")
+    api.apply(plain_job("served"))
+    bound_pods(api, 1, "served")
+    assert "phase" not in elsewhere.get("TrainingJob", "unserved").get("status", {})
+    elsewhere.delete("TrainingJob", "unserved")
+
+    lines = [json.loads(line) for line in operator.log().splitlines()]
+    assert any("Placed" in line["message"] and line["severity"] == "info" for line in lines)
+    assert total(operator, "trainwarden_reconcile_seconds_count", kind="TrainingJob") >= 1
+    assert total(operator, "trainwarden_queue_wait_seconds_count", kind="TrainingJob") >= 1
+    assert total(operator, "trainwarden_api_requests_total", method="POST", code="201") >= 2
+    wait_for(lambda: total(operator, "trainwarden_queue_depth") == 0)
+
+
+def test_a_list_of_namespaces_in_one_option_is_refused():
+    command = [Path(sys.executable).with_name("trainwarden"), "run", "--watch-namespace=a,b"]
+    refusal = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (refusal.returncode, "repeat the option" in refusal.stderr) == (2, True)

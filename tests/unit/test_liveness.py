@@ -1,0 +1,29 @@
+"""What fails the liveness probe."""
+
+import asyncio
+import time
+
+from trainwarden.api.cluster import Node
+from trainwarden.api.names import NODES
+from trainwarden.controllers.health import liveness
+from trainwarden.controllers.queue import WorkQueue
+from trainwarden.controllers.store import Store
+from trainwarden.controllers.watching import Watches
+
+
+async def test_a_dead_watch_and_a_stuck_queue_are_named():
+    began = asyncio.Event()
+
+    async def hang(_):
+        began.set()
+        await asyncio.Event().wait()
+
+    queue, watches = WorkQueue("Thing", hang), Watches(None, [Store(NODES, Node.from_body)])
+    running = asyncio.create_task(queue.run(workers=1))
+    assert liveness([queue], watches, time.monotonic()) == ""
+    assert liveness([queue], watches, time.monotonic() + 901) == "the watch of nodes is dead"
+    queue.add(("", "a"))
+    await began.wait()
+    assert liveness([queue], watches, time.monotonic()) == ""
+    assert liveness([queue], [], time.monotonic() + 901) == "the queue of Thing is stuck"
+    running.cancel()
