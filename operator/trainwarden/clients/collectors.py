@@ -9,15 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import aiohttp
-
 from trainwarden.api.cluster import Pod
+from trainwarden.clients.short_http import exchange
 from trainwarden.protocol import delivery, news, state
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH
 from trainwarden.protocol.state import WorkerState
 
-_TIMEOUT = aiohttp.ClientTimeout(total=3)
+_TIMEOUT = 3
 # For each job, so that one job's silent pods never use up connections that another needs.
 _AT_ONCE = 256
 
@@ -28,13 +27,6 @@ class Collectors(asyncio.DatagramProtocol):
         self._news_port = news_port
         self._on_news = on_news
         self._key = secrets.token_bytes(32)  # never stored: the next operator gives the pods new digests
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=True),
-            timeout=_TIMEOUT,
-            headers={news.NEWS_HEADER: str(news_port)},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-        )
 
     async def listen(self, address: str) -> None:
         """Until cancelled."""
@@ -46,7 +38,6 @@ class Collectors(asyncio.DatagramProtocol):
             await loop.create_future()
         finally:
             transport.close()
-            await self._session.close()
 
     def datagram_received(self, data: bytes, addr: Any) -> None:
         if uid := news.decode(data):
@@ -76,32 +67,27 @@ class Collectors(asyncio.DatagramProtocol):
     async def tell(self, pod: Pod, job_uid: str, command: Command) -> None:
         """Only a short cut. If it fails, the pod's annotation brings the same command."""
         headers = {delivery.COMMAND_HEADER: command.encode(), delivery.TOKEN_HEADER: self._token(job_uid)}
-        with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-            async with self._session.post(_url(pod, delivery.PATH), headers=headers, allow_redirects=False):
-                pass
+        with contextlib.suppress(OSError, ValueError):
+            await self._request("POST", pod, delivery.PATH, headers | {"Content-Length": "0"})
 
     def _token(self, job_uid: str) -> str:
         return hmac.digest(self._key, job_uid.encode(), "sha256").hex()
 
     async def _state_of(self, pod: Pod) -> WorkerState | str:
         try:
-            async with self._session.get(_url(pod, STATE_PATH), allow_redirects=False) as response:
-                if response.status != 200:
-                    return f"HTTP {response.status}"
-                try:
-                    reply = await response.content.readexactly(state.MAX_BYTES + 1)
-                except asyncio.IncompleteReadError as whole:
-                    reply = whole.partial
+            status, reply = await self._request("GET", pod, STATE_PATH, {})
+            if status != 200:
+                return f"HTTP {status}"
             answer = WorkerState.decode(reply)
         except TimeoutError:
             return "timed out"
-        except aiohttp.ClientError:
+        except OSError:
             return "the connection failed"
         except ValueError as error:
             return f"its reply is not valid: {str(error)[:100]}"
         return answer if answer.pod_uid == pod.meta.uid else "another pod answered at its address"
 
-
-def _url(pod: Pod, path: str) -> str:
-    host = f"[{pod.ip}]" if ":" in pod.ip else pod.ip
-    return f"http://{host}:{COLLECTOR_PORT}{path}"
+    async def _request(self, method: str, pod: Pod, path: str, headers: dict[str, str]) -> tuple[int, bytes]:
+        headers = headers | {news.NEWS_HEADER: str(self._news_port)}
+        address = pod.ip, COLLECTOR_PORT
+        return await exchange(method, address, path, headers, limit=state.MAX_BYTES, timeout=_TIMEOUT)

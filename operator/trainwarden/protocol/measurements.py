@@ -5,12 +5,14 @@ look at. Fields may be added but never changed, and None always means that nothi
 """
 
 import dataclasses
+import functools
 import json
 import math
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import UnionType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 PATH = "/measurements"
 VERSION = 1
@@ -134,19 +136,37 @@ def finite(value: float | None) -> float | None:
 
 
 def _read(kind: Any, value: object, name: str) -> object:
+    return _reader(kind, name)(value)
+
+
+@functools.cache
+def _reader(kind: Any, name: str) -> Callable[[Any], object]:
+    """Checks and converts a value. Types are looked into only once, as the operator reads many replies."""
+
+    def refuse() -> NoReturn:
+        raise ValueError(f"{name} is of the wrong type or out of range")
+
     if isinstance(kind, UnionType):
-        return None if value is None else _read(typing.get_args(kind)[0], value, name)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        known = [field for field in dataclasses.fields(kind) if field.name in value]
-        return kind(**{field.name: _read(field.type, value[field.name], field.name) for field in known})
-    if typing.get_origin(kind) is tuple and isinstance(value, list) and len(value) <= _MAX_ITEMS[name]:
-        return tuple(_read(typing.get_args(kind)[0], item, name) for item in value)
-    if kind is str and isinstance(value, str) and len(value) <= MAX_NAME and value.isprintable():
-        return value
-    if kind is bool and isinstance(value, bool):
-        return value
-    if kind in (int, float) and isinstance(value, int | float) and type(value) in (int, kind):
-        highest = 1 if name in _SHARES else 2**53 if kind is int else _MAX_NUMBER
-        if (-highest if name in _SIGNED else 0) <= value <= highest:
-            return value
-    raise ValueError(f"{name} is of the wrong type or out of range")
+        read = _reader(typing.get_args(kind)[0], name)
+        return lambda value: None if value is None else read(value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = {key: _reader(hint, key) for key, hint in typing.get_type_hints(kind).items()}
+        return lambda value: (
+            kind(**{key: fields[key](item) for key, item in value.items() if key in fields})
+            if isinstance(value, dict)
+            else refuse()
+        )
+    if typing.get_origin(kind) is tuple:
+        read, most = _reader(typing.get_args(kind)[0], name), _MAX_ITEMS[name]
+        return lambda value: (
+            tuple(map(read, value)) if type(value) is list and len(value) <= most else refuse()
+        )
+    if kind is str:
+        return lambda value: (
+            value if type(value) is str and len(value) <= MAX_NAME and value.isprintable() else refuse()
+        )
+    if kind is bool:
+        return lambda value: value if type(value) is bool else refuse()
+    highest = 1 if name in _SHARES else 2**53 if kind is int else _MAX_NUMBER
+    lowest = -highest if name in _SIGNED else 0
+    return lambda value: value if type(value) in (int, kind) and lowest <= value <= highest else refuse()

@@ -1,8 +1,9 @@
 """Carries out a plan whose status has been recorded."""
 
 import asyncio
+import time
 from collections.abc import Coroutine, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainwarden.api.base import Json
@@ -21,9 +22,27 @@ from trainwarden.manifests.pod import Blueprint, PodSettings
 from trainwarden.protocol import commands
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION
 
+_DIGESTS_A_SECOND = 50
+_DIGESTS_AT_ONCE = 64
+
 
 class Refused(Exception):
     """A child cannot be created, and trying again at once would not help."""
+
+
+class _Allowance:
+    """A new operator gives every pod a new digest. That must not crowd out the writes that matter."""
+
+    def __init__(self) -> None:
+        self._spent_until = 0.0
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        if self._spent_until > now:
+            return False
+        self._spent_until = max(self._spent_until, now - _DIGESTS_AT_ONCE / _DIGESTS_A_SECOND)
+        self._spent_until += 1 / _DIGESTS_A_SECOND
+        return True
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,7 @@ class Actions:
     cache: JobCache
     collectors: Collectors
     settings: PodSettings
+    _rekeying: _Allowance = field(default_factory=_Allowance)
 
     async def apply(self, seen: Snapshot, plan: Plan) -> None:
         pods = self.cache.pods
@@ -60,7 +80,8 @@ class Actions:
                 annotations[commands.ANNOTATION] = command.encode()
                 if listens:
                     yield self.collectors.tell(pod, job_uid, command)
-            if listens and pod.meta.annotations.get(DIGEST_ANNOTATION) != digest:  # an earlier operator's
+            is_foreign = listens and pod.meta.annotations.get(DIGEST_ANNOTATION) != digest
+            if is_foreign and (command or self._rekeying.take()):
                 annotations[DIGEST_ANNOTATION] = digest
             if annotations:
                 yield self._patch(self.cache.pods, pod.meta, metadata={"annotations": annotations})

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +26,7 @@ from trainwarden.controllers.queue import WorkQueue
 from trainwarden.controllers.store import Store
 from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.plan import Plan
+from trainwarden.decisions.job.running import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.manifests.pod import PodSettings
 
@@ -82,6 +84,9 @@ class JobController:
         if not memory or memory.uid != job.meta.uid:
             memory = self._memories[key] = Memory(job.meta.uid)
             self._planner.enter(key, None)
+            # After a start all jobs are new at once, and would be refreshed in bursts for ever.
+            if job.status.current.start_time is not None:
+                self.queue.add_after(key, random.uniform(0, REFRESH_SECONDS))
         seen, plan = self._decide(await self._observer.observe(job, memory))
         if plan.wants_inquest:
             seen, plan = self._decide(await self._observer.investigate(job, memory))

@@ -5,6 +5,7 @@ ones could take every GPU as it comes free. So the oldest job that does not fit 
 that it is nearest to getting. Younger jobs run elsewhere, or wait without pods.
 """
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -82,6 +83,7 @@ class _Ledger:
         self._eventually_free = dict(self._free)
         self._pods_of: dict[str, list[Pod]] = {}
         self._surveys: dict[tuple[str, int], list[Survey]] = {}
+        self._open: dict[int, deque[Node]] = {}  # by the id of their group
         self._claims: list[_Claim] = []
         self._shortages: dict[tuple[Ask, bool], Allotment] = {}
         for pod in fleet.pods:
@@ -96,7 +98,7 @@ class _Ledger:
     def reserve(self, contender: Contender, target: Target) -> None:
         for group in self._groups(contender.ask):
             if _is_target(group, target):
-                nodes = [node for node in group.ready if node.name not in target.avoid_nodes]
+                nodes = (node for node in self._unfilled(group) if node.name not in target.avoid_nodes)
                 for name, copies in self._pack(group, nodes, contender.unbound, self._free).items():
                     self._take(name, group.option.demand.requests, copies)
 
@@ -125,8 +127,11 @@ class _Ledger:
         claims = [] if contender.queued else [claim for claim in self._claims if not claim.hopeless]
         claimed = {name for claim in claims for name in claim.nodes}
         for group in groups:
-            avoid = self._avoided(ask, group) | (claimed & {node.name for node in group.ready})
-            nodes = [node for node in group.ready if node.name not in avoid]
+            avoid = self._avoided(ask, group)
+            if claimed:
+                avoid |= claimed & {node.name for node in group.ready}
+            candidates = self._unfilled(group) if free is self._free else group.ready
+            nodes = (node for node in candidates if node.name not in avoid)
             packing = self._pack(group, nodes, ask.workers, free, ask.one_node)
             if sum(packing.values()) < ask.workers:
                 continue
@@ -197,13 +202,22 @@ class _Ledger:
     def _groups(self, ask: Ask) -> list[Group]:
         return [group for each in self._surveyed(ask) for group in each.groups]
 
+    def _unfilled(self, group: Group) -> Iterable[Node]:
+        """Its ready nodes from the first with room. They fill in order, so no job looks at all again."""
+        if id(group) not in self._open:
+            self._open[id(group)] = deque(group.ready)
+        nodes = self._open[id(group)]
+        while nodes and not copies_that_fit(group.option.demand.requests, self._free[nodes[0].name], 1):
+            nodes.popleft()
+        return nodes
+
     def _take(self, node: str, requests: Resources, copies: int = 1) -> None:
         self._free[node] = less(self._free[node], requests, copies)
 
     @staticmethod
     def _pack(
         group: Group,
-        nodes: Sequence[Node],
+        nodes: Iterable[Node],
         workers: int,
         free: Mapping[str, Resources],
         one_node: bool = False,
