@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
+from bench.figures import verdict
 from dev import cluster as clusters
 from dev import images
 from dev.api import Api, Object
@@ -48,9 +49,9 @@ def measure_accuracy(cluster: clusters.Cluster, rounds: int) -> None:
     print(
         f"Faults caught in {rounds} rounds: {faults - len(missed)} of {faults}; a plain Job has no means to"
     )
-    print(f"  (target: all) {_verdict(not missed)}", *missed)
+    print(f"  (target: all) {verdict(not missed)}", *missed)
     print(f"Harmless pauses restarted: {len(restarted)} of {pauses}")
-    print(f"  (target: none) {_verdict(not restarted)}", *restarted)
+    print(f"  (target: none) {verdict(not restarted)}", *restarted)
 
 
 def measure_reaction(cluster: clusters.Cluster, rounds: int) -> None:
@@ -67,7 +68,7 @@ def measure_reaction(cluster: clusters.Cluster, rounds: int) -> None:
         print(
             f"From stall.{rule} passing to the restart beginning: {_spread(delays)}; a plain Job never begins"
         )
-        print(f"  (target: 2 s or less) {_verdict(max(delays) <= 2)}")
+        print(f"  (target: 2 s or less) {verdict(max(delays) <= 2)}")
     _clear(trials.api)
 
 
@@ -152,20 +153,16 @@ def measure_speed(cluster: clusters.Cluster, rounds: int) -> None:
     ratio = statistics.median(our_restart) / statistics.median(plain_restart)
     print(f"From a crash to all workers running again: {_spread(our_restart)}")
     print(f"  a script that deletes and re-creates the Job: {_spread(plain_restart)}")
-    print(f"  {ratio:.2f} x (target: at most 0.5 x, aim: 0.25 x) {_verdict(ratio <= 0.5)}")
+    print(f"  {ratio:.2f} x (target: at most 0.5 x, aim: 0.25 x) {verdict(ratio <= 0.5)}")
     extra = statistics.median(our_start) - statistics.median(plain_start)
     print(f"From submitting to the first instruction of every worker: {_spread(our_start)}")
     print(f"  a plain Job: {_spread(plain_start)}")
-    print(f"  {extra:+.2f} s (target: at most 2.5 s more) {_verdict(extra <= 2.5)}")
+    print(f"  {extra:+.2f} s (target: at most 2.5 s more) {verdict(extra <= 2.5)}")
 
 
 def _spread(seconds: Sequence[float]) -> str:
     extremes = f"{min(seconds):.2f} to {max(seconds):.2f}, n={len(seconds)}"
     return f"median {statistics.median(seconds):.2f} s ({extremes})"
-
-
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
 
 
 def main() -> None:

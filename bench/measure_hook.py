@@ -7,6 +7,7 @@ import time
 from itertools import count
 from pathlib import Path
 
+from bench.figures import cpu_seconds, peak_megabytes, verdict
 from dev import tools
 from dev.local_pod import LocalPod, build_payload
 from dev.processes import Process
@@ -60,7 +61,7 @@ def _hook_cost(payload: Path, folder: Path, python: Path) -> None:
     share = (on - off) / _STEP_SECONDS + sampling
     print(f"A minimal step's CPU time: {off * 1e6:.1f} us, and {on * 1e6:.1f} us hooked (n={_ROUNDS})")
     print(f"The hook's thread, while it samples stacks: {sampling:.3%} of a core")
-    print(f"Both together on a 10 ms step: {share:.2%} (target: under 1%) {_verdict(share < 0.01)}")
+    print(f"Both together on a 10 ms step: {share:.2%} (target: under 1%) {verdict(share < 0.01)}")
 
 
 def _collector_cost(payload: Path, folder: Path, python: Path) -> None:
@@ -72,7 +73,7 @@ def _collector_cost(payload: Path, folder: Path, python: Path) -> None:
         pod.start("sh", "-c", f'for rank in $(seq {_RANKS}); do "$0" -c "$1" & done; wait', python, _RANK)
         wait_for(pod.records, lambda records: sum(record.loop_steps > 0 for record in records) == _RANKS)
         pids = {"collector": pod.collector.pid, "launcher": pod.launcher_pid}
-        before, started = {name: _cpu_seconds(pid) for name, pid in pids.items()}, time.monotonic()
+        before, started = {name: cpu_seconds(pid) for name, pid in pids.items()}, time.monotonic()
         for second in range(_WATCH_SECONDS):
             with pod.progress_file.open("a") as file:
                 file.write(f'{{"step": {second}, "loss": 0.5}}\n')
@@ -80,32 +81,18 @@ def _collector_cost(payload: Path, folder: Path, python: Path) -> None:
                 pod.get(layout.STATE_PATH), pod.get(layout.METRICS_PATH)
             time.sleep(1)
         seconds = time.monotonic() - started
-        cpu = {name: (_cpu_seconds(pid) - before[name]) / seconds for name, pid in pids.items()}
-        memory = _peak_megabytes(pod.collector.pid)
+        cpu = {name: (cpu_seconds(pid) - before[name]) / seconds for name, pid in pids.items()}
+        memory = peak_megabytes(pod.collector.pid)
         print(
             f"For {_WATCH_SECONDS} s, with {_RANKS} ranks, 200 checkpoint files and two requests every 5 s:"
         )
         print(
-            f"Collector's peak memory: {memory:.1f} MB; idle Python: {_peak_megabytes(idle.pid):.1f} MB "
-            f"(target: under 40 MB) {_verdict(memory < 40)}"
+            f"Collector's peak memory: {memory:.1f} MB; idle Python: {peak_megabytes(idle.pid):.1f} MB "
+            f"(target: under 40 MB) {verdict(memory < 40)}"
         )
         share = cpu["collector"]
-        print(f"Collector's CPU: {share:.2%} of a core (target: under 0.5%) {_verdict(share < 0.005)}")
-        print(f"Launcher: {_peak_megabytes(pids['launcher']):.1f} MB and {cpu['launcher']:.2%} of a core")
-
-
-def _cpu_seconds(pid: int) -> float:
-    return (
-        sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
-    )
-
-
-def _peak_megabytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
+        print(f"Collector's CPU: {share:.2%} of a core (target: under 0.5%) {verdict(share < 0.005)}")
+        print(f"Launcher: {peak_megabytes(pids['launcher']):.1f} MB and {cpu['launcher']:.2%} of a core")
 
 
 def main() -> None:

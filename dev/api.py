@@ -40,6 +40,7 @@ class Api:
         config = yaml.safe_load(kubeconfig.read_text())
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
         self.server: str = cluster["server"]
+        self.authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
         self._session = requests.Session()
         self._session.trust_env = False
         self._session.verify = self._pem_file(cluster, "certificate-authority")
@@ -89,8 +90,17 @@ class Api:
         found = self.list("Event", fields=f"involvedObject.name={name}" if name else "")
         return sorted(found, key=lambda event: int(event["metadata"]["resourceVersion"]))
 
-    def logs(self, pod: str, container: str = "") -> str:
-        return self._request("GET", self._path("Pod", pod, "log"), params={"container": container}).text
+    def logs(self, pod: str, container: str = "", *, previous: bool = False) -> str:
+        query = {"container": container, "previous": str(previous).lower()}
+        return self._request("GET", self._path("Pod", pod, "log"), params=query).text
+
+    def serves(self) -> bool:
+        try:
+            self.send("GET", "/api/v1/namespaces/default")
+            self.send("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/edit")
+        except (requests.RequestException, ApiError):
+            return False
+        return True
 
     def proxy(self, pod: str, port: int, path: str) -> str:
         """What a pod answers to a GET."""

@@ -3,14 +3,13 @@
 import base64
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import requests
 import trustme
 
 from dev import gpu_nodes, lock, tools
-from dev.api import Api, ApiError, Object
+from dev.api import Api, Object
 from dev.processes import Command, Process, free_port
 
 PROGRAMS = ["kube-apiserver", "etcd", "kubectl", "helm"]
@@ -61,9 +60,7 @@ class Components:
         command = [*self._enter, tools.program(program), *flags]
         return self._stack.enter_context(Process(command, self.state / f"{program}.log"))
 
-    def start_control_plane(
-        self, api: Api, *, server_flags: Sequence[str], manager_flags: Sequence[str]
-    ) -> None:
+    def start_server(self, api: Api, *flags: str) -> Process:
         serving, admin, signing = (self.state / f"{name}.pem" for name in ("serving", "admin", "signing"))
         names = ["127.0.0.1", self._address, "10.96.0.1", "kubernetes.default.svc"]
         self._authority.issue_cert(*names).private_key_and_cert_chain_pem.write_to_path(serving)
@@ -97,30 +94,24 @@ class Components:
             f"--service-account-key-file={signing}",
             f"--service-account-signing-key-file={signing}",
             f"--service-cluster-ip-range={SERVICE_RANGE}",
-            *server_flags,
+            *flags,
         )
-        server.wait_until(lambda: _serving(api))
+        server.wait_until(api.serves)
+        return server
+
+    def start_controllers(self, api: Api, *manager_flags: str) -> None:
         client = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
         client += ["--kube-api-qps=200", "--kube-api-burst=400"]
         self.start("kube-scheduler", *client)
         manager = self.start(
             "kube-controller-manager",
             *client,
-            f"--service-account-private-key-file={signing}",
+            f"--service-account-private-key-file={self.state / 'signing.pem'}",
             f"--root-ca-file={self.ca_file}",
             f"--flex-volume-plugin-dir={self.state / 'flex'}",
             *manager_flags,
         )
         manager.wait_until(lambda: api.get("ServiceAccount", "default"))
-
-
-def _serving(api: Api) -> bool:
-    try:
-        api.send("GET", "/api/v1/namespaces/default")
-        api.send("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/edit")
-    except (requests.RequestException, ApiError):
-        return False
-    return True
 
 
 class ControlPlane:
@@ -160,19 +151,19 @@ class ControlPlane:
 
 
 @contextlib.contextmanager
-def control_plane() -> Iterator[ControlPlane]:
-    """A control plane on loopback. It needs neither root nor Docker."""
+def control_plane(*, controllers: bool = True) -> Iterator[ControlPlane]:
+    """A control plane on loopback. It needs neither root nor Docker.
+
+    Without `controllers`, it is only etcd and the API server.
+    """
     tools.fetch(*PROGRAMS)
     with lock.turn() as state, contextlib.ExitStack() as stack:
         components = Components(state, stack, "127.0.0.1", free_port())
         api = Api(components.kubeconfig)
-        components.start_control_plane(
-            api,
-            server_flags=[
-                "--endpoint-reconciler-type=none",
-                "--disable-admission-plugins=TaintNodesByCondition",
-            ],
-            # With no kubelets to report in, every node would soon be marked unreachable.
-            manager_flags=["--controllers=*,-nodelifecycle"],
+        components.start_server(
+            api, "--endpoint-reconciler-type=none", "--disable-admission-plugins=TaintNodesByCondition"
         )
+        if controllers:
+            # With no kubelets to report in, every node would soon be marked unreachable.
+            components.start_controllers(api, "--controllers=*,-nodelifecycle")
         yield ControlPlane(api)

@@ -10,7 +10,7 @@ from pathlib import Path
 from dev import SetupError, control_plane, debian, images, tools
 from dev.api import Api, Object
 from dev.namespaces import Sandbox
-from dev.processes import Process, together
+from dev.processes import Process, in_background, together
 from dev.relay import Relay
 
 _GATEWAY = "10.77.0.1"
@@ -66,14 +66,10 @@ class Sealed:
         for machine in self._machines.values():
             stack.callback(machine.power_off)
             machine.boot()
-        together(
-            lambda: components.start_control_plane(
-                self.api,
-                server_flags=[],
-                manager_flags=["--node-monitor-grace-period=15s", "--node-monitor-period=2s"],
-            ),
-            lambda: self.load(images.archive(images.BARE)),
-        )
+        loading = in_background(lambda: self.load(images.archive(images.BARE)))
+        self._server = components.start_server(self.api)
+        components.start_controllers(self.api, "--node-monitor-grace-period=15s", "--node-monitor-period=2s")
+        loading.result()
         (state / "Corefile").write_text(
             f".:53 {{\n bind {_GATEWAY}\n kubernetes cluster.local {{\n"
             f"  kubeconfig {components.kubeconfig}\n  ttl 1\n }}\n}}\n"
@@ -101,6 +97,10 @@ class Sealed:
             machine.join()
         else:
             machine.power_off()
+
+    def restart_api_server(self) -> None:
+        self._server.kill()
+        self._server.start()
 
 
 def _node_variables(links: Path) -> dict[str, str]:
