@@ -3,12 +3,14 @@ PYTHON ?= python3
 IMAGE ?= localhost/trainwarden:dev
 BASE ?=
 ONLY ?= *
+SEED ?= 1
+FAULTS ?= 200
 
 BIN := .venv/bin
 VENV := .venv/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: check test test-long bench generate image demo lock
+.PHONY: check test test-long bench chaos generate image demo picture lock
 
 check: $(VENV)
 	$(BIN)/ruff check
@@ -29,6 +31,9 @@ test-long: $(VENV)
 bench: $(VENV)
 	@set -e; for file in bench/measure_$(ONLY).py; do $(BIN)/python -m bench.$$(basename $$file .py); done
 
+chaos: $(VENV)
+	$(BIN)/python -m dev.chaos --seed=$(SEED) --faults=$(FAULTS)
+
 generate: $(VENV)
 	$(BIN)/python -m trainwarden.cli.generate
 
@@ -37,6 +42,9 @@ image: $(VENV)
 
 demo: $(VENV)
 	@$(BIN)/python -m dev demo
+
+picture: $(VENV)
+	@COLUMNS=110 $(BIN)/python -m dev demo | $(BIN)/python -m dev.picture
 
 .PHONY: tools
 tools: $(VENV)

@@ -1,7 +1,8 @@
 """The cluster of the end-to-end tests and the demo: one CUDA node and one ROCm node, with stand-in GPUs."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from dev.processes import together
 from dev.relay import Relay
 from dev.sealed import Sealed
 from dev.volumes import Provisioner
+from dev.waiting import wait_for
 
 Machines = Kind | Sealed
 
@@ -46,11 +48,26 @@ class Node:
 
     def start(self) -> None:
         if not self.on:
-            last_heard = self._heartbeat(self._api.wait("Node", self.name))
-            self._machines.switch(self.name, on=True)
-            self.on = True
-            self._wait_until_ready(last_heard)
-            self.advertise(self._gpus)  # a kubelet that starts zeroes what no device plugin vouches for
+            self._rejoin(lambda: self._machines.switch(self.name, on=True))
+
+    def processes(self, command: str, variable: str = "") -> list[str]:
+        """The ids of those whose command line matches that pattern, and that have that `NAME=value`."""
+        listing = "cd /proc; grep -saH '' [0-9]*/cmdline [0-9]*/environ; true"
+        found = self._machines.run(self.name, "sh", "-c", listing).replace("\0", " ")
+        environments = dict(re.findall(r"^(\d+)/environ:(.*)", found, re.MULTILINE))
+        return [
+            process
+            for process, line in re.findall(r"^(\d+)/cmdline:(.*)", found, re.MULTILINE)
+            if re.search(command, line)
+            and (not variable or variable in environments.get(process, "").split())
+        ]
+
+    def signal(self, name: str, process: str) -> None:
+        self._machines.run(self.name, "sh", "-c", f"kill -s {name} {process}")
+
+    def restart_kubelet(self) -> None:
+        [kubelet] = self.processes(r"^\S*/kubelet ")
+        self._rejoin(lambda: self.signal("KILL", kubelet))
 
     def reset(self) -> None:
         """Undo whatever a test or the operator did to this node."""
@@ -67,6 +84,13 @@ class Node:
         self._api.patch("Node", self.name, {"metadata": {"annotations": dict.fromkeys(ours)}, "spec": spec})
         self.advertise(GPUS_PER_NODE, dict.fromkeys(node["metadata"]["labels"]) | self._usual_labels)
         self._api.wait("Node", self.name, lambda now: not now["spec"].get("taints"))
+
+    def _rejoin(self, start_kubelet: Callable[[], object]) -> None:
+        last_heard = self._heartbeat(self._api.wait("Node", self.name))
+        start_kubelet()
+        self.on = True
+        self._wait_until_ready(last_heard)
+        self.advertise(self._gpus)  # a kubelet that starts zeroes what no device plugin vouches for
 
     def _wait_until_ready(self, last_heard: str | None = None) -> Object:
         return self._api.wait(
@@ -103,6 +127,10 @@ class Cluster:
 
     def switch(self, node: str, on: bool) -> None:
         (self.nodes[node].start if on else self.nodes[node].stop)()
+
+    def restart_api_server(self) -> None:
+        self._machines.restart_api_server()
+        wait_for(self.api.serves, timeout=120, what="the API server")
 
     def expose(self, url: str) -> str:
         """The URL at which pods reach a server on this machine's loopback."""

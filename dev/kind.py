@@ -61,5 +61,8 @@ class Kind:
     def switch(self, node: str, on: bool) -> None:
         run(["docker", "start" if on else "kill", self._containers[node]])
 
+    def restart_api_server(self) -> None:
+        run(["docker", "exec", f"{_CLUSTER}-control-plane", "pkill", "-KILL", "kube-apiserver"])
+
     def _kind(self, *arguments: str) -> None:
         run([tools.program("kind"), *arguments, f"--name={_CLUSTER}"], timeout=900)

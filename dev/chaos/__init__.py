@@ -1,0 +1,1 @@
+"""Seeded faults against two replicas of the operator, real pods and a pool. `make chaos` runs it."""

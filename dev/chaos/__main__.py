@@ -1,0 +1,45 @@
+"""`python -m dev.chaos`: the long run, on a cluster of its own."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from dev import cluster as clusters
+from dev import images
+from dev.chaos.run import Report, run
+from dev.monitoring import Prometheus
+from dev.operators import HelmOperator
+from dev.stand_ins import GpuExporter
+
+
+def _show(report: Report) -> None:
+    print(f"\n{report.faults.total()} faults: {dict(report.faults.most_common())}")
+    print(f"{report.jobs} jobs. Attempts ended as {dict(report.endings)}. Power: {dict(report.power)}")
+    print("Seconds until the standby led:", ", ".join(f"{seconds:.1f}" for seconds in report.takeovers))
+    print(*report.wrongs or ["Nothing went wrong."], sep="\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m dev.chaos")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    images.archive(images.OPERATOR)
+    with clusters.cluster() as cluster, GpuExporter(cluster.api) as gpus:
+        cluster.load(images.OPERATOR)
+        HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
+        with Prometheus(cluster.state / "prometheus", [gpus.scrape_config]) as prometheus:
+            report = run(cluster, cluster.api, prometheus, seed=options.seed, faults=options.faults)
+        _show(report)
+        if report.wrongs:
+            folder = Path(tempfile.mkdtemp(prefix="trainwarden-chaos-"))
+            for name, log in report.logs.items():
+                (folder / f"{name}.log").write_text(log)
+            everything = "trainingjobs,jobs,pods,nodes,events"
+            (folder / "objects.yaml").write_text(cluster.api.kubectl("get", everything, "--output=yaml"))
+            sys.exit(f"The operator's logs and the cluster's objects are in {folder}")
+
+
+if __name__ == "__main__":
+    main()

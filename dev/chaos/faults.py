@@ -1,0 +1,166 @@
+"""Everything that can go wrong. A fault returns whether it found something to strike."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from random import Random
+
+from dev import SetupError
+from dev.api import Api
+from dev.chaos.proxy import LOST, FaultyProxy
+from dev.chaos.replicas import Replicas
+from dev.chaos.workload import Workload
+from dev.cluster import Cluster
+from dev.monitoring import Prometheus
+from dev.processes import in_background
+from dev.waiting import wait_for
+from trainwarden.api.names import JOB_LABEL
+
+
+class Faults:
+    def __init__(
+        self,
+        cluster: Cluster,
+        api: Api,
+        proxy: FaultyProxy,
+        replicas: Replicas,
+        workload: Workload,
+        prometheus: Prometheus,
+        chance: Random,
+    ) -> None:
+        self.takeovers: list[float] = []
+        self._cluster, self._api, self._proxy, self._replicas = cluster, api, proxy, replicas
+        self._workload, self._prometheus, self._chance = workload, prometheus, chance
+        self._lasting: dict[str, Future[None]] = {}
+        # With how often each is drawn. Those that stop all work for long are rare.
+        self.kinds: dict[str, tuple[int, Callable[[], bool]]] = {
+            "kill the leader": (2, self._kill_leader),
+            "freeze the leader": (2, self._freeze_leader),
+            "restart the API server": (1, self._restart_api_server),
+            "cut the watches": (8, self._cut_watches),
+            "stall a watch": (4, self._stall_watch),
+            "delete during a gap": (5, self._delete_during_gap),
+            "rotate the token": (4, self._rotate_token),
+            **{f"reply {code}": (8, functools.partial(self._spoil, code)) for code in (409, 429, 500)},
+            "lose a reply": (14, functools.partial(self._spoil, LOST)),
+            "stop Prometheus": (3, self._stop_prometheus),
+            "kill a collector": (4, self._kill_collector),
+            "kill a pod": (4, self._kill_pod),
+            "kill a kubelet": (1, self._kill_kubelet),
+        }
+
+    def calm(self) -> None:
+        for outcome in self._lasting.values():
+            outcome.result(120)
+
+    def _for_a_while(
+        self, name: str, seconds: float, begin: Callable[[], object], end: Callable[[], object]
+    ) -> bool:
+        """Other faults go on meanwhile."""
+
+        def end_later() -> None:
+            time.sleep(seconds)
+            end()
+
+        if earlier := self._lasting.get(name):
+            if not earlier.done():
+                return False
+            earlier.result()
+        begin()
+        self._lasting[name] = in_background(end_later)
+        return True
+
+    def _kill_leader(self) -> bool:
+        self.calm()
+        has_standby = self._replicas.are_ready()
+        if not (process := self._replicas.leader()):
+            return False
+        leader, began = self._proxy.leader, time.monotonic()
+        self._cluster.cuda.signal("KILL", process)
+
+        def has_successor() -> bool:
+            self._replicas.replace_ended()
+            return self._proxy.leader != leader
+
+        wait_for(has_successor, timeout=120)
+        if has_standby:
+            self.takeovers.append(time.monotonic() - began)
+        return True
+
+    def _freeze_leader(self) -> bool:
+        if not (process := self._replicas.leader()):
+            return False
+
+        def send(signal: str) -> None:
+            with contextlib.suppress(SetupError):  # it may have ended
+                self._cluster.cuda.signal(signal, process)
+
+        # Within its Lease, about as long, and until another has taken over.
+        seconds = self._chance.choice([4, 12, 20])
+        return self._for_a_while("freeze", seconds, lambda: send("STOP"), lambda: send("CONT"))
+
+    def _restart_api_server(self) -> bool:
+        self._cluster.restart_api_server()
+        return True
+
+    def _cut_watches(self) -> bool:
+        self._proxy.cut_watches()
+        return True
+
+    def _stall_watch(self) -> bool:
+        self._proxy.stall_watches(self._chance.choice(["pods", "jobs", "trainingjobs", "nodes", "services"]))
+        return True
+
+    def _delete_during_gap(self) -> bool:
+        kind = self._chance.choice(["TrainingJob", "Job", "Service", "Pod"])
+        if not (name := self._any(kind)):
+            return False
+        with self._proxy.gap():
+            if kind == "TrainingJob":
+                self._workload.deleted.add(name)
+            self._api.delete(kind, name)
+            with contextlib.suppress(TimeoutError):
+                wait_for(lambda: not self._api.get(kind, name), timeout=5)
+        return True
+
+    def _rotate_token(self) -> bool:
+        self._replicas.rotate_token()
+        return True
+
+    def _spoil(self, status: int) -> bool:
+        mishap = self._proxy.spoil_next_write(status, of_lease=self._chance.random() < 0.1)
+        with contextlib.suppress(TimeoutError):
+            wait_for(lambda: mishap.has_happened, timeout=3)
+        return mishap.has_happened
+
+    def _stop_prometheus(self) -> bool:
+        seconds = self._chance.choice([3, 10])
+        return self._for_a_while("prometheus", seconds, self._prometheus.kill, self._prometheus.start)
+
+    def _kill_collector(self) -> bool:
+        nodes = [node for node in self._cluster.nodes.values() if node.on]
+        with contextlib.suppress(SetupError):  # the pod has ended, or the node is being turned off
+            if found := [(node, pid) for node in nodes for pid in node.processes("-m trainwarden.collector")]:
+                node, process = self._chance.choice(found)
+                node.signal("KILL", process)
+                return True
+        return False
+
+    def _kill_pod(self) -> bool:
+        if name := self._any("Pod"):
+            self._api.delete("Pod", name)
+        return bool(name)
+
+    def _kill_kubelet(self) -> bool:
+        self._cluster.cuda.restart_kubelet()
+        return True
+
+    def _any(self, kind: str) -> str | None:
+        """Of a job that has yet to end."""
+        names = self._workload.unfinished()
+        if names and kind != "TrainingJob":
+            found = self._api.list(kind, labels=f"{JOB_LABEL} in ({','.join(names)})")
+            names = [each["metadata"]["name"] for each in found]
+        return self._chance.choice(names) if names else None

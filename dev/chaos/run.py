@@ -1,0 +1,126 @@
+"""Sets the stage, lets the faults loose, and judges what is left."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from dev.api import Api, Object, condition
+from dev.chaos.faults import Faults
+from dev.chaos.proxy import FaultyProxy
+from dev.chaos.replicas import Replicas
+from dev.chaos.workload import Workload
+from dev.cluster import Cluster
+from dev.monitoring import Prometheus
+from dev.stand_ins import PowerWebhook
+from dev.waiting import wait_for
+from trainwarden.api.names import POWER_ANNOTATION
+
+_MONITOR = "chaos"
+_LONGEST_PAUSE = 2.5
+_TRIES_PER_FAULT = 20
+
+
+@dataclass
+class Report:
+    faults: Counter[str] = field(default_factory=Counter)
+    wrongs: list[str] = field(default_factory=list)
+    jobs: int = 0
+    endings: Counter[str] = field(default_factory=Counter)  # of attempts
+    power: Counter[str] = field(default_factory=Counter)
+    takeovers: list[float] = field(default_factory=list)
+    logs: dict[str, str] = field(default_factory=dict)
+
+
+def run(
+    cluster: Cluster,
+    api: Api,
+    prometheus: Prometheus,
+    *,
+    seed: int,
+    faults: int | Sequence[str],
+    say: Callable[[str], object] = print,
+) -> Report:
+    """`faults` is how many to draw, or which to cause. The seed fixes the draws, but not the timing."""
+    report = Report()
+
+    def switch(node: str, on: bool) -> None:
+        if not on and cluster.nodes[node].on and cluster.nodes[node].processes("/proof/trainer.py"):
+            report.wrongs.append(f"{node} was turned off under a trainer")
+        report.power["on" if on else "off"] += cluster.nodes[node].on != on
+        cluster.switch(node, on)
+
+    with contextlib.ExitStack() as stack:
+        proxy = stack.enter_context(FaultyProxy(api.server, api.authority))
+        power = stack.enter_context(PowerWebhook(switch))
+        replicas, workload = Replicas(cluster, proxy), Workload(cluster, api, Random(seed))
+        stack.enter_context(replicas.rerouted())
+        api.apply(_monitor(cluster.expose(prometheus.url), cluster.expose(power.url), cluster.rocm.name))
+        stack.callback(api.delete, "GPUMonitor", _MONITOR)
+        arsenal = Faults(cluster, api, proxy, replicas, workload, prometheus, Random(seed))
+        pace = Random(seed)
+        for kind in _draw(arsenal, faults, report.faults, Random(seed)):
+            workload.top_up()
+            replicas.replace_ended()
+            time.sleep(pace.uniform(0, _LONGEST_PAUSE))
+            if arsenal.kinds[kind][1]():
+                report.faults[kind] += 1
+                say(f"{time.strftime('%T')} {report.faults.total():3} {kind}")
+        arsenal.calm()
+        report.wrongs += _settle(cluster, api, replicas, workload)
+        report.wrongs += [*workload.wrongs(), *proxy.trespasses, *replicas.tracebacks()]
+    report.jobs, report.takeovers, report.logs = len(workload.scripts), arsenal.takeovers, replicas.logs
+    for job in api.list("TrainingJob"):
+        report.endings.update(entry["reason"] for entry in job["status"].get("history", []))
+    return report
+
+
+def _draw(
+    arsenal: Faults, wanted: int | Sequence[str], caused: Counter[str], chance: Random
+) -> Iterator[str]:
+    if isinstance(wanted, int):
+        weights = [weight for weight, _ in arsenal.kinds.values()]
+        for _ in range(wanted * _TRIES_PER_FAULT):
+            if caused.total() < wanted:
+                yield from chance.choices(list(arsenal.kinds), weights)
+    # So that no kind goes untried.
+    for kind in arsenal.kinds if isinstance(wanted, int) else wanted:
+        yield from (kind for _ in range(_TRIES_PER_FAULT) if not caused[kind])
+
+
+def _settle(cluster: Cluster, api: Api, replicas: Replicas, workload: Workload) -> Iterator[str]:
+    def is_done() -> bool:
+        replicas.replace_ended()
+        return not workload.unfinished() and not workload.children()
+
+    def is_back(node: Object) -> bool:
+        marked = POWER_ANNOTATION in node["metadata"].get("annotations", {})
+        return (
+            not marked
+            and not node["spec"].get("unschedulable")
+            and condition(node, "Ready")["status"] == "True"
+        )
+
+    api.patch("GPUMonitor", _MONITOR, {"spec": {"pool": {"minNodes": 1}}})
+    with contextlib.suppress(TimeoutError):  # the workload says what is amiss
+        wait_for(is_done, timeout=300)
+    for name in cluster.nodes:
+        try:
+            api.wait("Node", name, is_back, timeout=120)
+        except TimeoutError:
+            yield f"{name} was left cordoned or off: {api.wait('Node', name)['metadata']['annotations']}"
+    replicas.keep_logs()
+
+
+def _monitor(prometheus: str, webhook: str, node: str) -> Object:
+    spec = {
+        "nodeSelector": {"kubernetes.io/hostname": node},
+        "prometheus": {"url": prometheus, "staleAfter": "5s"},
+        "interval": "1s",
+        "idle": {"for": "3s"},
+        "pool": {"minNodes": 0, "webhook": {"url": webhook}},
+    }
+    header = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "GPUMonitor"}
+    return {**header, "metadata": {"name": _MONITOR}, "spec": spec}
