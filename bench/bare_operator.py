@@ -43,10 +43,13 @@ class Bare:
                 await self._send("POST", f"{self._batch}/jobs", job)
                 await self._send("POST", f"{self._core}/events", event)
 
-        async with self._session.get(f"{self._jobs}?watch=true") as stream, asyncio.TaskGroup() as group:
+        watch = f"{self._jobs}?watch=true&resourceVersion=0"
+        async with self._session.get(watch) as stream, asyncio.TaskGroup() as group:
             print("ready", flush=True)
             async for line in stream.content:
-                if (event := json.loads(line))["type"] == "ADDED":
+                event = json.loads(line)
+                assert event.get("type") in ("ADDED", "MODIFIED"), event
+                if event["type"] == "ADDED":
                     group.create_task(place_one(event["object"]["metadata"]))
 
     async def tend(self) -> None:

@@ -6,7 +6,7 @@ import statistics
 import time
 
 from bench.figures import megabytes, verdict
-from bench.scale_rig import Rig, job_name
+from bench.scale_rig import Operator, Rig, job_name
 from bench.stand_in_workers import in_parallel
 from dev.api import Api, Object
 from dev.control_plane import ControlPlane, control_plane
@@ -21,7 +21,7 @@ _PARTS = 6
 _FLAT_MEGABYTES = 2
 
 
-def _one_round(plane: ControlPlane, rig: Rig, api: Api, number: int) -> None:
+def _one_round(plane: ControlPlane, rig: Rig, operator: Operator, api: Api, number: int) -> None:
     """New names each time, so that anything kept by name piles up."""
 
     def wait_for_attempt(attempt: int) -> None:
@@ -34,7 +34,7 @@ def _one_round(plane: ControlPlane, rig: Rig, api: Api, number: int) -> None:
     numbers = range(number * _JOBS, (number + 1) * _JOBS)
     names = [job_name(each) for each in numbers]
     plane.add_node(f"guest-{number}")
-    rig.submit(api, numbers, workers=2)
+    rig.submit(api, operator, numbers, workers=2)
     rig.workers.start(api, api.list("Job"), rig.nodes)
     wait_for_attempt(1)
     for name in names:
@@ -66,7 +66,7 @@ def main() -> None:
             for number in itertools.takewhile(
                 lambda _: time.monotonic() < began + seconds, itertools.count()
             ):
-                _one_round(plane, rig, api, number)
+                _one_round(plane, rig, operator, api, number)
                 time.sleep(max(0, began + (number + 1) * _ROUND_SECONDS - time.monotonic()))
                 readings.append(megabytes(operator.pid, "VmRSS"))
     size = len(readings) // _PARTS

@@ -25,7 +25,7 @@ def measure_growth(rig: Rig) -> None:
         rig.grow(nodes)
         api = rig.namespace(f"growth-{jobs}-{nodes}")
         with rig.operator(api) as operator, costing(operator, costs):
-            rig.submit(api, range(jobs))
+            rig.submit(api, operator, range(jobs))
 
     costs: list[Cost] = []
     for jobs, nodes in ((200, _NODES // 10), (200, _NODES), (2000, _NODES)):
@@ -38,7 +38,7 @@ def measure_growth(rig: Rig) -> None:
 def _restart_of(rig: Rig, workers: int) -> Cost:
     api, costs = rig.namespace(f"workers-{workers}"), list[Cost]()
     with rig.operator(api) as operator, costing(operator, costs):
-        rig.submit(api, range(1), workers=workers)
+        rig.submit(api, operator, range(1), workers=workers)
         rig.workers.start(api, api.list("Job"), rig.nodes)
         api.wait("TrainingJob", job_name(0), lambda job: job["status"]["progress"])
         api.patch("TrainingJob", job_name(0), {"metadata": {"annotations": {"trainwarden.dev/restart": "1"}}})
@@ -62,11 +62,11 @@ def measure_burst(rig: Rig) -> Api:
     with rig.operator(api) as operator:
         before = operator.count(_REQUESTS)
         with costing(operator, costs):
-            rig.submit(api, range(_JOBS), workers=_WORKERS)
+            rig.submit(api, operator, range(_JOBS), workers=_WORKERS)
         requests = (operator.count(_REQUESTS) - before) / _JOBS
     rig.take_sample(api)
     with rig.bare(other, "place") as script, costing(script, costs):
-        rig.submit(other, range(_JOBS), workers=_WORKERS)
+        rig.submit(other, script, range(_JOBS), workers=_WORKERS)
     ours, bare = costs
     wall, cpu = ours.seconds / bare.seconds, ours.cpu_seconds / bare.cpu_seconds
     print(f"{_JOBS} jobs at once, until each has its Job: {ours.seconds:.1f} s; bare: {bare.seconds:.1f} s")

@@ -18,7 +18,6 @@ from dev.api import Api, Object
 from dev.control_plane import ControlPlane
 from dev.operators import LocalOperator, apply_crds, chart_account
 from dev.processes import Process
-from dev.waiting import wait_for
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.manifests import children
 from trainwarden.manifests.pod import Blueprint, PodSettings
@@ -95,7 +94,7 @@ class Rig:
             yield process
             assert process.running, process.log()
 
-    def submit(self, api: Api, numbers: range, **spec: object) -> None:
+    def submit(self, api: Api, placer: Process, numbers: range, **spec: object) -> None:
         """Returns once each of these TrainingJobs has its Job."""
         spec = {
             "image": "example.com/a:1",
@@ -106,7 +105,7 @@ class Rig:
         header = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "TrainingJob", "spec": spec}
         path = f"/apis/trainwarden.dev/v1alpha1/namespaces/{api.namespace}/trainingjobs"
         in_parallel(lambda n: api.send("POST", path, header | {"metadata": {"name": job_name(n)}}), numbers)
-        wait_for(lambda: _count_jobs(api), lambda count: count == len(numbers), 900, "every Job")
+        placer.wait_until(lambda: _count_jobs(api) == len(numbers))
 
     def take_sample(self, api: Api) -> None:
         """What the operator wrote for one job, for the bare script to write for each."""
