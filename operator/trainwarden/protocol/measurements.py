@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Any, NoReturn, Self
 
+from trainwarden.protocol import replies
+
 PATH = "/measurements"
 VERSION = 1
 MAX_BYTES = 32 * 1024
@@ -119,14 +121,7 @@ class Report:
     @classmethod
     def decode(cls, reply: bytes) -> Self:
         """Raises ValueError unless the reply is small, well typed and in range."""
-        if len(reply) > MAX_BYTES:
-            raise ValueError(f"the reply is over {MAX_BYTES} bytes")
-        try:
-            fields = json.loads(reply)
-        except RecursionError:
-            raise ValueError("the reply is nested too deeply") from None
-        if not isinstance(fields, dict) or fields.get("version") != VERSION:
-            raise ValueError(f"the reply is not version {VERSION} of the measurements")
+        fields = replies.fields_of(reply, MAX_BYTES, VERSION, "the measurements")
         return typing.cast(Self, _read(cls, fields, "the reply"))
 
 

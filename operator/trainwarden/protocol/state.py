@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from trainwarden.protocol import replies
 from trainwarden.protocol.measurements import Measurements
 
 VERSION = 1
@@ -61,14 +62,7 @@ class WorkerState:
     @classmethod
     def decode(cls, reply: bytes) -> Self:
         """Raises ValueError unless the reply is small, well typed and in range."""
-        if len(reply) > MAX_BYTES:
-            raise ValueError(f"the reply is over {MAX_BYTES} bytes")
-        try:
-            fields = json.loads(reply)
-        except RecursionError:
-            raise ValueError("the reply is nested too deeply") from None
-        if not isinstance(fields, dict) or fields.get("version") != VERSION:
-            raise ValueError(f"the reply is not version {VERSION} of the pod protocol")
+        fields = replies.fields_of(reply, MAX_BYTES, VERSION, "the pod protocol")
         known = {name: value for name, value in fields.items() if name in _TYPES}
         for name, value in known.items():
             if not _is_sane(name, value):
