@@ -96,8 +96,8 @@ class Api:
 
     def serves(self) -> bool:
         try:
+            self._request("GET", "/readyz")
             self.send("GET", "/api/v1/namespaces/default")
-            self.send("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/edit")
         except (requests.RequestException, ApiError):
             return False
         return True

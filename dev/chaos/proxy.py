@@ -5,7 +5,7 @@ import contextlib
 import json
 import ssl
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -44,7 +44,7 @@ class FaultyProxy:
         self._mishaps: dict[bool, deque[Mishap]] = {True: deque(), False: deque()}  # by "is for the Lease"
         self._streams: set[_Stream] = set()
         self._gaps = 0
-        self._expired: set[tuple[str, str]] = set()
+        self._expired: Counter[str] = Counter()  # by path: how many watches must list again
         self._loop = asyncio.new_event_loop()
 
     def __enter__(self) -> Self:
@@ -73,7 +73,7 @@ class FaultyProxy:
     def gap(self) -> Iterator[None]:
         """No watch gets through. Afterwards none can resume, so no deletion in between is ever announced."""
         self._gaps += 1
-        self._expired |= {_identity(stream.request) for stream in list(self._streams)}
+        self._expired |= Counter(stream.request.path for stream in list(self._streams))
         self.cut_watches()
         try:
             yield
@@ -120,8 +120,8 @@ class FaultyProxy:
     async def _watch(self, request: web.BaseRequest) -> web.StreamResponse | None:
         if self._gaps:
             return None
-        if _identity(request) in self._expired:
-            self._expired.discard(_identity(request))
+        if self._expired[request.path]:
+            self._expired[request.path] -= 1
             return web.json_response(_EXPIRED)
         self._streams.add(stream := _Stream(request.path.rpartition("/")[2], request))
         try:
@@ -141,10 +141,6 @@ class FaultyProxy:
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         url = self._server + request.raw_path
         return await self._session.request(request.method, url, headers=headers, data=await request.read())
-
-
-def _identity(request: web.BaseRequest) -> tuple[str, str]:
-    return request.headers["User-Agent"], request.path
 
 
 def _hang_up(request: web.BaseRequest) -> None:

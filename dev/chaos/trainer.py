@@ -10,7 +10,9 @@ CRASH_CODE, FATAL_CODE = 7, 9
 
 
 def main(script: str, steps: int) -> None:
-    job, attempt, worker = (os.environ[name] for name in ("TRAINWARDEN_JOB", "TRAINWARDEN_ATTEMPT", "RANK"))
+    job, attempt, worker = (
+        os.environ[name] for name in ("TRAINWARDEN_JOB", "TRAINWARDEN_ATTEMPT", "JOB_COMPLETION_INDEX")
+    )
     saved = Path(os.environ["TRAINWARDEN_CHECKPOINT_DIR"], f"steps-{worker}")
     misdeeds = Path("/proof", f"{job}.misdeeds")  # the attempts in which it has misbehaved
     misbehaved_earlier = misdeeds.exists() and misdeeds.read_text().split() not in ([], [attempt])

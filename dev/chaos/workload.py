@@ -50,7 +50,6 @@ class Workload:
         spec = {
             "image": images.BASE,
             "command": ["python", "/proof/trainer.py", script, str(_STEPS)],
-            "env": [{"name": "RANK", "value": "$(JOB_COMPLETION_INDEX)"}],
             "framework": "None",
             "workers": 2,
             # Seldom enough for the pool to turn its node off in between.
