@@ -5,6 +5,7 @@ import json
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.names import ATTEMPT_ANNOTATION, INDEX_LABEL
+from trainwarden.protocol import layout
 
 _PYTORCH_PORT = 29500
 _TENSORFLOW_PORT = 2222
@@ -18,14 +19,14 @@ def variables(name: str, spec: TrainingJobSpec, hosts: list[str], gpus: int) -> 
     leader = hosts[0] if len(hosts) > 1 else "localhost"
     processes = max(gpus, 1)
     values: dict[str, object] = {
-        "TRAINWARDEN_JOB": name,
+        layout.JOB_VARIABLE: name,
         "TRAINWARDEN_WORKERS": len(hosts),
         "TRAINWARDEN_GPUS_PER_WORKER": gpus,
         "TRAINWARDEN_PROCESSES": len(hosts) * processes,
         "TRAINWARDEN_LEADER": leader,
     }
     if spec.checkpoints:
-        values["TRAINWARDEN_CHECKPOINT_DIR"] = spec.checkpoints.mount_path
+        values[layout.CHECKPOINT_DIR_VARIABLE] = spec.checkpoints.mount_path
     if spec.framework == "PyTorch":
         values |= _pytorch(leader, len(hosts), processes)
     elif spec.framework == "TensorFlow" and len(hosts) > 1:
