@@ -1,7 +1,9 @@
 """Slim records of built-in objects: only what decisions read, since thousands are cached."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Self
 
 from trainwarden.api.base import Json, parse_quantity, parse_time
@@ -12,6 +14,12 @@ Key = tuple[str, str]  # namespace ("" for a cluster-scoped object) and name
 Resources = Mapping[str, float]
 
 _KEPT_ANNOTATIONS = (f"{GROUP}/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/", "cluster.x-k8s.io/")
+
+
+@lru_cache(maxsize=4096)
+def _shared(text: str) -> str:
+    """One copy of a string that many objects have. Python 3.12 would never free an interned one."""
+    return text
 
 
 def optional_time(moment: str | None) -> float | None:
@@ -52,21 +60,23 @@ class Meta:
     def from_body(cls, body: Json) -> Self:
         meta = body["metadata"]
         owners = (
-            Owner(ref["apiVersion"], ref["kind"], ref["name"], ref["uid"])
+            Owner(*(_shared(ref[key]) for key in ("apiVersion", "kind", "name", "uid")))
             for ref in meta.get("ownerReferences") or []
             if ref.get("controller")
         )
         annotations = meta.get("annotations") or {}
         return cls(
             name=meta["name"],
-            namespace=meta.get("namespace", ""),
+            namespace=_shared(meta.get("namespace", "")),
             uid=meta.get("uid", ""),
             generation=meta.get("generation", 0),
             created=optional_time(meta.get("creationTimestamp")) or 0,
             deleted=optional_time(meta.get("deletionTimestamp")),
-            labels=meta.get("labels") or {},
+            labels={_shared(key): _shared(value) for key, value in (meta.get("labels") or {}).items()},
             annotations={
-                key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)
+                _shared(key): _shared(value)
+                for key, value in annotations.items()
+                if key.startswith(_KEPT_ANNOTATIONS)
             },
             owner=next(owners, None),
             version=meta.get("resourceVersion", ""),
@@ -141,16 +151,21 @@ class Demand:
     def gpus(self) -> Resources:
         return gpus_in(self.requests)
 
-    @classmethod
-    def from_pod_spec(cls, spec: Json) -> Self:
+    @staticmethod
+    def from_pod_spec(spec: Json) -> "Demand":
         affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
         required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
-        return cls(
-            requests=pod_requests(spec),
-            node_selector=spec.get("nodeSelector") or {},
-            node_terms=tuple(required.get("nodeSelectorTerms") or ()),
-            tolerations=tuple(spec.get("tolerations") or ()),
+        terms, tolerations = required.get("nodeSelectorTerms") or [], spec.get("tolerations") or []
+        return _shared_demand(
+            json.dumps([pod_requests(spec), spec.get("nodeSelector") or {}, terms, tolerations])
         )
+
+
+@lru_cache(maxsize=256)
+def _shared_demand(fields: str) -> Demand:
+    """The pods of one job ask for the same, which is half of a pod's record."""
+    requests, selector, terms, tolerations = json.loads(fields)
+    return Demand(requests, selector, tuple(terms), tuple(tolerations))
 
 
 @dataclass(frozen=True, slots=True)

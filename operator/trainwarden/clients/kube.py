@@ -11,6 +11,7 @@ from urllib.parse import quote
 import aiohttp
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
+from requests.utils import get_environ_proxies, select_proxy
 
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Key
@@ -18,6 +19,7 @@ from trainwarden.api.names import Kind
 
 TIMEOUT = 15.0
 _PAGE_SIZE = 500
+_CONNECTIONS = 24  # a third of a megabyte each
 
 
 class ApiError(Exception):
@@ -56,8 +58,11 @@ class Kube:
     async def connect(cls, context: str | None = None) -> Self:
         """Logs in with the pod's service account, or else with the kubeconfig."""
         configuration = Configuration()
-        configuration.connection_pool_maxsize = 64
+        configuration.connection_pool_maxsize = _CONNECTIONS
         await _log_in(configuration, context)
+        # Left to aiohttp, every request would look up proxies and .netrc, in a thread.
+        configuration.client_session_kwargs = {"trust_env": False}
+        configuration.proxy = configuration.proxy or _proxy_for(configuration.host)
         return cls(configuration, context)
 
     async def close(self) -> None:
@@ -70,6 +75,7 @@ class Kube:
         header = (await settings.auth_settings()).get("BearerToken", {}).get("value") or ""
         return {
             "server": settings.host,
+            "proxy_url": settings.proxy,
             "ca_path": settings.ssl_ca_cert,
             "insecure": not settings.verify_ssl,
             "token": header.rpartition(" ")[2] or None,
@@ -179,6 +185,10 @@ async def _log_in(configuration: Configuration, context: str | None) -> None:
         await config.load_kube_config(
             context=context, client_configuration=configuration, persist_config=False
         )
+
+
+def _proxy_for(url: str) -> str | None:
+    return select_proxy(url, get_environ_proxies(url))
 
 
 def _refusal(status: int, content: bytes) -> ApiError:

@@ -61,7 +61,9 @@ class Watch:
             settings=self._settings, resource=self._resource, namespace=self._namespace, logger=_QUIET
         )
         async for bodies, version in pages:  # noqa: B007
-            for body in bodies:
+            bodies.reverse()
+            while bodies:  # emptied, so that it is gone before the next page comes
+                body = bodies.pop()
                 listed.add(body["metadata"]["uid"])
                 self._deliver("ADDED", body)
             self.heard = time.monotonic()
@@ -167,7 +169,7 @@ def _settings(stores: Sequence[Store[Any]]) -> kopf.OperatorSettings:
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.networking.request_timeout = 30
-    settings.watching.chunk_size = 250
+    settings.watching.chunk_size = 100  # a page of pods takes 60 kB for each, once parsed
     for store in stores:
         resource = store.kind.group, store.kind.version, store.kind.plural
         if store.labels:
