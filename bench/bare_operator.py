@@ -72,7 +72,7 @@ class Bare:
                     return int(json.loads(await reply.read())["step"])
 
             for turn, (name, job) in enumerate(itertools.cycle(jobs.items())):
-                await asyncio.sleep(began + turn * _POLL_SECONDS / len(jobs) - loop.time())
+                await asyncio.sleep(began + turn * _POLL_SECONDS // len(jobs) - loop.time())
                 job["status"]["progress"]["step"] = max(await asyncio.gather(*map(step_of, addresses[name])))
                 if (turn + turn // len(jobs)) % 2:
                     job["metadata"] = (await self._write_status(job["metadata"], job["status"]))["metadata"]

@@ -16,7 +16,7 @@ _NODES = 500
 _OTHER_PODS = 10_000
 _HANGS = 50
 _HANG_TIMEOUT = 60  # the shortest that leaves the operator's refresh at its usual pace
-_STEADY_SECONDS = 120
+_STEADY_SECONDS = 62  # two refreshes of every job
 _REQUESTS = "trainwarden_api_requests_total"
 
 
@@ -87,14 +87,14 @@ def measure_fleet(rig: Rig, api: Api) -> None:
         wait_for(lambda: _all_advance(api), timeout=600, what="every job to advance")
         _measure_restart(rig, api, operator)
         _measure_steady(operator)
-        _measure_hangs([rig.workers.trainings[job_name(number)] for number in range(_HANGS)])
+        _measure_hangs(operator, [rig.workers.trainings[job_name(number)] for number in range(_HANGS)])
         memory = peak_megabytes(operator.pid)
         print(f"Peak memory through all that: {memory:.0f} MB (target: 150 MB) {verdict(memory <= 150)}")
     began, costs = time.monotonic(), list[Cost]()
     with rig.bare(api, "tend") as script:
         listing = time.monotonic() - began
         with costing(script, costs):
-            time.sleep(60)
+            time.sleep(_STEADY_SECONDS / 2)
         share, memory = costs[0].cpu_seconds / costs[0].seconds, peak_megabytes(script.pid)
     print(f"Bare: lists all in {listing:.1f} s, then takes {share:.1%} of a core and {memory:.0f} MB")
 
@@ -122,15 +122,11 @@ def _measure_restart(rig: Rig, api: Api, operator: Operator) -> None:
 
 
 def _measure_steady(operator: Operator) -> None:
-    def requests() -> float:
-        return operator.count(_REQUESTS, method="PATCH")
+    def has_every_pod_its_new_digest() -> bool:
+        time.sleep(3)  # a scrape is costly
+        return operator.count(_REQUESTS, method="PATCH") >= _JOBS * _WORKERS
 
-    def has_settled() -> bool:
-        before = requests()
-        time.sleep(35)
-        return requests() == before
-
-    wait_for(has_settled, timeout=900, what="the new operator to have given every pod its token's digest")
+    operator.wait_until(has_every_pod_its_new_digest, timeout=240)
     before, costs = operator.count(_REQUESTS, method="PUT"), list[Cost]()
     with costing(operator, costs):
         time.sleep(_STEADY_SECONDS)
@@ -140,11 +136,11 @@ def _measure_steady(operator: Operator) -> None:
     print(f"  {writes:.2f} status writes a minute for each job (target: 1) {verdict(writes <= 1)}")
 
 
-def _measure_hangs(trainings: list[Training]) -> None:
+def _measure_hangs(operator: Operator, trainings: list[Training]) -> None:
     hung = time.monotonic()
     for each in trainings:
         each.hung = hung
-    wait_for(lambda: all(len(each.stops) == _WORKERS for each in trainings), timeout=300)
+    operator.wait_until(lambda: all(len(each.stops) == _WORKERS for each in trainings), _HANG_TIMEOUT + 30)
     delays = sorted(max(each.stops.values()) - hung - _HANG_TIMEOUT for each in trainings)
     print(f"{_HANGS} hang at once: restarts begin {delays[0]:.1f} to {delays[-1]:.1f} s after the deadline")
     print(f"  (target: 5 s) {verdict(0 <= delays[0] <= delays[-1] <= 5)}")

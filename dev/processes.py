@@ -121,7 +121,7 @@ class Process:
             wait_for(lambda: not self.running or ready(), timeout=timeout)
             if self.running:
                 return
-        raise SetupError(f"{self.log_path.stem} did not start. Its log ends:\n{self.log()[-3000:]}")
+        raise SetupError(f"waited in vain for {self.log_path.stem}. Its log ends:\n{self.log()[-3000:]}")
 
     def stop(self) -> None:
         """SIGTERM, then SIGKILL if that is not enough."""

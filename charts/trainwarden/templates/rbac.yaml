@@ -21,7 +21,7 @@ rules:
   # No delete: a claim is the user's data.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create]}
   # Patch carries commands to workers; delete clears pods off dead nodes.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}

@@ -45,6 +45,10 @@ class Store(Generic[R]):
     def get(self, key: Key) -> R | None:
         return self._records.get(key)
 
+    def would_watch(self, body: Json) -> bool:
+        """Any other object must not be put: we would never hear of its end."""
+        return not self.labels or self.labels in (body["metadata"].get("labels") or {})
+
     def subscribe(self, listener: Callable[[R | None, R | None], None]) -> None:
         """Calls `listener(old, new)` whenever a record really differs. It must do no I/O."""
         self._listeners.append(listener)

@@ -117,7 +117,7 @@ class Actions:
             existing = await self.kube.get(store.kind, (namespace, name))
             if not existing:
                 raise
-            if store.labels and store.labels not in (existing["metadata"].get("labels") or {}):
+            if not store.would_watch(existing):
                 raise Refused(f"{store.kind.name} {name} {NOT_OURS}") from error
             store.put(existing)
 

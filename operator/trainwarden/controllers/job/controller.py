@@ -102,7 +102,7 @@ class JobController:
             for notice in plan.notices:
                 await post_event(self._kube, TRAINING_JOBS, job.meta, notice)
         known, memory.refusal = memory.refusal, ""
-        return 0 if known else plan.wake
+        return 0 if known else _in_step(plan.wake)
 
     def _decide(self, seen: Snapshot) -> tuple[Snapshot, Plan]:
         seen = replace(seen, allotment=self._planner.allotment(seen.job.meta.key))
@@ -112,3 +112,8 @@ class JobController:
         if plan.status != job.status and (status := plan.status.to_json()) != job.status.to_json():
             reply = await self._kube.replace_status(TRAINING_JOBS, job.meta.key, job.meta.version, status)
             self._cache.training_jobs.put(reply)
+
+
+def _in_step(wake: float | None) -> float | None:
+    """Puts a routine refresh off until a whole second. Passes that run together cost much less CPU."""
+    return REFRESH_SECONDS + -time.monotonic() % 1 if wake == REFRESH_SECONDS else wake

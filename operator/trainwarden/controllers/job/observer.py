@@ -9,7 +9,7 @@ from typing import Any
 
 from trainwarden.api import children
 from trainwarden.api.children import Job
-from trainwarden.api.cluster import Pod
+from trainwarden.api.cluster import Key
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.names import EVENTS, INDEX_LABEL, JOB_NAME_LABEL, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob
@@ -29,6 +29,7 @@ _MOST_RELATIVES = 1024
 _CRASH_LOG_LINES = 200
 _DUMP_LOG_LINES = 2000
 _LOGS_AT_ONCE = 8
+_MOST_FETCHED = 32
 _NEWS_BURST = 30
 _NEWS_WINDOW = 10
 
@@ -91,8 +92,8 @@ class Observer:
         """Looks again, past the cache: a crash can be heard of before the eviction that caused it."""
         namespace = job.meta.namespace
         if placement := job.status.placement:
-            await self._refresh(self.cache.jobs, job, self.cache.jobs_of(job.meta.uid))
-            await self._refresh(self.cache.pods, job, self.cache.pods_of(job.meta.uid))
+            await self._fetch(self.cache.jobs, (namespace, placement.job_name))
+            await self._refresh_pods(job)
         seen = await self.observe(job, memory)
         stalled = job.status.current.dump_time is not None
         wanted = [worker for worker in seen.workers if worker.has_run and (stalled or _has_failed(worker))]
@@ -177,18 +178,29 @@ class Observer:
             for answer in [answers.get(worker.index, "")]
         ]
 
-    async def _refresh(
-        self, store: Store[Any], job: TrainingJob, cached: Sequence[Job] | Sequence[Pod]
-    ) -> None:
-        listed = set()
-        async for body in self.kube.list(
-            store.kind, job.meta.namespace, labels=f"{UID_LABEL}={job.meta.uid}"
-        ):
-            listed.add(body["metadata"]["uid"])
+    async def _fetch(self, store: Store[Any], key: Key) -> None:
+        body = await self.kube.get(store.kind, key)
+        if body and store.would_watch(body):
             store.put(body)
-        for record in cached:
-            if record.meta.uid not in listed and record.meta.namespace == job.meta.namespace:
-                store.remove(record.meta.key, record.meta.uid)
+        elif record := store.get(key):
+            store.remove(key, record.meta.uid)
+
+    async def _refresh_pods(self, job: TrainingJob) -> None:
+        """By name if it can: for a list, the API server goes through every pod of the namespace."""
+        assert job.spec is not None
+        pods, (namespace, uid) = self.cache.pods, (job.meta.namespace, job.meta.uid)
+        workers = self._from_cache(job, job.spec).workers
+        keys = [worker.pod.meta.key for worker in workers if worker.pod]
+        if len(keys) == len(workers) <= _MOST_FETCHED:
+            await asyncio.gather(*(self._fetch(pods, key) for key in keys))
+            return
+        cached, listed = self.cache.pods_of(uid), set()
+        async for body in self.kube.list(pods.kind, namespace, labels=f"{UID_LABEL}={uid}"):
+            listed.add(body["metadata"]["uid"])
+            pods.put(body)
+        for pod in cached:
+            if pod.meta.uid not in listed and pod.meta.namespace == namespace:
+                pods.remove(pod.meta.key, pod.meta.uid)
 
     async def _tails(self, workers: Sequence[Worker], lines: int) -> dict[int, str]:
         slots = asyncio.Semaphore(_LOGS_AT_ONCE)
