@@ -140,7 +140,9 @@ class FaultyProxy:
     async def _forward(self, request: web.BaseRequest) -> aiohttp.ClientResponse:
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         url = self._server + request.raw_path
-        return await self._session.request(request.method, url, headers=headers, data=await request.read())
+        return await self._session.request(
+            request.method, url, headers=headers, data=await request.read() or None
+        )
 
 
 def _hang_up(request: web.BaseRequest) -> None:

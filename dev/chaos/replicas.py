@@ -4,15 +4,17 @@ import contextlib
 import itertools
 import json
 import re
+import secrets
 from collections.abc import Iterator
 
+from dev import SetupError
 from dev.api import ApiError, Object, Objects
 from dev.chaos.proxy import FaultyProxy
 from dev.cluster import Cluster
 from dev.operators import NAME
 from dev.waiting import wait_for
 
-_CLAIM = "chaos"
+_VOLUME = "chaos"
 
 
 class Replicas:
@@ -21,7 +23,8 @@ class Replicas:
         self._cluster, self._proxy = cluster, proxy
         self._api = cluster.api.within(NAME)
         self._server = cluster.expose(proxy.url)
-        self._folder = cluster.claim(self._api, _CLAIM)
+        self._claim = f"chaos-{secrets.token_hex(4)}"
+        self._folder = cluster.claim(self._api, self._claim)
         self._tokens = itertools.count()
 
     @contextlib.contextmanager
@@ -29,8 +32,8 @@ class Replicas:
         self.rotate_token()
         usual = self._api.wait("Deployment", NAME)["spec"]
         pod = json.loads(json.dumps(usual["template"]["spec"]))
-        pod["volumes"].append({"name": _CLAIM, "persistentVolumeClaim": {"claimName": _CLAIM}})
-        pod["containers"][0]["volumeMounts"].append({"name": _CLAIM, "mountPath": "/chaos"})
+        pod["volumes"].append({"name": _VOLUME, "persistentVolumeClaim": {"claimName": self._claim}})
+        pod["containers"][0]["volumeMounts"].append({"name": _VOLUME, "mountPath": "/chaos"})
         pod["containers"][0]["env"] = [{"name": "KUBECONFIG", "value": "/chaos/kubeconfig"}]
         try:
             self._replace(2, pod)
@@ -90,7 +93,14 @@ class Replicas:
         self._api.patch("Deployment", NAME, {"spec": {"replicas": 0}})
         wait_for(lambda: not self._api.list("Pod"), timeout=120, what="the old replicas to end")
         self._api.patch("Deployment", NAME, {"spec": {"replicas": count, "template": {"spec": pod}}})
-        self._api.wait("Deployment", NAME, lambda now: now["status"]["readyReplicas"] == count, 180)
+        wait_for(
+            lambda: [each for pod in self._pods() for each in _statuses(pod)],
+            lambda found: sum(each["ready"] or each["restartCount"] > 0 for each in found) == count,
+            what="the new replicas",
+        )
+        if crashed := next(filter(_has_restarted, self._pods()), None):
+            self.keep_logs()
+            raise SetupError(f"a replica crashed. Its log:\n{self.logs.get(crashed['metadata']['name'])}")
 
 
 def _statuses(pod: Object) -> Objects:
