@@ -1,9 +1,13 @@
 """Every new piece of a log is seen once, whatever the timestamps do."""
 
+import asyncio
+import random
+
 import pytest
 
-from trainwarden.api.cluster import Meta
+from trainwarden.api.cluster import Meta, Pod
 from trainwarden.clients.logs import PIECE_BYTES, read_new_lines
+from trainwarden.controllers.job.log_watch import LogWatch
 
 
 class Log:
@@ -61,3 +65,18 @@ async def test_a_flood_gives_its_end_and_says_that_some_is_missing(log):
     log.write(32, "last\n")
     lines, complete = await log.news()
     assert (lines[0], complete) == ("last", False)
+
+
+async def test_a_costly_pattern_gives_up_says_so_and_holds_up_no_other_job(log):
+    def look(pattern, source):
+        pods = [Pod(Meta("pod", "team"))]
+        return asyncio.create_task(LogWatch(pattern).look(source, pods, 1, reused_pods=False))
+
+    noise, letters = Log(), random.Random(0)
+    for _ in range(200):
+        noise.write(31, "".join(letters.choices("ab", k=2000)) + "\n")
+    costly = look("a[ab]{900}c|b[ab]{900}d|a.{600}e", noise)
+    await asyncio.sleep(0)
+    assert not costly.done()  # it has begun, and the event loop goes on
+    assert (await look("old", log)).matched
+    assert "too costly" in (await costly).unreadable

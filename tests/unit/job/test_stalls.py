@@ -4,7 +4,7 @@ import pytest
 
 from tests.unit.job.world import START, World, training
 from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
-from trainwarden.decisions.job.log_progress import LogProgress, after_reading
+from trainwarden.decisions.job.log_progress import LogProgress, after_match, first_match
 
 HOUR = 3600
 KEY = ("team", "job")
@@ -137,10 +137,12 @@ def test_a_log_that_cannot_be_read_is_unknown():
 
 def test_log_lines_give_step_total_and_loss_and_ours_never_count():
     pattern, quiet = r"step (?P<step>[\d,]+)/(?P<total>\d+) loss (?P<loss>\S+)", LogProgress(0)
-    read = after_reading(quiet, pattern, ["noise", "step 1,200/5000 loss 0.25", "step 1/5000 loss 9"], 7)
+    read = after_match(
+        quiet, first_match(pattern, ["noise", "step 1,200/5000 loss 0.25", "step 1/5 loss 9"]), 7
+    )
     assert read == LogProgress(7, matched=True, step=1200, total_steps=5000, loss=0.25)
-    assert after_reading(read, pattern, [f"step {'9' * 400}/1 loss nan"], 8).loss == 0.25
-    assert after_reading(quiet, "step", ['[trainwarden]   File "a.py", line 1 in step'], 7) is quiet
+    assert after_match(read, first_match(pattern, [f"step {'9' * 400}/1 loss nan"]), 8).loss == 0.25
+    assert first_match("step", ['[trainwarden]   File "a.py", line 1 in step']) is None
 
 
 def test_alert_reports_each_stall_once_and_fail_ends_the_job():

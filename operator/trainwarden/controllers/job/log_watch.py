@@ -2,15 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from trainwarden.api.cluster import Pod
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import Cursor, read_new_lines
-from trainwarden.decisions.job.log_progress import LogProgress, after_reading
+from trainwarden.decisions.job.log_progress import LogProgress, after_match, first_match
 
 _AT_ONCE = 8
+# A pattern and a log are both a tenant's, and together can take minutes. An ordinary pair takes 4 us a line.
+_CPU_SECONDS = 0.25
+_MATCHERS = ThreadPoolExecutor(2, "log-pattern")
 
 
 class LogWatch:
@@ -43,12 +47,30 @@ class LogWatch:
             )
             return False
         self._cursors[pod.meta.uid] = new.cursor
-        now, before = time.time(), self._progress
         # What a reused pod logged before our first look may be the last attempt's.
         lines = [] if reused and not cursor else new.lines
-        self._progress = after_reading(before, self.pattern, lines, now)
-        matched = self._progress is not before
-        if not matched and not new.complete:
-            flood = f"{pod.meta.name} has logged more than can be read" if cursor else ""
-            self._progress = replace(before, quiet_since=now, unreadable=flood or before.unreadable)
-        return matched
+        try:
+            groups = await asyncio.get_running_loop().run_in_executor(
+                _MATCHERS, first_match, self.pattern, _within_budget(lines)
+            )
+        except TimeoutError:
+            self._note_gap(f"it is too costly to try on all that {pod.meta.name} logs")
+            return False
+        if groups is not None:
+            self._progress = after_match(self._progress, groups, time.time())
+        elif not new.complete:
+            self._note_gap(f"{pod.meta.name} has logged more than can be read" if cursor else "")
+        return groups is not None
+
+    def _note_gap(self, cause: str) -> None:
+        before = self._progress
+        self._progress = replace(before, quiet_since=time.time(), unreadable=cause or before.unreadable)
+
+
+def _within_budget(lines: Sequence[str]) -> Iterator[str]:
+    """Raises TimeoutError once the thread that takes them has spent too much."""
+    deadline = time.thread_time() + _CPU_SECONDS
+    for line in lines:
+        if time.thread_time() > deadline:
+            raise TimeoutError
+        yield line

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-import re2
-
+from trainwarden.api.log_pattern import compile_pattern
 from trainwarden.protocol.stacks import is_ours
 
 _MAX_LINE = 2048
 _MAX_COUNT = 2**53
+
+Groups = dict[str, str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,22 +25,22 @@ class LogProgress:
     loss: float | None = None
 
 
-def after_reading(progress: LogProgress, pattern: str, lines: Iterable[str], now: float) -> LogProgress:
-    """Takes new lines, latest first. Returns `progress` itself if none matches."""
-    expression = re2.compile(pattern)
-    for line in lines:
-        if not is_ours(line) and (found := expression.search(line[-_MAX_LINE:])):
-            groups = found.groupdict()
-            step, total, loss = (_number(groups.get(name)) for name in ("step", "total", "loss"))
-            return replace(
-                progress,
-                quiet_since=now,
-                matched=True,
-                step=progress.step if step is None else int(step),
-                total_steps=progress.total_steps if total is None else int(total),
-                loss=progress.loss if loss is None else loss,
-            )
-    return progress
+def first_match(pattern: str, lines: Iterable[str]) -> Groups | None:
+    expression = compile_pattern(pattern)
+    matches = (expression.search(line[-_MAX_LINE:]) for line in lines if not is_ours(line))
+    return next((dict(found.groupdict()) for found in matches if found), None)
+
+
+def after_match(progress: LogProgress, groups: Groups, now: float) -> LogProgress:
+    step, total, loss = (_number(groups.get(name)) for name in ("step", "total", "loss"))
+    return replace(
+        progress,
+        quiet_since=now,
+        matched=True,
+        step=progress.step if step is None else int(step),
+        total_steps=progress.total_steps if total is None else int(total),
+        loss=progress.loss if loss is None else loss,
+    )
 
 
 def _number(text: str | None) -> float | None:
