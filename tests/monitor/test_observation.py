@@ -223,7 +223,8 @@ def test_queried_progress_is_a_change_and_quiet_time_needs_answers():
     ("pod", "reclaimed"),
     [
         (holder("pod"), True),
-        (holder("pod", labels={"trainwarden.dev/job": "bert"}), False),
+        (holder("pod", labels={"trainwarden.dev/job": "bert"}, owner="Job"), False),
+        (holder("pod", labels={"trainwarden.dev/job": "bert"}), True),
         (holder("pod", annotations={"trainwarden.dev/keep": "true"}), False),
         (holder("pod", owner="DaemonSet"), False),
         (holder("pod", phase="Pending"), False),

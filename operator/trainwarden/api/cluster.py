@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Self
 
 from trainwarden.api.base import Json, parse_quantity, parse_time
-from trainwarden.api.names import GROUP, POWER_ANNOTATION
+from trainwarden.api.names import GROUP, JOB_LABEL, POWER_ANNOTATION
 from trainwarden.api.vendors import vendor_of
 
 Key = tuple[str, str]  # namespace ("" for a cluster-scoped object) and name
@@ -208,6 +208,12 @@ class Pod:
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def training_job(self) -> str:
+        """The label of the job that it works for, or nothing. A pod that no Job made has only copied it."""
+        owner = self.meta.owner
+        return self.meta.labels.get(JOB_LABEL, "") if owner and owner.kind == "Job" else ""
 
     @property
     def wants_gpus(self) -> bool:

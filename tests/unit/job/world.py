@@ -7,13 +7,13 @@ from trainwarden.api.children import Claim, Job, Service
 from trainwarden.api.cluster import Container, Demand, Meta, Node, Owner, Pod
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import TrainingJobStatus
-from trainwarden.api.names import UID_LABEL
 from trainwarden.api.resource import Resource
 from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.plan import Child
 from trainwarden.decisions.job.snapshot import Inquest, Snapshot, Worker
 from trainwarden.decisions.placement.groups import Fleet, Option
 from trainwarden.decisions.placement.line import allot
+from trainwarden.manifests.pod import child_labels
 from trainwarden.protocol import commands
 from trainwarden.protocol.state import WorkerState
 
@@ -198,7 +198,7 @@ class World:
         self.child = Job(Meta(name, uid=uid, owner=OWNER), attempt=str(status.attempt))
         for index in range(status.placement.workers):
             owner = Owner("batch/v1", "Job", name, uid)
-            meta = Meta(f"{name}-{index}-{uid}", "team", labels={UID_LABEL: OWNER.uid}, owner=owner)
+            meta = Meta(f"{name}-{index}-{uid}", "team", labels=child_labels(self.meta), owner=owner)
             self.members.append(Member(index, Pod(meta)))
 
     def run_cluster(self):

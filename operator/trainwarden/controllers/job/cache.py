@@ -32,7 +32,7 @@ class JobCache:
         self._workers_by_uid = self.pods.index(
             lambda pod: pod.meta.uid if UID_LABEL in pod.meta.labels else None
         )
-        self.complaints_about = self.complaints.index(lambda complaint: complaint.about.uid)
+        self.complaints_about = self.complaints.index(lambda each: (each.meta.namespace, each.about.uid))
 
         self._wake = wake
         self.training_jobs.subscribe(self._training_job_changed)
@@ -60,7 +60,7 @@ class JobCache:
 
     def _training_job_changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
         meta = _either(old, new).meta
-        edited = not old or not new or old.meta != new.meta
+        edited = not old or not new or old.meta != new.meta or old.problem != new.problem
         # Our own status writes need no second look.
         if edited:
             self._wake(meta.key)

@@ -116,18 +116,20 @@ class Observer:
         found = (cache.claims.get((namespace, claim)) for claim in claim_names(name, spec, relatives))
         claims = {claim.meta.name: claim for claim in found if claim}
         subjects = [each.meta.uid for each in (child, *claims.values(), *(w.pod for w in workers)) if each]
+        # From another namespace, anyone can name this job as an owner, or its pods in an Event.
+        owned = [other for other in cache.jobs_of(job.meta.uid) if other.meta.namespace == namespace]
         starting = job.status.current.start_time is None
         return Snapshot(
             job,
             child=child,
-            other_children=[other for other in cache.jobs_of(job.meta.uid) if other is not child],
+            other_children=[other for other in owned if other is not child],
             service=cache.services.get((namespace, children.service_name(name))),
             workers=workers,
             leftovers=leftovers,
             claims=claims,
             relatives=relatives,
             complaints={
-                uid: sorted(cache.complaints_about(uid), key=lambda complaint: complaint.meta.created)
+                uid: sorted(cache.complaints_about((namespace, uid)), key=lambda each: each.meta.created)
                 for uid in (subjects if starting else [])
             },
             evidence=cache.evidence.rounds(),

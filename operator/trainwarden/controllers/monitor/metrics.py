@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from trainwarden.api.gpumonitor import GPUMonitor, NodeState
-from trainwarden.api.names import INDEX_LABEL, JOB_LABEL
+from trainwarden.api.names import INDEX_LABEL
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.session import Session
 from trainwarden.controllers.store import Store
@@ -106,7 +106,7 @@ class MonitorMetrics(Collector):
                 for reading in (gpu.reading for gpu in use.counted if gpu.readable):
                     holder = min(reading.holders, default=("", ""))
                     pod = self._context.pods.get(holder)
-                    job = pod.meta.labels.get(JOB_LABEL, "") if pod else ""
+                    job = pod.training_job if pod else ""
                     worker = pod.meta.labels.get(INDEX_LABEL, "") if pod and job else ""
                     for name, value in gpu_values(reading).items():
                         if value is not None:

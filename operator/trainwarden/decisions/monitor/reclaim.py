@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trainwarden.api.base import format_duration
 from trainwarden.api.cluster import Pod
 from trainwarden.api.gpumonitor import Reclaim
-from trainwarden.api.names import JOB_LABEL, KEEP_ANNOTATION
+from trainwarden.api.names import KEEP_ANNOTATION
 from trainwarden.api.workloads import NOTEBOOK_STOPPED, NOTEBOOKS, Workload
 from trainwarden.decisions.monitor.observation import Observation
 from trainwarden.decisions.monitor.pool.blockers import pod_name, selector_matches
@@ -30,9 +30,7 @@ def idlers(reclaim: Reclaim, pods: Iterable[Pod], seen: Observation) -> list[Idl
     for pod in pods:
         meta, holding = pod.meta, seen.holdings.get(pod.meta.key)
         exempt = (
-            JOB_LABEL in meta.labels
-            or is_kept(meta.annotations)
-            or (meta.owner and meta.owner.kind == "DaemonSet")
+            pod.training_job or is_kept(meta.annotations) or (meta.owner and meta.owner.kind == "DaemonSet")
         )
         if (
             exempt

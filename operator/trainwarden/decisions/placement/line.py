@@ -81,7 +81,7 @@ class _Ledger:
         self._free: dict[str, Resources] = {node.name: node.allocatable for node in fleet.nodes}
         # What would be free once all work that ends by itself has ended.
         self._eventually_free = dict(self._free)
-        self._pods_of: dict[str, list[Pod]] = {}
+        self._pods_of: dict[tuple[str, str], list[Pod]] = {}  # by a job's namespace and UID
         self._surveys: dict[tuple[str, int], list[Survey]] = {}
         self._open: dict[int, deque[Node]] = {}  # by the id of their group
         self._claims: list[_Claim] = []
@@ -89,7 +89,9 @@ class _Ledger:
         for pod in fleet.pods:
             if pod.node in self._free and not pod.finished:
                 self._take(pod.node, pod.demand.requests)
-                self._pods_of.setdefault(pod.meta.labels.get(UID_LABEL, ""), []).append(pod)
+                if pod.training_job:
+                    job = pod.meta.namespace, pod.meta.labels.get(UID_LABEL, "")
+                    self._pods_of.setdefault(job, []).append(pod)
                 if not (pod.meta.deleted or (pod.meta.owner and pod.meta.owner.kind == "Job")):
                     self._eventually_free[pod.node] = less(
                         self._eventually_free[pod.node], pod.demand.requests
@@ -103,7 +105,7 @@ class _Ledger:
                     self._take(name, group.option.demand.requests, copies)
 
     def serve(self, contender: Contender) -> Allotment:
-        own_pods = self._pods_of.get(contender.uid, [])
+        own_pods = self._pods_of.get((contender.key[0], contender.uid), [])
         # Free GPUs only get fewer in a round, so what did not fit once does not fit again.
         alike = (contender.ask, contender.resting)
         known = None if own_pods else self._shortages.get(alike)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Demand, Node, Pod, Resources
-from trainwarden.api.names import JOB_LABEL, KEEP_ANNOTATION
+from trainwarden.api.names import KEEP_ANNOTATION
 from trainwarden.api.residents import Listing, Resident, Volume
 from trainwarden.decisions.monitor.pool.steps import Look
 from trainwarden.decisions.monitor.pool.view import View, in_service
@@ -91,7 +91,7 @@ def _why_it_stays(resident: Resident) -> str:
         return opt_out and f"has the annotation {opt_out}"
     if opt_out := _opt_out(meta.annotations, _POD_OPT_OUTS):
         return f"has the annotation {opt_out}"
-    if JOB_LABEL in meta.labels:
+    if resident.pod.training_job:
         return "is a TrainingJob's worker"
     if _is_waived(resident):
         return ""
