@@ -8,6 +8,7 @@ from dev.operators import CHART
 from tests.jobs import training_job
 from tests.monitor.objects import POOL, monitor
 from trainwarden.api import gpumonitor, trainingjob
+from trainwarden.api.schema import root_schema
 
 VALUES = yaml.safe_load((CHART / "values.yaml").read_text())
 
@@ -15,8 +16,7 @@ _URL = "http://127.0.0.1:1"
 
 
 def _fields(definition, part):
-    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    return schema["properties"][part]["properties"].keys()
+    return root_schema(definition)["properties"][part]["properties"].keys()
 
 
 def _is_whole(document):

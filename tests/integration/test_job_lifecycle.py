@@ -116,7 +116,8 @@ def test_any_name_works_and_broken_jobs_hold_up_no_other(api):
     api.apply(plain_job("misspelt", pod={"containers": [{"name": "trainer", "imagePullPolcy": "Always"}]}))
     api.apply(plain_job("shapeless", pod={"containers": "trainer"}))
     api.apply(plain_job("invalid", template=None, env=[{"name": "A", "valueFrom": {"secretRef": {}}}]))
-    api.apply(plain_job("gigabytes", template=None, resources={"requests": {"memory": "16GB"}}))
+    gigabytes = {"name": "trainer", "resources": {"requests": {"memory": "16GB"}}}
+    api.apply(plain_job("gigabytes", pod={"containers": [gigabytes]}))
     names = ["7b.llama", "x" * 253, "x" * 252 + "y", "a" * 45]
     for name in names:
         api.apply(plain_job(name, workers=2))
@@ -127,7 +128,7 @@ def test_any_name_works_and_broken_jobs_hold_up_no_other(api):
     message_of(api, "Scheduled", "InvalidSpec", "misspelt", "imagePullPolcy")
     message_of(api, "Scheduled", "InvalidSpec", "shapeless", "containers must be a list")
     message_of(api, "Scheduled", "CreationRefused", "invalid", "secretRef")
-    message_of(api, "Scheduled", "InvalidSpec", "gigabytes", "'16GB' is not a quantity")
+    message_of(api, "Scheduled", "InvalidSpec", "gigabytes", "quantit")
     assert api.get("Service", "taken-workers") == stranger
 
 

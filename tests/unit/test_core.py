@@ -29,9 +29,11 @@ def test_durations():
 
 def test_quantities():
     assert [parse_quantity(text) for text in ("500m", "2Ki", "1e3", "1E", 8)] == [0.5, 2048, 1000, 1e18, 8]
-    for text in ("16GB", "nan", "inf", "1e999", ""):
+    for text in ("16GB", "nan", "inf", ""):
         with pytest.raises(ValueError, match="not a quantity"):
             parse_quantity(text)
+    # Any pod may ask for this much, and its node must still be understood.
+    assert parse_quantity("1e999") == parse_quantity("9" * 400) == 1e30
     assert copies_that_fit({"cpu": 5e-324}, {"cpu": 64}, at_most=3) == 3
 
 

@@ -4,13 +4,22 @@ import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_core import CoreSchema, core_schema
 
 Json = dict[str, Any]
 
 MAX_MESSAGE = 2048
+MAX_DEPTH = 32
 
 
 class Model(BaseModel):
@@ -34,6 +43,24 @@ class Model(BaseModel):
 def rules(*checks: tuple[str, str]) -> Json:
     """CEL rules as (rule, message) pairs, for `json_schema_extra`."""
     return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in checks]}
+
+
+def at_most(count: int) -> AfterValidator:
+    """Bounds a `Json` field. That is an open object in the CRD, so the API server does not look into it."""
+
+    def check(value: Json) -> Json:
+        level: list[Any] = [value]
+        seen = 0
+        for _ in range(MAX_DEPTH):
+            collections = (each.values() if isinstance(each, dict) else each for each in level)
+            level = [item for each in collections for item in each]
+            if (seen := seen + len(level)) > count:
+                raise ValueError(f"must hold at most {count} values")
+            if not (level := [each for each in level if isinstance(each, dict | list)]):
+                return value
+        raise ValueError(f"must be nested at most {MAX_DEPTH} deep")
+
+    return AfterValidator(check)
 
 
 class _CheckedText(str):
@@ -77,7 +104,8 @@ class Size(_CheckedText):
         return parse_quantity(self)
 
 
-_QUANTITY = re.compile(r"([-+]?(?:\d{1,30}\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)([KMGTPE]i|[numkMGTPE])?")
+_QUANTITY = re.compile(r"([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)([KMGTPE]i|[numkMGTPE])?")
+_MAX_QUANTITY = 1e30  # the API server takes any exponent, and sums must stay finite
 _QUANTITY_SCALES = {
     **{prefix + "i": 1024.0**power for power, prefix in enumerate("KMGTPE", start=1)},
     **{prefix: 1000.0**power for power, prefix in enumerate("num kMGTPE", start=-3)},
@@ -89,7 +117,7 @@ def parse_quantity(quantity: str | float) -> float:
     parts = _QUANTITY.fullmatch(str(quantity))
     if not parts:
         raise ValueError(f"{quantity!r} is not a quantity such as 2, 500m or 16Gi")
-    return float(parts[1]) * _QUANTITY_SCALES[parts[2] or " "]
+    return min(float(parts[1]) * _QUANTITY_SCALES[parts[2] or " "], _MAX_QUANTITY)
 
 
 def parse_time(moment: str | float) -> float:
@@ -126,7 +154,6 @@ Time = Annotated[
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
 
-# A bare `Json` field is an open object in the CRD.
 LabelMap = Annotated[dict[str, Annotated[str, Field(max_length=63)]], Field(max_length=64)]
 
 

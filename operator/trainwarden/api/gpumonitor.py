@@ -358,7 +358,7 @@ GPUMonitor = Resource[GPUMonitorSpec, GPUMonitorStatus]
 
 
 def parse_monitor(body: Json) -> GPUMonitor:
-    return parse_resource(body, GPUMonitorSpec, GPUMonitorStatus)
+    return parse_resource(body, GPUMonitorSpec, GPUMonitorStatus, DEFINITION)
 
 
 DEFINITION = schema.definition(

@@ -5,21 +5,34 @@ import json
 from functools import cached_property
 from typing import Annotated, Literal
 
-import re2
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, StrictFloat, StrictInt, WithJsonSchema, field_validator
 
-from trainwarden.api.base import Duration, Json, LabelMap, Model, Size, rules
+from trainwarden.api.base import Duration, Json, LabelMap, Model, Size, at_most, rules
+from trainwarden.api.log_pattern import compile_pattern
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor, VendorName
 
 MAX_WORKERS = 1024
+MAX_TEMPLATE_VALUES = 5000
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Image = Annotated[str, Field(max_length=512, pattern=r"^\S+$")]
+Source = Annotated[Json, at_most(16)]
 Words = Annotated[list[Annotated[str, Field(max_length=131072)]], Field(max_length=1024)]
 AbsolutePath = Annotated[
     str, Field(max_length=1024, json_schema_extra=rules(("self.startsWith('/')", "must start with /")))
 ]
-Quantities = Annotated[dict[str, int | str], Field(max_length=32)]
+# With no type, since Kubernetes' integer-or-string would refuse the `cpu: 0.5` that a pod takes.
+Quantity = Annotated[
+    StrictInt | StrictFloat | str,
+    WithJsonSchema(
+        {
+            "x-kubernetes-preserve-unknown-fields": True,
+            "maxLength": 32,
+            "pattern": "^[+]?[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$",
+        }
+    ),
+]
+Quantities = Annotated[dict[str, Quantity], Field(max_length=32)]
 
 
 def _exactly_one(*fields: str) -> Json:
@@ -32,7 +45,7 @@ class EnvVar(Model):
     """The variable's name."""
     value: str | None = Field(None, max_length=131072)
     """Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier one of yours."""
-    value_from: Json | None = None
+    value_from: Source | None = None
     """Where its value comes from, as on a pod."""
 
 
@@ -144,10 +157,9 @@ class Stall(Model):
     @field_validator("log_pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re2.compile(pattern or "")
-        except re2.error as error:
-            raise ValueError(f"must be an RE2 expression: {error}") from None
+        # A YAML block ends in a line break, which no line of a log could match.
+        pattern = pattern and (pattern.rstrip("\r\n") or pattern)
+        compile_pattern(pattern or "")
         return pattern
 
 
@@ -170,14 +182,14 @@ class Collector(Model):
 class TemplateMetadata(Model):
     labels: LabelMap = Field(default={})
     """Labels for the pods."""
-    annotations: dict[str, str] = Field(default={}, max_length=64)
+    annotations: dict[str, Annotated[str, Field(max_length=262144)]] = Field(default={}, max_length=64)
     """Annotations for the pods."""
 
 
 class Template(Model):
     metadata: TemplateMetadata = TemplateMetadata()
     """Labels and annotations."""
-    spec: Json = Field(default={})
+    spec: Annotated[Json, at_most(MAX_TEMPLATE_VALUES)] = Field(default={})
     """Any part of a pod spec. The main container is named `trainer`."""
 
 
@@ -212,7 +224,7 @@ class TrainingJobSpec(Model):
     """As on a pod."""
     env: Env = Field(default=[])
     """As on a pod. These win over the variables that trainwarden sets."""
-    env_from: list[Json] = Field(default=[], max_length=32)
+    env_from: list[Source] = Field(default=[], max_length=32)
     """As on a pod."""
     working_dir: str | None = Field(None, max_length=1024)
     """As on a pod."""

@@ -67,6 +67,11 @@ def definition(
     }
 
 
+def root_schema(crd: Json) -> Json:
+    schema: Json = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    return schema
+
+
 def structural_schema(model: type[Model]) -> Json:
     schema = model.model_json_schema(by_alias=True)
     return _convert(schema, schema.get("$defs", {}))
@@ -77,8 +82,6 @@ def _convert(schema: Json, definitions: Json) -> Json:
         return _convert(_overlay(definitions[schema["$ref"].rpartition("/")[2]], schema, "$ref"), definitions)
     if "anyOf" in schema:
         options = [option for option in schema["anyOf"] if option != {"type": "null"}]
-        if sorted(option.get("type", "") for option in options) == ["integer", "string"]:
-            options = [{"x-kubernetes-int-or-string": True}]
         if len(options) != 1:
             raise ValueError(f"a CRD cannot hold the union {options}")
         return _convert(_overlay(options[0], schema, "anyOf"), definitions)

@@ -11,7 +11,7 @@ TrainingJob = Resource[TrainingJobSpec, TrainingJobStatus]
 
 
 def parse_training_job(body: Json) -> TrainingJob:
-    return parse_resource(body, TrainingJobSpec, TrainingJobStatus)
+    return parse_resource(body, TrainingJobSpec, TrainingJobStatus, DEFINITION)
 
 
 DEFINITION = definition(

@@ -9,6 +9,7 @@ import yaml
 
 from trainwarden.api import gpumonitor, trainingjob
 from trainwarden.api.base import Json
+from trainwarden.api.schema import root_schema
 from trainwarden.cli.monitoring import alerts, scraping
 from trainwarden.cli.monitoring.fleet_dashboard import FLEET
 from trainwarden.cli.monitoring.job_dashboard import JOB
@@ -58,7 +59,7 @@ def _yaml(document: Json) -> str:
 
 
 def _reference(definition: Json) -> Iterator[str]:
-    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    schema = root_schema(definition)
     yield f"## {definition['spec']['names']['kind']}\n\n{schema['description']}"
     for part in ("spec", "status"):
         rows = "\n".join(_rows(part, schema["properties"][part], show_defaults=part == "spec"))
@@ -86,7 +87,7 @@ def _type(field: Json) -> str:
         )
     if "maximum" in field:
         return f"{field['type']}, {field.get('minimum', 0)} to {field['maximum']}"
-    return "map" if "additionalProperties" in field else str(field.get("type", "integer or string"))
+    return "map" if "additionalProperties" in field else str(field.get("type", "number or string"))
 
 
 @click.command()

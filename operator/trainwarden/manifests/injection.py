@@ -2,7 +2,7 @@
 
 import copy
 
-from trainwarden.api.base import Json
+from trainwarden.api.base import Json, parse_quantity
 from trainwarden.protocol import commands, delivery, layout, requests
 from trainwarden.protocol.measurements import MAX_VOLUMES
 
@@ -115,7 +115,8 @@ def _is_guaranteed(trainer: Json) -> bool:
     resources = trainer.get("resources", {})
     limits, requests = resources.get("limits", {}), resources.get("requests", {})
     return all(
-        name in limits and requests.get(name, limits[name]) == limits[name] for name in ("cpu", "memory")
+        name in limits and parse_quantity(requests.get(name, limits[name])) == parse_quantity(limits[name])
+        for name in ("cpu", "memory")
     )
 
 

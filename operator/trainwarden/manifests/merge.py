@@ -1,5 +1,7 @@
 """Lays a user's pod template over the generated one."""
 
+import re
+from collections import Counter
 from typing import Any
 
 from trainwarden.api.base import Json
@@ -37,11 +39,16 @@ def _merge_by_key(field: str, key: str, base: list[Json], overlay: Any) -> list[
         isinstance(entry, dict) and isinstance(entry.get(key), str) for entry in overlay
     ):
         raise ValueError(f"{field} must be a list in which each entry has a {key}")
+    is_containers = field in ("containers", "initContainers")
+    for name, count in Counter(entry[key] for entry in overlay if is_containers).items():
+        if count > 1:
+            raise ValueError(f"{field} has {count} entries named {name}")
     entries = {entry[key]: entry for entry in base}
+    referred_to = set(re.findall(r"\$\(([^$()]+)\)", str(base))) if field == "env" and overlay else set()
     for entry in overlay:
-        if field in ("containers", "initContainers"):
+        if is_containers:
             entries[entry[key]] = merged(entries.get(entry[key], {}), entry)
-        elif field == "env" and f"$({entry[key]})" not in str(base):
+        elif field == "env" and entry[key] not in referred_to:
             # To the end, so that it can refer to all the others; but what refers to it must follow it.
             entries.pop(entry[key], None)
             entries[entry[key]] = entry

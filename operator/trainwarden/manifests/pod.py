@@ -16,6 +16,7 @@ from trainwarden.manifests.merge import merged
 from trainwarden.protocol.layout import COLLECTOR_PORT, TRAINER
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+MAX_NODE_TERMS = 64  # each is multiplied by the placement's, and tried on every node
 
 # A mesh proxy breaks the rendezvous, and an autoscaler that moves one worker restarts them all.
 _DEFAULT_LABELS = {"sidecar.istio.io/inject": "false"}
@@ -173,9 +174,11 @@ def _confined(pod: Json, plan: Blueprint) -> Json:
     target = plan.target
     affinity = pod.get("affinity", {})
     avoid = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in target.avoid_nodes]
+    node_affinity = affinity.get("nodeAffinity", {})
+    theirs = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+    if len(theirs) > MAX_NODE_TERMS:
+        raise ValueError(f"nodeSelectorTerms must have at most {MAX_NODE_TERMS} entries")
     if target.node_terms or avoid:
-        node_affinity = affinity.get("nodeAffinity", {})
-        theirs = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
         terms = [
             merged(merged(their_term, our_term), _without_blanks(matchFields=avoid))
             for their_term in theirs

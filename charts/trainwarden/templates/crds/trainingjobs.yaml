@@ -139,13 +139,17 @@ spec:
                 properties:
                   requests:
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      pattern: ^[+]?[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
                     description: What the scheduler reserves, such as `cpu` and `memory`.
                     maxProperties: 32
                     type: object
                   limits:
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      pattern: ^[+]?[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
                     description: The most that it may use.
                     maxProperties: 32
                     type: object
@@ -523,6 +527,7 @@ spec:
                         type: object
                       annotations:
                         additionalProperties:
+                          maxLength: 262144
                           type: string
                         description: Annotations for the pods.
                         maxProperties: 64

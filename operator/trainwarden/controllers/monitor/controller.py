@@ -60,7 +60,8 @@ class MonitorController:
                 session.close()
 
     def _monitor_changed(self, old: GPUMonitor | None, new: GPUMonitor | None) -> None:
-        if (monitor := new or old) and not (old and new and old.meta == new.meta):
+        unedited = old and new and (old.meta, old.problem) == (new.meta, new.problem)
+        if (monitor := new or old) and not unedited:
             self.queue.add(monitor.meta.key)
             self.queue.add(_UNATTENDED)
 

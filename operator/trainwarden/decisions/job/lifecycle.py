@@ -21,7 +21,7 @@ from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.decisions.job.upkeep import keep_children, owns
 from trainwarden.decisions.placement.hardware import stated_models
 from trainwarden.decisions.placement.shortage import count_of
-from trainwarden.decisions.reporting import Finding, updated_conditions
+from trainwarden.decisions.reporting import Finding, Notice, updated_conditions
 
 _MAX_REQUEST = 253
 
@@ -34,6 +34,8 @@ def decide(seen: Snapshot, now: float) -> Plan:
     _begin_run(draft)
     if draft.status.completion_time is None:
         _advance(draft)
+    elif (applied := draft.status.condition("SpecApplied")) and applied.reason == "InvalidSpec":
+        caveats.note_spec(draft)  # it may have been mended since
     _expire_pods(draft)
     keep_children(draft)
     _report(draft)
@@ -47,7 +49,8 @@ def _unreadable(seen: Snapshot, now: float) -> Plan:
     conditions = updated_conditions(status.conditions, [finding], generation, now)
     phase = status.phase or Phase.PENDING
     return Plan(
-        status.but(conditions=conditions, observed_generation=generation, phase=phase, reason="InvalidSpec")
+        status.but(conditions=conditions, observed_generation=generation, phase=phase, reason="InvalidSpec"),
+        [] if conditions == status.conditions else [Notice("InvalidSpec", seen.job.problem, warning=True)],
     )
 
 
