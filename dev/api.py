@@ -45,11 +45,17 @@ class Api:
         self._session.trust_env = False
         self._session.verify = self._pem_file(cluster, "certificate-authority")
         self._session.cert = self._pem_file(user, "client-certificate"), self._pem_file(user, "client-key")
+        self._user = ""
         self._kinds: dict[str, tuple[str, Object]] = {}
 
     def within(self, namespace: str) -> Self:
         other = copy.copy(self)
         other.namespace = namespace
+        return other
+
+    def impersonating(self, user: str) -> Self:
+        other = copy.copy(self)
+        other._user = user
         return other
 
     def apply(self, manifest: Object | str) -> Object:
@@ -58,6 +64,9 @@ class Api:
         options = {"fieldManager": "dev", "force": "true", "fieldValidation": "Strict"}
         path = api._path(obj["kind"], obj["metadata"]["name"])
         return self.send("PATCH", path, obj, "application/apply-patch+yaml", options)
+
+    def create(self, obj: Object, **options: str) -> Object:
+        return self.send("POST", self._path(obj["kind"]), obj, query={"fieldValidation": "Strict", **options})
 
     def get(self, kind: str, name: str) -> Object | None:
         return self._unless_absent("GET", self._path(kind, name))
@@ -126,6 +135,8 @@ class Api:
 
     def _client(self, program: str, *arguments: str | Path) -> str:
         target = [f"--kubeconfig={self.kubeconfig}", f"--namespace={self.namespace}"]
+        if self._user:
+            target.append(f"--as={self._user}" if program == "kubectl" else f"--kube-as-user={self._user}")
         own_cache = {"KUBECACHEDIR": str(self.kubeconfig.parent / "kubectl")}
         return run([tools.program(program), *target, *arguments], env=own_cache, timeout=300)
 
@@ -139,6 +150,8 @@ class Api:
 
     def _request(self, method: str, path: str, **options: Any) -> requests.Response:
         __tracebackhide__ = True
+        if self._user:
+            options["headers"] = {**options.get("headers", {}), "Impersonate-User": self._user}
         response = self._session.request(method, self.server + path, timeout=30, **options)
         response.encoding = "utf-8"
         if not response.ok:

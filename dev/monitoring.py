@@ -40,9 +40,14 @@ class Prometheus(_Server):
         scrape_configs: Sequence[Object] = (),
         rules: Sequence[Path] = (),
         flags: Sequence[str] = (),
+        query_log: Path | None = None,
     ) -> None:
         config = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {
+                "scrape_interval": "1s",
+                "evaluation_interval": "1s",
+                "query_log_file": str(query_log or ""),
+            },
             "scrape_configs": list(scrape_configs),
             "rule_files": [str(path) for path in rules],
         }

@@ -9,6 +9,7 @@ import requests
 from dev.api import ApiError, condition
 from dev.waiting import wait_for
 from tests.monitor.objects import (
+    NOTEBOOKS,
     POOL,
     budget,
     monitor,
@@ -86,22 +87,6 @@ def test_a_dead_server_holds_up_no_other_monitor(api, control_plane, operator, p
     assert re.search(r'trainwarden_gpu_power_watts{gpu="0",monitor="gpus",.*node="idle".*} 70.0', metrics())
     api.delete("GPUMonitor", "gpus")
     wait_for(metrics, lambda text: 'monitor="gpus"' not in text)
-
-
-NOTEBOOKS = """
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: notebooks.kubeflow.org}
-spec:
-  group: kubeflow.org
-  scope: Namespaced
-  names: {kind: Notebook, plural: notebooks}
-  versions:
-    - name: v1
-      served: true
-      storage: true
-      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-"""
 
 
 def test_reclaim_stops_each_kind_in_its_own_way(api, control_plane, operator, prometheus, gpus):

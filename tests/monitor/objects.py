@@ -7,6 +7,20 @@ from dev.images import BARE
 
 POOL = {"example.com/pool": "gpus"}
 POWER = "trainwarden.dev/power"
+NOTEBOOKS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: notebooks.kubeflow.org}
+spec:
+  group: kubeflow.org
+  scope: Namespaced
+  names: {kind: Notebook, plural: notebooks}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
 
 
 def monitor(url, name="gpus", **spec):
