@@ -37,6 +37,10 @@ chaos: $(VENV)
 generate: $(VENV)
 	$(BIN)/python -m trainwarden.cli.generate
 
+.PHONY: record
+record: $(VENV)
+	@$(BIN)/python -m dev.compatibility.record
+
 image: $(VENV)
 	@$(BIN)/python -m dev image $(IMAGE) $(BASE)
 

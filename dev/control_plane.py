@@ -120,6 +120,7 @@ class ControlPlane:
     def __init__(self, api: Api) -> None:
         self.api = api
         self.kubeconfig = api.kubeconfig
+        self.audit_log = api.kubeconfig.with_name("audit.jsonl")
 
     def add_node(
         self,
@@ -151,19 +152,31 @@ class ControlPlane:
 
 
 @contextlib.contextmanager
-def control_plane(*, controllers: bool = True) -> Iterator[ControlPlane]:
+def control_plane(*, controllers: bool = True, audited: str = "") -> Iterator[ControlPlane]:
     """A control plane on loopback. It needs neither root nor Docker.
 
-    Without `controllers`, it is only etcd and the API server.
+    Without `controllers`, it is only etcd and the API server. The requests of the user `audited` are logged.
     """
     tools.fetch(*PROGRAMS)
     with lock.turn() as state, contextlib.ExitStack() as stack:
         components = Components(state, stack, "127.0.0.1", free_port())
         api = Api(components.kubeconfig)
+        plane = ControlPlane(api)
         components.start_server(
-            api, "--endpoint-reconciler-type=none", "--disable-admission-plugins=TaintNodesByCondition"
+            api,
+            "--endpoint-reconciler-type=none",
+            "--disable-admission-plugins=TaintNodesByCondition",
+            *(_audit_flags(audited, plane.audit_log) if audited else ()),
         )
         if controllers:
             # With no kubelets to report in, every node would soon be marked unreachable.
             components.start_controllers(api, "--controllers=*,-nodelifecycle")
-        yield ControlPlane(api)
+        yield plane
+
+
+def _audit_flags(user: str, log: Path) -> list[str]:
+    rule = {"level": "Metadata", "users": [user], "omitStages": ["ResponseStarted", "ResponseComplete"]}
+    policy = log.with_name("audit-policy.json")
+    policy.write_text(json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}))
+    log.touch()
+    return [f"--audit-policy-file={policy}", f"--audit-log-path={log}"]

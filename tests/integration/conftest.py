@@ -10,7 +10,7 @@ from dev.operators import NAME, LocalOperator, apply_crds, chart_account
 
 @contextlib.contextmanager
 def _with_crds():
-    with control_planes.control_plane() as started:
+    with control_planes.control_plane(audited=f"system:serviceaccount:{NAME}:{NAME}") as started:
         apply_crds(started.api)
         yield started
 

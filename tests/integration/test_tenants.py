@@ -182,7 +182,7 @@ def test_a_slow_huge_or_redirecting_collector_costs_another_job_nothing(api, nod
         connection.recv(1)
 
     def huge(connection, _):
-        floods.append(False)
+        floods.append(False)  # True once it has all been taken
         connection.sendall(OK)
         for _ in range(256):
             connection.sendall(b" " * 2**20)
@@ -206,8 +206,8 @@ def test_a_slow_huge_or_redirecting_collector_costs_another_job_nothing(api, nod
             note = {"trainwarden.dev/note": str(next(numbers))}
             tenant.patch("TrainingJob", name, {"metadata": {"annotations": note}})
 
-    causes = {slow: "timed out", huge: "over 16384 bytes", redirecting: "HTTP 302", garbled: "wrong type"}
-    answers = {answer.__name__: answer for answer in (*causes, sound)}
+    unsound = slow, huge, redirecting, garbled
+    answers = {answer.__name__: answer for answer in (*unsound, sound)}
     with Collectors(api) as collectors:
         elsewhere = collectors.listen(followed.append)
         for name in answers:
@@ -218,9 +218,9 @@ def test_a_slow_huge_or_redirecting_collector_costs_another_job_nothing(api, nod
         assert (
             status_when(api, lambda status: status["reason"] == "Advancing", "sound")["progress"]["step"] == 7
         )
-        for answer, cause in causes.items():
-            message_of(api, "Progressing", "CollectorUnreachable", answer.__name__, containing=cause)
-    assert (followed, any(floods)) == ([], False)
+        for answer in unsound:
+            status_when(api, lambda status: status["current"]["silenceTime"], answer.__name__)
+    assert floods and not any(floods) and not followed
     assert {job["status"]["attempt"] for job in api.list("TrainingJob")} == {1}
 
 

@@ -13,7 +13,7 @@ _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[\[\]{}]', re.DOTALL)
 
 
 class _Decoder(json.JSONDecoder):
-    def decode(self, text: str, *more: Any) -> Any:  # type: ignore[override]
+    def decode(self, text: str, *more: Any) -> Any:
         try:
             return super().decode(text, *more)
         except RecursionError:
