@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from trainwarden.api.cluster import Container, Meta, Pod
 from trainwarden.api.diagnosis import Cause, Diagnosis
 from trainwarden.api.evidence import PodGpus
 from trainwarden.decisions.diagnosis.verdict import diagnose
@@ -13,6 +14,7 @@ from trainwarden.protocol.state import WorkerState
 
 HEALTHY = Measurements(window=30, step_seconds=0.2, best_step_seconds=0.2, asynchronous=False, loss=1.0)
 SLOW_DATA, HUNG = (Volume("/data", 0.08),), (Volume("/data", 40),)
+RUNNING = Pod(Meta("worker"), containers=(Container("trainer", running=True),))
 BUSY, STARVED = PodGpus(utilization=(0.98, 0.97)), PodGpus(utilization=(0.4, 0.45))
 
 
@@ -29,7 +31,7 @@ def passes(rounds, gpus=(), stalled=False, previous=None):
     """The diagnosis after each of these rounds, half a minute apart, and through the status as JSON."""
     results, began = [], (previous.since + 1000 if previous else 0)
     for number, states in enumerate(rounds):
-        workers = [Worker(index, state=state) for index, state in enumerate(states)]
+        workers = [Worker(index, RUNNING, state=state) for index, state in enumerate(states)]
         now = began + 30.2 * number
         made = diagnose(workers, dict(enumerate(gpus)), stalled=stalled, previous=previous, now=now)
         results.append(previous := Diagnosis.model_validate(made.to_json()))
@@ -167,3 +169,14 @@ def test_it_is_unknown_until_there_are_steps_and_holds_through_a_pause():
 
 def test_without_measurements_it_becomes_unknown():
     assert passes([[cpu(0.6)]] * 2 + [[None]] * 3)[-1].cause is Cause.UNKNOWN
+
+
+def test_a_collector_is_not_blamed_for_one_missed_reading():
+    early = cpu(ranks=(), step_seconds=None, best_step_seconds=None)
+
+    def blamed(*states):
+        return ["collector" in each.message for each in passes([[state] for state in states])]
+
+    assert not any(blamed(None, early, None, early, None, cpu(), None))
+    assert blamed(None, None) == [False, True]
+    assert blamed(early, None, None) == [False, False, True]

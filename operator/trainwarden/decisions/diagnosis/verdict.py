@@ -52,9 +52,10 @@ def diagnose(
         or _find_slowness(witnesses, previous)
         or _find_nothing(workers, witnesses, previous)
     )
-    if clue.cause not in _BLAMELESS:
-        return _settle(clue, previous or _made(_TOO_EARLY, now), now, _TO_BLAME)
     is_first = previous is None or previous.message == _TOO_EARLY.message
+    # A sound collector, too, is silent for a moment as its pod starts or ends.
+    if clue.cause not in _BLAMELESS or (is_first and _silent(workers, witnesses)):
+        return _settle(clue, previous or _made(_TOO_EARLY, now), now, _TO_BLAME)
     is_over = previous and previous.cause in (Cause.DEADLOCK, Cause.GPU_FAULT)
     return _settle(clue, previous, now, patience=0 if is_first or is_over else _TO_CLEAR)
 
@@ -68,11 +69,15 @@ def _find_slowness(witnesses: Sequence[Witness], previous: Diagnosis | None) -> 
     return find_bottleneck(witnesses, 1)
 
 
+def _silent(workers: Sequence[Worker], witnesses: Sequence[Witness]) -> list[Worker]:
+    heard = {witness.index for witness in witnesses}
+    return [worker for worker in workers if worker.is_running and worker.index not in heard]
+
+
 def _find_nothing(
     workers: Sequence[Worker], witnesses: Sequence[Witness], previous: Diagnosis | None
 ) -> Clue:
-    heard = {witness.index for witness in witnesses}
-    if silent := [worker for worker in workers if worker.is_running and worker.index not in heard]:
+    if silent := _silent(workers, witnesses):
         message = f"There are no measurements of {silent[0]}: its collector is off, too old or out of reach."
         return Clue(Cause.UNKNOWN, message)
     if not any(witness.measured.step_seconds for witness in witnesses):
