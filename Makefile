@@ -10,7 +10,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: check test test-long bench chaos generate image demo picture lock
+.PHONY: check test test-long examples bench chaos generate image demo picture lock
 
 check: $(VENV)
 	$(BIN)/ruff check
@@ -23,10 +23,13 @@ check: $(VENV)
 # The tools download while the checks run.
 test: $(VENV)
 	$(MAKE) --no-print-directory --jobs=2 check tools
-	$(BIN)/pytest -m "not long" --ignore=tests/unit --durations=10
+	$(BIN)/pytest -m "not long and not examples" --ignore=tests/unit --durations=10
 
 test-long: $(VENV)
 	$(BIN)/pytest -m long
+
+examples: $(VENV)
+	$(BIN)/pytest -m examples --verbose --durations=0 --durations-min=5
 
 bench: $(VENV)
 	@set -e; for file in bench/measure_$(ONLY).py; do $(BIN)/python -m bench.$$(basename $$file .py); done

@@ -3,21 +3,25 @@
 import functools
 import hashlib
 import json
+import os
 import platform
+import re
 import shutil
 import tarfile
 import time
 from pathlib import Path
 
-from dev import builder, cache, debian, tools
+from dev import REPO, builder, cache, debian, tools
 from dev.processes import CONTAINED, run
 
 BASE = "localhost/base:dev"  # Debian with a shell and Python 3.11
 BARE = "localhost/bare:dev"  # one static program, /pause, which waits
 OPERATOR = "localhost/trainwarden:dev"  # the Dockerfile on BASE, from the working tree
+SPIRALS = "localhost/spirals:dev"  # the program of examples/rust, and nothing else
 PATH = "/usr/local/bin:/usr/bin:/bin"
 
 _BASE_PACKAGES = "apt,ca-certificates,python3,python3-venv,python-is-python3"
+_RUST_SOURCES = [REPO / "examples/rust" / name for name in ("Dockerfile", "train.rs")]
 
 
 @functools.cache
@@ -28,6 +32,9 @@ def archive(image: str) -> Path:
         )
     if image == BARE:
         return cache.entry("bare-image", BARE, _build_bare) / "image.tar"
+    if image == SPIRALS:
+        sources = [path.read_text() for path in _RUST_SOURCES]
+        return cache.entry("spirals-image", sources, _build_spirals) / "image.tar"
     return cache.entry("base-image", _BASE_PACKAGES, _build_base) / "image.tar"
 
 
@@ -49,6 +56,18 @@ def _build_bare(folder: Path) -> None:
     with tarfile.open(folder / "layer.tar", "w", dereference=True) as layer:
         layer.add(tools.program("catatonit"), "pause")
     _pack(folder, BARE, entrypoint=["/pause", "-P"])
+
+
+def _build_spirals(folder: Path) -> None:
+    """By the Dockerfile's own command, since its compiler's image would need a registry."""
+    for path in _RUST_SOURCES:
+        shutil.copy(path, folder)
+    [command] = re.findall(r"^RUN (.+)", (folder / "Dockerfile").read_text(), re.MULTILINE)
+    compiler = {"PATH": f"{tools.environment('rust')}/bin:{os.environ['PATH']}"}
+    run(["sh", "-ec", command], cwd=folder, env=compiler, timeout=300)
+    with tarfile.open(folder / "layer.tar", "w") as layer:
+        layer.add(folder / "train", "train")
+    _pack(folder, SPIRALS, entrypoint=[])
 
 
 def _build_base(folder: Path) -> None:

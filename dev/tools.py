@@ -38,8 +38,16 @@ _TORCH = ["python=3.11", "pytorch-cpu", "nomkl", "scikit-learn", "tqdm", "accele
 # Environment: its packages, and the modules to byte-compile, which a pod's read-only mount cannot do.
 _ENVIRONMENTS = {
     "pytorch": (_TORCH, "torch._dynamo, torch.distributed.run, sklearn.datasets, tqdm"),
-    "transformers": ([*_TORCH, "transformers", "lightning"], "transformers, lightning"),
-    "tensorflow": (["python=3.11", "tensorflow-cpu", "keras"], "tensorflow, keras"),
+    "transformers": (
+        [*_TORCH, "transformers", "lightning", "peft", "pip"],
+        "transformers.trainer, lightning, peft, pip._internal.commands.install",
+    ),
+    "tensorflow": (
+        ["python=3.11", "tensorflow-cpu", "keras", "prometheus_client", "pip"],
+        "tensorflow, keras, pip._internal.commands.install",
+    ),
+    "jupyter": (["python=3.11", "jupyterlab"], "jupyterlab.labapp"),
+    "rust": (["python=3.11", "rust"], "site"),
     "jax": (["python=3.11", "jax", "optax", "tqdm"], "jax, optax, tqdm"),
     **{f"python3.{minor}": ([f"python=3.{minor}"], "site") for minor in range(8, 14)},
 }
