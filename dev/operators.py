@@ -18,6 +18,16 @@ NAME = "trainwarden"
 _PORT = 8080
 
 
+def restricted_namespace(name: str) -> Object:
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+
+
+def image_values(image: str) -> Object:
+    repository, _, tag = image.rpartition(":")
+    return {"repository": repository, "tag": tag}
+
+
 def apply_crds(api: Api) -> None:
     for path in sorted((REPO / "crds").glob("*.yaml")):
         name = api.apply(path.read_text())["metadata"]["name"]
@@ -69,13 +79,11 @@ class HelmOperator:
         self.api = api.within(NAME)
 
     def install(self, image: str, node: str) -> None:
-        repository, _, tag = image.rpartition(":")
         values = self.api.kubeconfig.with_name("values.json")
         placement = {"kubernetes.io/hostname": node}
-        values.write_text(
-            json.dumps({"image": {"repository": repository, "tag": tag}, "nodeSelector": placement})
-        )
-        self.api.helm("upgrade", "--install", NAME, CHART, "--create-namespace", f"--values={values}")
+        values.write_text(json.dumps({"image": image_values(image), "nodeSelector": placement}))
+        self.api.apply(restricted_namespace(NAME))
+        self.api.helm("upgrade", "--install", NAME, CHART, f"--values={values}")
         self._wait_until_ready()
 
     def restart(self) -> None:

@@ -17,10 +17,14 @@ _CONDA_PROGRAMS = {
     "kube-scheduler": f"kubernetes-server={KUBE_VERSION}",
     "kubelet": f"kubernetes-node={KUBE_VERSION}",
     "kube-proxy": f"kubernetes-node={KUBE_VERSION}",
+    "actionlint": "actionlint",
+    "argocd": "argocd-cli=3",
     "coredns": "coredns",
     "etcd": "etcd",
     "helm": "kubernetes-helm=3",
+    "helm@4": "kubernetes-helm=4",
     "kind": "kubernetes-kind",
+    "redis-server": "redis-server",
 }
 
 # Program: its package, and its file there.
@@ -56,7 +60,8 @@ _ENVIRONMENTS = {
 def program(name: str) -> Path:
     if name in _CONDA_PROGRAMS:
         spec = _CONDA_PROGRAMS[name]
-        return cache.entry(spec.split("=")[0], spec, lambda prefix: _conda(prefix, [spec])) / "bin" / name
+        prefix = cache.entry(spec.split("=")[0], spec, lambda new: _conda(new, [spec]))
+        return prefix / "bin" / name.partition("@")[0]
     if name in _DEBIAN_PROGRAMS:
         package, file = _DEBIAN_PROGRAMS[name]
         return debian.unpacked(package) / file

@@ -1,13 +1,20 @@
 image:
   # Training pods pull this image too, for the collector. Build it with `make image`.
   repository: trainwarden
-  # Defaults to the chart's appVersion.
+  # Defaults to the chart's appVersion. Quote it: YAML reads 1.0 as 1.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # One replica leads; the others stand by.
 replicas: 1
+podDisruptionBudget:
+  # With several replicas, a drain takes one at a time. A lone replica gets no budget, which would block drains.
+  enabled: true
+
+# The namespaces whose TrainingJobs it serves, which must exist. Empty means all. Nodes, pods and
+# GPUMonitors are watched in the whole cluster either way.
+watchNamespaces: []
 
 # The RuntimeClass of pods whose accelerator names none. k3s needs `cuda: nvidia`.
 runtimeClass:
@@ -18,7 +25,10 @@ crds:
   # False if you apply crds/ yourself. They are kept on uninstall either way.
   enabled: true
 
+# debug, info, warning or error.
 logLevel: info
+# text or json.
+logFormat: text
 
 serviceAccount:
   # For workload identity, such as azure.workload.identity/client-id.
@@ -35,6 +45,16 @@ affinity: {}
 priorityClassName: ""
 # Variables of the operator's container, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: []
+
+# A NetworkPolicy for the operator's pods. docs/install.md has one for training pods.
+networkPolicy:
+  enabled: false
+  # The peers that may read its metrics: Prometheus, and the API server for `kubectl trainwarden`.
+  # Empty means anyone. For example: [{ipBlock: {cidr: 10.0.0.0/28}}]
+  metricsFrom: []
+  # Egress rules for the API server, Prometheus and pool providers; DNS and training pods are added.
+  # Empty leaves egress alone.
+  egress: []
 
 # These two need the Prometheus Operator's CRDs. kube-prometheus-stack takes only those that are labelled
 # `release: <its release name>`.

@@ -3,8 +3,10 @@
 
 {{- define "trainwarden.serviceAccount" -}}{{ include "trainwarden.name" . }}{{- end }}
 
+{{/* A values file makes a float of a tag of digits, which would print as 2.0261225e+07. */}}
 {{- define "trainwarden.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion | toString }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{ .Values.image.repository }}:{{ kindIs "float64" $tag | ternary (int64 $tag) $tag }}
 {{- end }}
 
 {{- define "trainwarden.selector" -}}
@@ -24,4 +26,18 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range $key, $value := mergeOverwrite (include "trainwarden.labels" (first .) | fromYaml) (last . | default dict) }}
 {{ $key }}: {{ $value | toString | quote }}
 {{- end }}
+{{- end }}
+
+{{/* What the operator may do wherever it serves TrainingJobs. */}}
+{{- define "trainwarden.jobRules" -}}
+- {apiGroups: [trainwarden.dev], resources: [trainingjobs], verbs: [list, watch]}
+- {apiGroups: [trainwarden.dev], resources: [trainingjobs/status], verbs: [update]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, delete]}
+# No delete: a claim is the user's data.
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create]}
+# Patch carries commands to workers; delete clears pods off dead nodes.
+- {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
 {{- end }}

@@ -30,6 +30,14 @@ spec:
       {{ $field }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+      {{- if gt (int .Values.replicas) 1 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "trainwarden.selector" . | nindent 14 }}
+      {{- end }}
       containers:
         - name: operator
           image: {{ include "trainwarden.image" . | quote }}
@@ -42,6 +50,10 @@ spec:
             - --cuda-runtime-class={{ .Values.runtimeClass.cuda }}
             - --rocm-runtime-class={{ .Values.runtimeClass.rocm }}
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat | default "text" }}
+            {{- range .Values.watchNamespaces }}
+            - --watch-namespace={{ . }}
+            {{- end }}
           {{- with .Values.env }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -52,6 +64,10 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 10
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 10

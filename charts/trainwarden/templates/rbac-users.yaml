@@ -56,6 +56,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trainwarden], verbs: [get]}
+  # It tells `doctor` which namespaces are served.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ include "trainwarden.name" $ }}], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -14,17 +14,12 @@ metadata:
   name: {{ include "trainwarden.name" . }}-jobs
   labels: {{- include "trainwarden.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [trainwarden.dev], resources: [trainingjobs], verbs: [list, watch]}
-  - {apiGroups: [trainwarden.dev], resources: [trainingjobs/status], verbs: [update]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, delete]}
-  # No delete: a claim is the user's data.
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create]}
-  # Patch carries commands to workers; delete clears pods off dead nodes.
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
-  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  # Placement and power-off must see every pod, and Events are also about nodes and others' workloads.
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if not .Values.watchNamespaces }}
+  {{- include "trainwarden.jobRules" . | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -34,6 +29,26 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "trainwarden.name" . }}-jobs}
 subjects:
   - {kind: ServiceAccount, name: {{ include "trainwarden.serviceAccount" . }}, namespace: {{ .Release.Namespace }}}
+{{- range .Values.watchNamespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "trainwarden.name" $ }}-jobs
+  namespace: {{ quote . }}
+  labels: {{- include "trainwarden.labels" $ | nindent 4 }}
+rules: {{- include "trainwarden.jobRules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "trainwarden.name" $ }}-jobs
+  namespace: {{ quote . }}
+  labels: {{- include "trainwarden.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "trainwarden.name" $ }}-jobs}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "trainwarden.serviceAccount" $ }}, namespace: {{ $.Release.Namespace }}}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

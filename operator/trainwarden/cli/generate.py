@@ -16,6 +16,7 @@ from trainwarden.cli.monitoring.job_dashboard import JOB
 
 _NOTICE = "Generated from the models in operator/trainwarden/api by `make generate`. Do not edit."
 _MONITORING_NOTICE = "Generated from operator/trainwarden/cli/monitoring by `make generate`. Do not edit."
+_KEEP = {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false,Delete=false"}
 
 
 class _Dumper(yaml.SafeDumper):
@@ -30,7 +31,7 @@ def generated_files() -> dict[Path, str]:
         name = f"{definition['spec']['names']['plural']}.yaml"
         files[Path("crds", name)] = f"# {_NOTICE}\n{_yaml(definition)}"
         # Under templates/, so that Helm upgrades them; kept, so that an uninstall deletes nobody's jobs.
-        kept = {**definition["metadata"], "annotations": {"helm.sh/resource-policy": "keep"}}
+        kept = {**definition["metadata"], "annotations": _KEEP}
         template = _yaml({**definition, "metadata": kept}).replace("{{", '{{ "{{" }}')
         files[Path("charts/trainwarden/templates/crds", name)] = (
             f"# {_NOTICE}\n{{{{- if .Values.crds.enabled }}}}\n{template}{{{{- end }}}}\n"

@@ -6,6 +6,7 @@ metadata:
   name: trainingjobs.trainwarden.dev
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   group: trainwarden.dev
   scope: Namespaced
