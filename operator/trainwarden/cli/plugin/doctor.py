@@ -31,17 +31,21 @@ _LEASE_OLD_SECONDS = 60  # generous, since it is judged by this machine's clock
 _INSTALL = f"helm upgrade --install {NAME} charts/{NAME} --namespace {NAME} --create-namespace"
 
 # As `kubectl auth can-i` takes them: verbs, then RESOURCE[.GROUP][/SUBRESOURCE].
-OPERATOR_NEEDS = (
-    ("list watch", f"trainingjobs.{GROUP} gpumonitors.{GROUP} nodes events"),
-    ("update", f"trainingjobs.{GROUP}/status gpumonitors.{GROUP}/status"),
-    ("get list watch create", "jobs.batch services persistentvolumeclaims"),
-    ("list watch patch delete", "pods"),
-    ("patch delete", "jobs.batch"),
-    ("delete", "services"),
-    ("get", "pods/log"),
+_CLUSTER_NEEDS = (
+    ("list watch", f"gpumonitors.{GROUP} nodes pods"),
+    ("update", f"gpumonitors.{GROUP}/status"),
     ("create", "events pods/eviction"),
     ("patch", "nodes"),
 )
+_JOB_NEEDS = (
+    ("list watch", f"trainingjobs.{GROUP} events"),
+    ("update", f"trainingjobs.{GROUP}/status"),
+    ("get list watch create", "jobs.batch services persistentvolumeclaims"),
+    ("patch delete", "pods jobs.batch"),
+    ("delete", "services"),
+    ("get", "pods/log"),
+)
+OPERATOR_NEEDS = (*_CLUSTER_NEEDS, *_JOB_NEEDS)
 USER_NEEDS = (
     ("get list create patch", f"trainingjobs.{GROUP}"),
     ("list patch", "pods"),
@@ -97,6 +101,7 @@ async def gather(session: Session) -> Checkup:
         examine("CRDs", _definitions),
         examine("Operator", _operator),
         examine("Operator RBAC", _operator_rights),
+        examine("Namespace", _namespace),
         examine("Your RBAC", _user_rights),
         examine("Nodes", _nodes),
         examine("Exporters", _exporters),
@@ -193,11 +198,38 @@ async def _operator_rights(session: Session) -> Outcomes:
     namespace = await installation.namespace_of(session)
     groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
     account = {"user": f"system:serviceaccount:{namespace}:{NAME}", "groups": groups}
-    if lacking := await _lacking(session, OPERATOR_NEEDS, "", account):
+    name = f"Service account {namespace}/{NAME}"
+    watched = await installation.watched_namespaces(session) or []
+    everywhere, *within = await asyncio.gather(
+        _lacking(session, _CLUSTER_NEEDS if watched else OPERATOR_NEEDS, "", account),
+        *(_lacking(session, _JOB_NEEDS, each, account) for each in watched),
+    )
+    if everywhere:
         fix = f"Install or upgrade the chart, which has the ClusterRoles {NAME}-jobs and {NAME}-monitors."
-        yield "Failed", f"Service account {namespace}/{NAME} may not {_some(lacking)}.", fix
+        yield "Failed", f"{name} may not {_some(everywhere)}.", fix
+    for place, lacking in zip(watched, within, strict=True):
+        if lacking:
+            fix = f"Upgrade the chart, which puts a Role there, or take {place} out of watchNamespaces."
+            yield "Failed", f"{name} watches namespace {place}, but there may not {_some(lacking)}.", fix
+    if not everywhere and not any(within):
+        yield "Passed", f"{name} has the rights that it needs.", None
+
+
+async def _namespace(session: Session) -> Outcomes:
+    namespace = session.namespace
+    # First, since it is all that someone with rights in this namespace alone can see.
+    jobs = await session.jobs(namespace)
+    if unseen := [job.meta.name for job in jobs if job.status.observed_generation < 0]:
+        fix = f"If that lasts, see that the operator leads, and that it watches namespace {namespace}."
+        yield "Warning", f"Not acted on yet: {_some(unseen)}.", fix
+    watched = await installation.watched_namespaces(session)
+    if watched is None:
+        yield "Skipped", f"There is no Deployment {NAME} to say which namespaces are served.", None
+    elif watched and namespace not in watched:
+        fix = f"Use --namespace {watched[0]}, or add {namespace} to the chart's watchNamespaces."
+        yield "Warning", f"The operator serves only {_some(watched)}, and ignores jobs in {namespace}.", fix
     else:
-        yield "Passed", f"Service account {namespace}/{NAME} has the rights that it needs.", None
+        yield "Passed", f"The operator serves jobs in namespace {namespace}.", None
 
 
 async def _user_rights(session: Session) -> Outcomes:

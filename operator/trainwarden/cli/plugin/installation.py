@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from prometheus_client.samples import Sample
 from trainwarden.api.base import Model
 from trainwarden.api.cluster import Key, Pod
 from trainwarden.api.names import PODS, Kind
+from trainwarden.api.workloads import DEPLOYMENTS
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import TIMEOUT, ApiError
 
@@ -67,6 +69,16 @@ async def namespace_of(session: Session) -> str:
         return NAME
     subjects = binding.get("subjects") or []
     return next((str(each["namespace"]) for each in subjects if each["kind"] == "ServiceAccount"), NAME)
+
+
+async def watched_namespaces(session: Session) -> list[str] | None:
+    """Where it serves TrainingJobs. Empty means everywhere, and None that there is no Deployment to tell."""
+    deployment = await session.kube.get(DEPLOYMENTS, (await namespace_of(session), NAME))
+    if deployment is None:
+        return None
+    containers = deployment["spec"]["template"]["spec"]["containers"]
+    arguments = " ".join(argument for each in containers for argument in each.get("args", []))
+    return re.findall(r"--watch-namespace[= ](\S+)", arguments)
 
 
 async def pods_in(session: Session, namespace: str) -> list[Pod]:

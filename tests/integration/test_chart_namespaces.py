@@ -1,0 +1,49 @@
+"""The chart's `watchNamespaces`: the narrower rights are enough, and `doctor` understands them."""
+
+import pytest
+import yaml
+
+from dev.operators import CHART, NAME, LocalOperator, chart_account
+from tests.integration import workers
+from tests.integration.test_plugin import findings
+from tests.views.user import User
+
+
+@pytest.fixture
+def narrowed(api, operator_kubeconfig, tmp_path):
+    """The operator as a process, with the rights and the namespaces of a Deployment that has no pods."""
+    own = api.within(NAME)
+    values = f"--set=watchNamespaces={{{api.namespace}}},replicas=0"
+    for obj in yaml.safe_load_all(own.helm("template", NAME, CHART, values)):
+        if obj and obj["metadata"]["name"] in (NAME, f"{NAME}-jobs"):
+            own.apply(obj)
+    operator = LocalOperator(operator_kubeconfig, tmp_path / "operator.log")
+    try:
+        operator.start(f"--watch-namespace={api.namespace}")
+        yield operator
+    finally:
+        operator.kill()
+        own.delete("Deployment", NAME)
+        own.delete("Lease", NAME)
+        api.within("default").delete("TrainingJob", "job")
+        chart_account(api)
+
+
+def test_only_the_watched_namespace_is_served(control_plane, api, narrowed, tmp_path):
+    control_plane.add_node("gpu-1", vendor="CUDA")
+    elsewhere = api.within("default")
+    for place in (elsewhere, api):
+        place.apply(workers.plain_job())
+    workers.succeed(api)
+    assert not elsewhere.list("Job") and "forbidden" not in narrowed.log().lower()
+
+    found = findings(User.of(api, tmp_path), code=0)
+    assert "Passed Operator RBAC" in found and "Passed Namespace" in found
+
+    api.delete("RoleBinding", f"{NAME}-jobs")
+    found = findings(User.of(elsewhere, tmp_path), code=1)
+    assert f"watches namespace {api.namespace}, but there may not list trainingjobs" in found
+    assert "Warning Namespace: Not acted on yet: job." in found
+    assert (
+        f"Warning Namespace: The operator serves only {api.namespace}, and ignores jobs in default." in found
+    )
