@@ -39,6 +39,7 @@ chaos: $(VENV)
 
 generate: $(VENV)
 	$(BIN)/python -m trainwarden.cli.generate
+	$(BIN)/python -m dev manifest
 
 .PHONY: record
 record: $(VENV)

@@ -4,8 +4,9 @@ import argparse
 import os
 import signal
 import sys
+from pathlib import Path
 
-from dev import SetupError, builder, demo, images, tools
+from dev import SetupError, builder, demo, images, manifest, release, tools
 from dev.processes import together
 
 
@@ -23,6 +24,10 @@ def main() -> None:
     image = commands.add_parser("image", help="build the image")
     image.add_argument("image")
     image.add_argument("base", nargs="?")
+    commands.add_parser("manifest", help="rewrite deploy/install.yaml from the chart")
+    package = commands.add_parser("release", help="build the chart, manifests and wheel of a release")
+    package.add_argument("image", help="where the image is published, as REPOSITORY:VERSION")
+    package.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -30,6 +35,10 @@ def main() -> None:
             demo.demo()
         elif arguments.command == "tools":
             together(demo.prepare, lambda: tools.fetch("pushgateway", "alertmanager", "victoria-metrics"))
+        elif arguments.command == "manifest":
+            manifest.PATH.write_text(manifest.render())
+        elif arguments.command == "release":
+            release.build(arguments.image, arguments.folder)
         else:
             build_image(arguments.image, arguments.base)
     except (SetupError, TimeoutError) as error:
