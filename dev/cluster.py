@@ -125,6 +125,11 @@ class Cluster:
             self._machines.load(images.archive(image))
             self._loaded.add(image)
 
+    def tag(self, image: str, name: str) -> None:
+        """Give a loaded image a second name."""
+        for node in self.nodes:
+            self._machines.run(node, "ctr", "--namespace=k8s.io", "images", "tag", "--force", image, name)
+
     def switch(self, node: str, on: bool) -> None:
         (self.nodes[node].start if on else self.nodes[node].stop)()
 
