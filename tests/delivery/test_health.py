@@ -1,7 +1,8 @@
-"""The health checks for Argo CD, run by its own Lua interpreter."""
+"""What Argo CD makes of our resources. Its own Lua interpreter runs the health checks."""
 
 import json
 import os
+import re
 
 import pytest
 
@@ -68,3 +69,12 @@ def test_a_monitor(health, generation, ready, expected):
 def test_an_application_is_not_healthy_in_the_middle_of_a_sync(health, phase, expected):
     status = {"health": {"status": "Healthy"}, "operationState": {"phase": phase}}
     assert health("Application", status, group="argoproj.io") == expected
+
+
+@pytest.mark.parametrize("path", sorted(REPO.glob("crds/*")), ids=lambda path: path.stem)
+def test_a_crd_has_nothing_that_the_server_drops(path):
+    """Argo CD would call it OutOfSync."""
+    assert set(re.findall(r"(\S+): (?:\{\}|\[\]|''|null)$", path.read_text(), re.MULTILINE)) <= {
+        "default",
+        "status",
+    }

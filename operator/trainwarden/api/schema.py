@@ -108,6 +108,8 @@ def _convert(schema: Json, definitions: Json) -> Json:
         result["default"] = {}
         if "properties" not in result:
             del result["default"]
+    if result.get("properties") == {}:
+        del result["properties"]  # the server drops it, which Argo CD would show as drift for ever
     return result
 
 

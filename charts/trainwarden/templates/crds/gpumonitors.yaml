@@ -545,7 +545,6 @@ spec:
                   autoscaler:
                     description: Write `{}` to leave nodes to Cluster Autoscaler or Karpenter, and only free their
                       GPUs.
-                    properties: {}
                     type: object
                   minNodes:
                     default: 0
