@@ -100,7 +100,7 @@ rules:
   verbs: [get, list, watch, create]
 - apiGroups: ['']
   resources: [pods]
-  verbs: [patch, delete]
+  verbs: [get, patch, delete]
 - apiGroups: ['']
   resources: [pods/log]
   verbs: [get]

@@ -43,7 +43,7 @@ _JOB_NEEDS = (
     ("get list watch create", "jobs.batch services persistentvolumeclaims"),
     ("patch delete", "pods jobs.batch"),
     ("delete", "services"),
-    ("get", "pods/log"),
+    ("get", "pods pods/log"),
 )
 OPERATOR_NEEDS = (*_CLUSTER_NEEDS, *_JOB_NEEDS)
 USER_NEEDS = (
