@@ -90,12 +90,16 @@ def run(
     runtime_classes = {Vendor.CUDA: cuda_runtime_class, Vendor.ROCM: rocm_runtime_class}
     pods = PodSettings(image, image_pull_policy, runtime_classes)
     settings = operator.Settings(namespace, pods, (address, port), context, job_namespaces)
+    failure = ""
     try:
         asyncio.run(operator.run(settings))
     except* ConfigException as errors:
-        raise click.ClickException(f"no cluster to talk to; check KUBECONFIG: {_first(errors)}") from None
+        failure = f"no cluster to talk to; check KUBECONFIG: {_first(errors)}"
     except* (operator.CannotStart, LeadershipLost, OSError) as errors:
-        raise click.ClickException(str(_first(errors))) from None
+        failure = str(_first(errors)) or repr(_first(errors))
+    # Raised within `except*`, early Python 3.11 would wrap it in a group, which click does not catch.
+    if failure:
+        raise click.ClickException(failure)
 
 
 def _set_up_logging(level: str, style: str) -> None:
