@@ -8,6 +8,7 @@ FAULTS ?= 200
 
 BIN := .venv/bin
 VENV := .venv/.installed
+SHORT_TESTS := $(BIN)/pytest -m "not long and not examples" --durations=10
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .PHONY: check test test-long examples bench chaos generate image demo picture lock
@@ -20,10 +21,17 @@ check: $(VENV)
 	$(BIN)/python -m trainwarden.cli.generate --check
 	$(BIN)/pytest -m "not long" tests/unit
 
-# The tools download while the checks run.
+# What needs no cluster runs two at a time, while the tools download. A cluster has the machine to itself.
 test: $(VENV)
-	$(MAKE) --no-print-directory --jobs=2 check tools
-	$(BIN)/pytest -m "not long and not examples" --ignore=tests/unit --durations=10
+	$(MAKE) --no-print-directory --jobs=2 --output-sync=target tools check test-others test-pod
+	$(SHORT_TESTS) tests/e2e tests/integration
+
+.PHONY: test-pod test-others
+test-pod: $(VENV)
+	$(SHORT_TESTS) tests/pod
+
+test-others: $(VENV)
+	$(SHORT_TESTS) $(addprefix --ignore=tests/,unit pod e2e integration)
 
 test-long: $(VENV)
 	$(BIN)/pytest -m long
