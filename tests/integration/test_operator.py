@@ -1,6 +1,7 @@
 """What the operator tells of itself, and the namespaces that it serves."""
 
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from dev.waiting import wait_for
 from tests.integration.workers import plain_job
 from tests.jobs import bound_pods
+
+PROGRAM = Path(sys.executable).with_name("trainwarden")
 
 
 def total(operator, name, **labels):
@@ -40,7 +43,25 @@ def test_it_serves_chosen_namespaces_logs_json_and_counts_its_work(api, control_
     wait_for(lambda: total(operator, "trainwarden_queue_depth") == 0)
 
 
+def test_sigterm_ends_it_while_it_is_still_starting(tmp_path):
+    """As PID 1 it has no default action to fall back on."""
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        mute.settimeout(60)
+        config = {
+            "clusters": [{"name": "a", "cluster": {"server": f"http://127.0.0.1:{mute.getsockname()[1]}"}}],
+            "users": [{"name": "a", "user": {"token": "fake"}}],
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "current-context": "a",
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        command = [PROGRAM, "run", "--image=a", "--address=127.0.0.1"]
+        with subprocess.Popen(command, env={"KUBECONFIG": str(tmp_path / "config")}) as process:
+            with mute.accept()[0]:
+                process.terminate()
+                assert process.wait(60) == 0
+
+
 def test_a_list_of_namespaces_in_one_option_is_refused():
-    command = [Path(sys.executable).with_name("trainwarden"), "run", "--watch-namespace=a,b"]
+    command = [PROGRAM, "run", "--watch-namespace=a,b"]
     refusal = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert (refusal.returncode, "repeat the option" in refusal.stderr) == (2, True)

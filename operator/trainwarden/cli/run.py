@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import re
+import signal
+import sys
 from importlib.metadata import version
 
 import click
@@ -77,6 +79,9 @@ def run(
     log_format: str,
 ) -> None:
     """Run the operator, in a cluster or against the current kubeconfig."""
+    # Until kopf catches it. PID 1 would ignore it, and might go on to lead from a pod that is being deleted.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
     from kubernetes.aio.config import ConfigException
 
     from trainwarden.api.vendors import Vendor
