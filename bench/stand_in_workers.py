@@ -133,7 +133,7 @@ class Workers:
         api.patch("Pod", pod["name"], {"status": status}, "status")
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
-        training, uid = self._pods[request.host]
+        training, uid = self._pods[request.host.partition(":")[0]]
         if request.path == delivery.PATH:
             training.obey(uid, Command.decode(request.headers[delivery.COMMAND_HEADER]))
             return web.Response(status=204)

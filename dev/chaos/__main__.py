@@ -12,6 +12,8 @@ from dev.monitoring import Prometheus
 from dev.operators import HelmOperator
 from dev.stand_ins import GpuExporter
 
+_TAKEOVER_SECONDS = 20
+
 
 def _show(report: Report) -> None:
     print(f"\n{report.faults.total()} faults: {dict(report.faults.most_common())}")
@@ -31,6 +33,8 @@ def main() -> None:
         HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
         with Prometheus(cluster.state / "prometheus", [gpus.scrape_config]) as prometheus:
             report = run(cluster, cluster.api, prometheus, seed=options.seed, faults=options.faults)
+        if (slowest := max(report.takeovers, default=0)) > _TAKEOVER_SECONDS:
+            report.wrongs.append(f"A takeover took {slowest:.0f} s; the limit is {_TAKEOVER_SECONDS} s")
         _show(report)
         if report.wrongs:
             folder = Path(tempfile.mkdtemp(prefix="trainwarden-chaos-"))

@@ -90,6 +90,10 @@ class FaultyProxy:
     async def _stop(self) -> None:
         await self._runner.cleanup()
         await self._session.close()
+        handlers = asyncio.all_tasks() - {asyncio.current_task()}
+        for handler in handlers:
+            handler.cancel()
+        await asyncio.gather(*handlers, return_exceptions=True)
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         with contextlib.suppress(aiohttp.ClientError, TimeoutError, ConnectionError):
