@@ -55,10 +55,10 @@ def test_sigterm_ends_it_while_it_is_still_starting(tmp_path):
         }
         (tmp_path / "config").write_text(json.dumps(config))
         command = [PROGRAM, "run", "--image=a", "--address=127.0.0.1"]
-        with subprocess.Popen(command, env={"KUBECONFIG": str(tmp_path / "config")}) as process:
-            with mute.accept()[0]:
-                process.terminate()
-                assert process.wait(60) == 0
+        variables = {"KUBECONFIG": str(tmp_path / "config")}
+        with subprocess.Popen(command, env=variables) as process, mute.accept()[0]:
+            process.terminate()
+            assert process.wait(60) == 0
 
 
 def test_a_list_of_namespaces_in_one_option_is_refused():
