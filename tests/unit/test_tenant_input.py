@@ -44,6 +44,12 @@ def nested(depth):
     return reduce(lambda inner, _: [inner], range(depth), 0)
 
 
+def holds_nothing(field):
+    """An object with no properties, of which the API server keeps no field."""
+    ways_in = {"additionalProperties", "x-kubernetes-preserve-unknown-fields"}
+    return field.get("type") == "object" and not field.keys() & ways_in
+
+
 @pytest.mark.parametrize(
     "definition", [trainingjob.DEFINITION, gpumonitor.DEFINITION], ids=["job", "monitor"]
 )
@@ -51,7 +57,9 @@ def test_the_api_server_bounds_every_field_that_it_can_look_into(definition):
     unbounded = {
         path
         for path, field in spec_fields(definition).items()
-        if field.get("type") != "boolean" and not field.keys() & {"enum", "properties", *BOUNDS.values()}
+        if field.get("type") != "boolean"
+        and not field.keys() & {"enum", "properties", *BOUNDS.values()}
+        and not holds_nothing(field)
     }
     open_objects = {"template.spec", "envFrom[]", "env[].valueFrom", "accelerators[].env[].valueFrom"}
     assert unbounded <= {f"spec.{path}" for path in open_objects}
