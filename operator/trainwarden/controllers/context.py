@@ -49,10 +49,10 @@ class EvidenceBoard:
 class Context:
     kube: Kube
     namespace: str  # the operator's own: its Lease and the monitors' Secrets are there
-    job_namespaces: Sequence[str] = ()  # where it serves TrainingJobs; none means all
     nodes: Store[Node] = field(default_factory=lambda: Store(NODES, Node.from_body))
     pods: Store[Pod] = field(default_factory=lambda: Store(PODS, _pod_of_interest))
     evidence: EvidenceBoard = field(default_factory=EvidenceBoard)
+    job_namespaces: Sequence[str] = ()  # where it serves TrainingJobs; none means all
 
 
 class Controller(Protocol):

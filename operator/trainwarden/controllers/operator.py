@@ -44,7 +44,8 @@ async def run(settings: Settings) -> None:
     try:
         await _check_definitions(kube, settings.job_namespaces)
         kube.may_write = lambda: leadership.leads
-        await _operate(Context(kube, settings.namespace, settings.job_namespaces), leadership, settings)
+        context = Context(kube, settings.namespace, job_namespaces=settings.job_namespaces)
+        await _operate(context, leadership, settings)
     finally:
         await leadership.release()
         await kube.close()
