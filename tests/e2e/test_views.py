@@ -59,6 +59,8 @@ def test_an_idle_node_is_announced_through_alertmanager(live):
 
 
 def test_doctor_finds_nothing_wrong(live):
+    # Until its idle window has been watched, the monitor rightly calls a node Unknown.
+    live.api.wait("GPUMonitor", "fleet", lambda monitor: not monitor["status"]["gpus"]["unknown"])
     checks = live.admin.json("doctor")["checks"]
     assert {check["result"] for check in checks} == {"Passed"}, checks
     assert {"CRDs", "Operator RBAC", "Nodes", "Exporters", "Collectors"} <= {each["name"] for each in checks}

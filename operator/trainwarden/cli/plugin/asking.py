@@ -1,9 +1,10 @@
 """Asks workers for stacks or a profile: the request goes in an annotation, the answer comes in the log."""
 
 import asyncio
+import itertools
 import math
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import click
 
@@ -14,7 +15,10 @@ from trainwarden.clients.kube import ApiError
 from trainwarden.protocol import profiles, requests, stacks
 from trainwarden.protocol.layout import TRAINER
 
-_PATIENCE = 30
+# A kubelet that misses an annotation sees it at its next sync, in up to 90 s, or after 2 minutes of back-off.
+_PATIENCE = 130
+_NUDGE_SECONDS = 5
+_NUDGE_ANNOTATION = f"{requests.ANNOTATION}-nudge"
 _AT_ONCE = 32
 _MAX_ANSWER = 2 * profiles.MAX_PROFILE_BYTES
 
@@ -47,15 +51,25 @@ async def ask(session: Session, workers: list[Worker], request: requests.Request
                     return "\n".join(heard)
         raise ApiError(0, "it ended before it answered")
 
+    async def nudge(worker: Worker) -> None:
+        """Any change to a pod has its kubelet sync it."""
+        for count in itertools.count(1):
+            await asyncio.sleep(_NUDGE_SECONDS + request.seconds * (count == 1))
+            with suppress(ApiError):
+                await session.annotate(worker.pod.meta, {_NUDGE_ANNOTATION: f"{number}.{count}"})
+
     async def ask_one(worker: Worker) -> None:
         with session.reading(f"worker {worker.index}"):
             await session.annotate(worker.pod.meta, {requests.ANNOTATION: request.encode()})
-            try:
-                async with slots, asyncio.timeout(request.seconds + _PATIENCE):
-                    answers[worker.index] = await hear(worker)
-            except TimeoutError:
-                why = "no answer came. It may be restarting, or serving someone else's request"
-                raise ApiError(0, why) from None
+            async with slots:
+                nudging = asyncio.create_task(nudge(worker))
+                try:
+                    answers[worker.index] = await asyncio.wait_for(hear(worker), request.seconds + _PATIENCE)
+                except TimeoutError:
+                    why = "no answer came. It may be restarting, or serving someone else's request"
+                    raise ApiError(0, why) from None
+                finally:
+                    nudging.cancel()
 
     await asyncio.gather(*map(ask_one, workers))
     if not answers:
