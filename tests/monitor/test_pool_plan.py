@@ -17,7 +17,7 @@ from trainwarden.decisions.monitor.observation import NOT_YET
 from trainwarden.decisions.monitor.pool.blockers import homeless, resident_blocker
 from trainwarden.decisions.monitor.pool.plan import Plan, after_growth_call, plan
 from trainwarden.decisions.monitor.pool.shape import learned_shape, possible_nodes
-from trainwarden.decisions.monitor.pool.steps import Announce, Grow, Look, Pause, SetGrowth, SetMark
+from trainwarden.decisions.monitor.pool.steps import Announce, Call, Grow, Look, Pause, SetGrowth, SetMark
 from trainwarden.decisions.reporting import Notice
 
 NOW = 100_000
@@ -249,6 +249,18 @@ def test_a_cloud_deletion_is_not_repeated_over_a_pod_and_a_hung_one_is_reported(
     assert list(map(type, plan(replace(snapshot, listings={"a": Listing((resident(),))})).steps)) == [Pause]
     steps = plan(replace(snapshot, now=NOW + 1000)).steps
     assert [step.notice.reason for step in steps if isinstance(step, Announce)] == ["RemovalStuck"]
+
+
+@pytest.mark.parametrize(
+    ("grace_ends", "step"),
+    [(NOW + 20, Pause), (NOW - 1, Call), (None, Call)],
+    ids=["evicted", "stuck", "done"],
+)
+def test_an_ended_pod_keeps_its_node_on_only_while_its_kubelet_may_yet_remove_it(grace_ends, step):
+    pod = pod_of("web", "a", owner="ReplicaSet", phase="Succeeded")
+    listing = Listing((Resident(replace(pod, meta=replace(pod.meta, deleted=grace_ends))),))
+    node = marked("a", Stage.STOPPING, ready=False)
+    assert list(map(type, plan(view(GKE, [node], listings={"a": listing})).steps)) == [step]
 
 
 def test_a_mark_from_a_newer_operator_is_left_alone():

@@ -70,6 +70,6 @@ class Volume:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    residents: tuple[Resident, ...] = ()  # without finished pods
+    residents: tuple[Resident, ...] = ()
     volumes: tuple[Volume, ...] = ()  # of the whole cluster
     storage_replicas: int = 0  # Longhorn's

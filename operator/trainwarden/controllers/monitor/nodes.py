@@ -1,6 +1,5 @@
 """What is read from, and done to, the nodes that a pool turns off."""
 
-import time
 from collections.abc import Sequence
 
 from trainwarden.api.base import Json
@@ -20,9 +19,7 @@ async def list_node(kube: Kube, node: str, *, with_storage: bool) -> Listing:
     replicas = await _storage_replicas(kube, node) if with_storage else 0
     # Last, so that it is as fresh as can be when it is acted on.
     residents = [Resident.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
-    # An evicted pod ends a moment before its kubelet removes it. Cut the power then, and it stays for good.
-    present = (one for one in residents if not one.pod.finished or (one.pod.meta.deleted or 0) > time.time())
-    return Listing(tuple(present), tuple(filter(None, volumes)), replicas)
+    return Listing(tuple(residents), tuple(filter(None, volumes)), replicas)
 
 
 async def _storage_replicas(kube: Kube, node: str) -> int:

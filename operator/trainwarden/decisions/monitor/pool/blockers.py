@@ -143,9 +143,9 @@ def homeless(view: View, node: Node, listing: Listing) -> str | Look:
         if resident.needs_company and not _is_waived(resident):
             return f"pod {pod_name(resident.pod)} has a required pod affinity, and may fit nowhere else"
         for other in [other for other in others if _admits(other, resident, listing)][:_DESTINATIONS_TRIED]:
-            if other.name not in view.listings:
+            if (destination := view.listing(other.name)) is None:
                 return Look(other.name)
-            there = [*view.listings[other.name].residents, *arrivals.get(other.name, ())]
+            there = [*destination.residents, *arrivals.get(other.name, ())]
             if _has_room(other, resident, there):
                 arrivals.setdefault(other.name, []).append(resident)
                 break

@@ -67,7 +67,7 @@ def _drain(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
         return give_up(why)
     if view.now < mark.since + SETTLE or awaits_round(view, mark) or view.paused(("call", node.name)):
         return []
-    if (listing := view.listings.get(node.name)) is None:
+    if (listing := view.listing(node.name)) is None:
         return [Look(node.name)]
     if why := resident_blocker(node, listing):
         return give_up(why)
@@ -128,7 +128,7 @@ def _stop(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
     if mark.answered or view.paused(("call", node.name)):
         return []
     # Any repeat may be the one that gets through.
-    if (listing := view.listings.get(node.name)) is None:
+    if (listing := view.listing(node.name)) is None:
         return [Look(node.name)]
     use = view.seen.nodes.get(node.name)
     arrived = must_leave(listing) or resident_blocker(node, listing) or not node.unschedulable

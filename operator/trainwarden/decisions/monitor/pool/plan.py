@@ -105,7 +105,7 @@ def _spare_nodes(view: View, need: Need, kept_on: dict[str, str]) -> list[Node]:
 
 
 def _begin_drain(view: View, node: Node) -> list[Step]:
-    if (listing := view.listings.get(node.name)) is None:
+    if (listing := view.listing(node.name)) is None:
         return [Look(node.name)]
     why = resident_blocker(node, listing) or homeless(view, node, listing)
     if isinstance(why, Look):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from trainwarden.api.cluster import Node, Pod
@@ -73,6 +73,16 @@ class View:
     @property
     def floor(self) -> int:
         return max(self.pool.min_nodes, self.inventory.min_size if self.inventory else 0)
+
+    def listing(self, node: str) -> Listing | None:
+        """Without the pods that no longer need the node."""
+        if (listing := self.listings.get(node)) is None:
+            return None
+        # An evicted pod ends a moment before its kubelet removes it. Without power, it would stay for good.
+        present = (
+            one for one in listing.residents if not one.pod.finished or (one.pod.meta.deleted or 0) > self.now
+        )
+        return replace(listing, residents=tuple(present))
 
     def last_held(self, node: str) -> float:
         return self.pod_changes.get(node, self.watched_since)
