@@ -1,7 +1,9 @@
 """Field types and the base model that both custom resources are built from."""
 
 import re
-from datetime import UTC, datetime
+import time
+from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -22,6 +24,12 @@ MAX_MESSAGE = 2048
 MAX_DEPTH = 32
 
 
+@lru_cache(maxsize=512)
+def _shared_names(given: frozenset[str]) -> set[str]:
+    """Left to pydantic, each instance has its own set: two fifths of a cached TrainingJob."""
+    return set(given)
+
+
 class Model(BaseModel):
     """Immutable and camelCase on the wire. A field's docstring is its description in the CRD."""
 
@@ -32,6 +40,9 @@ class Model(BaseModel):
         extra="ignore",  # a rolled-back operator must still read what a newer one stored
         use_attribute_docstrings=True,
     )
+
+    def model_post_init(self, _: object, /) -> None:
+        object.__setattr__(self, "__pydantic_fields_set__", _shared_names(frozenset(self.model_fields_set)))
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -125,7 +136,7 @@ def parse_time(moment: str | float) -> float:
 
 
 def format_time(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 def format_duration(seconds: float) -> str:

@@ -17,10 +17,14 @@ _MOST_NAMED = 5
 _LONGEST_NAME = 64
 
 
+def last_applied(body: Json) -> str:
+    return str((body["metadata"].get("annotations") or {}).get(_LAST_APPLIED, "null"))
+
+
 def describe_dropped(body: Json, schema: Json) -> str:
     """Empty if none is known."""
     try:
-        applied = json.loads((body["metadata"].get("annotations") or {}).get(_LAST_APPLIED, "null"))
+        applied = json.loads(last_applied(body))
     except (ValueError, RecursionError):
         return ""
     named = "; ".join(islice(_dropped(applied, body, schema, ""), _MOST_NAMED))

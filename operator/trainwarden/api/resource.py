@@ -1,13 +1,13 @@
 """A custom resource as it is cached."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
 from trainwarden.api.base import Json, Model
 from trainwarden.api.cluster import Meta
-from trainwarden.api.dropped_fields import describe_dropped
+from trainwarden.api.dropped_fields import describe_dropped, last_applied
 from trainwarden.api.schema import root_schema
 
 Spec = TypeVar("Spec", bound=Model)
@@ -20,19 +20,39 @@ class Resource(Generic[Spec, Status]):
     spec: Spec | None  # None if it cannot be read, as `problem` explains
     status: Status
     problem: str = ""
+    edition: int = field(default=0, compare=False)  # a hash that changes whenever `spec` or `problem` may
+
+
+def is_edit(old: Resource[Spec, Status] | None, new: Resource[Spec, Status] | None) -> bool:
+    """Creation and deletion count, but a status write does not."""
+    return not old or not new or (old.meta, old.problem) != (new.meta, new.problem)
 
 
 def parse_resource(
-    body: Json, spec: type[Spec], status: type[Status], definition: Json
+    body: Json,
+    spec: type[Spec],
+    status: type[Status],
+    definition: Json,
+    known: Resource[Spec, Status] | None = None,
 ) -> Resource[Spec, Status]:
+    """Most changes are our own status writes, after which the spec of the `known` state still holds."""
+    meta = Meta.from_body(body)
+    edition = hash((meta.uid, meta.generation, last_applied(body)))
+    stored = status.model_validate(body.get("status") or {})
+    if known and known.edition == edition:
+        return replace(known, meta=meta, status=stored)
+    wanted, problem = _read(body, spec, definition)
+    return Resource(meta, wanted, stored, problem, edition)
+
+
+def _read(body: Json, spec: type[Spec], definition: Json) -> tuple[Spec | None, str]:
     """A spec that got past the API server but not past us is reported on its object, not raised."""
-    meta, stored = Meta.from_body(body), status.model_validate(body.get("status") or {})
     if dropped := describe_dropped(body, root_schema(definition)):
-        return Resource(meta, None, stored, dropped)
+        return None, dropped
     try:
-        return Resource(meta, spec.model_validate(body.get("spec") or {}), stored)
+        return spec.model_validate(body.get("spec") or {}), ""
     except ValidationError as error:
         faults = (
             f"{'.'.join(map(str, ('spec', *fault['loc'])))}: {fault['msg']}" for fault in error.errors()
         )
-        return Resource(meta, None, stored, "; ".join(faults).replace("Value error, ", ""))
+        return None, "; ".join(faults).replace("Value error, ", "")

@@ -10,8 +10,8 @@ from trainwarden.api.schema import column, definition
 TrainingJob = Resource[TrainingJobSpec, TrainingJobStatus]
 
 
-def parse_training_job(body: Json) -> TrainingJob:
-    return parse_resource(body, TrainingJobSpec, TrainingJobStatus, DEFINITION)
+def parse_training_job(body: Json, known: TrainingJob | None = None) -> TrainingJob:
+    return parse_resource(body, TrainingJobSpec, TrainingJobStatus, DEFINITION, known)
 
 
 DEFINITION = definition(

@@ -25,13 +25,17 @@ class Store(Generic[R]):
         kind: Kind,
         parse: Callable[[Json], R | None],
         *,
+        revise: Callable[[Json, R], R] | None = None,
         labels: str = "",
         fields: str = "",
         namespaces: Sequence[str] = (),
     ) -> None:
-        """`parse` returns None for an object of no interest. The other arguments filter on the server."""
+        """`parse` returns None for an object of no interest; `revise` does its work given the last record.
+
+        The other arguments filter on the server.
+        """
         self.kind, self.labels, self.fields, self.namespaces = kind, labels, fields, namespaces
-        self._parse = parse
+        self._parse, self._revise = parse, revise
         self._records: dict[Key, R] = {}
         self._listeners: list[Callable[[R | None, R | None], None]] = []
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -75,7 +79,7 @@ class Store(Generic[R]):
         old = self._records.get(key)
         if meta["uid"] in self._deleted or (old and _is_no_older(old.meta.version, meta["resourceVersion"])):
             return
-        self._replace(key, self._parse(body))
+        self._replace(key, self._revise(body, old) if old and self._revise else self._parse(body))
 
     def remove(self, key: Key, uid: str) -> None:
         self._deleted[uid] = None

@@ -106,12 +106,12 @@ class Watch:
 
 class Watches:
     def __init__(self, kube: Kube, stores: Sequence[Store[Any]]) -> None:
-        self._kube, self._stores = kube, stores
+        self._kube, self._settings = kube, _settings(stores)
         self._logins = 0
-        settings = _settings(stores)
-        settings.networking.error_backoffs = []  # a Watch retries by itself, for ever
         self._watches = [
-            Watch(store, namespace, settings) for store in stores for namespace in store.namespaces or [""]
+            Watch(store, namespace, self._settings)
+            for store in stores
+            for namespace in store.namespaces or [""]
         ]
 
     def __iter__(self) -> Iterator[Watch]:
@@ -134,7 +134,7 @@ class Watches:
         identity: Any = "trainwarden"
         await kopf.operator(
             registry=registry,
-            settings=_settings(self._stores),
+            settings=self._settings,
             clusterwide=True,
             identity=identity,
             _command=watch_all(),
@@ -169,6 +169,7 @@ def _settings(stores: Sequence[Store[Any]]) -> kopf.OperatorSettings:
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.networking.request_timeout = 30
+    settings.networking.error_backoffs = []  # a Watch retries by itself, for ever
     settings.watching.chunk_size = 100  # a page of pods takes 60 kB for each, once parsed
     for store in stores:
         resource = store.kind.group, store.kind.version, store.kind.plural

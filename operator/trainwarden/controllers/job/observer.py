@@ -92,8 +92,8 @@ class Observer:
         """Looks again, past the cache: a crash can be heard of before the eviction that caused it."""
         namespace = job.meta.namespace
         if placement := job.status.placement:
-            await self._fetch(self.cache.jobs, (namespace, placement.job_name))
-            await self._refresh_pods(job)
+            await self._fetch(self.cache.jobs, key := (namespace, placement.job_name))
+            await self._refresh_pods(job, self.cache.jobs.get(key))
         seen = await self.observe(job, memory)
         stalled = job.status.current.dump_time is not None
         wanted = [worker for worker in seen.workers if worker.has_run and (stalled or _has_failed(worker))]
@@ -187,11 +187,10 @@ class Observer:
         elif record := store.get(key):
             store.remove(key, record.meta.uid)
 
-    async def _refresh_pods(self, job: TrainingJob) -> None:
+    async def _refresh_pods(self, job: TrainingJob, child: Job | None) -> None:
         """By name if it can: for a list, the API server goes through every pod of the namespace."""
-        assert job.spec is not None
         pods, (namespace, uid) = self.cache.pods, (job.meta.namespace, job.meta.uid)
-        workers = self._from_cache(job, job.spec).workers
+        workers, _ = self._sort_pods(job, child)
         keys = [worker.pod.meta.key for worker in workers if worker.pod]
         if len(keys) == len(workers) <= _MOST_FETCHED:
             await asyncio.gather(*(self._fetch(pods, key) for key in keys))

@@ -10,6 +10,7 @@ from trainwarden.api.cluster import Key, Node, Pod
 from trainwarden.api.gpumonitor import GPUMonitor, parse_monitor
 from trainwarden.api.names import GPU_MONITORS, NODES
 from trainwarden.api.power import PowerMark, mark_of
+from trainwarden.api.resource import is_edit
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.providers import Providers
 from trainwarden.clients.secrets import Secrets
@@ -60,8 +61,7 @@ class MonitorController:
                 session.close()
 
     def _monitor_changed(self, old: GPUMonitor | None, new: GPUMonitor | None) -> None:
-        unedited = old and new and (old.meta, old.problem) == (new.meta, new.problem)
-        if (monitor := new or old) and not unedited:
+        if (monitor := new or old) and is_edit(old, new):
             self.queue.add(monitor.meta.key)
             self.queue.add(_UNATTENDED)
 
