@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,9 @@ from aiohttp import web
 from trainwarden.api.base import Duration, format_duration, parse_quantity, printable
 from trainwarden.api.children import Service
 from trainwarden.api.cluster import Meta, Node, Pod, pod_requests
-from trainwarden.api.names import NODES, SERVICES
+from trainwarden.api.job_status import Progress
+from trainwarden.api.names import NODES, SERVICES, TRAINING_JOBS
+from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.clients.collectors import Collectors
 from trainwarden.controllers.queue import WorkQueue
 from trainwarden.controllers.store import Store
@@ -86,6 +89,32 @@ def test_a_new_list_drops_what_it_lacks_but_not_what_we_wrote_since():
     assert [each.meta.name for each in store] == ["listed"]
 
 
+def test_a_spec_is_read_again_only_if_it_or_its_applied_manifest_changed():
+    store = Store(TRAINING_JOBS, parse_training_job, revise=parse_training_job)
+
+    def put(version, generation, image, uid="u", **applied):
+        spec = {"image": image, "accelerators": [{"vendor": "CPU"}]}
+        manifest = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps({"spec": applied})}
+        meta = {"name": "a", "uid": uid, "resourceVersion": str(version), "generation": generation}
+        store.put(
+            {"metadata": meta | {"annotations": manifest}, "spec": spec, "status": {"attempt": version}}
+        )
+        return store.get(("", "a"))
+
+    first, written = put(1, 1, "one"), put(2, 1, "one")
+    assert (written.spec is first.spec, written.status.attempt) == (True, 2)
+    assert put(3, 2, "two").spec.image == "two"
+    assert "did you mean workers" in put(4, 2, "two", wokers=2).problem
+    assert put(5, 2, "two").spec.image == "two"
+    assert put(6, 2, "three", uid="another").spec.image == "three"
+
+
+def test_a_copy_of_a_model_changes_no_other():
+    one, other = Progress(step=1), Progress(step=2)
+    assert one.but(loss=0.5).model_fields_set == {"step", "loss"}
+    assert one.model_fields_set == other.model_fields_set == {"step"}
+
+
 async def test_the_queue_is_serial_for_each_key_retries_and_isolates_failures():
     calls, release, done = [], asyncio.Event(), asyncio.Event()
 
@@ -111,6 +140,24 @@ async def test_the_queue_is_serial_for_each_key_retries_and_isolates_failures():
     await queue.caught_up(timeout=30)
     running.cancel()
     assert (calls.count("slow"), calls.count("broken")) == (2, 3)
+
+
+async def test_a_namespace_full_of_slow_objects_holds_up_no_other():
+    begun, served = [], asyncio.Event()
+
+    async def reconcile(key):
+        begun.append(key[0])
+        if key[0] == "slow":
+            await asyncio.Event().wait()
+        served.set()
+
+    queue = WorkQueue("test", reconcile)
+    running = asyncio.create_task(queue.run(workers=2))
+    for key in [*(("slow", str(number)) for number in range(10)), ("other", "job")]:
+        queue.add(key)
+    await asyncio.wait_for(served.wait(), 30)
+    running.cancel()
+    assert begun == ["slow", "slow", "other"]
 
 
 async def test_only_a_small_prompt_reply_from_the_right_pod_is_believed():

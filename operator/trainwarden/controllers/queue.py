@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
 
 from trainwarden.api.cluster import Key
 from trainwarden.clients.kube import ApiError
@@ -56,17 +57,19 @@ class WorkQueue:
             await asyncio.wait_for(self._ready.join(), timeout)
 
     async def run(self, workers: int) -> None:
+        """Each namespace has that many workers, so one tenant's slow objects never hold up another's."""
+        crews: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         async with asyncio.TaskGroup() as group:
-            for _ in range(workers):
-                group.create_task(self._work())
+            while True:
+                key = await self._ready.get()
+                group.create_task(self._work(key, crews.setdefault(key[0], asyncio.Semaphore(workers))))
 
     def _ring(self, key: Key) -> None:
         del self._timers[key]
         self.add(key)
 
-    async def _work(self) -> None:
-        while True:
-            key = await self._ready.get()
+    async def _work(self, key: Key, crew: asyncio.Semaphore) -> None:
+        async with crew:
             self._waits.observe(time.monotonic() - self._wanted.pop(key))
             if timer := self._timers.pop(key, None):
                 timer.cancel()
