@@ -16,7 +16,7 @@ import aiohttp
 
 Json = dict[str, Any]
 _AT_ONCE = 16
-_POLL_SECONDS = 30
+_POLL_SECONDS = 60  # as the operator does with this many workers
 _COLLECTOR_PORT = 9478
 
 
@@ -53,7 +53,7 @@ class Bare:
                     group.create_task(place_one(event["object"]["metadata"]))
 
     async def tend(self) -> None:
-        """Lists all, then asks every collector twice a minute and writes each status once."""
+        """Lists all, then asks every collector and writes every status once a minute."""
         jobs = {job["metadata"]["name"]: job async for job in self._list(self._jobs)}
         addresses: dict[str, list[str]] = {name: [] for name in jobs}
         async for pod in self._list("/api/v1/pods"):
@@ -74,8 +74,7 @@ class Bare:
             for turn, (name, job) in enumerate(itertools.cycle(jobs.items())):
                 await asyncio.sleep(began + turn * _POLL_SECONDS // len(jobs) - loop.time())
                 job["status"]["progress"]["step"] = max(await asyncio.gather(*map(step_of, addresses[name])))
-                if (turn + turn // len(jobs)) % 2:
-                    job["metadata"] = (await self._write_status(job["metadata"], job["status"]))["metadata"]
+                job["metadata"] = (await self._write_status(job["metadata"], job["status"]))["metadata"]
 
     async def _write_status(self, meta: Json, status: Json) -> Json:
         body = {

@@ -17,7 +17,7 @@ from dev.local_pod import build_payload
 from trainwarden.api.diagnosis import Cause, Diagnosis
 from trainwarden.api.evidence import PodGpus
 from trainwarden.decisions.diagnosis.verdict import diagnose
-from trainwarden.decisions.job.running import REFRESH_SECONDS
+from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import Worker
 
 _DEADLINE = 120

@@ -15,8 +15,8 @@ _WORKERS = 4
 _NODES = 500
 _OTHER_PODS = 10_000
 _HANGS = 50
-_HANG_TIMEOUT = 60  # the shortest that leaves the operator's refresh at its usual pace
-_STEADY_SECONDS = 62  # two refreshes of every job
+_HANG_TIMEOUT = 60
+_STEADY_SECONDS = 62  # a refresh of every job
 _REQUESTS = "trainwarden_api_requests_total"
 
 
@@ -107,12 +107,12 @@ def _all_advance(api: Api) -> bool:
 def _measure_restart(rig: Rig, api: Api, operator: Operator) -> None:
     trainings = rig.workers.trainings.values()
     operator.stop()
+    for each in trainings:
+        each.asked = 0
     began = time.monotonic()
     operator.start()
-    wait_for(lambda: any(each.asked > began for each in trainings))
-    first = time.monotonic() - began
-    wait_for(lambda: all(each.asked > began for each in trainings), timeout=300)
-    last = time.monotonic() - began
+    wait_for(lambda: all(each.asked for each in trainings), timeout=300)
+    first, *_, last = sorted(each.asked - began for each in trainings)
     print(f"After a restart it works in {first:.1f} s (target: 10 s) {verdict(first <= 10)}")
     print(f"  and has looked at every job in {last:.1f} s")
     jobs = api.list("TrainingJob")
@@ -134,6 +134,9 @@ def _measure_steady(operator: Operator) -> None:
     share = costs[0].cpu_seconds / costs[0].seconds
     print(f"Steady: {share:.1%} of a core (target: 10%) {verdict(share <= 0.1)}")
     print(f"  {writes:.2f} status writes a minute for each job (target: 1) {verdict(writes <= 1)}")
+    with costing(operator, costs):
+        operator.count(_REQUESTS)
+    print(f"  A scrape of /metrics takes {costs[1].cpu_seconds:.2f} s of CPU more")
 
 
 def _measure_hangs(operator: Operator, trainings: list[Training]) -> None:

@@ -3,18 +3,20 @@
 import asyncio
 import ipaddress
 import resource
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import TypeVar
 
 from aiohttp import web
 
 from dev.api import Api, Object
 from trainwarden.api.names import INDEX_LABEL, JOB_LABEL, JOB_NAME_LABEL
-from trainwarden.protocol import delivery
+from trainwarden.protocol import delivery, news
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.layout import COLLECTOR, COLLECTOR_PORT, TRAINER
 from trainwarden.protocol.measurements import Measurements, Split, Volume
@@ -50,12 +52,13 @@ class Training:
 
     began: float = field(default_factory=time.monotonic)
     hung: float | None = None
-    asked: float = 0  # when a collector last was
+    asked: float = 0  # when a collector first was, since this was cleared
     stops: dict[str, float] = field(default_factory=dict)  # when each pod was first told to stop
     commands: dict[str, Command] = field(default_factory=dict)
 
     def state(self, pod_uid: str) -> WorkerState:
-        self.asked = now = time.monotonic()
+        now = time.monotonic()
+        self.asked = self.asked or now
         command = self.commands.get(pod_uid, Command())
         attempt = max(1, command.run)
         latest = self.hung if self.hung and attempt == 1 else now
@@ -91,6 +94,7 @@ class Workers:
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self._addresses = map(str, map(_FIRST_ADDRESS.__add__, range(2**16)))
+        self._newscaster = socket.socket(type=socket.SOCK_DGRAM)
         self._lock = threading.Lock()
         self._loop = asyncio.new_event_loop()
         self._server = web.Server(self._answer, loop=self._loop, access_log=None)
@@ -136,5 +140,7 @@ class Workers:
         training, uid = self._pods[request.host.partition(":")[0]]
         if request.path == delivery.PATH:
             training.obey(uid, Command.decode(request.headers[delivery.COMMAND_HEADER]))
-            return web.Response(status=204)
+            operator = request.remote, int(request.headers[news.NEWS_HEADER])
+            self._newscaster.sendto(news.encode(uid), operator)
+            return web.Response(status=HTTPStatus.ACCEPTED)
         return web.Response(body=training.state(uid).encode())

@@ -97,7 +97,7 @@ class Workload:
         name, status = job["metadata"]["name"], job["status"]
         ending, misdeed = _SCRIPTS[script]
         if (reason := condition(job, "Complete").get("reason")) != ending:
-            yield f"ended as {reason}, not {ending}: {status['conditions']}"
+            yield f"ended as {reason}, not {ending}: {status.get('conditions')}"
         elif ending == "Succeeded":
             folder = self._cluster.folder(self._api, children.claim_name(name))
             if (saved := [path.stat().st_size for path in folder.glob("steps-*")]) != [_STEPS, _STEPS]:

@@ -1,12 +1,12 @@
 """Asks the collectors in training pods for their state, and hears their news."""
 
 import asyncio
-import contextlib
 import hmac
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
 from trainwarden.api.cluster import Pod
@@ -64,11 +64,14 @@ class Collectors(asyncio.DatagramProtocol):
     def token_digest(self, job_uid: str) -> str:
         return delivery.digest(self._token(job_uid))
 
-    async def tell(self, pod: Pod, job_uid: str, command: Command) -> None:
-        """Only a short cut. If it fails, the pod's annotation brings the same command."""
+    async def tell(self, pod: Pod, job_uid: str, command: Command) -> bool:
+        """Whether it was accepted. If not, the pod's annotation can bring the same command."""
         headers = {delivery.COMMAND_HEADER: command.encode(), delivery.TOKEN_HEADER: self._token(job_uid)}
-        with contextlib.suppress(OSError, ValueError):
-            await self._request("POST", pod, delivery.PATH, headers | {"Content-Length": "0"})
+        try:
+            status, _ = await self._request("POST", pod, delivery.PATH, headers | {"Content-Length": "0"})
+        except (OSError, ValueError):
+            return False
+        return status == HTTPStatus.ACCEPTED
 
     def _token(self, job_uid: str) -> str:
         return hmac.digest(self._key, job_uid.encode(), "sha256").hex()

@@ -1,6 +1,7 @@
 """What the operator wants of a pod: desired state in one annotation, read through a downward-API file."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,6 +19,13 @@ class Command:
 
     def encode(self) -> str:
         return " ".join(f"{name}={value}" for name, value in dataclasses.asdict(self).items())
+
+    def only_adds_dump_to(self, earlier: "Command") -> bool:
+        return dataclasses.replace(earlier, dump=self.dump) == self
+
+    @classmethod
+    def annotated(cls, annotations: Mapping[str, str]) -> Self:
+        return cls.decode(annotations.get(ANNOTATION, ""))
 
     @classmethod
     def decode(cls, text: str) -> Self:

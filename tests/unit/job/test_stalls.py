@@ -5,6 +5,7 @@ import pytest
 from tests.unit.job.world import START, World, training
 from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
 from trainwarden.decisions.job.log_progress import LogProgress, after_match, first_match
+from trainwarden.decisions.job.refresh import refresh_seconds
 
 HOUR = 3600
 KEY = ("team", "job")
@@ -166,6 +167,27 @@ def test_progress_during_the_stack_dump_calls_the_restart_off():
     world.reconcile()
     assert world.status.current.dump == 1
     assert world.train(1).reasons == []
+
+
+def test_a_dump_is_asked_for_until_the_worker_has_made_it_though_no_annotation_holds_it():
+    world = training(stall={"action": "Alert"})
+    world.now += HOUR
+    for member in world.workers:
+        member.report(quiet=HOUR)
+    world.reconcile(applied=False)
+    for member, still_asked in zip(world.workers, ([world.workers[1].pod.meta], []), strict=True):
+        member.report(dumped=1)
+        world.reconcile(applied=False)
+        assert [pod for pod, _ in world.plan.commands] == still_asked
+
+
+def test_a_large_fleet_is_looked_at_less_often_but_no_deadline_waits_for_that():
+    assert [refresh_seconds(workers) for workers in (0, 1800, 2700, 4000, 10**6)] == [30, 30, 45, 60, 60]
+    world = training()
+    assert world.plan.wake == 30
+    world.refresh = 60
+    assert world.settle().plan.wake == 60
+    assert world.hang(HOUR - 45).plan.wake == 45
 
 
 def test_a_node_that_is_the_suspect_twice_is_avoided_if_there_is_another():

@@ -10,6 +10,7 @@ from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.api.resource import Resource
 from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.plan import Child
+from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import Inquest, Snapshot, Worker
 from trainwarden.decisions.placement.groups import Fleet, Option
 from trainwarden.decisions.placement.line import allot
@@ -64,6 +65,7 @@ class World:
         self.members, self.notices, self.evidence = [], [], []
         self.logs, self.stopped_by_kubelet = {}, frozenset()
         self.schedulable, self.evidence_due, self.flaw = True, False, ""
+        self.refresh = REFRESH_SECONDS
         self._numbers = itertools.count()
 
     @property
@@ -172,6 +174,7 @@ class World:
             evidence_due=self.evidence_due,
             flaw=self.flaw,
             log=self.log,
+            refresh=self.refresh,
         )
 
     def _apply(self, plan):

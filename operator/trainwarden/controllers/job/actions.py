@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Meta
+from trainwarden.api.cluster import Meta, Pod
 from trainwarden.api.names import ATTEMPT_ANNOTATION
 from trainwarden.clients.collectors import Collectors
 from trainwarden.clients.kube import ApiError, Kube
@@ -20,9 +20,10 @@ from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import Blueprint, PodSettings
 from trainwarden.protocol import commands
+from trainwarden.protocol.commands import Command
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION
 
-_DIGESTS_A_SECOND = 50
+_DIGESTS_A_SECOND = 75
 _DIGESTS_AT_ONCE = 64
 
 
@@ -56,7 +57,7 @@ class Actions:
     async def apply(self, seen: Snapshot, plan: Plan) -> None:
         pods = self.cache.pods
         writes = [self._delete(deletion) for deletion in plan.deletions]
-        writes += self._command(seen, plan)
+        writes += self._commands(seen, plan)
         # A deadline in the past has the kubelet stop the pod and keep its log.
         writes += [self._patch(pods, pod, spec={"activeDeadlineSeconds": 1}) for pod in plan.halts]
         if plan.renumber:
@@ -67,24 +68,30 @@ class Actions:
         for child in plan.creations:
             await self._create(*self._manifest(child, seen, plan))
 
-    def _command(self, seen: Snapshot, plan: Plan) -> Iterator[Coroutine[None, None, None]]:
+    def _commands(self, seen: Snapshot, plan: Plan) -> Iterator[Coroutine[None, None, None]]:
         job_uid = seen.job.meta.uid
         digest = self.collectors.token_digest(job_uid)
         wanted = {pod.uid: command for pod, command in plan.commands}
         for worker in seen.workers:
             if not (pod := worker.pod):
                 continue
-            annotations = {}
             listens = worker.state is not None and worker.state.attempt > 0
-            if command := wanted.get(pod.meta.uid):
-                annotations[commands.ANNOTATION] = command.encode()
-                if listens:
-                    yield self.collectors.tell(pod, job_uid, command)
             is_foreign = listens and pod.meta.annotations.get(DIGEST_ANNOTATION) != digest
-            if is_foreign and (command or self._rekeying.take()):
-                annotations[DIGEST_ANNOTATION] = digest
-            if annotations:
-                yield self._patch(self.cache.pods, pod.meta, metadata={"annotations": annotations})
+            rekeyed = {DIGEST_ANNOTATION: digest} if is_foreign else {}
+            if command := wanted.get(pod.meta.uid):
+                yield self._command(pod, job_uid, command, rekeyed, listens=listens)
+            elif rekeyed and self._rekeying.take():
+                yield self._patch(self.cache.pods, pod.meta, metadata={"annotations": rekeyed})
+
+    async def _command(
+        self, pod: Pod, job_uid: str, command: Command, rekeyed: Json, *, listens: bool
+    ) -> None:
+        accepted = listens and await self.collectors.tell(pod, job_uid, command)
+        # A dump is over in a moment, and patches are most of what a restart costs the API server.
+        if accepted and not rekeyed and command.only_adds_dump_to(Command.annotated(pod.meta.annotations)):
+            return
+        annotations = {commands.ANNOTATION: command.encode(), **rekeyed}
+        await self._patch(self.cache.pods, pod.meta, metadata={"annotations": annotations})
 
     def _manifest(self, child: Child, seen: Snapshot, plan: Plan) -> tuple[Store[Any], Json]:
         meta, spec, placement = seen.job.meta, seen.job.spec, plan.status.placement

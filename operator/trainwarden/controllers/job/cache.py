@@ -8,6 +8,7 @@ from trainwarden.api.children import Claim, Complaint, Job, Service
 from trainwarden.api.cluster import Key, Meta, Node, Pod
 from trainwarden.api.evidence import Evidence
 from trainwarden.api.names import JOB_LABEL, UID_LABEL
+from trainwarden.api.resource import is_edit
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.store import R, Record, Store
@@ -17,7 +18,9 @@ class JobCache:
     def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
         self.pods, self.nodes, self.evidence = context.pods, context.nodes, context.evidence
         served = context.job_namespaces
-        self.training_jobs = Store(names.TRAINING_JOBS, parse_training_job, namespaces=served)
+        self.training_jobs = Store(
+            names.TRAINING_JOBS, parse_training_job, revise=parse_training_job, namespaces=served
+        )
         self.jobs = Store(names.JOBS, Job.from_body, labels=JOB_LABEL, namespaces=served)
         self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL, namespaces=served)
         self.claims = Store(names.CLAIMS, Claim.from_body, namespaces=served)
@@ -33,6 +36,9 @@ class JobCache:
             lambda pod: pod.meta.uid if UID_LABEL in pod.meta.labels else None
         )
         self.complaints_about = self.complaints.index(lambda each: (each.meta.namespace, each.about.uid))
+
+        self.running_workers = 0
+        self.pods.subscribe(self._count_workers)
 
         self._wake = wake
         self.training_jobs.subscribe(self._training_job_changed)
@@ -60,12 +66,14 @@ class JobCache:
 
     def _training_job_changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
         meta = _either(old, new).meta
-        edited = not old or not new or old.meta != new.meta or old.problem != new.problem
         # Our own status writes need no second look.
-        if edited:
+        if edited := is_edit(old, new):
             self._wake(meta.key)
         if edited or (old and new and old.status.completion_time != new.status.completion_time):
             self._wake_all(job.meta.key for job in self._with_relatives(meta.namespace) if _waits(job))
+
+    def _count_workers(self, old: Pod | None, new: Pod | None) -> None:
+        self.running_workers += _is_running_worker(new) - _is_running_worker(old)
 
     def _child_changed(self, old: Record | None, new: Record | None) -> None:
         for child in filter(None, (old, new)):
@@ -104,6 +112,10 @@ def _either(old: R | None, new: R | None) -> R:
     record = new or old
     assert record is not None
     return record
+
+
+def _is_running_worker(pod: Pod | None) -> bool:
+    return pod is not None and pod.phase == "Running" and bool(pod.training_job)
 
 
 def _waits(job: TrainingJob) -> bool:

@@ -26,12 +26,12 @@ from trainwarden.controllers.queue import WorkQueue
 from trainwarden.controllers.store import Store
 from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.plan import Plan
-from trainwarden.decisions.job.running import REFRESH_SECONDS
+from trainwarden.decisions.job.refresh import refresh_seconds
 from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.manifests.pod import PodSettings
 
-# Most of a pass is spent waiting for collectors, and a silent one must not hold up other jobs.
-_WORKERS = 128
+# For each namespace. Most of a pass is spent waiting for collectors, and a silent one takes seconds.
+_WORKERS = 64
 _REFUSAL_RETRY = 15.0
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -51,6 +51,10 @@ class JobController:
     @property
     def stores(self) -> Sequence[Store[Any]]:
         return self._cache.stores
+
+    @property
+    def _refresh(self) -> int:
+        return refresh_seconds(self._cache.running_workers)
 
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -86,7 +90,7 @@ class JobController:
             self._planner.enter(key, None)
             # After a start all jobs are new at once, and would be refreshed in bursts for ever.
             if job.status.current.start_time is not None:
-                self.queue.add_after(key, random.uniform(0, REFRESH_SECONDS))
+                self.queue.add_after(key, random.uniform(0, self._refresh))
         seen, plan = self._decide(await self._observer.observe(job, memory))
         if plan.wants_inquest:
             seen, plan = self._decide(await self._observer.investigate(job, memory))
@@ -102,10 +106,10 @@ class JobController:
             for notice in plan.notices:
                 await post_event(self._kube, TRAINING_JOBS, job.meta, notice)
         known, memory.refusal = memory.refusal, ""
-        return 0 if known else _in_step(plan.wake)
+        return 0 if known else _in_step(plan.wake, seen.refresh)
 
     def _decide(self, seen: Snapshot) -> tuple[Snapshot, Plan]:
-        seen = replace(seen, allotment=self._planner.allotment(seen.job.meta.key))
+        seen = replace(seen, allotment=self._planner.allotment(seen.job.meta.key), refresh=self._refresh)
         return seen, decide(seen, time.time())
 
     async def _record(self, job: TrainingJob, plan: Plan) -> None:
@@ -114,6 +118,6 @@ class JobController:
             self._cache.training_jobs.put(reply)
 
 
-def _in_step(wake: float | None) -> float | None:
+def _in_step(wake: float | None, refresh: int) -> float | None:
     """Puts a routine refresh off until a whole second. Passes that run together cost much less CPU."""
-    return REFRESH_SECONDS + -time.monotonic() % 1 if wake == REFRESH_SECONDS else wake
+    return refresh + -time.monotonic() % 1 if wake == refresh else wake

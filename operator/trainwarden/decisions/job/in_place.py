@@ -4,7 +4,7 @@ from trainwarden.api.job_status import Reason
 from trainwarden.decisions.job.causes import root_cause
 from trainwarden.decisions.job.endings import withdraw
 from trainwarden.decisions.job.plan import Draft
-from trainwarden.protocol import commands
+from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.protocol.commands import Command
 
 # From SIGTERM to SIGKILL. A hung job saves nothing; after a crash another rank may be saving.
@@ -51,7 +51,7 @@ def check_release(draft: Draft, started: float) -> None:
         return
     draft.wake_in(1)
     # Its time runs from when it was told, which a restart of the operator can put off.
-    if any(_command_of(draft, worker.index).run != draft.status.attempt for worker in behind):
+    if any(_command_of(worker).run != draft.status.attempt for worker in behind):
         draft.record_attempt(stop_time=draft.now)
     if draft.is_past(max(started, draft.status.current.stop_time or 0) + _grace(draft) + _PATIENCE):
         fall_back(draft, f"{behind[0]} has not started again")
@@ -71,16 +71,19 @@ def issue_commands(draft: Draft) -> None:
     if current.in_place or any(worker.state and 0 < worker.state.attempt < attempt for worker in workers):
         run = attempt if current.start_time is not None else 0
         wanted = Command(run=run, stop=attempt - 1, grace=_grace(draft), dump=current.dump)
+    if wanted == Command():
+        return
     for worker in workers:
-        if (
-            worker.pod
-            and worker.is_running
-            and wanted != Command()
-            and _command_of(draft, worker.index) != wanted
-        ):
+        if worker.pod and worker.is_running and not _has_been_given(worker, wanted):
             draft.plan.commands.append((worker.pod.meta, wanted))
 
 
-def _command_of(draft: Draft, index: int) -> Command:
-    pod = draft.seen.workers[index].pod
-    return Command.decode(pod.meta.annotations.get(commands.ANNOTATION, "") if pod else "")
+def _has_been_given(worker: Worker, wanted: Command) -> bool:
+    """A dump may have gone straight to the collector, and then shows only in the worker's state."""
+    annotated = _command_of(worker)
+    has_dumped = worker.state is not None and worker.state.dumped >= wanted.dump
+    return annotated == wanted or (has_dumped and wanted.only_adds_dump_to(annotated))
+
+
+def _command_of(worker: Worker) -> Command:
+    return Command.annotated(worker.pod.meta.annotations if worker.pod else {})

@@ -17,7 +17,6 @@ from trainwarden.protocol import stacks
 from trainwarden.protocol.layout import COLLECTOR
 from trainwarden.protocol.state import WorkerState
 
-REFRESH_SECONDS = 30
 _LEAST_RECHECK = 0.25
 _PROGRESS_WRITE_SECONDS = 60
 _STEADY_SECONDS = 3600
@@ -109,7 +108,7 @@ def note_diagnosis(draft: Draft, *, stalled: bool) -> None:
 
 def watch_for_stall(draft: Draft, signals: Signals) -> None:
     verdict = judge(signals, draft.spec.stall, draft.status.learned)
-    draft.wake_in(max(_LEAST_RECHECK, min(REFRESH_SECONDS, verdict.recheck or REFRESH_SECONDS)))
+    draft.wake_in(max(_LEAST_RECHECK, min(draft.seen.refresh, verdict.recheck or math.inf)))
     note_diagnosis(draft, stalled=verdict.rule is not None)
     if not verdict.rule:
         return _report_no_stall(draft, verdict)

@@ -8,6 +8,7 @@ from trainwarden.api.cluster import Container, Node, Pod
 from trainwarden.api.evidence import Evidence
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.log_progress import LogProgress
+from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.placement.groups import Option
 from trainwarden.decisions.placement.line import Allotment
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
@@ -64,6 +65,7 @@ class Snapshot:
     flaw: str = ""  # why no valid Job can be made from this spec
     refusal: str = ""  # why the API server last refused one of its children
     allotment: Allotment | None = None
+    refresh: int = REFRESH_SECONDS
 
     child: Job | None = None  # whatever Job has the name in `status.placement`, ours or not
     other_children: Sequence[Job] = ()
