@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from bench.pool_world import GPU, POOL, Monitor, World
 from bench.week import BOOT, GPUS_PER_NODE, HOUR, MINUTE, NODES, WEEK, Work, synthetic_week
 from trainwarden.api.cluster import Demand, Meta, Pod
-from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor import reclaim
 
 _EPOCH = 1_800_000_000

@@ -20,7 +20,8 @@ from dev import tools
 from dev.monitoring import Prometheus
 from dev.processes import run
 from trainwarden.api.base import Json
-from trainwarden.api.gpumonitor import GPUMonitorSpec, GPUMonitorStatus
+from trainwarden.api.monitor_spec import GPUMonitorSpec
+from trainwarden.api.monitor_status import GPUMonitorStatus
 from trainwarden.api.pool_replies import Inventory
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.prometheus import PrometheusClient

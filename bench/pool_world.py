@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainwarden.api.cluster import Meta, Node, Pod
-from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.pool_replies import Done, Inventory, Outcome
 from trainwarden.api.power import PowerMark, Stage

@@ -3,7 +3,7 @@
 import itertools
 
 from trainwarden.api.cluster import Demand, Meta, Node, Owner, Pod
-from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.pool.view import View
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.monitor.records import NVIDIA, pod_of, spec_of
-from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.reader import Reader
 from trainwarden.controllers.monitor.reclaimer import Reclaimer

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.monitor.records import NVIDIA, node_of, pod_of, spec_of, view_of
-from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.workloads import DEPLOYMENTS, Workload
 from trainwarden.decisions.monitor import reclaim
 from trainwarden.decisions.monitor.attribution import Locator

@@ -7,7 +7,7 @@ import pytest
 
 from tests.monitor.records import AMD, NVIDIA, node_of, pod_of, spec_of, view_of
 from trainwarden.api.cluster import Demand, Taint
-from trainwarden.api.gpumonitor import MAX_ACTIONS, MAX_FAULTS, Fault, GPUMonitorStatus, Growth
+from trainwarden.api.monitor_status import MAX_ACTIONS, MAX_FAULTS, Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.pool_replies import Cause, Inventory, Refused
 from trainwarden.api.power import PowerMark, Stage

@@ -20,15 +20,7 @@ from trainwarden.api.names import UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.cli import kubeconfig
 from trainwarden.cli.main import main
-from trainwarden.cli.plugin import (
-    installation,
-    profile,
-    stacks,
-    status,
-    status_view,
-    terminal,
-    top,
-)
+from trainwarden.cli.plugin import installation, profile, stacks, status, status_view, terminal, top
 from trainwarden.cli.plugin.logs import as_text
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile_files import perfetto, speedscope

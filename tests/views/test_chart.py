@@ -11,7 +11,7 @@ from dev.processes import run
 from tests.views import servers
 from trainwarden.cli.monitoring.fleet_dashboard import FLEET
 from trainwarden.cli.monitoring.job_dashboard import JOB
-from trainwarden.cli.plugin.doctor import OPERATOR_NEEDS
+from trainwarden.cli.plugin.doctor.rights import OPERATOR_NEEDS
 
 
 def rendered(*settings):

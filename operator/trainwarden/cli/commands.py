@@ -212,10 +212,11 @@ async def doctor(session: "Session", *, output: str | None) -> None:
 
     Covers CRDs, the operator, RBAC, node labels, exporters and reachability. Exits with 1 if a check fails.
     """
-    from trainwarden.cli.plugin import doctor, terminal
+    from trainwarden.cli.plugin import terminal
+    from trainwarden.cli.plugin.doctor.checkup import gather, view
 
-    checkup = await doctor.gather(session)
-    terminal.show(checkup, doctor.view, output)
+    checkup = await gather(session)
+    terminal.show(checkup, view, output)
     if checkup.failed:
         raise click.exceptions.Exit(1)
 

@@ -17,7 +17,7 @@ from prometheus_api_client import PrometheusConnect
 from requests.adapters import HTTPAdapter
 
 from trainwarden.api.base import Json, printable
-from trainwarden.api.gpumonitor import Prometheus
+from trainwarden.api.monitor_spec import Prometheus
 from trainwarden.clients.identity import Identity, IdentityError
 from trainwarden.clients.secrets import SecretError, Secrets
 

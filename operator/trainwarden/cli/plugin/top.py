@@ -9,7 +9,9 @@ from rich.console import Group, RenderableType
 
 from trainwarden.api.base import Model, Time
 from trainwarden.api.cluster import Node, Pod
-from trainwarden.api.gpumonitor import GPUMonitor, Idle, NodeState, parse_monitor
+from trainwarden.api.gpumonitor import GPUMonitor, parse_monitor
+from trainwarden.api.monitor_spec import Idle
+from trainwarden.api.monitor_status import NodeState
 from trainwarden.api.names import GPU_MONITORS, NODES, PODS, UID_LABEL
 from trainwarden.api.power import mark_of
 from trainwarden.api.trainingjob import TrainingJob

@@ -12,6 +12,8 @@ from trainwarden.api.resource import is_edit
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.store import R, Record, Store
+from trainwarden.decisions.job.membership import sort_pods
+from trainwarden.decisions.job.snapshot import Worker
 
 
 class JobCache:
@@ -52,6 +54,9 @@ class JobCache:
     @property
     def stores(self) -> list[Store[Any]]:
         return [self.training_jobs, self.jobs, self.services, self.claims, self.complaints]
+
+    def sorted_pods(self, job: TrainingJob, child: Job | None) -> tuple[list[Worker], list[Worker]]:
+        return sort_pods(job, child, self.pods_of(job.meta.uid), lambda name: self.nodes.get(("", name)))
 
     def owners_of_pod(self, uid: str) -> Iterator[Key]:
         for pod in self._workers_by_uid(uid):

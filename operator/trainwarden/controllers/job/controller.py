@@ -19,6 +19,7 @@ from trainwarden.controllers.context import Context
 from trainwarden.controllers.events import post_event
 from trainwarden.controllers.job.actions import Actions, Refused
 from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.job.investigator import Investigator
 from trainwarden.controllers.job.metrics import JobMetrics
 from trainwarden.controllers.job.observer import Memory, Observer
 from trainwarden.controllers.job.planner import Planner
@@ -45,6 +46,7 @@ class JobController:
         self._news_host, news_port = news_address
         self._collectors = Collectors(news_port, self._heed_news)
         self._observer = Observer(context.kube, self._cache, self._collectors, settings)
+        self._investigator = Investigator(context.kube, self._cache, self._observer)
         self._actions = Actions(context.kube, self._cache, self._collectors, settings)
         self._memories: dict[Key, Memory] = {}
 
@@ -93,7 +95,7 @@ class JobController:
                 self.queue.add_after(key, random.uniform(0, self._refresh))
         seen, plan = self._decide(await self._observer.observe(job, memory))
         if plan.wants_inquest:
-            seen, plan = self._decide(await self._observer.investigate(job, memory))
+            seen, plan = self._decide(await self._investigator.investigate(job, memory))
         # Before any wait, so that no other job is promised the GPUs that this one has just taken.
         self._planner.enter(key, plan.contender)
         await self._record(job, plan)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from trainwarden.api.gpumonitor import GPUMonitor, NodeState
+from trainwarden.api.gpumonitor import GPUMonitor
+from trainwarden.api.monitor_status import NodeState
 from trainwarden.api.names import INDEX_LABEL
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.session import Session

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, assert_never
 
 from trainwarden.api.cluster import Node
-from trainwarden.api.gpumonitor import Growth
+from trainwarden.api.monitor_status import Growth
 from trainwarden.api.pool_replies import Done, Inventory, Refused
 from trainwarden.api.power import Stage, mark_of
 from trainwarden.api.residents import Listing

@@ -4,16 +4,15 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from trainwarden.api.base import Json
-from trainwarden.api.gpumonitor import GPUMonitorSpec
-from trainwarden.api.names import PODS
-from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.clients.prometheus import CONCURRENT_QUERIES, QueryError
 from trainwarden.controllers.context import Context
-from trainwarden.decisions.monitor.attribution import Locator, unambiguous
+from trainwarden.controllers.monitor.directory import ExporterDirectory
+from trainwarden.decisions.monitor.attribution import Locator
 from trainwarden.decisions.monitor.exporters import CUSTOM
 from trainwarden.decisions.monitor.observation import (
     NOT_YET,
@@ -29,41 +28,9 @@ from trainwarden.decisions.monitor.readings import Readings
 
 log = logging.getLogger(__name__)
 
-_DIRECTORY_LIFETIME = 600
-_DIRECTORY_REST = 20
-
 
 class Source(Protocol):
     async def query(self, promql: str, *, samples: bool = False) -> list[Json]: ...
-
-
-class ExporterDirectory:
-    """The nodes of the pods that series name in place of a node. Pods are listed only if there are such."""
-
-    def __init__(self, kube: Kube) -> None:
-        self.nodes: Mapping[str, str] = {}
-        self._kube = kube
-        self._asked: set[str] = set()
-        self._listed = 0.0
-
-    async def learn(self, unplaced: set[str], now: float) -> bool:
-        """Whether `nodes` has changed."""
-        age = now - self._listed
-        if not (unplaced - self._asked and age > _DIRECTORY_REST) and not (
-            self._asked and age > _DIRECTORY_LIFETIME
-        ):
-            return False
-        self._listed, wanted = now, unplaced | set(self.nodes)
-        pairs = []
-        try:
-            async for pod in self._kube.list(PODS, fields="status.phase=Running"):
-                aliases = {pod["metadata"]["name"], pod["status"].get("podIP", "")} & wanted
-                pairs += [(alias, pod["spec"].get("nodeName", "")) for alias in aliases]
-        except ApiError as error:
-            log.warning("exporters' pods could not be listed: %s", error)
-            return False
-        before, self.nodes, self._asked = self.nodes, unambiguous(pairs), wanted
-        return before != self.nodes
 
 
 class Reader:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from trainwarden.api.base import Json, format_time
 from trainwarden.api.cluster import Meta, Pod
-from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.names import PODS, Kind
 from trainwarden.api.workloads import (
     DEPLOYMENTS,

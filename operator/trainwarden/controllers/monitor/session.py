@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainwarden.api.cluster import Key, Node
-from trainwarden.api.gpumonitor import Fault, GPUMonitor, GPUMonitorSpec, GPUMonitorStatus, Growth
+from trainwarden.api.gpumonitor import GPUMonitor
+from trainwarden.api.monitor_spec import GPUMonitorSpec
+from trainwarden.api.monitor_status import Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import GPU_MONITORS, NODES
 from trainwarden.clients.pools.providers import Providers
 from trainwarden.clients.prometheus import PrometheusClient

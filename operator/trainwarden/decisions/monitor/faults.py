@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trainwarden.api.cluster import Node
-from trainwarden.api.gpumonitor import MAX_FAULTS, Fault
+from trainwarden.api.monitor_status import MAX_FAULTS, Fault
 from trainwarden.decisions.monitor.attribution import Device
 from trainwarden.decisions.monitor.exporters import HARDWARE_XIDS, Metric, Signal
 from trainwarden.decisions.monitor.readings import Reading

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Key, Node, Pod
 from trainwarden.api.evidence import Evidence, PodGpus
-from trainwarden.api.gpumonitor import Fault, GPUMonitorSpec
+from trainwarden.api.monitor_spec import GPUMonitorSpec
+from trainwarden.api.monitor_status import Fault
 from trainwarden.decisions.monitor.attribution import Device
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import Baseline, new_fault, next_baselines

@@ -5,15 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from trainwarden.api.gpumonitor import GPUMonitorSpec
-from trainwarden.decisions.monitor.exporters import (
-    CUSTOM,
-    EXPORTERS,
-    HARDWARE_XIDS,
-    Exporter,
-    Metric,
-    Signal,
-)
+from trainwarden.api.monitor_spec import GPUMonitorSpec
+from trainwarden.decisions.monitor.exporters import CUSTOM, EXPORTERS, HARDWARE_XIDS, Exporter, Metric, Signal
 
 _SELECTOR = re.compile(r'\s*[a-zA-Z_:][\w:]*\s*(\{([^{}"#]|"([^"\\]|\\.)*")*\})?\s*')
 _LONGEST_STEP = 10

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Key
-from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device, Labels, Locator, device_of
 from trainwarden.decisions.monitor.exporters import CUSTOM, Exporter, Metric, Signal
 from trainwarden.decisions.monitor.queries import Query

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.cluster import Pod
-from trainwarden.api.gpumonitor import Reclaim
+from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.names import KEEP_ANNOTATION
 from trainwarden.api.workloads import NOTEBOOK_STOPPED, NOTEBOOKS, Workload
 from trainwarden.decisions.monitor.observation import Observation

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.cluster import Node
-from trainwarden.api.gpumonitor import (
+from trainwarden.api.gpumonitor import GPUMonitor
+from trainwarden.api.monitor_status import (
     MAX_ACTIONS,
     MAX_NODES_SHOWN,
     MAX_NOTE,
     Action,
     GpuCounts,
-    GPUMonitor,
     GPUMonitorStatus,
     NodeReport,
     NodeState,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.cluster import Node, Pod, Resources
-from trainwarden.api.gpumonitor import GPUMonitorSpec
+from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.readings import Reading

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.cluster import Node
-from trainwarden.api.gpumonitor import Growth
+from trainwarden.api.monitor_status import Growth
 from trainwarden.api.pool_replies import InProgress, Outcome, Refused, RetryAfter
 from trainwarden.api.power import PowerMark, Stage, by_hand, mark_of
 from trainwarden.decisions.monitor.pool.blockers import homeless, node_blocker, pod_name, resident_blocker

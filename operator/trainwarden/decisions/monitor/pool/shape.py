@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trainwarden.api.cluster import Meta, Node, Taint, gpus_in
-from trainwarden.api.gpumonitor import MAX_SHAPE_ENTRIES, GPUMonitorSpec, NodeShape
+from trainwarden.api.monitor_spec import GPUMonitorSpec
+from trainwarden.api.monitor_status import MAX_SHAPE_ENTRIES, NodeShape
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.power import PowerMark, Stage
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor

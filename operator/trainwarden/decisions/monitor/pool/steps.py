@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trainwarden.api.cluster import Node, Pod
-from trainwarden.api.gpumonitor import Growth
+from trainwarden.api.monitor_status import Growth
 from trainwarden.api.power import PowerMark
 from trainwarden.decisions.reporting import Notice
 

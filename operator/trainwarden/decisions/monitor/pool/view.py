@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from trainwarden.api.cluster import Node, Pod
-from trainwarden.api.gpumonitor import GPUMonitorSpec, Growth, NodeShape, Pool
+from trainwarden.api.monitor_spec import GPUMonitorSpec, Pool
+from trainwarden.api.monitor_status import Growth, NodeShape
 from trainwarden.api.pool_replies import Inventory
 from trainwarden.api.power import PowerMark, Stage, mark_of
 from trainwarden.api.residents import Listing
