@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from dev.operators import CHART, NAME, LocalOperator, chart_account
+from dev.waiting import wait_for
 from tests.integration import workers
 from tests.integration.test_plugin import findings
 from tests.views.user import User
@@ -27,6 +28,19 @@ def narrowed(api, operator_kubeconfig, tmp_path):
         own.delete("Lease", NAME)
         api.within("default").delete("TrainingJob", "job")
         chart_account(api)
+
+
+def test_a_namespace_without_the_role_stops_no_other_and_is_taken_up_later(control_plane, api, narrowed):
+    control_plane.add_node("gpu-1", vendor="CUDA")
+    narrowed.stop()
+    narrowed.start("--watch-namespace=deleted", f"--watch-namespace={api.namespace}")
+    api.apply(workers.plain_job())
+    workers.succeed(api)
+    assert "namespace deleted is not served" in narrowed.log()
+
+    chart_account(api)
+    wait_for(lambda: not narrowed.running)
+    assert narrowed.log().endswith("ending, to start again and serve namespace deleted too\n")
 
 
 def test_only_the_watched_namespace_is_served(control_plane, api, narrowed, tmp_path):

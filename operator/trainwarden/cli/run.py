@@ -87,6 +87,7 @@ def run(
     from trainwarden.api.vendors import Vendor
     from trainwarden.cli.kubeconfig import resolve
     from trainwarden.controllers import operator
+    from trainwarden.controllers.access import AccessRegained, CannotStart
     from trainwarden.controllers.leadership import LeadershipLost
     from trainwarden.manifests.pod import PodSettings
 
@@ -100,7 +101,7 @@ def run(
         asyncio.run(operator.run(settings))
     except* ConfigException as errors:
         failure = f"no cluster to talk to; check KUBECONFIG: {_first(errors)}"
-    except* (operator.CannotStart, LeadershipLost, OSError) as errors:
+    except* (CannotStart, AccessRegained, LeadershipLost, OSError) as errors:
         failure = str(_first(errors)) or repr(_first(errors))
     # Raised within `except*`, early Python 3.11 would wrap it in a group, which click does not catch.
     if failure:

@@ -5,9 +5,8 @@ import logging
 import time
 from dataclasses import dataclass
 
-from trainwarden.api.names import GPU_MONITORS, TRAINING_JOBS
-from trainwarden.clients.kube import ApiError, Kube, path_of
-from trainwarden.controllers import garbage, vitals
+from trainwarden.clients.kube import Kube
+from trainwarden.controllers import access, garbage, vitals
 from trainwarden.controllers.context import Context, Controller
 from trainwarden.controllers.health import liveness, serving
 from trainwarden.controllers.job.controller import JobController
@@ -19,10 +18,6 @@ from trainwarden.manifests.pod import PodSettings
 log = logging.getLogger(__name__)
 
 _FIRST_ROUND_SECONDS = 180
-
-
-class CannotStart(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -42,29 +37,18 @@ async def run(settings: Settings) -> None:
     vitals.LEADER.set_function(lambda: leadership.leads)
     kube.on_reply = lambda method, status: vitals.API_REQUESTS.labels(method, status).inc()
     try:
-        await _check_definitions(kube, settings.job_namespaces)
+        closed = await access.closed_namespaces(kube, settings.job_namespaces)
+        served = [namespace for namespace in settings.job_namespaces if namespace not in closed]
         kube.may_write = lambda: leadership.leads
-        context = Context(kube, settings.namespace, job_namespaces=settings.job_namespaces)
-        await _operate(context, leadership, settings)
+        context = Context(kube, settings.namespace, job_namespaces=served)
+        await _operate(context, leadership, settings, closed)
     finally:
         await leadership.release()
         await kube.close()
         await lease_kube.close()
 
 
-async def _check_definitions(kube: Kube, job_namespaces: tuple[str, ...]) -> None:
-    for kind, namespace in [*((TRAINING_JOBS, each) for each in job_namespaces or [""]), (GPU_MONITORS, "")]:
-        try:
-            await kube.request("GET", path_of(kind, namespace), query={"limit": "1"})
-        except ApiError as error:
-            if error.status == 404:
-                raise CannotStart(
-                    f"the {kind.name} CRD is not installed; run `kubectl apply -f crds/`"
-                ) from error
-            raise CannotStart(f"cannot list {kind.plural}: {error}") from error
-
-
-async def _operate(context: Context, leadership: Leadership, settings: Settings) -> None:
+async def _operate(context: Context, leadership: Leadership, settings: Settings, closed: list[str]) -> None:
     controllers: list[Controller] = [
         JobController(context, settings.pods, settings.address),
         MonitorController(context),
@@ -91,7 +75,9 @@ async def _operate(context: Context, leadership: Leadership, settings: Settings)
         serving(settings.address, live=trouble, ready=lambda: "" if synced.is_set() else "still listing"),
         asyncio.TaskGroup() as group,
     ):
-        sweeping, leading = group.create_task(garbage.collect_by_the_clock()), group.create_task(lead())
+        leading = group.create_task(lead())
+        chores = garbage.collect_by_the_clock(), access.await_access(context.kube, closed)
+        tasks = [leading, *map(group.create_task, chores)]
         await watches.run(on_stop=leading.cancel)
-        leading.cancel()
-        sweeping.cancel()
+        for task in tasks:
+            task.cancel()
