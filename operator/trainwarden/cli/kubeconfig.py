@@ -21,7 +21,8 @@ def resolve(context: str | None) -> tuple[str | None, str]:
     files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
     configs = [_read(file) for file in files if file.exists()]
     if not configs:
-        if "KUBERNETES_SERVICE_HOST" in os.environ and not context and _POD_NAMESPACE.exists():
+        is_in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.exists()
+        if is_in_pod and not (context or os.environ.get("KUBECONFIG")):
             return None, _POD_NAMESPACE.read_text().strip()
         raise click.ClickException(f"there is no kubeconfig at {paths}; set KUBECONFIG")
     context = context or next(filter(None, (each.get("current-context") for each in configs)), None)

@@ -152,15 +152,11 @@ class Kube:
         content_type: str = "application/json",
         timeout: float = TIMEOUT,
     ) -> bytes:
-        if method != "GET" and not self.may_write():
-            raise ApiError(0, "this replica no longer leads")
+        if method != "GET":
+            self.require_lead()
         for retry in (True, False):
-            _, url, headers, _, _ = await self._client.param_serialize(
-                method,
-                path,
-                query_params=[(name, value) for name, value in (query or {}).items() if value],
-                header_params={"Accept": accept, "Content-Type": content_type},
-                auth_settings=["BearerToken"],
+            url, headers = await self._address(
+                path, query or {}, {"Accept": accept, "Content-Type": content_type}
             )
             try:
                 response = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
@@ -177,9 +173,45 @@ class Kube:
             await _log_in(self._configuration, self._context)
         raise _refusal(response.status, content)
 
+    async def stream(self, path: str, query: dict[str, str]) -> AsyncIterator[bytes]:
+        """A reply in pieces, as they come. A followed log may be silent for any length of time."""
+        url, headers = await self._address(path, query, {"Accept": "*/*"})
+        patience = aiohttp.ClientTimeout(
+            sock_connect=TIMEOUT, sock_read=None if query.get("follow") else TIMEOUT
+        )
+        try:
+            reply = await self._client.call_api("GET", url, headers, _request_timeout=patience)
+            async with reply.response as response:
+                if response.status >= 300:
+                    # Asked again the usual way, which renews the login or raises the server's own words.
+                    await self.raw_request("GET", path, query=query | {"follow": "", "limitBytes": "1"})
+                    raise ApiError(0, f"HTTP {response.status} from {path}")
+                async for piece in response.content.iter_any():
+                    yield piece
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"the reply to GET {path} broke off: {str(error) or 'timed out'}") from error
+
+    def require_lead(self) -> None:
+        """Also for what is done past the API server: a command to a collector, a call to a provider."""
+        if not self.may_write():
+            raise ApiError(0, "this replica no longer leads")
+
+    async def _address(
+        self, path: str, query: dict[str, str], headers: dict[str, str]
+    ) -> tuple[str, dict[str, str]]:
+        """The URL, and the headers with the login."""
+        _, url, headers, _, _ = await self._client.param_serialize(
+            "GET",
+            path,
+            query_params=[(name, value) for name, value in query.items() if value],
+            header_params=headers,
+            auth_settings=["BearerToken"],
+        )
+        return url, headers
+
 
 async def _log_in(configuration: Configuration, context: str | None) -> None:
-    if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ and not context:
+    if "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG") and not context:
         config.load_incluster_config(client_configuration=configuration)
     else:
         await config.load_kube_config(

@@ -1,4 +1,4 @@
-"""A command sent straight to the collector, ahead of the annotation that also holds it.
+"""A command sent straight to the collector, ahead of the annotation that makes it last.
 
 A busy kubelet can take over 30 s to show a pod its new annotation. So the operator also posts the command,
 with a token. The pod knows only the token's digest, from an annotation: it takes the right to patch the pod

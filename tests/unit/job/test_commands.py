@@ -27,7 +27,10 @@ from trainwarden.protocol.state import WorkerState
 )
 async def test_only_an_accepted_dump_goes_unwritten(before, command, accepted, is_written):
     pod = Pod(Meta("worker", annotations={ANNOTATION: before.encode(), DIGEST_ANNOTATION: "ours"}))
-    kube, collectors = AsyncMock(), Mock(tell=AsyncMock(return_value=accepted), token_digest=lambda _: "ours")
+    kube, collectors = (
+        Mock(patch=AsyncMock()),
+        Mock(tell=AsyncMock(return_value=accepted), token_digest=lambda _: "ours"),
+    )
     job = Resource(Meta("job"), None, TrainingJobStatus())
     seen = Snapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
     await Actions(kube, Mock(), collectors, Mock()).apply(

@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import aiohttp
 import click
 from kubernetes.aio.config import ConfigException
 
@@ -16,36 +15,10 @@ from trainwarden.api.cluster import Meta, Pod
 from trainwarden.api.names import INDEX_LABEL, JOB_NAME_LABEL, PODS, TRAINING_JOBS, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
 from trainwarden.cli import kubeconfig
-from trainwarden.clients.kube import TIMEOUT, ApiError, Kube, path_of
+from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.protocol.layout import TRAINER
 
 _DENIED = re.compile(r'cannot (\w+) resource "(.+?)" in API group ".*?"(?: in the namespace "(.+?)")?')
-
-
-class StreamingKube(Kube):
-    async def stream(self, path: str, query: dict[str, str]) -> AsyncIterator[bytes]:
-        """A reply in pieces, as they come. A followed log may be silent for any length of time."""
-        _, url, headers, _, _ = await self._client.param_serialize(
-            "GET",
-            path,
-            query_params=[(name, value) for name, value in query.items() if value],
-            header_params={"Accept": "*/*"},
-            auth_settings=["BearerToken"],
-        )
-        patience = aiohttp.ClientTimeout(
-            sock_connect=TIMEOUT, sock_read=None if query.get("follow") else TIMEOUT
-        )
-        try:
-            reply = await self._client.call_api("GET", url, headers, _request_timeout=patience)
-            async with reply.response as response:
-                if response.status >= 300:
-                    # Asked again the usual way, which renews the login or raises the server's own words.
-                    await self.raw_request("GET", path, query=query | {"follow": "", "limitBytes": "1"})
-                    raise ApiError(0, f"HTTP {response.status} from {path}")
-                async for piece in response.content.iter_any():
-                    yield piece
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(0, f"the reply to GET {path} broke off: {error or 'timed out'}") from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +32,7 @@ class Worker:
 
 @dataclass
 class Session:
-    kube: StreamingKube
+    kube: Kube
     namespace: str
     unread: list[str] = field(default_factory=list)
 
@@ -134,7 +107,7 @@ def run(command: Callable[[Session], Awaitable[None]], context: str | None, name
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
 
     async def connected() -> None:
-        kube = await StreamingKube.connect(context)
+        kube = await Kube.connect(context)
         try:
             await command(Session(kube, namespace or usual_namespace))
         finally:

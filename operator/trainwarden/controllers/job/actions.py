@@ -86,12 +86,19 @@ class Actions:
     async def _command(
         self, pod: Pod, job_uid: str, command: Command, rekeyed: Json, *, listens: bool
     ) -> None:
-        accepted = listens and await self.collectors.tell(pod, job_uid, command)
+        async def tell() -> bool:
+            return listens and await self.collectors.tell(pod, job_uid, command)
+
+        async def annotate() -> None:
+            annotations = {commands.ANNOTATION: command.encode(), **rekeyed}
+            await self._patch(self.cache.pods, pod.meta, metadata={"annotations": annotations})
+
+        self.kube.require_lead()
+        if rekeyed or not command.only_adds_dump_to(Command.annotated(pod.meta.annotations)):
+            await asyncio.gather(tell(), annotate())
         # A dump is over in a moment, and patches are most of what a restart costs the API server.
-        if accepted and not rekeyed and command.only_adds_dump_to(Command.annotated(pod.meta.annotations)):
-            return
-        annotations = {commands.ANNOTATION: command.encode(), **rekeyed}
-        await self._patch(self.cache.pods, pod.meta, metadata={"annotations": annotations})
+        elif not await tell():
+            await annotate()
 
     def _manifest(self, child: Child, seen: Snapshot, plan: Plan) -> tuple[Store[Any], Json]:
         meta, spec, placement = seen.job.meta, seen.job.spec, plan.status.placement

@@ -120,6 +120,7 @@ class PoolDriver:
                 case SetGrowth(growth):
                     await self._owner.record_growth(growth)
                 case Grow(growth):
+                    self._context.kube.require_lead()
                     outcome = await self._provider.grow(
                         growth.size, Request(growth.request_id, growth.handle)
                     )
@@ -150,6 +151,7 @@ class PoolDriver:
     async def _call(self, step: Call) -> None:
         node, mark = step.node, step.mark
         ask = self._provider.remove if mark.stage is Stage.STOPPING else self._provider.power_on
+        self._context.kube.require_lead()
         outcome = await ask(Machine(node.name, node.provider_id), Request(mark.request_id, mark.handle))
         view, current = self._owner.view(), self._context.nodes.get(node.meta.key)
         if view and not view.pool.keeps_nodes:

@@ -1,0 +1,61 @@
+"""A leader that thaws after its Lease has run out does nothing, by any route."""
+
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+from kubernetes.aio.client import Configuration
+
+from trainwarden.api.cluster import Meta, Node, Pod
+from trainwarden.api.job_status import TrainingJobStatus
+from trainwarden.api.monitor_status import Growth
+from trainwarden.api.names import NODES
+from trainwarden.api.power import PowerMark, Stage
+from trainwarden.api.resource import Resource
+from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.job.actions import Actions
+from trainwarden.controllers.monitor.pool_driver import PoolDriver
+from trainwarden.decisions.job.plan import Plan
+from trainwarden.decisions.job.snapshot import Snapshot, Worker
+from trainwarden.decisions.monitor.pool.steps import Call, Grow
+from trainwarden.protocol.commands import Command
+from trainwarden.protocol.state import WorkerState
+
+DEPOSED = {"expected_exception": ApiError, "match": "no longer leads"}
+
+
+@pytest.fixture
+async def kube():
+    deposed = Kube(Configuration(host="http://127.0.0.1:1"))
+    deposed.may_write = lambda: False
+    yield deposed
+    await deposed.close()
+
+
+async def test_it_writes_nothing(kube):
+    with pytest.raises(**DEPOSED):
+        await kube.patch(NODES, ("", "a"), {})
+
+
+async def test_it_commands_no_collector(kube):
+    collectors, pod = Mock(tell=AsyncMock()), Pod(Meta("worker"))
+    job = Resource(Meta("job"), None, TrainingJobStatus())
+    seen = Snapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
+    plan = Plan(job.status, commands=[(pod.meta, Command(stop=1))])
+    with pytest.raises(**DEPOSED):
+        await Actions(kube, Mock(), collectors, Mock()).apply(seen, plan)
+    collectors.tell.assert_not_called()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Call(Node(Meta("a")), PowerMark(monitor="gpus", stage=Stage.STOPPING, since=0, gpus={})),
+        Grow(Growth(request_id="1", size=2, since=0)),
+    ],
+)
+async def test_it_calls_no_provider(kube, step):
+    provider = AsyncMock()
+    with pytest.raises(**DEPOSED):
+        await PoolDriver(Context(kube, "own"), Mock(), provider)._take([step])
+    assert provider.mock_calls == []
