@@ -182,7 +182,7 @@ def test_a_dump_is_asked_for_until_the_worker_has_made_it_though_no_annotation_h
 
 
 def test_a_large_fleet_is_looked_at_less_often_but_no_deadline_waits_for_that():
-    assert [refresh_seconds(workers) for workers in (0, 1800, 2700, 4000, 10**6)] == [30, 30, 45, 60, 60]
+    assert [refresh_seconds(workers) for workers in (0, 2000, 2001, 10**6)] == [30, 30, 60, 60]
     world = training()
     assert world.plan.wake == 30
     world.refresh = 60
@@ -205,6 +205,12 @@ def test_progress_is_written_about_once_a_minute():
     world = training()
     steps = [world.train(10, steps=1).status.progress.step for _ in range(12)]
     assert len(set(steps)) == 3
+
+
+def test_progress_is_written_at_each_slow_refresh_though_steps_are_long():
+    world = training()
+    assert [world.train(61, steps=1, quiet=quiet).status.progress.step for quiet in (9, 0, 9)] == [51, 52, 53]
+    assert world.hang(61).status == world.hang(61).status
 
 
 def test_a_wrong_world_size_is_a_warning():
@@ -251,6 +257,16 @@ def test_neither_a_missing_nor_one_low_reading_lifts_the_veto_of_working_power()
     monitor(world, PodGpus(working_power=True))
     world.hang(900, frozen=True).evidence = []
     assert world.settle().reasons == []
+    monitor(world, PodGpus())
+    assert world.hang(179, frozen=True).reasons == []
+    assert world.hang(1, frozen=True).reasons == ["Stalled"]
+
+
+def test_working_power_shortly_before_the_frozen_deadline_vetoes_too():
+    world = training()
+    world.refresh = 60
+    monitor(world, PodGpus(working_power=True))
+    assert world.hang(100, frozen=True).plan.wake == 30
     monitor(world, PodGpus())
     assert world.hang(179, frozen=True).reasons == []
     assert world.hang(1, frozen=True).reasons == ["Stalled"]

@@ -97,7 +97,9 @@ class World:
             age = member.state.age + seconds
             first = (member.state.first_step_age or 0) + seconds
             counts = {"steps": member.state.steps + steps, "step": member.state.steps + steps}
-            member.report(age=age, first_step_age=first, has_signal=True, quiet=0, still=0, **counts | state)
+            member.report(
+                age=age, first_step_age=first, has_signal=True, **{"quiet": 0, "still": 0} | counts | state
+            )
         return self.settle()
 
     def hang(self, seconds, frozen=False):

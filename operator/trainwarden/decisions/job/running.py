@@ -10,6 +10,7 @@ from trainwarden.decisions.job.causes import Ending
 from trainwarden.decisions.job.endings import end_attempt
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.plan import Draft
+from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.signals import Signals, fresh, gpus_of
 from trainwarden.decisions.job.stall import STRETCH, Rule, Verdict, judge, time_trained
 from trainwarden.decisions.suspect import Suspect, find_suspect
@@ -37,13 +38,7 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         )
     if any(signals.gpus):
         draft.record_attempt(gpus_read=True)
-    # So that one low reading is not enough for the frozen rule.
-    if signals.working_power and (signals.quiet or 0) >= draft.spec.stall.frozen_timeout.seconds:
-        stands_still = all(state.still for state in signals.states)
-        if stands_still and signals.since_veto >= min(
-            _PROGRESS_WRITE_SECONDS, draft.spec.stall.frozen_timeout.seconds / 2
-        ):
-            draft.record_attempt(veto_time=draft.now)
+        _note_power(draft, signals)
     if signals.queried:
         draft.learn(queried_progress=True)
     pause = max((state.longest_pause for state in signals.states), default=0)
@@ -64,11 +59,27 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         draft.tell(
             "RestartsCleared", "After an hour of steady progress, earlier restarts are no longer charged."
         )
-    written = (status.progress and status.progress.last_progress_time) or 0
-    if first_sight or draft.seen.inquest or latest - written >= _PROGRESS_WRITE_SECONDS:
+    if first_sight or draft.seen.inquest or _is_worth_writing(draft, latest):
         draft.record(progress=_progress(draft, signals.states, latest))
         if saves := [state.checkpoint_age for state in signals.states if state.checkpoint_age is not None]:
             draft.record_attempt(checkpoint_time=draft.now - min(saves))
+
+
+def _note_power(draft: Draft, signals: Signals) -> None:
+    """From halfway to the frozen rule's deadline, so that one low reading is never enough for that rule."""
+    halfway = draft.spec.stall.frozen_timeout.seconds / 2
+    if (signals.quiet or 0) >= halfway and all(state.still for state in signals.states):
+        draft.wake_in(REFRESH_SECONDS)
+        if signals.working_power and signals.since_veto >= min(_PROGRESS_WRITE_SECONDS, halfway):
+            draft.record_attempt(veto_time=draft.now)
+
+
+def _is_worth_writing(draft: Draft, latest: float) -> bool:
+    progress, goodput = draft.status.progress, draft.status.goodput
+    advance = latest - ((progress and progress.last_progress_time) or 0)
+    # Long steps seldom end a whole minute apart.
+    is_stale = goodput is not None and draft.now - goodput.update_time >= _PROGRESS_WRITE_SECONDS
+    return advance >= _PROGRESS_WRITE_SECONDS / (4 if is_stale else 1)
 
 
 def _progress(draft: Draft, states: Sequence[WorkerState], latest: float) -> Progress:
@@ -101,9 +112,10 @@ def note_last_words(draft: Draft) -> None:
 def note_diagnosis(draft: Draft, *, stalled: bool) -> None:
     workers, evidence = draft.seen.workers, fresh(draft.seen.evidence, draft.now)
     gpus = {worker.index: reading for worker in workers if (reading := gpus_of(worker, evidence))}
-    draft.record(
-        diagnosis=diagnose(workers, gpus, stalled=stalled, previous=draft.status.diagnosis, now=draft.now)
-    )
+    diagnosis = diagnose(workers, gpus, stalled=stalled, previous=draft.status.diagnosis, now=draft.now)
+    draft.record(diagnosis=diagnosis)
+    if diagnosis.pending:
+        draft.wake_in(REFRESH_SECONDS)
 
 
 def watch_for_stall(draft: Draft, signals: Signals) -> None:
