@@ -152,7 +152,7 @@ async def test_a_namespace_full_of_slow_objects_holds_up_no_other():
         served.set()
 
     queue = WorkQueue("test", reconcile)
-    running = asyncio.create_task(queue.run(workers=2))
+    running = asyncio.create_task(queue.run(workers=3, per_namespace=2))
     for key in [*(("slow", str(number)) for number in range(10)), ("other", "job")]:
         queue.add(key)
     await asyncio.wait_for(served.wait(), 30)

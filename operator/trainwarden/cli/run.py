@@ -1,6 +1,7 @@
 """`trainwarden run`: the operator."""
 
 import asyncio
+import contextlib
 import logging
 import re
 import signal
@@ -92,6 +93,7 @@ def run(
     from trainwarden.manifests.pod import PodSettings
 
     _set_up_logging(log_level, log_format)
+    _allow_many_sockets()
     context, _ = resolve(context)
     runtime_classes = {Vendor.CUDA: cuda_runtime_class, Vendor.ROCM: rocm_runtime_class}
     pods = PodSettings(image, image_pull_policy, runtime_classes)
@@ -106,6 +108,15 @@ def run(
     # Raised within `except*`, early Python 3.11 would wrap it in a group, which click does not catch.
     if failure:
         raise click.ClickException(failure)
+
+
+def _allow_many_sockets() -> None:
+    """A container may start with a limit of 1,024 files, and more collectors can be asked at once."""
+    import resource  # Windows, where the plugin also runs, has none
+
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError):  # macOS states a limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _set_up_logging(level: str, style: str) -> None:

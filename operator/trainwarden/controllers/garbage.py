@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import itertools
 
 _SWEEP_SECONDS = 60
+_SWEEPS_PER_FULL = 10  # the others pass over the cache
 
 
 def collect_less_often() -> None:
@@ -16,6 +18,6 @@ async def collect_by_the_clock() -> None:
     collect_less_often()
     gc.collect()
     gc.freeze()  # the imported modules
-    while True:
+    for sweep in itertools.count(1):
         await asyncio.sleep(_SWEEP_SECONDS)
-        gc.collect()
+        gc.collect(generation=1 if sweep % _SWEEPS_PER_FULL else 2)

@@ -56,20 +56,22 @@ class WorkQueue:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._ready.join(), timeout)
 
-    async def run(self, workers: int) -> None:
-        """Each namespace has that many workers, so one tenant's slow objects never hold up another's."""
-        crews: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+    async def run(self, workers: int, per_namespace: int | None = None) -> None:
+        """The second limit keeps one tenant's slow objects from holding up another's."""
+        crew = asyncio.Semaphore(workers)
+        shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         async with asyncio.TaskGroup() as group:
             while True:
                 key = await self._ready.get()
-                group.create_task(self._work(key, crews.setdefault(key[0], asyncio.Semaphore(workers))))
+                share = shares.setdefault(key[0], asyncio.Semaphore(per_namespace or workers))
+                group.create_task(self._work(key, share, crew))
 
     def _ring(self, key: Key) -> None:
         del self._timers[key]
         self.add(key)
 
-    async def _work(self, key: Key, crew: asyncio.Semaphore) -> None:
-        async with crew:
+    async def _work(self, key: Key, share: asyncio.Semaphore, crew: asyncio.Semaphore) -> None:
+        async with share, crew:
             self._waits.observe(time.monotonic() - self._wanted.pop(key))
             if timer := self._timers.pop(key, None):
                 timer.cancel()

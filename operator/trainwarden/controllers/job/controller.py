@@ -31,9 +31,11 @@ from trainwarden.decisions.job.refresh import refresh_seconds
 from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.manifests.pod import PodSettings
 
-# For each namespace. Most of a pass is spent waiting for collectors, and a silent one takes seconds.
-_WORKERS = 64
+# Most of a pass is spent waiting for collectors, and a silent one takes seconds.
+_WORKERS = 256
+_WORKERS_PER_NAMESPACE = 64
 _REFUSAL_RETRY = 15.0
+_BEATS_PER_REFRESH = 30
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
@@ -70,7 +72,7 @@ class JobController:
                 self._cache.training_jobs.subscribe(tracing.job_changed)
             group = await stack.enter_async_context(asyncio.TaskGroup())
             group.create_task(self._collectors.listen(self._news_host))
-            group.create_task(self.queue.run(_WORKERS))
+            group.create_task(self.queue.run(_WORKERS, _WORKERS_PER_NAMESPACE))
             # Every job that already waits must be back in line before any is served.
             await self.queue.caught_up(timeout=5)
             group.create_task(self._planner.run())
@@ -115,11 +117,12 @@ class JobController:
         return seen, decide(seen, time.time())
 
     async def _record(self, job: TrainingJob, plan: Plan) -> None:
-        if plan.status != job.status and (status := plan.status.to_json()) != job.status.to_json():
+        if plan.status != job.status:
+            status = plan.status.to_json()
             reply = await self._kube.replace_status(TRAINING_JOBS, job.meta.key, job.meta.version, status)
             self._cache.training_jobs.put(reply)
 
 
 def _in_step(wake: float | None, refresh: int) -> float | None:
-    """Puts a routine refresh off until a whole second. Passes that run together cost much less CPU."""
-    return refresh + -time.monotonic() % 1 if wake == refresh else wake
+    """Puts a routine refresh off until a common beat. Passes that run together cost much less CPU."""
+    return refresh + -time.monotonic() % (refresh / _BEATS_PER_REFRESH) if wake == refresh else wake
