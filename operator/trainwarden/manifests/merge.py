@@ -17,6 +17,8 @@ _KEYS = {
     "imagePullSecrets": "name",
 }
 _REPLACED_LISTS = ("command", "args")
+# Their keys are the user's, and may well be `env`.
+_TEXT_MAPS = ("nodeSelector", "labels", "annotations")
 
 
 def merged(base: Json, overlay: Json) -> Json:
@@ -25,6 +27,8 @@ def merged(base: Json, overlay: Json) -> Json:
 
 
 def _merge(field: str, base: Any, overlay: Any) -> Any:
+    if field in _TEXT_MAPS and isinstance(overlay, dict):
+        return {**(base or {}), **overlay}
     if key := _KEYS.get(field):
         return _merge_by_key(field, key, base or [], overlay)
     if isinstance(base, dict | list) and not isinstance(overlay, type(base)):

@@ -148,3 +148,10 @@ def test_the_shape_ignores_policy_and_never_changes_between_releases():
     assert spec_of().shape != spec_of(workers=2).shape
     # Running jobs store it: a different value here would restart them on upgrade.
     assert spec_of().shape == "b84969f7cd4cc7b0"
+
+
+def test_a_label_may_be_named_like_a_list_of_the_pod():
+    theirs = {"metadata": {"labels": {"env": "prod"}}, "spec": {"nodeSelector": {"env": "prod"}}}
+    pod = template(accelerators=[{"vendor": "CUDA", "nodeSelector": {"pool": "a"}}], template=theirs)
+    assert pod["spec"]["nodeSelector"] == {"pool": "a", "env": "prod"}
+    assert pod["metadata"]["labels"]["env"] == "prod"
