@@ -180,3 +180,12 @@ def test_a_collector_is_not_blamed_for_one_missed_reading():
     assert not any(blamed(None, early, None, early, None, cpu(), None))
     assert blamed(None, None) == [False, True]
     assert blamed(early, None, None) == [False, False, True]
+
+
+def test_a_slow_volume_that_hangs_gets_new_advice_and_the_old_again_afterwards():
+    slow, hung = [cpu(0.6, volumes=SLOW_DATA)] * 2, [cpu(quiet=40, volumes=HUNG)] * 2
+    named = passes([slow] * 2)[-1]
+    [stalled] = passes([hung], stalled=True, previous=named)
+    assert (stalled.cause, stalled.worker) == (named.cause, named.worker)
+    assert "has not answered" in stalled.message
+    assert passes([slow] * 2, previous=stalled)[-1].message == named.message

@@ -9,6 +9,12 @@ from trainwarden.decisions.diagnosis.clues import Clue, Witness, slowest_volume
 _HUNG_VOLUME = 10  # seconds
 _FROZEN = 2
 _SEE_STACKS = "`kubectl trainwarden stacks` shows where each rank is."
+_CHECK_STORAGE = "Check the storage server, and the node's way to it."
+
+
+def tells_of_standstill(message: str) -> bool:
+    """As opposed to slowness, which can have the same cause and needs other advice."""
+    return message.endswith((_SEE_STACKS, _CHECK_STORAGE))
 
 
 def find_hung_volume(witnesses: Sequence[Witness]) -> Clue | None:
@@ -24,7 +30,7 @@ def find_hung_volume(witnesses: Sequence[Witness]) -> Clue | None:
     volume = slowest_volume(hung[0].measured.volumes)
     message = (
         f"{volume.path} has not answered {hung[0].name} for {format_duration(volume.latency)}, and the job "
-        "stands still. Check the storage server, and the node's way to it."
+        f"stands still. {_CHECK_STORAGE}"
     )
     return Clue(Cause.STORAGE, message, hung[0].index if len(hung) == 1 else None)
 

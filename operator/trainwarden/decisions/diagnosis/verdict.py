@@ -8,7 +8,7 @@ from trainwarden.api.evidence import PodGpus
 from trainwarden.decisions.diagnosis.clues import Clue, Witness
 from trainwarden.decisions.diagnosis.hardware import find_fault, find_throttling
 from trainwarden.decisions.diagnosis.model import find_divergence, find_plateau
-from trainwarden.decisions.diagnosis.standstill import explain_stall, find_hung_volume
+from trainwarden.decisions.diagnosis.standstill import explain_stall, find_hung_volume, tells_of_standstill
 from trainwarden.decisions.diagnosis.workload import find_bottleneck
 from trainwarden.decisions.job.snapshot import Worker
 
@@ -97,7 +97,11 @@ def _settle(clue: Clue, previous: Diagnosis | None, now: float, patience: float)
     if previous is None:
         return _made(clue, now)
     # New numbers are not worth a write. The messages that blame nothing have none.
-    is_same_kind = clue.cause not in _BLAMELESS or clue.message == previous.message
+    is_same_kind = (
+        clue.message == previous.message
+        if clue.cause in _BLAMELESS
+        else tells_of_standstill(clue.message) == tells_of_standstill(previous.message)
+    )
     if (clue.cause, clue.worker) == (previous.cause, previous.worker) and is_same_kind:
         return previous.but(pending=None) if previous.pending else previous
     pending = previous.pending
