@@ -28,7 +28,8 @@ def test_the_launcher_agrees_with_the_protocol():
     assert tuple(fields) == records.Record._fields[: len(fields)]
     assert f"enum role {{ {', '.join(role.name for role in records.Role)}, ROLES }}" in HEADER
     dump = (INJECT / "launcher/dump.c").read_text()
-    assert all(f'"{activity}"' in dump for activity in Activity)
+    activities = re.search(r"char \*activity\(.*?\n}", dump, re.DOTALL)[0]
+    assert set(re.findall(r'"(.+?)"', activities)) == set(Activity)
 
 
 def test_the_hook_agrees_with_the_protocol():

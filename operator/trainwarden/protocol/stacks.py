@@ -31,6 +31,7 @@ class Activity(StrEnum):
     WAITING_FOR_DATA = "waiting for data"
     HOLDING_GIL = "holding the GIL"
     STOPPED = "stopped by a signal"
+    SILENT = "not answering"
 
 
 @dataclass(frozen=True, slots=True)
