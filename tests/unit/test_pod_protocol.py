@@ -130,6 +130,8 @@ def test_a_dump_is_picked_out_of_a_busy_log():
         ('{"step": -1, "total": "many", "loss": true}', Line()),
         ('{"step": 1' + "0" * 400 + "}", Line()),
         ('{"pause": "soon"}', None),
+        ('{"step": 1, "pause": "soon"}', Line(1)),
+        ('{"step": 2, "pause": null}', Line(2)),
         ("step 10", None),
         ("[1]", None),
     ],
@@ -154,3 +156,4 @@ def test_the_progress_file_may_be_written_in_pieces_or_rewritten(tmp_path):
     assert steps_after('ep": 2}\n{"step": 3}') == [2, 3]
     assert steps_after("\n") == []
     assert steps_after('{"step": 4}\n', "w") == [4]
+    assert steps_after('{"step": 10}\n', "w") == [10]

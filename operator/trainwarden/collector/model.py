@@ -72,7 +72,10 @@ class ModelWatch:
     def observe(self, sample: Sample, step: int) -> None:
         lines, now = sample.lines, sample.now
         trainers = (record for record in sample.records.values() if record.steps)
-        hook = min(trainers, key=lambda record: record.rank, default=None) or Record()
+        hook = (
+            min(trainers, key=lambda record: (not record.loss_readings, record.rank), default=None)
+            or Record()
+        )
 
         previous, was_own = self._loss.latest, self._loss.is_own
         losses = self._loss.news([line.loss for line in lines], hook.loss_readings, hook.loss)

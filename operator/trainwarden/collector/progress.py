@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Position(NamedTuple):
     inode: int = 0
     offset: int = 0
     modified_ns: int = 0
+    checksum: int = 0  # of what comes just before the offset
 
 
 def read_lines(path: str, position: Position) -> tuple[list[Line], Position]:
@@ -43,21 +45,29 @@ def read_lines(path: str, position: Position) -> tuple[list[Line], Position]:
     try:
         file = os.fstat(fd)
         # Some programs rewrite the file each time instead of appending.
-        is_rewritten = file.st_size <= position.offset and file.st_mtime_ns != position.modified_ns
+        is_rewritten = _checksum(fd, position.offset) != position.checksum or (
+            file.st_size <= position.offset and file.st_mtime_ns != position.modified_ns
+        )
         start = 0 if is_rewritten or file.st_ino != position.inode else position.offset
         start = max(start, file.st_size - _MAX_READ)
         content = os.pread(fd, max(0, file.st_size - start), start)
+        *texts, rest = content.split(b"\n")
+        if len(rest) > _MAX_LINE or parse_line(rest):  # not merely half written
+            texts, rest = [*texts, rest], b""
+        offset = start + len(content) - len(rest)
+        position = Position(file.st_ino, offset, file.st_mtime_ns, _checksum(fd, offset))
     finally:
         os.close(fd)
-    *texts, rest = content.split(b"\n")
-    if len(rest) > _MAX_LINE or parse_line(rest):  # not merely half written
-        texts, rest = [*texts, rest], b""
-    position = Position(file.st_ino, start + len(content) - len(rest), file.st_mtime_ns)
     if file.st_blocks * 512 > _EMPTY_ABOVE:
         with suppress(OSError):
             os.truncate(path, 0)
             position = Position()
     return [line for text in texts if (line := parse_line(text))], position
+
+
+def _checksum(fd: int, offset: int) -> int:
+    length = min(offset, _MAX_LINE)
+    return zlib.crc32(os.pread(fd, length, offset - length))
 
 
 def parse_line(text: bytes) -> Line | None:
@@ -69,10 +79,11 @@ def parse_line(text: bytes) -> Line | None:
     except (ValueError, RecursionError):
         return None
     pause = _seconds(fields.get("pause"))
-    if pause is None and "pause" in fields:
+    if pause is None and fields.get("pause") is not None:
         print(
             f"ignoring a pause that is not a duration such as 90s or 3h: {fields['pause']!a:.60}", flush=True
         )
+    if pause is None and fields.keys() == {"pause"}:
         return None
     numbers = {name: value for name, value in fields.items() if type(value) is float}
     return Line(
