@@ -211,3 +211,7 @@ def test_top_tells_unused_gpus_from_unread_ones():
     ]
     [node] = top.describe_nodes([Node(Meta("a"), {"amd.com/gpu": 8}), Node(Meta("cpu"))], pods, [], readings)
     assert (node.vendor, node.held_gpus, node.gpus, node.state) == ("ROCm", 7, 8, None)
+
+
+def test_a_number_that_rounds_up_gets_no_exponent():
+    assert (terminal.size(999.7 * 2**20), terminal.number(99.6, "C", digits=2)) == ("1000MiB", "100C")

@@ -19,6 +19,7 @@ from requests.adapters import HTTPAdapter
 from trainwarden.api.base import Json, printable
 from trainwarden.api.monitor_spec import Prometheus
 from trainwarden.clients.identity import Identity, IdentityError
+from trainwarden.clients.redaction import redacted
 from trainwarden.clients.secrets import SecretError, Secrets
 
 CONCURRENT_QUERIES = 4
@@ -196,9 +197,7 @@ class _CheckingSession(requests.Session):
         return document
 
     def _quote(self, text: object) -> str:
-        quoted = str(text)
-        for secret in self._secrets:
-            quoted = quoted.replace(secret, "***")
+        quoted = redacted(str(text), self._secrets)
         # A server's own times and ranges would make every round's message a new one.
         quoted = re.sub(r"\b\d{10,13}\b|(?<=\[)\d+s(?=[]:])", "...", quoted)
         return printable(" ".join(quoted.split()), 300).removesuffix(".")

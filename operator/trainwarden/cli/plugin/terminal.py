@@ -65,7 +65,7 @@ def unread_section(unread: Sequence[str]) -> list[RenderableType]:
 def number(value: float | None, unit: str = "", digits: int = 4) -> str:
     if value is None:
         return ABSENT
-    return (f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}") + unit
+    return (f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}") + unit
 
 
 def percent(ratio: float | None) -> str:
@@ -80,11 +80,11 @@ def seconds(value: float | None) -> str:
     return f"{value:.3g}s" if value >= 0.9995 else f"{value * 1000:.3g}ms"
 
 
-def size(count: float | None, suffix: str = "") -> str:
+def size(count: float | None) -> str:
     if count is None:
         return ABSENT
     power = min(4, int(math.log(max(count, 1), 1024)))
-    return number(count / 1024**power, digits=3) + ("B", "KiB", "MiB", "GiB", "TiB")[power] + suffix
+    return number(count / 1024**power, digits=3) + ("B", "KiB", "MiB", "GiB", "TiB")[power]
 
 
 def age(moment: float | None) -> str:

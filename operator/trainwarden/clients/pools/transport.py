@@ -16,6 +16,7 @@ from yarl import URL
 from trainwarden.api.base import Json, Model, printable
 from trainwarden.api.pool_replies import Cause, Refused, RetryAfter
 from trainwarden.clients.pools.interface import Setback
+from trainwarden.clients.redaction import redacted
 
 TIMEOUT = 15.0
 MAX_PAGES = 50
@@ -136,9 +137,7 @@ class Server:
 
     def quote(self, text: str) -> str:
         """The server's words, fit for a status or an Event."""
-        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
-            text = text.replace(secret, "[hidden]").replace(json.dumps(secret)[1:-1], "[hidden]")
-        return printable(" ".join(text[: _MAX_QUOTE * 8].split()), _MAX_QUOTE)
+        return printable(" ".join(redacted(text, self.secrets)[: _MAX_QUOTE * 8].split()), _MAX_QUOTE)
 
     def resolve(self, link: str) -> URL | None:
         """The link as a URL on this server; None if it leads elsewhere."""
@@ -186,7 +185,8 @@ class Server:
         # The errors' own texts can hold the URL or a header, so they are not quoted.
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             flaw = getattr(error.certificate_error, "verify_message", "invalid")
-            message = f"{self.name} has a certificate that is not trusted ({flaw}). Put its issuer in `ca`."
+            fix = "If a proxy signs it, set SSL_CERT_FILE." if self.use_proxy else "Put its issuer in `ca`."
+            message = f"{self.name} has a certificate that is not trusted ({flaw}). {fix}"
             return Setback(Refused(Cause.MISCONFIGURED, message))
         if isinstance(error, aiohttp.InvalidURL):
             return Setback(self.answer(Cause.MISCONFIGURED, f"{self.name} has a malformed URL"))

@@ -1,0 +1,10 @@
+"""Keeps credentials out of what a server says back."""
+
+import json
+from collections.abc import Iterable
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[hidden]").replace(json.dumps(secret)[1:-1], "[hidden]")
+    return text
