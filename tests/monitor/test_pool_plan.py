@@ -14,8 +14,9 @@ from trainwarden.api.power import PowerMark, Stage
 from trainwarden.api.residents import Listing, Resident, Volume
 from trainwarden.decisions.monitor import status
 from trainwarden.decisions.monitor.observation import NOT_YET
-from trainwarden.decisions.monitor.pool.blockers import homeless, resident_blocker
+from trainwarden.decisions.monitor.pool.blockers import resident_blocker
 from trainwarden.decisions.monitor.pool.plan import Plan, after_growth_call, plan
+from trainwarden.decisions.monitor.pool.rehoming import homeless
 from trainwarden.decisions.monitor.pool.shape import learned_shape, possible_nodes
 from trainwarden.decisions.monitor.pool.steps import Announce, Call, Grow, Look, Pause, SetGrowth, SetMark
 from trainwarden.decisions.reporting import Notice

@@ -20,7 +20,7 @@ from trainwarden.api.names import UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.cli import kubeconfig
 from trainwarden.cli.main import main
-from trainwarden.cli.plugin import installation, profile, stacks, status, status_view, terminal, top
+from trainwarden.cli.plugin import gpu_readings, profile, stacks, status, status_view, terminal, top
 from trainwarden.cli.plugin.logs import as_text
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile_files import perfetto, speedscope
@@ -200,7 +200,7 @@ def test_top_tells_unused_gpus_from_unread_ones():
     pods = [pod("w0", 1, **ours), pod("w1", 1, **ours), pod("notebook", 1), pod("unread", 4, "other", **ours)]
     series = 'trainwarden_gpu_utilization_ratio{node="a",gpu="%s",namespace="team",workload_pod="%s"} %s'
     values = [(0, "w0", 1), (1, "w1", 0.5), (2, "notebook", 0.01)]
-    readings = installation.parse("\n".join(series % each for each in values))
+    readings = gpu_readings.parse("\n".join(series % each for each in values))
     holders = top.describe_holders(pods, [job()], readings)
     assert [
         (each.kind, each.name, each.gpus, each.unused_gpus, each.utilization_ratio) for each in holders

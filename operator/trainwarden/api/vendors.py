@@ -37,6 +37,7 @@ VendorName = Annotated[
 ]
 
 GPU_RESOURCES = {Vendor.CUDA: "nvidia.com/gpu", Vendor.ROCM: "amd.com/gpu"}
+PRODUCT_LABELS = {Vendor.CUDA: "nvidia.com/gpu.product", Vendor.ROCM: "amd.com/gpu.product-name"}
 
 _RESOURCE_PREFIXES = {
     Vendor.CUDA: ("nvidia.com/gpu", "nvidia.com/mig-"),

@@ -83,14 +83,14 @@ async def top(session: "Session", *, all_namespaces: bool, watch: bool, output: 
 
     Without -n or -A, holders are from all namespaces if you may list them, and otherwise from your own.
     """
-    from trainwarden.cli.plugin import terminal, top
+    from trainwarden.cli.plugin import terminal, top, top_view
 
     namespace = "" if all_namespaces else click.get_current_context().params["namespace"]
     gather = partial(top.gather, session, namespace)
     if watch:
-        await terminal.watch(session, gather, top.view, output)
+        await terminal.watch(session, gather, top_view.view, output)
     else:
-        terminal.show(await gather(), top.view, output)
+        terminal.show(await gather(), top_view.view, output)
 
 
 @_command

@@ -18,10 +18,14 @@ def _use_kubeconfig(_: click.Context, __: click.Parameter, path: str | None) -> 
         os.environ["KUBECONFIG"] = path  # the client library reads it once, when it is imported
 
 
+def checked_namespace(name: str, advice: str = "") -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise click.BadParameter(f"{name!a} is not the name of a namespace{advice}")
+    return name
+
+
 def _namespace(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    if name and not re.fullmatch(_NAME, name):
-        raise click.BadParameter(f"{name!a} is not the name of a namespace")
-    return name or None
+    return checked_namespace(name) if name else None
 
 
 def _job(_: click.Context, __: click.Parameter, name: str | None) -> str | None:

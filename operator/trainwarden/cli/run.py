@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 import logging
-import re
 import signal
 import sys
 from importlib.metadata import version
 
 import click
 
+from trainwarden.cli.options import checked_namespace
+
 
 def _namespaces(_context: click.Context, _option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
-    for name in names:
-        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
-            raise click.BadParameter(f"{name!r} is not the name of a namespace; repeat the option for each")
-    return tuple(dict.fromkeys(names))
+    return tuple(checked_namespace(name, "; repeat the option for each") for name in dict.fromkeys(names))
 
 
 @click.command(context_settings={"show_default": True})

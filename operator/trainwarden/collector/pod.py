@@ -11,7 +11,7 @@ from trainwarden.collector.attempt import Attempt, Memory
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.files import read_start, replace
 from trainwarden.collector.measuring import Measuring
-from trainwarden.collector.sample import Sample, SharedVolume, network_bytes
+from trainwarden.collector.sample import Sample, SharedVolume
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.collector.traffic import TrafficMeter
 from trainwarden.protocol import layout
@@ -28,7 +28,7 @@ class Pod:
     ) -> None:
         self._root, self._pod_uid, self._checkpoints = root, pod_uid, checkpoints
         self._volume, self._meter, self._probes = SharedVolume(root), TrafficMeter(), probes
-        self._network_bytes = network_bytes()
+        self._network_bytes = self._meter.all_bytes()
         self._checkpoint_at = 0.0
         self._saved: object = None
         self.measuring: Measuring
@@ -50,7 +50,7 @@ class Pod:
         if launcher and (launcher.attempt, launcher.began_at) != (self.memory.attempt, self.memory.began_at):
             self._begin(Memory(attempt=launcher.attempt, began_at=launcher.began_at), progress.Position())
         lines, self._position = progress.read_lines(f"{self._root}/{layout.PROGRESS_FILE}", self._position)
-        bytes_before, self._network_bytes = self._network_bytes, network_bytes()
+        bytes_before, self._network_bytes = self._network_bytes, self._meter.all_bytes()
         checkpoint_before = self._checkpoint_at
         self._checkpoint_at = self._checkpoints.changed_at if self._checkpoints else 0
         sample = Sample(

@@ -59,13 +59,3 @@ class SharedVolume:
                         loaders.add(key)
         self._loaders = loaders
         return records
-
-
-def network_bytes() -> int:
-    """Sent and received by the whole pod. Sockets do not show in a process's own I/O counts."""
-    total = 0
-    for line in read_start("/proc/self/net/dev", 64 * 1024).splitlines()[2:]:
-        name, _, counters = line.rpartition(b":")
-        if len(columns := counters.split()) > 8:
-            total += int(columns[0]) + (0 if name.strip() == b"lo" else int(columns[8]))
-    return total

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from trainwarden.collector.files import read_start
 
 _RDMA_WORD = 4  # bytes
+_LOOPBACK = b"lo"
 
 
 class Traffic(NamedTuple):
@@ -27,10 +28,22 @@ class TrafficMeter:
             *self._ethernet(), self._rdma("port_xmit_data"), self._rdma("port_rcv_data"), *self._tcp()
         )
 
+    def all_bytes(self) -> int:
+        """Also those that stay in the pod. Sockets do not show in a process's own I/O counts."""
+        interfaces = self._interfaces().items()
+        return sum(received + (name != _LOOPBACK) * sent for name, (sent, received) in interfaces)
+
     def _ethernet(self) -> tuple[int | None, int | None]:
+        outer = [counts for name, counts in self._interfaces().items() if name != _LOOPBACK]
+        if not outer:
+            return None, None
+        return sum(sent for sent, _ in outer), sum(received for _, received in outer)
+
+    def _interfaces(self) -> dict[bytes, tuple[int, int]]:
+        """The bytes that each has sent and received."""
         lines = (line.rpartition(b":") for line in read_start(f"{self._net}/dev", 64 * 1024).splitlines()[2:])
-        rows = [row for name, _, rest in lines if name.strip() != b"lo" and len(row := rest.split()) > 8]
-        return (sum(int(row[8]) for row in rows), sum(int(row[0]) for row in rows)) if rows else (None, None)
+        rows = ((name.strip(), rest.split()) for name, _, rest in lines)
+        return {name: (int(row[8]), int(row[0])) for name, row in rows if len(row) > 8}
 
     def _rdma(self, counter: str) -> int | None:
         texts = (read_start(f"{port}/{counter}", 32).strip() for port in self._ports)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainwarden.api.base import Condition, printable
+from trainwarden.api.cluster import Pod
 
 _STATUSES: dict[bool | None, Literal["True", "False", "Unknown"]] = {
     True: "True",
@@ -48,3 +49,11 @@ def updated_conditions(
             observed_generation=generation,
         )
     return list(conditions.values())
+
+
+def pod_name(pod: Pod) -> str:
+    return "/".join(pod.meta.key)
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Demand, Node, Resources, Taint
+from trainwarden.api.cluster import Demand, Node, Pod, Resources, Taint
 
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
@@ -75,3 +75,16 @@ def copies_that_fit(requests: Resources, free: Resources, at_most: int) -> int:
 
 def less(free: Resources, requests: Resources, copies: int = 1) -> Resources:
     return {name: amount - requests.get(name, 0) * copies for name, amount in free.items()}
+
+
+def selector_matches(selector: Json, labels: Mapping[str, str]) -> bool:
+    return has_labels(labels, selector.get("matchLabels") or {}) and all(
+        meets(labels, requirement) for requirement in selector.get("matchExpressions") or ()
+    )
+
+
+def free_on(node: Node, pods: Iterable[Pod]) -> Resources:
+    free = node.allocatable
+    for pod in pods:
+        free = less(free, pod.demand.requests)
+    return free

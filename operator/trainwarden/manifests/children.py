@@ -17,21 +17,21 @@ from trainwarden.api.names import (
 from trainwarden.manifests.pod import Blueprint, child_labels, pod_template
 
 
-def job(plan: Blueprint) -> Json:
-    body = _owned(JOBS, plan.job_name, plan.owner)
-    labels = plan.owner.labels
+def job(blueprint: Blueprint) -> Json:
+    body = _owned(JOBS, blueprint.job_name, blueprint.owner)
+    labels = blueprint.owner.labels
     body["metadata"]["labels"] |= {key: labels[key] for key in labels if key.startswith("kueue.x-k8s.io/")}
     body["spec"] = {
         "completionMode": "Indexed",
-        "completions": plan.spec.workers,
-        "parallelism": plan.spec.workers,
+        "completions": blueprint.spec.workers,
+        "parallelism": blueprint.spec.workers,
         # The operator owns restarts. With a plain backoffLimit of 0, one failure would have the Job
         # delete the other pods, and with them the logs and the evidence of who failed first.
         "backoffLimitPerIndex": 0,
         # When Kueue lets an evicted Job in again, its old pods may still be saving.
         "podReplacementPolicy": "Failed",
         "suspend": QUEUE_LABEL in labels,
-        "template": pod_template(plan),
+        "template": pod_template(blueprint),
     }
     return body
 

@@ -40,7 +40,7 @@ def variables(name: str, spec: TrainingJobSpec, hosts: list[str], gpus: int) -> 
         }
     return [
         _from_annotation("TRAINWARDEN_WORKER", INDEX_LABEL),
-        _from_annotation("TRAINWARDEN_ATTEMPT", ATTEMPT_ANNOTATION),
+        _from_annotation(layout.ATTEMPT_VARIABLE, ATTEMPT_ANNOTATION),
         *({"name": variable, "value": str(value)} for variable, value in values.items()),
     ]
 

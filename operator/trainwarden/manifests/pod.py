@@ -55,18 +55,18 @@ def child_labels(owner: Meta) -> dict[str, str]:
     return {JOB_LABEL: children.label_value(owner.name), UID_LABEL: owner.uid}
 
 
-def pod_template(plan: Blueprint) -> Json:
+def pod_template(blueprint: Blueprint) -> Json:
     """Raises ValueError if the user's template cannot be merged."""
-    spec = plan.spec
+    spec = blueprint.spec
     template = spec.template or Template()
     try:
-        pod = _confined(merged(_plain_pod(plan), template.spec), plan)
-        pod |= {"restartPolicy": "Never", "subdomain": children.service_name(plan.owner.name)}
+        pod = _confined(merged(_plain_pod(blueprint), template.spec), blueprint)
+        pod |= {"restartPolicy": "Never", "subdomain": children.service_name(blueprint.owner.name)}
         if spec.collector.enabled:
             pod = watched(
                 pod,
-                image=plan.settings.image,
-                pull_policy=plan.settings.pull_policy,
+                image=blueprint.settings.image,
+                pull_policy=blueprint.settings.pull_policy,
                 hook=spec.collector.hook,
                 checkpoint_dir=spec.checkpoints.mount_path if spec.checkpoints else None,
             )
@@ -76,26 +76,26 @@ def pod_template(plan: Blueprint) -> Json:
         **_DEFAULT_ANNOTATIONS,
         **(_SCRAPE_ANNOTATIONS if spec.collector.enabled else {}),
         **template.metadata.annotations,
-        ATTEMPT_ANNOTATION: str(plan.attempt),
+        ATTEMPT_ANNOTATION: str(blueprint.attempt),
     }
-    labels = {**_DEFAULT_LABELS, **template.metadata.labels, **child_labels(plan.owner)}
+    labels = {**_DEFAULT_LABELS, **template.metadata.labels, **child_labels(blueprint.owner)}
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}
 
 
-def _plain_pod(plan: Blueprint) -> Json:
-    spec = plan.spec
-    accelerator = spec.accelerators[plan.target.choice]
+def _plain_pod(blueprint: Blueprint) -> Json:
+    spec = blueprint.spec
+    accelerator = spec.accelerators[blueprint.target.choice]
     gpus = spec.gpus_per_worker if accelerator.resource else 0
-    service = children.service_name(plan.owner.name)
-    hosts = [f"{plan.job_name}-{index}.{service}" for index in range(spec.workers)]
-    volumes, mounts = _volumes(plan)
+    service = children.service_name(blueprint.owner.name)
+    hosts = [f"{blueprint.job_name}-{index}.{service}" for index in range(spec.workers)]
+    volumes, mounts = _volumes(blueprint)
     trainer = _without_blanks(
         name=TRAINER,
         image=accelerator.image or spec.image,
         command=spec.command,
         args=spec.args,
         workingDir=spec.working_dir,
-        env=variables(plan.owner.name, spec, hosts, gpus),
+        env=variables(blueprint.owner.name, spec, hosts, gpus),
         envFrom=spec.env_from,
         resources=_resources(spec, accelerator),
         volumeMounts=mounts,
@@ -108,7 +108,7 @@ def _plain_pod(plan: Blueprint) -> Json:
         volumes=volumes,
         nodeSelector=accelerator.node_selector,
         tolerations=_tolerations(accelerator),
-        runtimeClassName=plan.settings.runtime_classes.get(accelerator.vendor)
+        runtimeClassName=blueprint.settings.runtime_classes.get(accelerator.vendor)
         if runtime_class is None
         else runtime_class,
         serviceAccountName=spec.service_account_name,
@@ -135,7 +135,7 @@ def _tolerations(accelerator: Accelerator) -> list[Json]:
     ]
 
 
-def _volumes(plan: Blueprint) -> tuple[list[Json], list[Json]]:
+def _volumes(blueprint: Blueprint) -> tuple[list[Json], list[Json]]:
     # The runtime's own 64 MB of /dev/shm is too little for NCCL and for DataLoader workers.
     volumes: list[Json] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
     mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
@@ -147,16 +147,18 @@ def _volumes(plan: Blueprint) -> tuple[list[Json], list[Json]]:
             volumes.append(volume := {"name": name, **source})
         mounts.append(_without_blanks(name=volume["name"], **options))
 
-    if checkpoints := plan.spec.checkpoints:
-        claim = checkpoints.claim_name or children.claim_name(plan.owner.name)
+    if checkpoints := blueprint.spec.checkpoints:
+        claim = checkpoints.claim_name or children.claim_name(blueprint.owner.name)
         mount(
             "checkpoints", {"persistentVolumeClaim": {"claimName": claim}}, mountPath=checkpoints.mount_path
         )
-    inherited = plan.inherited_claims
-    claims = [data.claim_name or inherited.get(data.from_job or "", data.from_job) for data in plan.spec.data]
-    written = {claim for claim, data in zip(claims, plan.spec.data, strict=True) if not data.read_only}
+    inherited = blueprint.inherited_claims
+    claims = [
+        data.claim_name or inherited.get(data.from_job or "", data.from_job) for data in blueprint.spec.data
+    ]
+    written = {claim for claim, data in zip(claims, blueprint.spec.data, strict=True) if not data.read_only}
     written |= {volume["persistentVolumeClaim"]["claimName"] for volume in volumes[1:]}
-    for index, (data, name) in enumerate(zip(plan.spec.data, claims, strict=True)):
+    for index, (data, name) in enumerate(zip(blueprint.spec.data, claims, strict=True)):
         # Only a volume that is itself read-only is attached to several nodes as ReadOnlyMany.
         source = (
             {"nfs": data.nfs.to_json()}
@@ -169,9 +171,9 @@ def _volumes(plan: Blueprint) -> tuple[list[Json], list[Json]]:
     return volumes, list({entry["mountPath"]: entry for entry in mounts}.values())
 
 
-def _confined(pod: Json, plan: Blueprint) -> Json:
+def _confined(pod: Json, blueprint: Blueprint) -> Json:
     """Narrows the template's own affinity to the target."""
-    target = plan.target
+    target = blueprint.target
     affinity = pod.get("affinity", {})
     avoid = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in target.avoid_nodes]
     node_affinity = affinity.get("nodeAffinity", {})
@@ -188,7 +190,7 @@ def _confined(pod: Json, plan: Blueprint) -> Json:
     if target.one_node:
         together = {
             "topologyKey": "kubernetes.io/hostname",
-            "labelSelector": {"matchLabels": {JOB_NAME_LABEL: plan.job_name}},
+            "labelSelector": {"matchLabels": {JOB_NAME_LABEL: blueprint.job_name}},
         }
         affinity = merged(affinity, {"podAffinity": {_REQUIRED: [together]}})
     return {**pod, **_without_blanks(affinity=affinity)}

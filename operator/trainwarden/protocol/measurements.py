@@ -86,7 +86,7 @@ class Measurements:
     # Seconds from the first to the latest of an unbroken run of such readings.
     non_finite_for: float = 0
     exploded_for: float = 0
-    no_updates_for: float = 0  # a learning rate or gradient of next to nothing
+    no_updates_for: float = 0  # a learning rate of next to nothing
     same_loss_for: float = 0
 
     @classmethod

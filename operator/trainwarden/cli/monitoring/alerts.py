@@ -1,6 +1,7 @@
 """The alert rules. Each aggregates the scrape's own labels away, so a new leader is not a new alert."""
 
 from trainwarden.api.base import Json
+from trainwarden.protocol.layout import COLLECTOR_PORT
 
 _JOB = "{{ $labels.namespace }}/{{ $labels.trainingjob }}"
 _STATUS = "Run: kubectl trainwarden status -n {{ $labels.namespace }} {{ $labels.trainingjob }}"
@@ -44,7 +45,7 @@ _JOBS = [
         "WorkerMetricsMissing",
         'min by (namespace, trainingjob) (up{trainingjob!="",worker!=""}) == 0',
         f"Prometheus cannot scrape a worker of TrainingJob {_JOB}.",
-        "Allow Prometheus to reach TCP port 9478 of the job's pods. Stalls are still detected.",
+        f"Allow Prometheus to reach TCP port {COLLECTOR_PORT} of the job's pods. Stalls are still detected.",
         after="10m",
     ),
 ]

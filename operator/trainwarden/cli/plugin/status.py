@@ -12,8 +12,8 @@ from trainwarden.api.base import Model, Time
 from trainwarden.api.job_status import Progress, TrainingJobStatus
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.api.vendors import Vendor
-from trainwarden.cli.plugin import installation
-from trainwarden.cli.plugin.installation import Gpu, Readings
+from trainwarden.cli.plugin import gpu_readings
+from trainwarden.cli.plugin.gpu_readings import Gpu, Readings
 from trainwarden.cli.plugin.session import Session, Worker, reason_of
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.job.goodput import accounted
@@ -136,7 +136,7 @@ async def _hardware(session: Session, job: TrainingJob, workers: Sequence[Worker
     accelerator = job.status.accelerator
     if accelerator and accelerator.vendor is not Vendor.CPU and any(worker.runs() for worker in workers):
         with session.reading("GPU readings"):
-            readings = await installation.read(session)
+            readings = await gpu_readings.read(session)
             if not readings.by_holder().keys() & {worker.pod.meta.key for worker in workers}:
                 raise ApiError(
                     0, "no GPUMonitor has any of these pods; `kubectl trainwarden doctor` says why"

@@ -9,7 +9,7 @@ from rich.text import Text
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause, Diagnosis
 from trainwarden.api.job_status import Phase, TrainingJobStatus
-from trainwarden.cli.plugin.installation import Gpu
+from trainwarden.cli.plugin.gpu_readings import mean_of, total_of, values_of
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile import HOST_VIEW
 from trainwarden.cli.plugin.status import JobList, JobReport, WorkerReport
@@ -129,23 +129,11 @@ def _verdict(job: JobReport) -> Iterator[Sequence[Cell]]:
         yield "Goodput", f"{share}{goodput.lost_gpu_hours:.2f} GPU-hours lost. {parts.capitalize()}"
 
 
-def _readings(gpus: Sequence[Gpu], measure: str) -> list[float]:
-    return [value for gpu in gpus if (value := getattr(gpu, measure)) is not None]
-
-
-def _total(gpus: Sequence[Gpu], measure: str) -> float | None:
-    return sum(values) if (values := _readings(gpus, measure)) else None
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
-
-
 def _hardware(workers: Sequence[WorkerReport]) -> Parts:
     rows: list[list[Cell]] = []
     for worker in (worker for worker in workers if worker.gpus):
         gpus = worker.gpus
-        used, total = _total(gpus, "memory_used_bytes"), _total(gpus, "memory_total_bytes")
+        used, total = total_of(gpus, "memory_used_bytes"), total_of(gpus, "memory_total_bytes")
         troubles = {
             "faulty": sum(gpu.healthy is False for gpu in gpus),
             "throttled": sum(gpu.throttled is True for gpu in gpus),
@@ -154,16 +142,20 @@ def _hardware(workers: Sequence[WorkerReport]) -> Parts:
             [
                 str(worker.worker),
                 str(len(gpus)),
-                percent(_mean(_readings(gpus, "utilization_ratio"))),
-                percent(_mean(_readings(gpus, "tensor_activity_ratio"))),
+                percent(mean_of(gpus, "utilization_ratio")),
+                percent(mean_of(gpus, "tensor_activity_ratio")),
                 size(used) + (f"/{size(total)}" if used is not None and total else ""),
-                number(_total(gpus, "power_watts"), "W"),
-                number(max(_readings(gpus, "temperature_celsius"), default=None), "C", digits=2),
+                number(total_of(gpus, "power_watts"), "W"),
+                number(max(values_of(gpus, "temperature_celsius"), default=None), "C", digits=2),
                 text(", ".join(f"{count} {what}" for what, count in troubles.items() if count), BAD),
             ]
         )
     if rows:
         yield table(["WORKER", "GPUS", "UTIL", "TENSOR", "MEMORY", "POWER", "TEMP", "TROUBLE"], rows)
+
+
+def _share(worker: WorkerReport, phase: str) -> float | None:
+    return fmean(getattr(rank, phase) for rank in ranks) if (ranks := _recent(worker).ranks) else None
 
 
 def _recent(worker: WorkerReport) -> Measurements:
@@ -179,7 +171,7 @@ def _workload(workers: Sequence[WorkerReport], count: int) -> Parts:
             worker.node or ABSENT,
             "" if worker.state == "Running" else worker.state,
             seconds(_recent(worker).step_seconds),
-            *(percent(_mean([getattr(rank, name) for rank in _recent(worker).ranks])) for name in _PHASES),
+            *(percent(_share(worker, name)) for name in _PHASES),
             seconds(worker.quiet_seconds if (worker.quiet_seconds or 0) >= 10 else None),
         ]
         for worker in workers
@@ -204,7 +196,7 @@ def _traffic(workers: Sequence[WorkerReport]) -> Parts:
         row = [
             _both_ways(recent.ethernet_sent, recent.ethernet_received),
             _both_ways(recent.rdma_sent, recent.rdma_received),
-            _both_ways(*(_total(gpus, f"link_{way}_bytes_per_second") for way in ("transmit", "receive"))),
+            _both_ways(*(total_of(gpus, f"link_{way}_bytes_per_second") for way in ("transmit", "receive"))),
             ABSENT if recent.retransmitted is None else f"{recent.retransmitted:.1%}",
         ]
         if set(row) != {ABSENT}:

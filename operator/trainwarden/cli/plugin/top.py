@@ -2,46 +2,27 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 
 from pydantic import Field
-from rich.console import Group, RenderableType
 
 from trainwarden.api.base import Model, Time
 from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.gpumonitor import GPUMonitor, parse_monitor
 from trainwarden.api.monitor_spec import Idle
-from trainwarden.api.monitor_status import NodeState
 from trainwarden.api.names import GPU_MONITORS, NODES, PODS, UID_LABEL
 from trainwarden.api.power import mark_of
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.api.vendors import vendor_of
-from trainwarden.cli.plugin import installation
-from trainwarden.cli.plugin.installation import Gpu, Readings
+from trainwarden.cli.plugin import gpu_readings
+from trainwarden.cli.plugin.gpu_readings import Gpu, Readings, mean_of, total_of, values_of
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.status import outline
-from trainwarden.cli.plugin.terminal import (
-    ABSENT,
-    BAD,
-    GOOD,
-    QUIET,
-    WARY,
-    age,
-    number,
-    percent,
-    section,
-    size,
-    table,
-    text,
-    unread_section,
-)
 from trainwarden.clients.kube import ApiError
-from trainwarden.decisions.monitor.usage import count
+from trainwarden.decisions.monitor.devices import gpu_count
 from trainwarden.decisions.placement.hardware import stated_models
 
-_UNUSED_BELOW = Idle().below_percent / 100
+UNUSED_BELOW = Idle().below_percent / 100
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_STATE_STYLES = {NodeState.BUSY.value: GOOD, NodeState.IDLE.value: WARY, NodeState.OFF.value: QUIET}
 
 
 class Use(Model):
@@ -105,7 +86,7 @@ async def gather(session: Session, namespace: str | None) -> Fleet:
     with session.reading("TrainingJobs"):
         jobs = await session.jobs(namespace or "")
     with session.reading("GPU readings"):
-        readings = await installation.read(session)
+        readings = await gpu_readings.read(session)
     return Fleet(
         nodes=describe_nodes(nodes, None if namespace else pods, monitors, readings),
         holders=describe_holders(pods, jobs, readings),
@@ -121,15 +102,12 @@ async def _holding_pods(session: Session, namespace: str) -> list[Pod]:
 
 
 def _use(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
-    def values(measure: str) -> list[float]:
-        return [value for gpu in gpus if (value := getattr(gpu, measure)) is not None]
-
-    ratios, memory, power = map(values, ("utilization_ratio", "memory_used_bytes", "power_watts"))
+    ratios = values_of(gpus, "utilization_ratio")
     return {
-        "utilization_ratio": fmean(ratios) if ratios else None,
-        "memory_used_bytes": sum(memory) if memory else None,
-        "power_watts": sum(power) if power else None,
-        "unused_gpus": sum(ratio < _UNUSED_BELOW for ratio in ratios) if ratios else None,
+        "utilization_ratio": mean_of(gpus, "utilization_ratio"),
+        "memory_used_bytes": total_of(gpus, "memory_used_bytes"),
+        "power_watts": total_of(gpus, "power_watts"),
+        "unused_gpus": sum(ratio < UNUSED_BELOW for ratio in ratios) if ratios else None,
     }
 
 
@@ -141,7 +119,7 @@ def describe_nodes(
     faults = {fault.node: fault.message for each in monitors for fault in each.status.faults}
     held: Counter[str] = Counter()
     for pod in pods or ():
-        held[pod.node] += count(pod.demand.gpus)
+        held[pod.node] += gpu_count(pod.demand.gpus)
     read: dict[str, list[Gpu]] = {}
     for gpu in readings.gpus:
         read.setdefault(gpu.node, []).append(gpu)
@@ -155,7 +133,7 @@ def describe_nodes(
             "name": node.name,
             "vendor": vendor,
             "model": next(iter(stated_models(node.meta.labels, vendor).values()), None) if vendor else None,
-            "gpus": count(gpus),
+            "gpus": gpu_count(gpus),
             "held_gpus": None if pods is None else held[node.name],
             "state": report.state if report else readings.node_states.get(node.name),
             "since": report and report.since,
@@ -180,7 +158,7 @@ def describe_holders(pods: Sequence[Pod], jobs: Sequence[TrainingJob], readings:
     for key, members in groups.items():
         facts: dict[str, object] = {
             **dict(zip(("namespace", "kind", "name"), key, strict=True)),
-            "gpus": sum(count(pod.demand.gpus) for pod in members),
+            "gpus": sum(gpu_count(pod.demand.gpus) for pod in members),
             "nodes": sorted({pod.node for pod in members}),
             "since": min(pod.meta.created for pod in members),
             **_use([gpu for pod in members for gpu in read.get(pod.meta.key, ())]),
@@ -194,68 +172,3 @@ def describe_holders(pods: Sequence[Pod], jobs: Sequence[TrainingJob], readings:
             }
         holders.append(Holder.model_validate(facts))
     return sorted(holders, key=lambda each: (-(each.unused_gpus or 0), -each.gpus, each.namespace, each.name))
-
-
-def view(fleet: Fleet) -> RenderableType:
-    where = f" in namespace {fleet.holders_namespace}" if fleet.holders_namespace else ""
-    held = sum(holder.gpus for holder in fleet.holders)
-    offered = sum(node.gpus for node in fleet.nodes if node.state != NodeState.OFF)
-    summary = f"GPUs: {f'{offered} on, ' if fleet.nodes else ''}{held} held{where}"
-    parts: list[RenderableType] = [text(summary, "bold")]
-    if fleet.nodes:
-        faults = [text(f"{node.name}: {node.fault}", BAD) for node in fleet.nodes if node.fault]
-        parts.append(section("Nodes", _node_table(fleet.nodes), *faults))
-    if fleet.holders:
-        parts.append(section(f"Holders{where}", _holder_table(fleet.holders, with_namespace=not where)))
-    if waste := _waste(fleet):
-        parts.append(section("Wasted", table(["", ""], waste, prose=True)))
-    return Group(*parts, *unread_section(fleet.unread))
-
-
-def _node_table(nodes: Sequence[GpuNode]) -> RenderableType:
-    rows = (
-        [
-            node.name,
-            node.model or node.vendor or ABSENT,
-            text(node.state or ABSENT, _STATE_STYLES.get(node.state or "", "")),
-            f"{number(node.held_gpus)}/{node.gpus}",
-            percent(node.utilization_ratio),
-            size(node.memory_used_bytes),
-            number(node.power_watts, "W"),
-        ]
-        for node in nodes
-    )
-    return table(["NODE", "MODEL", "STATE", "HELD", "UTIL", "MEMORY", "POWER"], rows)
-
-
-def _holder_table(holders: Sequence[Holder], *, with_namespace: bool) -> RenderableType:
-    rows = (
-        [
-            holder.namespace if with_namespace else "",
-            f"{'tj' if holder.kind == 'TrainingJob' else holder.kind.lower()}/{holder.name}",
-            str(holder.gpus),
-            text(number(holder.unused_gpus), WARY if holder.unused_gpus else ""),
-            percent(holder.utilization_ratio),
-            number(holder.goodput_percent, "%"),
-            text(holder.diagnosis or ABSENT, "" if holder.diagnosis in (None, "None") else WARY),
-            age(holder.since),
-        ]
-        for holder in holders
-    )
-    return table(["NAMESPACE", "NAME", "GPUS", "UNUSED", "UTIL", "GOODPUT", "DIAGNOSIS", "AGE"], rows)
-
-
-def _waste(fleet: Fleet) -> list[tuple[str, str]]:
-    """Only what has been measured: no reading is not the same as no waste."""
-    rows = []
-    if any(node.state for node in fleet.nodes):
-        idle = [node for node in fleet.nodes if node.state == NodeState.IDLE]
-        rows.append(("GPUs on idle nodes", str(sum(node.gpus for node in idle))))
-        rows += [(f"  {node.name}", f"for {age(node.since)}. {node.reason}") for node in idle if node.reason]
-    if unused := [holder.unused_gpus for holder in fleet.holders if holder.unused_gpus is not None]:
-        rows.append((f"GPUs held, but below {_UNUSED_BELOW:.0%} now", str(sum(unused))))
-    if fleet.idle_gpu_hours is not None:
-        rows.append(("Idle GPU-hours so far", f"{fleet.idle_gpu_hours:.1f}"))
-    if lost := [holder.lost_gpu_hours for holder in fleet.holders if holder.lost_gpu_hours is not None]:
-        rows.append(("GPU-hours that these jobs lost", f"{sum(lost):.1f}"))
-    return rows

@@ -185,7 +185,11 @@ class Server:
         # The errors' own texts can hold the URL or a header, so they are not quoted.
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             flaw = getattr(error.certificate_error, "verify_message", "invalid")
-            fix = "If a proxy signs it, set SSL_CERT_FILE." if self.use_proxy else "Put its issuer in `ca`."
+            fix = (
+                "If a proxy signs it, add its CA to the image."
+                if self.use_proxy
+                else "Put its issuer in `ca`."
+            )
             message = f"{self.name} has a certificate that is not trusted ({flaw}). {fix}"
             return Setback(Refused(Cause.MISCONFIGURED, message))
         if isinstance(error, aiohttp.InvalidURL):

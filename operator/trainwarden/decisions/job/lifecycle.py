@@ -20,8 +20,7 @@ from trainwarden.decisions.job.signals import read_signals
 from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.decisions.job.upkeep import keep_children, owns
 from trainwarden.decisions.placement.hardware import stated_models
-from trainwarden.decisions.placement.shortage import count_of
-from trainwarden.decisions.reporting import Finding, Notice, updated_conditions
+from trainwarden.decisions.reporting import Finding, Notice, count_of, updated_conditions
 
 _MAX_REQUEST = 253
 

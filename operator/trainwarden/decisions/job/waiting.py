@@ -15,7 +15,7 @@ from trainwarden.decisions.job.prerequisites import (
     unusable_volume,
 )
 from trainwarden.decisions.placement.line import Allotment, Ask, Contender
-from trainwarden.decisions.placement.shortage import count_of
+from trainwarden.decisions.reporting import count_of
 
 # How long a pod that is past its grace period may hold up the next attempt.
 _TERMINATION_PATIENCE = 60

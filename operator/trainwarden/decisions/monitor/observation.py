@@ -10,11 +10,12 @@ from trainwarden.api.evidence import Evidence, PodGpus
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import Fault
 from trainwarden.decisions.monitor.attribution import Device
+from trainwarden.decisions.monitor.devices import gpu_count, sharers
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import Baseline, new_fault, next_baselines
 from trainwarden.decisions.monitor.progress import Course, Subject, follow, progress_of
 from trainwarden.decisions.monitor.readings import Readings
-from trainwarden.decisions.monitor.usage import NodeUse, count, gpus_of, node_use, quiet_seconds, sharers
+from trainwarden.decisions.monitor.usage import NodeUse, gpus_of, node_use, quiet_seconds
 from trainwarden.decisions.reporting import Finding
 
 METRICS_AVAILABLE = "MetricsAvailable"
@@ -149,7 +150,7 @@ def _holding(
     blamed = old.fault or (_fault_of(pod, node, use, before, faults, old.since) if faults else "")
     idle = quiet_seconds(use, gpus, old.since) if gpus else None
     working = any(gpu.at_working_power for gpu in gpus)
-    if not gpus or len(gpus) > count(pod.demand.gpus):  # some of them may be another pod's
+    if not gpus or len(gpus) > gpu_count(pod.demand.gpus):  # some of them may be another pod's
         return Holding(old.uid, old.since, idle, working, blamed)
     readings = sorted((gpu.reading for gpu in gpus), key=lambda reading: reading.device.name)
     rounds = (*old.utilization, (now, tuple(reading.utilization or 0 for reading in readings)))
@@ -173,7 +174,7 @@ def _fault_of(
     views = [view for view in (use, before.nodes.get(node.name)) if view]
     # Not by what the node offers now: the device plugin withdraws a GPU that has failed.
     total = max(max(view.expected, len(view.counted)) for view in views)
-    holds_all = total == 1 or (sharers(node) == 1 and count(pod.demand.gpus) >= total)
+    holds_all = total == 1 or (sharers(node) == 1 and gpu_count(pod.demand.gpus) >= total)
     for (name, device), (fault, last_sound) in faults.items():
         named = any(
             pod.meta.key in view.gpus[device].reading.holders for view in views if device in view.gpus

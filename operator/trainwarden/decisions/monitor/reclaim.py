@@ -9,8 +9,8 @@ from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.names import KEEP_ANNOTATION
 from trainwarden.api.workloads import NOTEBOOK_STOPPED, NOTEBOOKS, Workload
 from trainwarden.decisions.monitor.observation import Observation
-from trainwarden.decisions.monitor.pool.blockers import pod_name, selector_matches
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.reporting import Notice, pod_name
+from trainwarden.decisions.scheduling import selector_matches
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,13 +18,12 @@ from trainwarden.api.monitor_status import (
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.pool_replies import Inventory
 from trainwarden.api.power import PowerMark, Stage, mark_of
+from trainwarden.decisions.monitor.devices import expected_devices, gpu_count
 from trainwarden.decisions.monitor.observation import METRICS_AVAILABLE
-from trainwarden.decisions.monitor.pool.blockers import pod_name
 from trainwarden.decisions.monitor.pool.demand import is_warming
 from trainwarden.decisions.monitor.pool.plan import Plan
 from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
-from trainwarden.decisions.monitor.usage import count, expected_devices
-from trainwarden.decisions.reporting import Finding, Notice, updated_conditions
+from trainwarden.decisions.reporting import Finding, Notice, pod_name, updated_conditions
 
 READY = "Ready"
 Verdict = tuple[NodeState, str]
@@ -112,7 +111,7 @@ def gpu_counts(view: View) -> GpuCounts:
         gpus = [gpu for gpu in use.counted if gpu.readable] if use else []
         present = max(sum(expected_devices(node)), len(gpus))
         total += present
-        allocated += min(present, sum(count(pod.demand.gpus) for pod in view.holders.get(node.name, ())))
+        allocated += min(present, sum(gpu_count(pod.demand.gpus) for pod in view.holders.get(node.name, ())))
         busy += sum(gpu.busy for gpu in gpus)
         idle += sum(not gpu.busy and gpu.quiet_seconds() >= window for gpu in gpus)
     return GpuCounts(total=total, allocated=allocated, busy=busy, idle=idle, unknown=total - busy - idle)

@@ -5,16 +5,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trainwarden.api.base import format_duration
-from trainwarden.api.cluster import Node, Pod, Resources
+from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device
+from trainwarden.decisions.monitor.devices import (
+    count,
+    expected_devices,
+    is_slice,
+    sharers,
+)
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.readings import Reading
 
 _ENOUGH_SAMPLES = 3
 # A GPU that waits in a collective reads 100%, but draws far less than one that computes.
 _WORKING_SHARE_OF_POWER = 0.5
-_SHARING_LABELS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
 
 
 @dataclass(slots=True)
@@ -138,50 +143,11 @@ def _problem(gpus: list[GpuUse], whole: int, slices: int, stale: float) -> str:
     return ""
 
 
-def sharers(node: Node) -> int:
-    """How many pods time-slicing lets onto one GPU."""
-    return max(1, *(_number(node, label) for label in _SHARING_LABELS))
-
-
-def expected_devices(node: Node) -> tuple[int, int]:
-    """The node's whole GPUs and its slices."""
-    labels, gpus = node.meta.labels, node.gpus
-    slices = sum(count for name, count in gpus.items() if _is_slice(name))
-    whole = math.ceil((sum(gpus.values()) - slices) / sharers(node))
-    if not slices:  # the label also counts a GPU that the device plugin has withdrawn
-        whole = max(whole, _number(node, "nvidia.com/gpu.count"))
-    if (
-        "-MIG-" in labels.get("nvidia.com/gpu.product", "")
-        or "cloud.google.com/gke-gpu-partition-size" in labels
-    ):
-        return 0, whole + int(slices)
-    return whole, math.ceil(slices / max(1, *(_slice_sharers(node, name) for name in [*gpus, ""])))
-
-
-def _slice_sharers(node: Node, resource: str) -> int:
-    return _number(node, f"{resource.removesuffix('.shared')}.replicas") if _is_slice(resource) else 1
-
-
-def _is_slice(resource: str) -> bool:
-    return resource.startswith(
-        ("nvidia.com/mig-", "amd.com/dpx", "amd.com/tpx", "amd.com/qpx", "amd.com/cpx")
-    )
-
-
-def _number(node: Node, label: str) -> int:
-    text = node.meta.labels.get(label, "")
-    return int(text) if text.isdecimal() else 0
-
-
-def count(gpus: Resources) -> int:
-    return round(sum(gpus.values()))
-
-
 def gpus_of(pod: Pod, node: Node, use: NodeUse) -> list[GpuUse]:
     """Every GPU that may be the pod's, or none if one of them cannot be read."""
     named = [gpu for gpu in use.gpus.values() if pod.meta.key in gpu.reading.holders]
     asked = count(pod.demand.gpus)
-    if any(map(_is_slice, pod.demand.gpus)) or not expected_devices(node)[0]:
+    if any(map(is_slice, pod.demand.gpus)) or not expected_devices(node)[0]:
         named = [gpu for gpu in named if gpu.reading.device.part]  # a sliced card's own series reads 0
     if asked and len(named) >= asked:
         return named if all(gpu.readable for gpu in named) else []

@@ -8,11 +8,9 @@ from trainwarden.api.base import Json
 from trainwarden.api.cluster import Demand, Node, Pod
 from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.names import TEMPLATE_ANNOTATION
-from trainwarden.api.vendors import Vendor
+from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
 from trainwarden.decisions.placement.hardware import Match, match, stated_models
 from trainwarden.decisions.scheduling import barring_taints, lasting_taints, selects
-
-_TEMPLATE_MODEL_LABELS = ("nvidia.com/gpu.product", "amd.com/gpu.product-name")
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,9 @@ def _by_real_labels(likeness: Match, node: Node) -> Match:
     """A template's model label is made up, so its pool is named by the labels that its nodes will have."""
     if TEMPLATE_ANNOTATION not in node.meta.annotations:
         return likeness
-    labels = tuple(item for item in sorted(node.meta.labels.items()) if item[0] not in _TEMPLATE_MODEL_LABELS)
+    labels = tuple(
+        item for item in sorted(node.meta.labels.items()) if item[0] not in PRODUCT_LABELS.values()
+    )
     return Match(labels, likeness.model, likeness.preference)
 
 

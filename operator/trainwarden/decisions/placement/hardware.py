@@ -8,21 +8,20 @@ from itertools import product
 
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import Accelerator
-from trainwarden.api.vendors import Vendor
+from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
 
 _GKE = "cloud.google.com/gke-accelerator"
 _KARPENTER_AWS = "karpenter.k8s.aws/instance-gpu-name"
 _KARPENTER_AZURE = "karpenter.azure.com/sku-gpu-name"
 _EKS = "k8s.amazonaws.com/accelerator"
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_NVIDIA_PRODUCT = "nvidia.com/gpu.product"
 _HAND_SET = "accelerator"
 
 # The clouds' own labels come first, because an autoscaler knows those before a node exists.
 _CLOUD_LABELS = (_GKE, _KARPENTER_AWS, _KARPENTER_AZURE, _EKS, _INSTANCE_TYPE)
 MODEL_LABELS = {
-    Vendor.CUDA: (*_CLOUD_LABELS, _NVIDIA_PRODUCT, _HAND_SET),
-    Vendor.ROCM: (*_CLOUD_LABELS, "amd.com/gpu.product-name", "beta.amd.com/gpu.product-name", _HAND_SET),
+    Vendor.CUDA: (*_CLOUD_LABELS, PRODUCT_LABELS[Vendor.CUDA], _HAND_SET),
+    Vendor.ROCM: (*_CLOUD_LABELS, PRODUCT_LABELS[Vendor.ROCM], "beta.amd.com/gpu.product-name", _HAND_SET),
     Vendor.CPU: (),
 }
 _MEBIBYTE_LABELS = {
@@ -77,7 +76,7 @@ def match(accelerator: Accelerator, labels: Mapping[str, str]) -> Match | str:
         if not stated:
             return "model not stated in any known label"
         # Such a node offers slices under the name of whole GPUs.
-        sliced = "mig" in _words(stated.get(_NVIDIA_PRODUCT, ""))
+        sliced = "mig" in _words(stated.get(PRODUCT_LABELS[Vendor.CUDA], ""))
         suited = [
             (preference, key)
             for preference, wanted in enumerate(accelerator.models)

@@ -4,13 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from trainwarden.api.cluster import Resources
 from trainwarden.decisions.placement.groups import Survey
+from trainwarden.decisions.reporting import count_of
 from trainwarden.decisions.scheduling import copies_that_fit
 
 _MOST_LISTED = 8
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(items: Sequence[object]) -> str:

@@ -1,14 +1,13 @@
 """What keeps an idle node on."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
-from trainwarden.api.base import Json
-from trainwarden.api.cluster import Demand, Node, Pod, Resources
+from trainwarden.api.cluster import Demand, Node
 from trainwarden.api.names import KEEP_ANNOTATION
 from trainwarden.api.residents import Listing, Resident, Volume
-from trainwarden.decisions.monitor.pool.steps import Look
-from trainwarden.decisions.monitor.pool.view import View, in_service
-from trainwarden.decisions.scheduling import barring_taints, copies_that_fit, has_labels, less, meets, selects
+from trainwarden.decisions.monitor.pool.view import View
+from trainwarden.decisions.reporting import pod_name
+from trainwarden.decisions.scheduling import has_labels, selects
 
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
 _NODE_OPT_OUTS = {
@@ -24,7 +23,6 @@ _POD_OPT_OUTS = {
 _CONTROL_PLANE = tuple(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd"))
 _REPLACING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _HOSTNAME = "kubernetes.io/hostname"
-_DESTINATIONS_TRIED = 8
 
 
 def node_blocker(view: View, node: Node) -> str:
@@ -93,7 +91,7 @@ def _why_it_stays(resident: Resident) -> str:
         return f"has the annotation {opt_out}"
     if resident.pod.training_job:
         return "is a TrainingJob's worker"
-    if _is_waived(resident):
+    if is_waived(resident):
         return ""
     waive = f'; to allow its eviction, annotate it {_AUTOSCALER}safe-to-evict: "true"'
     if not meta.owner:
@@ -107,7 +105,7 @@ def _why_it_stays(resident: Resident) -> str:
     return ""
 
 
-def _is_waived(resident: Resident) -> bool:
+def is_waived(resident: Resident) -> bool:
     return resident.pod.meta.annotations.get(f"{_AUTOSCALER}safe-to-evict") == "true"
 
 
@@ -119,78 +117,11 @@ def _is_pinned(volume: Volume, node: Node) -> bool:
         for term in volume.node_terms
         for requirement in (*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ()))
     )
-    return _reaches(volume, node) and (
+    return reaches(volume, node) and (
         volume.on_host
         or any(names.intersection(requirement.get("values") or ()) for requirement in requirements)
     )
 
 
-def _reaches(volume: Volume, node: Node) -> bool:
+def reaches(volume: Volume, node: Node) -> bool:
     return selects(Demand(node_terms=volume.node_terms), node)
-
-
-def homeless(view: View, node: Node, listing: Listing) -> str | Look:
-    """Names a pod that would have nowhere to go; or asks for the listing that it takes to tell."""
-    moving = [one for one in must_leave(listing) if one.pod.meta.owner and not one.pod.meta.deleted]
-    # Other kinds of node first: one of this pool may be the next to go.
-    members = {member.name for member in view.members}
-    others = sorted(
-        (other for other in view.cluster if moving and other.name != node.name and in_service(other)),
-        key=lambda other: (other.name in members, other.name),
-    )
-    arrivals: dict[str, list[Resident]] = {}
-    for resident in moving:
-        if resident.needs_company and not _is_waived(resident):
-            return f"pod {pod_name(resident.pod)} has a required pod affinity, and may fit nowhere else"
-        for other in [other for other in others if _admits(other, resident, listing)][:_DESTINATIONS_TRIED]:
-            if (destination := view.listing(other.name)) is None:
-                return Look(other.name)
-            there = [*destination.residents, *arrivals.get(other.name, ())]
-            if _has_room(other, resident, there):
-                arrivals.setdefault(other.name, []).append(resident)
-                break
-        else:
-            return f"pod {pod_name(resident.pod)} has no other node to go to"
-    return ""
-
-
-def _admits(node: Node, resident: Resident, listing: Listing) -> bool:
-    demand, claims = resident.pod.demand, {(resident.pod.meta.namespace, name) for name in resident.claims}
-    return (
-        selects(demand, node)
-        and not barring_taints(demand, node.taints)
-        and all(_reaches(volume, node) for volume in listing.volumes if volume.claim in claims)
-    )
-
-
-def _has_room(node: Node, resident: Resident, there: Sequence[Resident]) -> bool:
-    if len(there) >= node.allocatable.get("pods", len(there) + 1):
-        return False
-    if any(resident.host_ports & other.host_ports or _shun(resident, other) for other in there):
-        return False
-    return bool(copies_that_fit(resident.pod.demand.requests, free_on(node, (one.pod for one in there)), 1))
-
-
-def _shun(one: Resident, other: Resident) -> bool:
-    return any(
-        selector_matches(term.get("labelSelector") or {}, shunned.pod.meta.labels)
-        for shunning, shunned in ((one, other), (other, one))
-        for term in shunning.shuns
-    )
-
-
-def selector_matches(selector: Json, labels: Mapping[str, str]) -> bool:
-    return has_labels(labels, selector.get("matchLabels") or {}) and all(
-        meets(labels, requirement) for requirement in selector.get("matchExpressions") or ()
-    )
-
-
-def free_on(node: Node, pods: Iterable[Pod]) -> Resources:
-    free = node.allocatable
-    for pod in pods:
-        free = less(free, pod.demand.requests)
-    return free
-
-
-def pod_name(pod: Pod) -> str:
-    return "/".join(pod.meta.key)

@@ -5,10 +5,16 @@ from dataclasses import dataclass, field, replace
 
 from trainwarden.api.cluster import Demand, Node, Pod, Resources
 from trainwarden.api.power import Stage, mark_of
-from trainwarden.decisions.monitor.pool.blockers import free_on
 from trainwarden.decisions.monitor.pool.shape import new_node, once_back
 from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View, in_service
-from trainwarden.decisions.scheduling import barring_taints, copies_that_fit, lasting_taints, less, selects
+from trainwarden.decisions.scheduling import (
+    barring_taints,
+    copies_that_fit,
+    free_on,
+    lasting_taints,
+    less,
+    selects,
+)
 
 _SCHEDULER_PATIENCE = 60  # after a node changes, the scheduler has tried every waiting pod again by then
 

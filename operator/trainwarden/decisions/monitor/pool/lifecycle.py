@@ -9,17 +9,12 @@ from trainwarden.api.base import format_duration
 from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.pool_replies import Done, InProgress, Outcome, Refused, RetryAfter
 from trainwarden.api.power import PowerMark, Stage, by_hand
-from trainwarden.decisions.monitor.pool.blockers import (
-    homeless,
-    must_leave,
-    node_blocker,
-    pod_name,
-    resident_blocker,
-)
+from trainwarden.decisions.monitor.pool.blockers import must_leave, node_blocker, resident_blocker
 from trainwarden.decisions.monitor.pool.demand import Need
+from trainwarden.decisions.monitor.pool.rehoming import homeless
 from trainwarden.decisions.monitor.pool.steps import Announce, Call, Evict, Look, Pause, SetMark, Step
 from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.reporting import Notice, pod_name
 
 SETTLE = 6  # 5 s for pods that the scheduler had already placed, and 1 since marks keep whole seconds
 STOP_TIMEOUT = 15 * 60

@@ -9,7 +9,7 @@ from trainwarden.api.cluster import Node
 from trainwarden.api.monitor_status import Growth
 from trainwarden.api.pool_replies import InProgress, Outcome, Refused, RetryAfter
 from trainwarden.api.power import PowerMark, Stage, by_hand, mark_of
-from trainwarden.decisions.monitor.pool.blockers import homeless, node_blocker, pod_name, resident_blocker
+from trainwarden.decisions.monitor.pool.blockers import node_blocker, resident_blocker
 from trainwarden.decisions.monitor.pool.demand import Need, need_of, ordered_nodes, pool_size
 from trainwarden.decisions.monitor.pool.lifecycle import (
     SETTLE,
@@ -19,10 +19,11 @@ from trainwarden.decisions.monitor.pool.lifecycle import (
     dry_run,
     purpose,
 )
+from trainwarden.decisions.monitor.pool.rehoming import homeless
 from trainwarden.decisions.monitor.pool.shape import new_node, once_back
 from trainwarden.decisions.monitor.pool.steps import Announce, Grow, Look, Pause, SetGrowth, SetMark, Step
 from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.reporting import Notice, pod_name
 
 _GROWTH = ("start", "")
 _GROWTH_CALL = ("call", "")

@@ -9,11 +9,10 @@ from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import MAX_SHAPE_ENTRIES, NodeShape
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.power import PowerMark, Stage
-from trainwarden.api.vendors import GPU_RESOURCES, Vendor
+from trainwarden.api.vendors import GPU_RESOURCES, PRODUCT_LABELS
 from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
 from trainwarden.decisions.scheduling import has_labels, lasting_taints
 
-_MODEL_LABELS = {Vendor.CUDA: "nvidia.com/gpu.product", Vendor.ROCM: "amd.com/gpu.product-name"}
 # A template says nothing of these, so they are taken to suffice until a real node shows otherwise.
 _PLENTY = {"cpu": 1e6, "memory": 1e18, "ephemeral-storage": 1e18, "pods": 110.0}
 _PER_NODE_LABELS = ("kubernetes.io/hostname", "nvidia.com/gfd.timestamp")
@@ -73,7 +72,7 @@ def new_node(view: View, name: str) -> Node | None:
         return Node(Meta(name, labels=shape.labels), shape.allocatable, tuple(map(_taint, shape.taints)))
     if not (template := view.pool.node_template):
         return None
-    model = {_MODEL_LABELS[template.vendor]: template.model} if template.model else {}
+    model = {PRODUCT_LABELS[template.vendor]: template.model} if template.model else {}
     labels = {"kubernetes.io/os": "linux", **model, **template.labels, **view.spec.node_selector}
     meta = Meta(name, labels=labels, annotations={TEMPLATE_ANNOTATION: "true"})
     return Node(meta, {**_PLENTY, GPU_RESOURCES[template.vendor]: template.gpus})

@@ -74,18 +74,18 @@ def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _t
         values = record.values
         values[record.WATCHER_ID] = _thread.get_native_id()
         starting.release()
-        sampler, timer = _Sampler(), _Timer()
-        while not keep_going.acquire(timeout=timer.delay()) and not values[record.IS_OFF]:
-            timer.sample()
+        movement, sampler = _MovementCheck(), _PhaseSampler()
+        while not keep_going.acquire(timeout=sampler.delay()) and not values[record.IS_OFF]:
+            sampler.sample()
             if monotonic() - values[record.SAMPLED_AT] < _SAMPLE_SECONDS / 2:  # a profile is being taken
                 continue
             is_quiet = monotonic() - values[record.PROGRESSED_AT] > _SAMPLE_SECONDS
-            if values[record.ROLE] == record.ROLE_LOADER or not is_quiet or sampler.has_moved():
+            if values[record.ROLE] == record.ROLE_LOADER or not is_quiet or movement.has_moved():
                 values[record.MOVED_AT] = monotonic()
             values[record.SAMPLED_AT] = monotonic()
             request = values[record.DUMP_ASKED]
             if request != values[record.DUMP_DONE]:
-                sampler.has_moved()  # for what it is waiting for just now
+                movement.has_moved()  # for what it is waiting for just now
                 record.append(stacks.describe(_threads()))
                 values[record.DUMP_DONE] = request
     except Exception as error:
@@ -96,13 +96,13 @@ def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _t
 
 def _threads() -> dict[int, FrameType]:
     # Python 3.11 deadlocks if a collection begins inside this call.
-    pause_collector = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    if pause_collector:
+    pause_gc = sys.version_info[:2] == (3, 11) and gc.isenabled()
+    if pause_gc:
         gc.disable()
     try:
         threads = sys._current_frames()
     finally:
-        if pause_collector:
+        if pause_gc:
             gc.enable()
     del threads[_thread.get_ident()]  # this very frame would tie them all into a cycle
     return threads
@@ -115,7 +115,7 @@ def _cpu_time(native_id: int) -> int:
         return 0
 
 
-class _Timer:
+class _PhaseSampler:
     """Puts the time since the last sample down to what the training thread does now."""
 
     def __init__(self) -> None:
@@ -167,7 +167,7 @@ def _times_blocked(native_id: int) -> bytes:
         return b""
 
 
-class _Sampler:
+class _MovementCheck:
     """A thread that runs at all is working, unless it is in a wait that is known to poll or spin."""
 
     def __init__(self) -> None:
