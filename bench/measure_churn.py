@@ -7,10 +7,10 @@ import time
 
 from bench.figures import megabytes, verdict
 from bench.scale_rig import Operator, Rig, job_name
-from bench.stand_in_workers import in_parallel
-from dev.api import Api, Object
+from dev.api import Api, Object, resource
 from dev.control_plane import ControlPlane, control_plane
 from dev.monitoring import Prometheus
+from dev.processes import in_parallel
 from dev.stand_ins import GpuExporter
 from trainwarden.api.names import RESTART_ANNOTATION
 
@@ -59,9 +59,8 @@ def main() -> None:
         api = rig.namespace("churn")
         folder = plane.kubeconfig.with_name("prometheus")
         with Prometheus(folder, [gpus.scrape_config]) as prometheus, rig.operator(api) as operator:
-            header = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "GPUMonitor"}
             spec = {"prometheus": {"url": prometheus.url}, "interval": "2s"}
-            api.apply({**header, "metadata": {"name": "churn"}, "spec": spec})
+            api.apply(resource("GPUMonitor", "churn", spec))
             began = time.monotonic()
             for number in itertools.takewhile(
                 lambda _: time.monotonic() < began + seconds, itertools.count()

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bench.figures import verdict
 from dev.fault_lab import LabJob
 from dev.local_pod import build_payload
 from trainwarden.api.diagnosis import Cause, Diagnosis
@@ -173,10 +174,9 @@ def _report(trials: Sequence[Trial]) -> None:
     blamed = sum(trial.answer.cause not in (Cause.NONE, Cause.UNKNOWN) for trial in healthy)
     print(
         f"Right, with the worker, within {_DEADLINE} s and without the stand-in GPU readings: {right} of "
-        f"{len(real)}; always saying None: {len(healthy)} (target: 90%) "
-        + ("met" if right >= 0.9 * len(real) else "MISSED")
+        f"{len(real)}; always saying None: {len(healthy)} (target: 90%) " + verdict(right >= 0.9 * len(real))
     )
-    print(f"Healthy runs blamed: {blamed} of {len(healthy)} (target: none) {'MISSED' if blamed else 'met'}")
+    print(f"Healthy runs blamed: {blamed} of {len(healthy)} (target: none) {verdict(not blamed)}")
     if delays := [trial.delay for trial in real if trial.is_right and trial not in healthy]:
         print(f"From the fault to its diagnosis: {min(delays):.0f} to {max(delays):.0f} s")
 

@@ -23,7 +23,7 @@ _SETTLE_SECONDS = 3  # so that one measurement's clean-up is not in the next one
 
 def _trials(cluster: clusters.Cluster, namespace: str) -> Trials:
     api = cluster.api.within(namespace)
-    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    api.ensure_namespace()
     api.wait("ServiceAccount", "default")
     return Trials(cluster, api)
 

@@ -5,6 +5,7 @@ import math
 import statistics
 from dataclasses import dataclass, field, replace
 
+from bench.figures import verdict
 from bench.pool_world import GPU, POOL, Monitor, World
 from bench.week import BOOT, GPUS_PER_NODE, HOUR, MINUTE, NODES, WEEK, Work, synthetic_week
 from trainwarden.api.cluster import Demand, Meta, Pod
@@ -179,7 +180,8 @@ def main() -> None:
             share = (most - result.gpu_hours) / (most - least)
             print(f"{name:22}{result.gpu_hours:10.0f}{share:21.1%}{mean / 60:8.1f} min{slow / 60:8.1f} min")
         ours = results["trainwarden"]
-        print(f"Target: at least {_TARGET:.0%} of the saving of perfect foresight.")
+        is_met = most - ours.gpu_hours >= _TARGET * (most - least)
+        print(f"Target: at least {_TARGET:.0%} of the saving of perfect foresight: {verdict(is_met)}")
         print(
             f"Released {ours.released} notebooks, of which {ours.interrupted} would have been used again.\n"
         )

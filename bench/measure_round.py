@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+from bench.figures import verdict
 from dev import tools
 from dev.monitoring import Prometheus
 from dev.processes import run
@@ -120,8 +121,13 @@ async def _measure(url: str) -> None:
         raise SystemExit(f"the round did not read every GPU: {stored.gpus}; {reader.seen.finding.message}")
     print(f"A round over {_NODES} nodes of {_GPUS} GPUs, 90% of them busy:")
     median, most = statistics.median(costs), max(costs)
-    print(f"  CPU time {median:.2f} s (at most {most:.2f} s); target: under {_TARGET_SECONDS} s")
-    print(f"  status {size / 1024:.1f} KiB; target: under {_TARGET_KIB} KiB")
+    print(
+        f"  CPU time {median:.2f} s (at most {most:.2f} s); target: under {_TARGET_SECONDS} s",
+        verdict(median < _TARGET_SECONDS),
+    )
+    print(
+        f"  status {size / 1024:.1f} KiB; target: under {_TARGET_KIB} KiB", verdict(size < _TARGET_KIB * 1024)
+    )
 
 
 def main() -> None:

@@ -5,10 +5,12 @@ import time
 
 from bench.figures import peak_megabytes, verdict
 from bench.scale_rig import Cost, Operator, Rig, costing, job_name
-from bench.stand_in_workers import Training, in_parallel
+from bench.stand_in_workers import Training
 from dev.api import Api
 from dev.control_plane import control_plane
+from dev.processes import in_parallel
 from dev.waiting import wait_for
+from trainwarden.api.names import RESTART_ANNOTATION
 
 _JOBS = 1000
 _WORKERS = 4
@@ -41,7 +43,7 @@ def _restart_of(rig: Rig, workers: int) -> Cost:
         rig.submit(api, operator, range(1), workers=workers)
         rig.workers.start(api, api.list("Job"), rig.nodes)
         api.wait("TrainingJob", job_name(0), lambda job: job["status"]["progress"])
-        api.patch("TrainingJob", job_name(0), {"metadata": {"annotations": {"trainwarden.dev/restart": "1"}}})
+        api.patch("TrainingJob", job_name(0), {"metadata": {"annotations": {RESTART_ANNOTATION: "1"}}})
         commands = rig.workers.trainings[job_name(0)].commands
         wait_for(lambda: sum(each.run == 2 for each in list(commands.values())) == workers)
     in_parallel(lambda pod: api.delete("Pod", pod["metadata"]["name"], grace=0), api.list("Pod"))

@@ -8,16 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench.figures import cpu_seconds, peak_megabytes
-from bench.stand_in_workers import Workers, in_parallel
+from bench.stand_in_workers import Workers
 from dev import images
-from dev.api import Api, Object
+from dev.api import Api, Object, resource
 from dev.control_plane import ControlPlane
 from dev.operators import LocalOperator, apply_crds, chart_account
-from dev.processes import Process
+from dev.processes import Process, in_parallel
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.manifests import children
 from trainwarden.manifests.pod import Blueprint, PodSettings
@@ -34,7 +33,7 @@ class Operator(LocalOperator):
 
     def count(self, metric: str, **labels: str) -> float:
         # Parsing the thousands of other lines would take CPU from what is measured.
-        lines = requests.get(f"{self.url}/metrics", timeout=60).text.splitlines()
+        lines = self.metrics().splitlines()
         families = text_string_to_metric_families("\n".join(x for x in lines if x.startswith(metric)))
         samples = (sample for family in families for sample in family.samples)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
@@ -75,7 +74,7 @@ class Rig:
 
     def namespace(self, name: str) -> Api:
         api = self._plane.api.within(name)
-        api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        api.ensure_namespace()
         api.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
         return api
 
@@ -102,9 +101,8 @@ class Rig:
             "accelerators": [{"vendor": "CUDA"}],
             **spec,
         }
-        header = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "TrainingJob", "spec": spec}
         path = f"/apis/trainwarden.dev/v1alpha1/namespaces/{api.namespace}/trainingjobs"
-        in_parallel(lambda n: api.send("POST", path, header | {"metadata": {"name": job_name(n)}}), numbers)
+        in_parallel(lambda n: api.send("POST", path, resource("TrainingJob", job_name(n), spec)), numbers)
         placer.wait_until(lambda: _count_jobs(api) == len(numbers))
 
     def take_sample(self, api: Api) -> None:

@@ -6,15 +6,13 @@ import resource
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import TypeVar
 
 from aiohttp import web
 
 from dev.api import Api, Object
+from dev.processes import in_parallel
 from trainwarden.api.names import INDEX_LABEL, JOB_LABEL, JOB_NAME_LABEL
 from trainwarden.protocol import delivery, news
 from trainwarden.protocol.commands import Command
@@ -22,9 +20,6 @@ from trainwarden.protocol.layout import COLLECTOR, COLLECTOR_PORT, TRAINER
 from trainwarden.protocol.measurements import Measurements, Split, Volume
 from trainwarden.protocol.state import WorkerState
 
-T = TypeVar("T")
-
-_CLIENTS = 8
 _FIRST_ADDRESS = ipaddress.ip_address("127.80.0.1")
 _MEASUREMENTS = Measurements(
     window=30,
@@ -39,11 +34,6 @@ _MEASUREMENTS = Measurements(
     gradient_norm=1.1,
     learning_rate=0.001,
 )
-
-
-def in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:
-    with ThreadPoolExecutor(_CLIENTS) as pool:
-        list(pool.map(action, items))
 
 
 @dataclass

@@ -31,6 +31,11 @@ def condition(obj: Object | None, name: str) -> Object:
     return next((each for each in conditions if each["type"] == name), {})
 
 
+def resource(kind: str, name: str, spec: Object) -> Object:
+    """A TrainingJob or a GPUMonitor."""
+    return {"apiVersion": "trainwarden.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
 class Api:
     """Acts as the user of one kubeconfig, in one namespace (or in all, if that is empty)."""
 
@@ -64,6 +69,9 @@ class Api:
         options = {"fieldManager": "dev", "force": "true", "fieldValidation": "Strict"}
         path = api._path(obj["kind"], obj["metadata"]["name"])
         return self.send("PATCH", path, obj, "application/apply-patch+yaml", options)
+
+    def ensure_namespace(self) -> None:
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
 
     def create(self, obj: Object, **options: str) -> Object:
         return self.send("POST", self._path(obj["kind"]), obj, query={"fieldValidation": "Strict", **options})

@@ -57,7 +57,7 @@ def argocd(api: Api, state: Path) -> Iterator[Api]:
 
 
 def _install(own: Api) -> None:
-    own.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    own.ensure_namespace()
     for kind in ("Application", "ApplicationSet", "AppProject"):
         own.apply(_schemaless_definition(kind))
     labels = {"app.kubernetes.io/part-of": "argocd"}

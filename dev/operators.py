@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+import requests
 import yaml
 
 from dev import REPO, SetupError, images
@@ -15,7 +16,6 @@ from dev.waiting import wait_for
 
 CHART = REPO / "charts/trainwarden"
 NAME = "trainwarden"
-_PORT = 8080
 
 
 def restricted_namespace(name: str) -> Object:
@@ -39,7 +39,7 @@ def apply_crds(api: Api) -> None:
 def chart_account(api: Api) -> Path:
     """Apply the chart's service account and roles, and return a kubeconfig that acts as that account."""
     own = api.within(NAME)
-    own.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAME}})
+    own.ensure_namespace()
     for obj in yaml.safe_load_all(own.helm("template", NAME, CHART)):
         if obj and obj["kind"].endswith(("ServiceAccount", "Role", "RoleBinding")):
             own.apply(obj)
@@ -71,6 +71,9 @@ class LocalOperator(Process):
         super().start()
         self.wait_until(lambda: answers(f"{self.url}/readyz"))
 
+    def metrics(self) -> str:
+        return requests.get(f"{self.url}/metrics", timeout=60).text
+
 
 class HelmOperator:
     """The operator in a pod, installed from the chart."""
@@ -96,9 +99,6 @@ class HelmOperator:
             return "".join(self.api.logs(pod["metadata"]["name"]) for pod in self._pods())
         except ApiError as error:
             return str(error)
-
-    def metrics(self) -> str:
-        return self.api.proxy(self._pods()[0]["metadata"]["name"], _PORT, "/metrics")
 
     def _pods(self) -> list[Object]:
         return [pod for pod in self.api.list("Pod") if "deletionTimestamp" not in pod["metadata"]]

@@ -8,14 +8,15 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from dev import SetupError
 from dev.waiting import wait_for
 
+T = TypeVar("T")
 Command = Sequence[str | Path]
 
 # A prefix for root's commands that mount or fork: when one is killed, its mounts and children go with it.
@@ -77,6 +78,11 @@ def in_background(job: Callable[[], object]) -> Future[None]:
 def together(*jobs: Callable[[], object]) -> None:
     for outcome in as_completed([in_background(job) for job in jobs]):
         outcome.result()
+
+
+def in_parallel(action: Callable[[T], object], items: Iterable[T], at_once: int = 8) -> None:
+    with ThreadPoolExecutor(at_once) as pool:
+        list(pool.map(action, items))
 
 
 def free_port() -> int:

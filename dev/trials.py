@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dev import REPO
-from dev.api import Api, Object, Objects, condition
+from dev.api import Api, Object, Objects, condition, resource
 from dev.cluster import Cluster
 from dev.scenarios import Scenario
 from trainwarden.api.names import JOB_LABEL
@@ -48,8 +48,7 @@ class Trials:
             "command": list(command),
             "accelerators": [{"vendor": "CPU"}],
         }
-        header = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "TrainingJob"}
-        self.api.apply({**header, "metadata": {"name": name}, "spec": base | spec})
+        self.api.apply(resource("TrainingJob", name, base | spec))
 
     def pods(self, name: str) -> Objects:
         pods = self.api.list("Pod", labels=f"{JOB_LABEL}={name}")

@@ -56,7 +56,7 @@ def api(request, any_cluster):
     """An administrator's client in a namespace of this test's own."""
     words = re.sub(r"[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))[:20].strip("-")
     api = any_cluster.api.within(f"{words}-{next(_NAMESPACE_NUMBERS)}")
-    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": api.namespace}})
+    api.ensure_namespace()
     api.wait("ServiceAccount", "default")
     yield api
     if _serves_our_kinds(api):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from dev.api import Api, Object, condition
+from dev.api import Api, Object, condition, resource
 from dev.chaos.faults import Faults
 from dev.chaos.proxy import FaultyProxy
 from dev.chaos.replicas import Replicas
@@ -122,5 +122,4 @@ def _monitor(prometheus: str, webhook: str, node: str) -> Object:
         "idle": {"for": "3s"},
         "pool": {"minNodes": 0, "webhook": {"url": webhook}},
     }
-    header = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "GPUMonitor"}
-    return {**header, "metadata": {"name": _MONITOR}, "spec": spec}
+    return resource("GPUMonitor", _MONITOR, spec)

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from dev import images
-from dev.api import Api, Object, Objects, condition
+from dev.api import Api, Object, Objects, condition, resource
 from dev.chaos import trainer
 from dev.cluster import Cluster
 from trainwarden.api import children
@@ -64,8 +64,7 @@ class Workload:
             },
             "deletePodsAfter": "1s",
         }
-        header = {"apiVersion": "trainwarden.dev/v1alpha1", "kind": "TrainingJob"}
-        self._api.apply({**header, "metadata": {"name": f"{script}-{number}"}, "spec": spec})
+        self._api.apply(resource("TrainingJob", f"{script}-{number}", spec))
         self.scripts[f"{script}-{number}"] = script
 
     def children(self) -> list[str]:

@@ -15,7 +15,7 @@ def outcomes(request, any_cluster, operator):
     ours = [item for item in request.session.items if item.module is request.module]
     scenarios = {item.callspec.params["scenario"].name: item.callspec.params["scenario"] for item in ours}
     api = any_cluster.api.within("healing")
-    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": api.namespace}})
+    api.ensure_namespace()
     api.wait("ServiceAccount", "default")
     yield Trials(any_cluster, api).run(list(scenarios.values()))
     api.kubectl("delete", "trainingjobs,jobs,pods", "--all", "--wait=false")

@@ -4,7 +4,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-import requests
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from dev.waiting import holds, wait_for
@@ -47,7 +46,7 @@ def test_goodput_metrics_and_one_trace_survive_a_restart_of_the_operator(api, co
     message_of(api, "Progressing", "NoProgressSignal")
 
     def metrics():
-        return requests.get(f"{operator.url}/metrics", timeout=10).text
+        return operator.metrics()
 
     job = f'namespace="{api.namespace}"'
     assert (

@@ -1,7 +1,6 @@
 """Of two replicas, one acts."""
 
 import pytest
-import requests
 
 from dev.operators import LocalOperator
 from dev.waiting import wait_for
@@ -10,7 +9,7 @@ from tests.jobs import bound_pods
 
 
 def leads(replica):
-    return "trainwarden_leader 1.0" in requests.get(f"{replica.url}/metrics", timeout=10).text
+    return "trainwarden_leader 1.0" in replica.metrics()
 
 
 @pytest.mark.parametrize("end", ["stop", pytest.param("kill", marks=pytest.mark.long)])

@@ -4,7 +4,6 @@ import re
 import socket
 
 import pytest
-import requests
 
 from dev.api import ApiError, condition
 from dev.waiting import wait_for
@@ -81,7 +80,7 @@ def test_a_dead_server_holds_up_no_other_monitor(api, control_plane, operator, p
     assert "s3cr3t" not in f"{obj}{operator.log()}{api.within('default').events()}"
 
     def metrics():
-        return requests.get(f"{operator.url}/metrics", timeout=30).text
+        return operator.metrics()
 
     assert 'trainwarden_node_state{monitor="gpus",node="idle",state="Idle"} 1.0' in metrics()
     assert re.search(r'trainwarden_gpu_power_watts{gpu="0",monitor="gpus",.*node="idle".*} 70.0', metrics())

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from dev.waiting import wait_for
@@ -17,7 +16,7 @@ PROGRAM = Path(sys.executable).with_name("trainwarden")
 
 
 def total(operator, name, **labels):
-    families = text_string_to_metric_families(requests.get(f"{operator.url}/metrics", timeout=10).text)
+    families = text_string_to_metric_families(operator.metrics())
     samples = [sample for family in families for sample in family.samples if sample.name == name]
     assert samples, name
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -5,7 +5,6 @@ import json
 import sys
 
 import pytest
-import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from dev.api import ApiError
@@ -53,7 +52,7 @@ def tenant(api, operator_kubeconfig):
 @pytest.fixture
 def neighbour(api, operator_kubeconfig):
     other = api.within(f"{api.namespace}-next-door")
-    other.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other.namespace}})
+    other.ensure_namespace()
     other.wait("ServiceAccount", "default")
     yield editor_of(other)
     for kind in ("TrainingJob", "Job"):
@@ -69,7 +68,7 @@ def node(control_plane):
 
 
 def samples(operator):
-    text = requests.get(f"{operator.url}/metrics", timeout=30).text
+    text = operator.metrics()
     return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
 

@@ -41,7 +41,7 @@ class FullExporter(GpuExporter):
 def live_run(cluster, folder):
     api = cluster.api.within("views")
     with contextlib.ExitStack() as stack:
-        api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": api.namespace}})
+        api.ensure_namespace()
         stack.callback(cluster.reset)
         stack.callback(api.delete, "Namespace", api.namespace)
         stack.callback(api.kubectl, "delete", "gpumonitors,trainingjobs,jobs,pods", "--all", "--wait=false")
