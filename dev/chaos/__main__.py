@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from dev import cluster as clusters
@@ -22,6 +23,18 @@ def _show(report: Report) -> None:
     print(*report.wrongs or ["Nothing went wrong."], sep="\n")
 
 
+def _shortfalls(report: Report, faults: int) -> Iterator[str]:
+    """A run proves nothing about what did not happen in it."""
+    if report.faults.total() < faults:
+        yield f"Only {report.faults.total()} of {faults} faults struck"
+    if not report.power["off"]:
+        yield "No node was ever turned off"
+    if not report.takeovers:
+        yield "No takeover was timed"
+    elif (slowest := max(report.takeovers)) > _TAKEOVER_SECONDS:
+        yield f"A takeover took {slowest:.0f} s; the limit is {_TAKEOVER_SECONDS} s"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m dev.chaos")
     parser.add_argument("--faults", type=int, default=200)
@@ -33,8 +46,7 @@ def main() -> None:
         HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
         with Prometheus(cluster.state / "prometheus", [gpus.scrape_config]) as prometheus:
             report = run(cluster, cluster.api, prometheus, seed=options.seed, faults=options.faults)
-        if (slowest := max(report.takeovers, default=0)) > _TAKEOVER_SECONDS:
-            report.wrongs.append(f"A takeover took {slowest:.0f} s; the limit is {_TAKEOVER_SECONDS} s")
+        report.wrongs += _shortfalls(report, options.faults)
         _show(report)
         if report.wrongs:
             folder = Path(tempfile.mkdtemp(prefix="trainwarden-chaos-"))

@@ -36,8 +36,9 @@ class Faults:
         self._lasting: dict[str, Future[None]] = {}
         # With how often each is drawn. Those that stop all work for long are rare.
         self.kinds: dict[str, tuple[int, Callable[[], bool]]] = {
-            "kill the leader": (2, self._kill_leader),
-            "freeze the leader": (2, self._freeze_leader),
+            "kill the leader": (2, functools.partial(self._depose_leader, "KILL")),
+            "freeze the leader": (1, functools.partial(self._depose_leader, "STOP")),
+            "pause the leader": (2, self._pause_leader),
             "restart the API server": (1, self._restart_api_server),
             "cut the watches": (8, self._cut_watches),
             "stall a watch": (4, self._stall_watch),
@@ -72,13 +73,14 @@ class Faults:
         self._lasting[name] = in_background(end_later)
         return True
 
-    def _kill_leader(self) -> bool:
+    def _depose_leader(self, signal: str) -> bool:
+        """A frozen one thaws once its successor leads."""
         self.calm()
         has_standby = self._replicas.are_ready()
         if not (process := self._replicas.leader()):
             return False
         leader, began = self._proxy.leader, time.monotonic()
-        self._cluster.cuda.signal("KILL", process)
+        self._cluster.cuda.signal(signal, process)
 
         def has_successor() -> bool:
             self._replicas.replace_ended()
@@ -87,19 +89,20 @@ class Faults:
         wait_for(has_successor, timeout=120)
         if has_standby:
             self.takeovers.append(time.monotonic() - began)
+        if signal == "STOP":
+            self._signal_if_alive("CONT", process)
         return True
 
-    def _freeze_leader(self) -> bool:
+    def _pause_leader(self) -> bool:
         if not (process := self._replicas.leader()):
             return False
+        seconds = self._chance.choice([4, 12])  # within its Lease, and about as long
+        stop, resume = (functools.partial(self._signal_if_alive, each, process) for each in ("STOP", "CONT"))
+        return self._for_a_while("pause", seconds, stop, resume)
 
-        def send(signal: str) -> None:
-            with contextlib.suppress(SetupError):  # it may have ended
-                self._cluster.cuda.signal(signal, process)
-
-        # Within its Lease, about as long, and until another has taken over.
-        seconds = self._chance.choice([4, 12, 20])
-        return self._for_a_while("freeze", seconds, lambda: send("STOP"), lambda: send("CONT"))
+    def _signal_if_alive(self, signal: str, process: str) -> None:
+        with contextlib.suppress(SetupError):
+            self._cluster.cuda.signal(signal, process)
 
     def _restart_api_server(self) -> bool:
         self._cluster.restart_api_server()

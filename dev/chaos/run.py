@@ -69,6 +69,8 @@ def run(
                 report.faults[kind] += 1
                 say(f"{time.strftime('%T')} {report.faults.total():3} {kind}")
         arsenal.calm()
+        kinds = arsenal.kinds if isinstance(faults, int) else faults
+        report.wrongs += [f"no chance came to {kind}" for kind in kinds if not report.faults[kind]]
         report.wrongs += _settle(cluster, api, replicas, workload)
         report.wrongs += [*workload.wrongs(), *proxy.trespasses, *replicas.tracebacks()]
     report.jobs, report.takeovers, report.logs = len(workload.scripts), arsenal.takeovers, replicas.logs
