@@ -59,7 +59,7 @@ def fields(path: str, schema: Json) -> Entries:
     yield path, facts
     for name, field in schema.get("properties", {}).items():
         yield from fields(f"{path}.{name}", field)
-    if inner := schema.get("items") or schema.get("additionalProperties"):
+    if isinstance(inner := schema.get("items") or schema.get("additionalProperties"), dict):
         yield from fields(f"{path}[]", inner)
 
 
@@ -71,6 +71,14 @@ def chart_values() -> Entries:
 
     for key, value in yaml.safe_load((CHART / "values.yaml").read_text()).items():
         yield from leaves(key, value)
+
+
+def chart_schema() -> Entries:
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    for name, shared in schema.pop("definitions").items():
+        yield from fields(f"#{name}", shared)
+    del schema["title"], schema["$schema"]
+    yield from fields("values", schema)
 
 
 def metrics() -> Entries:
@@ -151,6 +159,7 @@ def pod_protocol() -> Entries:
 SURFACES: dict[str, Callable[[], Entries]] = {
     "crds": crds,
     "chart-values": chart_values,
+    "chart-schema": chart_schema,
     "metrics": metrics,
     "cli": cli,
     "pod-protocol": pod_protocol,

@@ -23,6 +23,7 @@ SCHEMA = {
 def test_what_is_recorded_still_holds(surface):
     assert recorded(surface)
     assert list(breaks(recorded(surface), current(surface))) == []
+    assert current(surface).keys() <= recorded(surface).keys(), "run `make record`"
 
 
 def breaks_of(path, value):

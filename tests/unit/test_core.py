@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from aiohttp import web
+from prometheus_client import REGISTRY
 
 from trainwarden.api.base import Duration, format_duration, parse_quantity, printable
 from trainwarden.api.children import Service
@@ -127,7 +128,7 @@ async def test_the_queue_is_serial_for_each_key_retries_and_isolates_failures():
         else:
             done.set()
 
-    queue = WorkQueue("test", reconcile)
+    queue = WorkQueue("serial", reconcile)
     running = asyncio.create_task(queue.run(workers=3))
     queue.add("slow")
     queue.add("broken")
@@ -140,6 +141,7 @@ async def test_the_queue_is_serial_for_each_key_retries_and_isolates_failures():
     await queue.caught_up(timeout=30)
     running.cancel()
     assert (calls.count("slow"), calls.count("broken")) == (2, 3)
+    assert REGISTRY.get_sample_value("trainwarden_reconcile_errors_total", {"kind": "serial"}) == 2
 
 
 async def test_a_namespace_full_of_slow_objects_holds_up_no_other():

@@ -106,12 +106,11 @@ class Watch:
 
 class Watches:
     def __init__(self, kube: Kube, stores: Sequence[Store[Any]]) -> None:
-        self._kube, self._settings = kube, _settings(stores)
+        self._kube = kube
         self._logins = 0
+        settings = _watch_settings(stores)
         self._watches = [
-            Watch(store, namespace, self._settings)
-            for store in stores
-            for namespace in store.namespaces or [""]
+            Watch(store, namespace, settings) for store in stores for namespace in store.namespaces or [""]
         ]
 
     def __iter__(self) -> Iterator[Watch]:
@@ -134,7 +133,7 @@ class Watches:
         identity: Any = "trainwarden"
         await kopf.operator(
             registry=registry,
-            settings=self._settings,
+            settings=_process_settings(),
             clusterwide=True,
             identity=identity,
             _command=watch_all(),
@@ -163,12 +162,18 @@ def _describe(error: Exception) -> str:
     return str(error) or "timed out"
 
 
-def _settings(stores: Sequence[Store[Any]]) -> kopf.OperatorSettings:
+def _process_settings() -> kopf.OperatorSettings:
+    """With kopf's own retries: it reads the list of APIs as it starts, and ends if that fails."""
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.networking.request_timeout = 30
+    return settings
+
+
+def _watch_settings(stores: Sequence[Store[Any]]) -> kopf.OperatorSettings:
+    settings = _process_settings()
     settings.networking.error_backoffs = []  # a Watch retries by itself, for ever
     settings.watching.chunk_size = 100  # a page of pods takes 60 kB for each, once parsed
     for store in stores:

@@ -11,11 +11,7 @@ from prometheus_client.samples import Sample
 
 from trainwarden.api.base import Model
 from trainwarden.api.cluster import Key
-from trainwarden.cli.plugin.installation import (
-    PORT,
-    namespace_of,
-    pods_in,
-)
+from trainwarden.cli.plugin.installation import PORT, namespace_of, pods_in
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import TIMEOUT, ApiError
 

@@ -8,12 +8,7 @@ from trainwarden.api.base import format_duration
 from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device
-from trainwarden.decisions.monitor.devices import (
-    count,
-    expected_devices,
-    is_slice,
-    sharers,
-)
+from trainwarden.decisions.monitor.devices import expected_devices, gpu_count, is_slice, sharers
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.readings import Reading
 
@@ -146,7 +141,7 @@ def _problem(gpus: list[GpuUse], whole: int, slices: int, stale: float) -> str:
 def gpus_of(pod: Pod, node: Node, use: NodeUse) -> list[GpuUse]:
     """Every GPU that may be the pod's, or none if one of them cannot be read."""
     named = [gpu for gpu in use.gpus.values() if pod.meta.key in gpu.reading.holders]
-    asked = count(pod.demand.gpus)
+    asked = gpu_count(pod.demand.gpus)
     if any(map(is_slice, pod.demand.gpus)) or not expected_devices(node)[0]:
         named = [gpu for gpu in named if gpu.reading.device.part]  # a sliced card's own series reads 0
     if asked and len(named) >= asked:
