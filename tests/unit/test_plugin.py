@@ -1,10 +1,12 @@
 """What the plugin works out and prints, with no cluster."""
 
+import asyncio
 import io
 import json
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import click
 import pytest
@@ -20,12 +22,14 @@ from trainwarden.api.names import UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.cli import kubeconfig
 from trainwarden.cli.main import main
-from trainwarden.cli.plugin import gpu_readings, profile, stacks, status, status_view, terminal, top
+from trainwarden.cli.plugin import asking, gpu_readings, profile, stacks, status, status_view, terminal, top
 from trainwarden.cli.plugin.logs import as_text
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile_files import perfetto, speedscope
+from trainwarden.cli.plugin.session import Session, Worker
 from trainwarden.protocol.measurements import LossPoint, Measurements, Report, Reported, Split, Volume
 from trainwarden.protocol.profiles import Phase, Profile, Stack
+from trainwarden.protocol.requests import Request
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 
 MARKUP = "[link=x]a[/] :smile:"
@@ -215,3 +219,23 @@ def test_top_tells_unused_gpus_from_unread_ones():
 
 def test_a_number_that_rounds_up_gets_no_exponent():
     assert (terminal.size(999.7 * 2**20), terminal.number(99.6, "C", digits=2)) == ("1000MiB", "100C")
+
+
+async def test_a_pod_is_nudged_until_it_answers(monkeypatch):
+    written, has_synced = [], asyncio.Event()
+
+    async def annotate(_, annotations):
+        written.extend(annotations.items())
+        if len(written) == 3:
+            has_synced.set()
+
+    async def stream(*_):
+        await has_synced.wait()
+        yield b"[trainwarden] dump 7: end\n"
+
+    monkeypatch.setattr(asking, "_NUDGE_SECONDS", 0.01)
+    session = Session(Mock(stream=stream), "team")
+    session.annotate = annotate
+    answers = await asking.ask(session, [Worker(0, Pod(Meta("a")))], Request(stacks=7))
+    assert answers == {0: "[trainwarden] dump 7: end"}
+    assert [value for _, value in written[:3]] == ["stacks=7 profile=0 seconds=0", "7.1", "7.2"]
