@@ -33,7 +33,8 @@ class LabWorker:
             stack.enter_context(self.mount).wait_until(lambda: "mounted" in self.mount.log())
         collector = self.pod.collector
         collector.command = [*self.enter, *collector.command, f"--read-only-volume=/data={self.data}"]
-        self.shell("ip link set lo up")
+        # OpenMP names a file there after its PID, which is the same in every worker.
+        self.shell("ip link set lo up; mount -t tmpfs shm /dev/shm")
         collector.start()
         collector.wait_until(self._answers)
 
