@@ -18,7 +18,7 @@ _NODES = 500
 _OTHER_PODS = 10_000
 _HANGS = 50
 _HANG_TIMEOUT = 60
-_STEADY_SECONDS = 62  # a refresh of every job
+_STEADY_SECONDS = 186  # three refreshes; they come in beats, which a shorter time would count unevenly
 _REQUESTS = "trainwarden_api_requests_total"
 
 
@@ -96,7 +96,7 @@ def measure_fleet(rig: Rig, api: Api) -> None:
     with rig.bare(api, "tend") as script:
         listing = time.monotonic() - began
         with costing(script, costs):
-            time.sleep(_STEADY_SECONDS / 2)
+            time.sleep(_STEADY_SECONDS / 3)
         share, memory = costs[0].cpu_seconds / costs[0].seconds, peak_megabytes(script.pid)
     print(f"Bare: lists all in {listing:.1f} s, then takes {share:.1%} of a core and {memory:.0f} MB")
 
