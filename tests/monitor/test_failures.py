@@ -7,6 +7,7 @@ import pytest
 
 from tests.monitor.records import NVIDIA, pod_of, spec_of
 from trainwarden.api.monitor_spec import Reclaim
+from trainwarden.clients.prometheus import QueryError
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.reader import Reader
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
@@ -41,6 +42,26 @@ async def test_a_round_too_slow_to_be_of_use_says_so():
     reader = Reader(Context(None, ""), spec, EmptyPrometheus(delay=60))
     await reader.read()
     assert reader.seen.finding.reason == "TimedOut"
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_a_reader_ends_though_a_query_fails_as_it_is_cancelled(turns):
+    asked, refused = asyncio.Event(), asyncio.Event()
+
+    class Failing:
+        async def query(self, promql, samples=False):
+            asked.set()
+            await refused.wait()
+            raise QueryError("Unreachable", "down")
+
+    task = asyncio.create_task(Reader(Context(None, ""), spec_of(), Failing()).run(lambda: None))
+    await asked.wait()
+    refused.set()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task], timeout=5)
+    assert task.cancelled()
 
 
 class RecordingKube:

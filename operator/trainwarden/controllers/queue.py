@@ -54,7 +54,8 @@ class WorkQueue:
     async def caught_up(self, timeout: float) -> None:
         """Returns once nothing is waiting or running, or after the timeout."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._ready.join(), timeout)
+            async with asyncio.timeout(timeout):
+                await self._ready.join()
 
     async def run(self, workers: int, per_namespace: int | None = None) -> None:
         """The second limit keeps one tenant's slow objects from holding up another's."""

@@ -51,9 +51,10 @@ class Reader:
                 on_round()
             except Exception:
                 log.exception("a round could not be passed on")
+            rest = self.spec.interval.seconds - (time.monotonic() - began)
             with contextlib.suppress(TimeoutError):
-                rest = self.spec.interval.seconds - (time.monotonic() - began)
-                await asyncio.wait_for(self._hurry.wait(), max(rest, self.spec.interval.seconds / 4))
+                async with asyncio.timeout(max(rest, self.spec.interval.seconds / 4)):
+                    await self._hurry.wait()
 
     def hurry(self) -> None:
         self._hurry.set()
@@ -103,12 +104,16 @@ class Reader:
                 else:
                     take(query, await self._source.query(query.text, samples=samples))
 
+        # A TaskGroup or gather would forget that we were cancelled if a query failed at the same moment.
+        tasks = [asyncio.create_task(work()) for _ in range(CONCURRENT_QUERIES)]
         try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(CONCURRENT_QUERIES):
-                    group.create_task(work())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            errors = [task.exception() for task in tasks if task.done()]
+            for task in tasks:
+                task.cancel()
+        if error := next(filter(None, errors), None):
+            raise error
 
     async def _own(self, promql: str, field: str, *, samples: bool = False) -> list[Json]:
         try:
