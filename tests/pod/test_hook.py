@@ -199,6 +199,18 @@ def test_dumps_never_harm_a_busy_process_or_keep_its_objects_alive(bare_pod, pyt
     assert (bare_pod.exit_code(), bare_pod.stdout()) == (0, "ready\n0 False\n")
 
 
+def test_a_dump_outwaits_a_gil_that_is_held_only_briefly(bare_pod):
+    source = """
+        import ctypes, time
+        print("ready")
+        ctypes.PyDLL(None).sleep(2)
+        time.sleep(600)
+    """
+    start_script(bare_pod, sys.executable, source)
+    wait_for(bare_pod.stdout)
+    assert [stack.activity for stack in dump(bare_pod)] == [Activity.RUNNING]
+
+
 def test_a_stopped_process_is_named_as_such(bare_pod):
     start_script(bare_pod, sys.executable, "import os, signal; os.kill(os.getpid(), signal.SIGSTOP)")
     wait_for(

@@ -1,10 +1,12 @@
 /* Writes the stacks of every Python process to the pod log.
  *
  * The hook's own thread is asked first, since it reads stacks while it holds the GIL, which is always
- * safe. If it cannot get the GIL, a signal makes faulthandler do without. The signal goes to that
- * thread alone, so that no system call of the user's is interrupted. */
+ * safe. If it cannot get the GIL, a signal makes faulthandler do without. That can crash a process whose
+ * frames are changing, so it is kept for one in which a single call has held the GIL for long. The signal
+ * goes to that thread alone, so that no system call of the user's is interrupted. */
 #include "launcher.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +17,7 @@
 
 #define DUMP_SIGNAL SIGURG /* ignored by default, so harmless if the handler is gone */
 #define ANSWER_SECONDS 0.6
+#define HELD_SECONDS 5 /* busy threads that share the GIL can keep it from ours for a second */
 #define MAX_TARGETS 256
 #define MAX_FRAMES 60
 #define MAX_OTHER_FRAMES 6
@@ -25,6 +28,7 @@ struct target {
     struct record record;
     int fd;
     bool answered;
+    double ran_at; /* when the hook's thread was last known to have the GIL */
     off_t size;
 };
 
@@ -37,14 +41,20 @@ static bool is_stopped(const struct target *target) {
     return target->process.state == 'T' || target->process.state == 't';
 }
 
-static bool may_answer(const struct target *target) { return !target->answered && !is_stopped(target); }
+static bool signal_hook(const struct target *target, int signal) {
+    return syscall(SYS_tgkill, target->process.pid, (pid_t)target->record.watcher_id, signal) == 0;
+}
+
+static bool may_answer(const struct target *target) {
+    return !target->answered && !is_stopped(target) && (signal_hook(target, 0) || errno != ESRCH);
+}
 
 static size_t ask(struct target *targets, double request) {
     struct processes list = list_processes();
     size_t count = 0;
     for (size_t i = 0; i < list.count && count < MAX_TARGETS; i++) {
         if (!list.all[i].is_descendant || list.all[i].state == 'Z') continue;
-        struct target target = {.process = list.all[i], .fd = open_record(list.all[i].pid)};
+        struct target target = {.process = list.all[i], .fd = open_record(list.all[i].pid), .ran_at = now()};
         if (target.fd < 0) continue;
         if (read_record(target.fd, &target.record) && ftruncate(target.fd, RECORD_BYTES) == 0 &&
             pwrite(target.fd, &request, sizeof request, offsetof(struct record, dump_asked)) > 0)
@@ -55,17 +65,19 @@ static size_t ask(struct target *targets, double request) {
     return count;
 }
 
-static bool all_answered(struct target *targets, size_t count, double request) {
-    bool all = true;
+static bool is_held(const struct target *target) { return now() - target->ran_at >= HELD_SECONDS; }
+
+static bool is_worth_waiting(struct target *targets, size_t count, double request, double waited) {
+    bool any = false;
     for (struct target *target = targets; target < targets + count; target++) {
         struct record record;
-        if (!target->answered && read_record(target->fd, &record) && record.dump_done == request) {
-            target->record = record;
-            target->answered = true;
+        if (!target->answered && read_record(target->fd, &record)) {
+            if (record.sampled_at > 0) target->ran_at = record.sampled_at;
+            if ((target->answered = record.dump_done == request)) target->record = record;
         }
-        all &= !may_answer(target);
+        any |= may_answer(target) && (waited < ANSWER_SECONDS || !is_held(target));
     }
-    return all;
+    return any && waited < HELD_SECONDS + ANSWER_SECONDS;
 }
 
 /* A program that closed the hook's descriptor may have a file of its own under that number by now. */
@@ -87,8 +99,8 @@ static void insist(struct target *targets, size_t count) {
     bool signalled[MAX_TARGETS], finished = true;
     for (size_t i = 0; i < count; i++) {
         const struct target *target = &targets[i];
-        signalled[i] = may_answer(target) && still_writes_to_record(target) &&
-                       syscall(SYS_tgkill, target->process.pid, (pid_t)target->record.watcher_id, DUMP_SIGNAL) == 0;
+        signalled[i] = may_answer(target) && is_held(target) && still_writes_to_record(target) &&
+                       signal_hook(target, DUMP_SIGNAL);
         finished &= !signalled[i];
     }
     for (double deadline = now() + ANSWER_SECONDS; !finished && now() < deadline;) {
@@ -142,8 +154,7 @@ static void say_target(const struct target *target, int number) {
 void dump_stacks(int number) {
     static struct target targets[MAX_TARGETS];
     size_t count = ask(targets, number);
-    for (double deadline = now() + ANSWER_SECONDS; !all_answered(targets, count, number) && now() < deadline;)
-        usleep(10000);
+    for (double asked = now(); is_worth_waiting(targets, count, number, now() - asked);) usleep(10000);
     insist(targets, count);
 
     bytes_said = 0;
