@@ -25,6 +25,8 @@ RUN /opt/build/bin/hatchling build -t wheel \
     && python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out/opt/venv/lib \
     && mkdir /out/opt/trainwarden \
     && cc -static -Os -s -o /out/opt/trainwarden/launcher operator/trainwarden/inject/launcher/*.c \
+    && cc -shared -fPIC -nostdlib -fno-builtin -fno-stack-protector -U_FORTIFY_SOURCE -Os -s \
+        -o /out/opt/trainwarden/preload.so operator/trainwarden/inject/preload/preload.c \
     && cp -r operator/trainwarden/inject/hook /out/opt/trainwarden/hook \
     && chmod -R a+rX /out
 

@@ -1,15 +1,17 @@
-"""A training pod's parts as plain processes on this machine: the real launcher, hook and collector."""
+"""A training pod's parts as plain processes on this machine: the real launcher, hook and collector.
+
+Standard library only, like all that `make test-gpu` uses.
+"""
 
 import contextlib
+import http.client
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
-
-import requests
+from typing import NamedTuple, Self
 
 from dev import REPO
 from dev.processes import Command as Arguments
@@ -25,6 +27,15 @@ POD_UID = "0b1c2d3e-local"
 
 AS_SHIPPED = ("-static", "-Os")
 SANITIZED = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+_PRELOAD = (
+    "-shared",
+    "-fPIC",
+    "-nostdlib",
+    "-fno-builtin",
+    "-fno-stack-protector",
+    "-U_FORTIFY_SOURCE",
+    "-Os",
+)
 _WARNINGS = ("-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror")
 
 
@@ -33,12 +44,22 @@ def build_payload(folder: Path, flags: Sequence[str] = AS_SHIPPED) -> Path:
     shutil.copytree(INJECT / "hook", folder / "hook")
     sources = sorted((INJECT / "launcher").glob("*.c"))
     run([require("cc", "gcc"), *_WARNINGS, *flags, "-o", folder / "launcher", *sources])
+    run(["cc", *_WARNINGS, *_PRELOAD, "-o", folder / "preload.so", INJECT / "preload/preload.c"])
     return folder
 
 
 def in_new_namespaces(*kinds: str) -> list[str]:
     as_root = ["--map-root-user"] if os.geteuid() else []
     return [require("unshare", "util-linux"), *as_root, *kinds]
+
+
+class Reply(NamedTuple):
+    status_code: int
+    content: bytes
+
+    @property
+    def text(self) -> str:
+        return self.content.decode()
 
 
 class LocalPod:
@@ -114,10 +135,11 @@ class LocalPod:
     def stderr(self) -> str:
         return (self.root / "stderr").read_text(errors="replace")
 
-    def get(self, path: str, headers: Mapping[str, str] | None = None) -> requests.Response:
-        with requests.Session() as session:
-            session.trust_env = False
-            return session.get(f"http://127.0.0.1:{self.port}{path}", headers=headers, timeout=20)
+    def get(self, path: str, headers: Mapping[str, str] | None = None) -> Reply:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)) as connection:
+            connection.request("GET", path, headers=dict(headers or {}))
+            response = connection.getresponse()
+            return Reply(response.status, response.read())
 
     def state(self) -> WorkerState:
         return WorkerState.decode(self.get(layout.STATE_PATH).content)
@@ -142,8 +164,8 @@ class LocalPod:
 
     def _answers(self) -> bool:
         try:
-            return self.get(layout.STATE_PATH).ok
-        except requests.ConnectionError:
+            return self.get(layout.STATE_PATH).status_code == 200
+        except ConnectionError:
             return False
 
     def __enter__(self) -> Self:

@@ -53,7 +53,7 @@ _ENVIRONMENTS = {
     "jupyter": (["python=3.11", "jupyterlab"], "jupyterlab.labapp"),
     "rust": (["python=3.11", "rust"], "site"),
     "jax": (["python=3.11", "jax", "optax", "tqdm"], "jax, optax, tqdm"),
-    **{f"python3.{minor}": ([f"python=3.{minor}"], "site") for minor in range(8, 14)},
+    **{f"python3.{minor}": ([f"python=3.{minor}"], "site") for minor in range(8, 15)},
 }
 
 

@@ -37,6 +37,7 @@ from trainwarden.protocol import (
     requests,
     stacks,
     state,
+    waits,
 )
 
 Entries = Iterator[tuple[str, Json]]
@@ -134,13 +135,14 @@ def _option(option: click.Option) -> Json:
 
 
 def pod_protocol() -> Entries:
-    for module in (names, layout, commands, delivery, requests, news, state, measurements, stacks):
+    for module in (names, layout, commands, delivery, requests, news, state, measurements, stacks, waits):
         for name, value in vars(module).items():
             path = f"{module.__name__.rpartition('.')[2]}.{name}"
             if name.isupper() and name[0] != "_" and not isinstance(value, names.Kind):
                 yield path, {"maximum": value} if name.startswith("MAX_") else {"value": str(value)}
     messages: list[Any] = [state.WorkerState, commands.Command, requests.Request]
-    messages += [each for each in vars(measurements).values() if dataclasses.is_dataclass(each)]
+    kinds = (each for module in (measurements, waits) for each in vars(module).values())
+    messages += [each for each in kinds if isinstance(each, type) and dataclasses.is_dataclass(each)]
     for message in messages:
         for field in dataclasses.fields(message):
             kind = field.type.__name__ if isinstance(field.type, type) else str(field.type)

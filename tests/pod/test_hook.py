@@ -14,7 +14,7 @@ from trainwarden.protocol.records import Waiting
 from trainwarden.protocol.stacks import Activity
 
 
-@pytest.fixture(params=[f"3.{minor}" for minor in range(8, 14)])
+@pytest.fixture(params=[f"3.{minor}" for minor in range(8, 15)])
 def python(request):
     return tools.environment(f"python{request.param}") / "bin/python"
 

@@ -5,9 +5,12 @@ import dataclasses
 import pytest
 
 from trainwarden.collector.attempt import Attempt, Memory
+from trainwarden.collector.checkpoints import Change
 from trainwarden.collector.progress import Line
 from trainwarden.collector.sample import Sample
-from trainwarden.protocol.records import Ending, LauncherReport, ProcessUse, RankExit, Record, Role, Waiting
+from trainwarden.protocol.records import Ending, LauncherReport, ProcessUse, RankExit, Record, Role
+from trainwarden.protocol.state import Hook
+from trainwarden.protocol.waits import HookReport, Kind, RankWait
 
 RANK, OTHER = 10, 11
 
@@ -18,7 +21,8 @@ class Pod:
     def __init__(self):
         self.now = 100.0
         self.attempt = Attempt(Memory(attempt=1, began_at=90), "uid", self.now)
-        self.records = {RANK: Record(role=Role.RANK, is_attached=1, first_step_at=95)}
+        self.records = {RANK: Record(role=Role.RANK, rank=0, is_attached=1, first_step_at=95)}
+        self.kinds = {RANK: Kind.OWN_JOB}
         self.use = dict.fromkeys((RANK, OTHER), ProcessUse(False, 0, 0))
         self.launcher = LauncherReport(1, True, RANK, None, False, 0, 0, 90, 0, 0, 0, {})
         self.step(25)
@@ -34,11 +38,15 @@ class Pod:
     def wait(self, seconds, *, pid=RANK, cpu=0, io=0, hook_answers=True, **sample):
         for _ in range(seconds):
             self.now += 1
-            self.use[pid] = ProcessUse(False, self.use[pid].cpu_seconds + cpu, self.use[pid].io_bytes + io)
-            if hook_answers:
-                self.set(sampled_at=self.now)
+            use = self.use[pid]
+            self.use[pid] = use._replace(
+                cpu_seconds=use.cpu_seconds + cpu, written_bytes=use.written_bytes + io
+            )
+            for each in self.records if hook_answers else ():
+                self.set(each, sampled_at=self.now)
+            reports = {each: HookReport(RankWait(kind=kind), 0) for each, kind in self.kinds.items()}
             launcher = dataclasses.replace(self.launcher, written_at=self.now, processes=dict(self.use))
-            state = self.attempt.observe(Sample(self.now, launcher, dict(self.records), **sample))
+            state = self.attempt.observe(Sample(self.now, launcher, dict(self.records), reports, **sample))
         return state
 
 
@@ -47,45 +55,89 @@ def pod():
     return Pod()
 
 
-def test_a_hang_is_still_for_as_long_as_it_is_quiet(pod):
-    state = pod.wait(30, cpu=0.01, io=500, network_bytes=500)
+def test_a_hang_is_still_for_as_long_as_it_is_quiet_whatever_else_goes_on(pod):
+    state = pod.wait(30, cpu=1, io=500_000)
     assert (state.steps, state.quiet, state.still, state.first_step_age, state.age) == (25, 30, 30, 36, 41)
+    assert [(wait.ranks, wait.kind, wait.seconds) for wait in state.waits] == [((0,), Kind.OWN_JOB, 30)]
+
+
+def test_a_job_that_steps_sends_no_waits(pod):
+    assert pod.step().waits == ()
+
+
+def test_one_rank_that_can_go_on_is_enough_but_a_helper_is_not(pod):
+    pod.kinds[OTHER] = Kind.COMPUTING
+    pod.set(OTHER, role=Role.HELPER)
+    assert pod.wait(10).still == 10
+    pod.set(OTHER, role=Role.RANK)
+    assert pod.wait(1).still == 0
 
 
 @pytest.mark.parametrize(
-    "work",
-    [{"cpu": 0.1}, {"pid": OTHER, "cpu": 0.1}, {"pid": OTHER, "io": 100_000}, {"network_bytes": 10_000}],
-    ids=str,
+    ("is_blocked", "cpu", "kind"),
+    [(True, 0, Kind.HOLDING_GIL), (True, 1, Kind.UNKNOWN), (False, 0, Kind.UNKNOWN)],
 )
-def test_computing_or_moving_data_anywhere_is_not_still(pod, work):
-    state = pod.wait(30, **work)
-    assert (state.quiet, state.still) == (30, 0)
+def test_a_call_that_holds_the_gil_is_stuck_only_if_the_kernel_says_so(pod, is_blocked, cpu, kind):
+    pod.use[RANK] = pod.use[RANK]._replace(is_blocked_for_good=is_blocked)
+    assert pod.wait(10, cpu=cpu, hook_answers=False).waits[0].kind == kind
 
 
-def test_a_rank_that_spins_in_a_collective_is_still_unless_that_is_old_news(pod):
-    pod.set(waiting=Waiting.FOR_RANKS)
-    assert pod.wait(10, cpu=1).still == 10
-    assert pod.wait(10, cpu=1, hook_answers=False).still == 0
+@pytest.mark.parametrize(("loader", "kind"), [(Kind.OUTSIDE, Kind.OUTSIDE), (Kind.OWN_JOB, Kind.DATA)])
+def test_a_rank_that_waits_for_data_is_judged_by_its_loaders(pod, loader, kind):
+    pod.kinds = {RANK: Kind.DATA, OTHER: loader}
+    assert pod.wait(3).waits[0].kind == Kind.UNKNOWN
+    pod.set(OTHER, role=Role.LOADER, parent=RANK)
+    assert pod.wait(3).waits[0].kind == kind
 
 
-def test_a_loggers_bursts_do_not_hide_a_hang(pod):
-    for _ in range(4):
-        pod.wait(14)
-        state = pod.wait(1, pid=OTHER, cpu=0.2, network_bytes=20_000)
-    assert state.still == 60
+def test_a_rank_that_has_ended_is_remembered_until_another_run_begins(pod):
+    pod.set(OTHER, role=Role.RANK, rank=1)
+    pod.wait(1)
+    del pod.use[OTHER], pod.records[OTHER]
+    assert [(wait.ranks, wait.kind) for wait in pod.wait(30).waits][1:] == [((1,), Kind.ENDED)]
+    pod.records, pod.use = {99: pod.records[RANK]}, {99: pod.use[RANK]}
+    assert [wait.ranks for wait in pod.wait(1, pid=99).waits] == [(0,)]
 
 
-def test_one_moving_rank_is_enough_but_a_helper_is_not(pod):
-    pod.set(OTHER, role=Role.HELPER, moved_at=pod.now + 10)
-    assert pod.wait(10).still == 10
-    pod.set(OTHER, role=Role.RANK, moved_at=pod.now + 1)
-    assert pod.wait(1).still == 0
+@pytest.mark.parametrize(
+    ("kind", "written", "is_text", "counts"),
+    [
+        (Kind.SAVING, 10**6, False, True),
+        (Kind.COMPUTING, 10**6, True, True),
+        (Kind.COMPUTING, 100, False, False),
+        (Kind.OUTSIDE, 10**6, True, False),
+        (Kind.OWN_JOB, 10**6, False, False),
+    ],
+    ids=["a checkpoint", "output", "another job's", "a thread's log", "beside a hang"],
+)
+def test_a_write_to_the_checkpoint_volume_is_progress_if_a_rank_at_work_made_it(
+    pod, kind, written, is_text, counts
+):
+    pod.kinds[RANK] = kind
+    pod.wait(30)
+    if kind is Kind.COMPUTING:
+        pod.set(moved_at=pod.now)
+    state = pod.wait(1, io=written, changes=[Change(pod.now, pod.now + 1, 10**6, is_text)])
+    assert (state.quiet, state.checkpoint_age) == ((0, 0) if counts else (31, None))
+
+
+def test_a_python_without_the_hook_is_noticed(pod):
+    assert pod.wait(1).hook == Hook.ATTACHED
+    pod.records, pod.use[RANK] = {}, pod.use[RANK]._replace(is_python=True)
+    assert (pod.wait(1).hook, pod.wait(5).hook) == (Hook.ATTACHED, Hook.NOT_LOADED)
+
+
+def test_the_frameworks_step_and_total_win_over_the_count(pod):
+    pod.set(step_readings=1, step=830, total_steps=3000)
+    state = pod.wait(1)
+    assert (state.steps, state.step, state.total_steps) == (25, 830, 3000)
 
 
 def test_without_stacks_there_is_no_verdict(pod):
     pod.set(OTHER, role=Role.SUPERVISOR)
-    del pod.use[RANK]
-    assert pod.wait(10, pid=OTHER).still is None
+    pod.set(role=Role.SUPERVISOR)
+    pod.attempt.memory.ranks.clear()
+    assert pod.wait(10).still is None
 
 
 def test_the_longest_pause_is_one_that_ended_in_progress(pod):
@@ -107,7 +159,7 @@ def test_time_that_was_not_observed_is_not_quiet(pod):
     pod.wait(3)
     pod.now += 3600
     state = pod.wait(2)
-    assert (state.quiet, state.still) == (4, 1)
+    assert (state.quiet, state.still, state.unobserved) == (4, 1, 3601)
 
 
 def test_a_declared_pause_is_progress_until_it_runs_out(pod):
@@ -160,10 +212,12 @@ def test_a_silent_launcher_takes_no_commands(pod):
 def test_work_after_a_finished_tqdm_bar_is_quiet_only_if_it_stands_still(pod):
     pod.attempt = Attempt(Memory(attempt=1, began_at=90), "uid", pod.now)
     pod.records = {RANK: Record(loop_steps=50, open_loops=1, progressed_at=pod.now)}
-    assert pod.wait(10, cpu=1).quiet == 10
-    pod.set(open_loops=0)
-    assert pod.wait(10, cpu=1).quiet == 0
+    pod.kinds[RANK] = Kind.COMPUTING
     assert pod.wait(10).quiet == 10
+    pod.set(open_loops=0)
+    assert pod.wait(10).quiet == 0
+    pod.kinds[RANK] = Kind.OWN_JOB
+    assert pod.wait(11).quiet == 10
 
 
 def test_a_ranks_failure_that_a_script_lives_through_is_no_crash(pod):

@@ -25,10 +25,23 @@ def test_the_launcher_goes_around_the_command_and_leaves_the_arguments():
     assert inject({"command": ["x"]}, hook=False)[0]["command"][1:] == ["--no-hook", "--", "x"]
 
 
-def test_without_a_command_there_is_still_a_progress_file():
-    trainer, _ = inject({"env": [{"name": "OWN", "value": "$(TRAINWARDEN_PROGRESS)"}]})
+def test_without_a_command_the_library_is_preloaded_and_the_users_own_is_noted_first():
+    own = [
+        {"name": "OWN", "value": "$(TRAINWARDEN_PROGRESS)"},
+        {"name": "LD_PRELOAD", "value": "/tcmalloc.so"},
+    ]
+    spec = {"containers": [{"name": "trainer", "image": "theirs", "env": own}]}
+    result = watched(spec, image="ours", pull_policy="Never", hook=True, checkpoint_dir=None)
+    [trainer], [_, reader] = result["containers"], result["initContainers"]
     assert "command" not in trainer
-    assert [variable["name"] for variable in trainer["env"]] == ["TRAINWARDEN_PROGRESS", "OWN"]
+    assert [variable["name"] for variable in trainer["env"]][:3] == [
+        "TRAINWARDEN_PROGRESS",
+        "OWN",
+        "LD_PRELOAD",
+    ]
+    assert trainer["env"][2]["value"] == "/run/trainwarden/shared/preload.so"
+    assert (reader["image"], reader["env"][1:]) == ("theirs", own)
+    assert inject({"env": own}, hook=False)[0]["env"][1:] == own
 
 
 def test_the_collector_only_reads_checkpoints_and_gates_nothing():

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from dev.local_pod import INJECT
 from trainwarden.collector.progress import Line, Position, parse_line, read_lines
-from trainwarden.protocol import layout, news, profiles, records, requests, stacks
+from trainwarden.protocol import layout, news, profiles, records, requests, stacks, waits
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 from trainwarden.protocol.state import WorkerState
+from trainwarden.protocol.waits import Collective, Entered, Kind, RankWait
 
 HEADER = (INJECT / "launcher/launcher.h").read_text()
 
@@ -36,11 +37,30 @@ def test_the_hook_agrees_with_the_protocol():
     hook = runpy.run_path(INJECT / "hook/_trainwarden_hook/record.py")
     fields = records.Record._fields
     assert [hook[name.upper()] for name in fields] == list(range(len(fields)))
-    assert 8 * len(fields) <= hook["RECORD_BYTES"] == records.RECORD_BYTES
+    assert 8 * len(fields) <= hook["TEXT_OFFSET"] == records.TEXT_OFFSET
+    assert hook["RECORD_BYTES"] == records.RECORD_BYTES
     for kind in (records.Role, records.Waiting, records.Phase, records.Ending):
         assert [hook[f"{kind.__name__.upper()}_{each.name}"] for each in kind] == list(kind)
-    for name in ("RECORDS_DIR", "RANK_EXITS", "DOORBELL", "PROFILE_PREFIX"):
+    for name in ("RECORDS_DIR", "RANK_EXITS", "DOORBELL", "PROFILE_PREFIX", "PROGRESS_FILE"):
         assert hook[name] == getattr(layout, name)
+    source = (INJECT / "hook/_trainwarden_hook/threads.py").read_text()
+    kinds = dict(re.findall(r'^([A-Z][A-Z_]+) = "(.+)"$', source, re.MULTILINE))
+    assert kinds and kinds == {name: Kind[name] for name in kinds}
+    assert layout.SINGLE_PROCESS_VARIABLE in (INJECT / "hook/_trainwarden_hook/single_process.py").read_text()
+
+
+def test_waits_travel_whole_and_lose_their_details_before_they_outgrow_a_reply():
+    pending, entered = (
+        (Collective("nccl:0", 5, "all_reduce", "9 x Float", 0, 8, 1),),
+        (Entered("nccl:0", 5),) * 12,
+    )
+    wait = RankWait((0, 1), Kind.PEERS, "waiting", "x" * 200, 3.5, 0, pending, entered)
+    assert WorkerState.decode(WorkerState(waits=(wait,) * 16).encode()).waits == (wait,) * 16
+    crowd = WorkerState.decode(WorkerState(waits=(wait,) * 64).encode()).waits
+    assert [(each.kind, each.seconds) for each in crowd] == [(Kind.PEERS, 3.5)] * 64
+    assert WorkerState.decode(b'{"version": 1, "steps": 3, "waits": [{"place": "\\u001b"}]}') == WorkerState(
+        steps=3
+    )
 
 
 def test_what_is_sent_is_what_is_read():
@@ -73,6 +93,7 @@ def test_a_bad_state_is_refused(reply):
 @given(st.binary(max_size=300))
 def test_no_reader_raises_on_garbage(content):
     assert news.decode(content) is None
+    assert waits.from_record(b"wait\t" + content).wait.pending == ()
     assert records.LauncherReport.decode(content) is None
     assert stacks.parse(stacks.PREFIX + content.decode("latin-1"), 1) == []
     assert all(0 < each.code < 256 for each in records.decode_rank_exits(content))

@@ -204,6 +204,8 @@ class Pod:
     unschedulable: str = ""  # the scheduler's explanation
     disruption: str = ""  # why the cluster, not the program, is ending it
     containers: tuple[Container, ...] = ()
+    initializing: str = ""  # the init container that it waits for
+    host_network: bool = False
 
     @property
     def finished(self) -> bool:
@@ -237,7 +239,22 @@ class Pod:
             unschedulable=scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else "",
             disruption=_disruption(body),
             containers=tuple(map(Container.from_status, containers)),
+            initializing=_initializing(body),
+            host_network=spec.get("hostNetwork", False),
         )
+
+
+def _initializing(pod: Json) -> str:
+    """A sidecar holds the pod up only until its start-up probe has passed."""
+    if find_condition(pod, "Initialized").get("status") != "False":
+        return ""
+    sidecars = {each["name"] for each in pod["spec"].get("initContainers") or [] if each.get("restartPolicy")}
+    running = [
+        each["name"]
+        for each in pod["status"].get("initContainerStatuses") or []
+        if "running" in each.get("state", {}) and not (each["name"] in sidecars and each.get("started"))
+    ]
+    return running[-1] if running else ""
 
 
 def _disruption(pod: Json) -> str:

@@ -142,9 +142,9 @@ class Stall(Model):
     timeout: Duration = Duration("1h")
     """A job that has taken steps is stalled after this long without progress."""
     frozen_timeout: Duration = Duration("3m")
-    """The same for a job in which every rank's stack stands still and nothing computes or moves data."""
+    """The same for a job in which no rank can go on: each waits for the job itself, or is stopped."""
     startup_timeout: Duration | None = None
-    """The same before the first step. If unset, the first attempt may take any time to start."""
+    """The same before the first step, and for init containers. If unset, the first may take any time."""
     log_pattern: str | None = Field(
         None,
         min_length=1,
@@ -219,7 +219,7 @@ class TrainingJobSpec(Model):
     image: Image | None = None
     """The image, for accelerators that name none."""
     command: Words = Field(default=[])
-    """As on a pod. Without it the image's entry point runs unwrapped: no hook, no restart in place."""
+    """As on a pod. Without it the image's entry point runs, and every restart makes new pods."""
     args: Words = Field(default=[])
     """As on a pod."""
     env: Env = Field(default=[])
@@ -272,6 +272,14 @@ class TrainingJobSpec(Model):
     """What trainwarden adds to the pods."""
     template: Template | None = None
     """A pod template that is merged over the generated one."""
+
+    @property
+    def has_command(self) -> bool:
+        containers = self.template.spec.get("containers") if self.template else None
+        trainers = [
+            each for each in containers or [] if isinstance(each, dict) and each.get("name") == "trainer"
+        ]
+        return bool(self.command) or any(each.get("command") for each in trainers)
 
     @cached_property
     def shape(self) -> str:

@@ -47,13 +47,15 @@ class CheckpointClaim(Model):
 
 class Progress(Model):
     step: int | None = None
-    """The latest step. The hook's count starts from zero in each attempt."""
+    """The latest step, as the script or its framework counts. Failing both, the steps of this attempt."""
     total_steps: int | None = None
     """The number of steps to take, if the job has said."""
     loss: float | None = None
     """The latest loss."""
     last_progress_time: Time | None = None
     """When progress was last seen. Updated about once a minute."""
+    estimated_completion_time: Time | None = None
+    """When it will reach `totalSteps`, at this attempt's mean pace."""
 
 
 class EndedAttempt(Model):
@@ -138,15 +140,41 @@ class Placement(Model):
     """Since when some of its pods have had a node and others not."""
 
 
+class StepAt(Model):
+    step: int
+    """The step."""
+    time: Time
+    """When it was taken."""
+
+
+class Wait(Model):
+    since: Time
+    """The last progress."""
+    worker: int | None = None
+    """The worker that the others wait for."""
+    message: str
+    """Who waits for what, and where."""
+    gist: str = ""
+    """The suspect ranks and their kind of wait. The message is renewed when this changes."""
+
+
 class Attempt(Model):
     in_place: bool = False
     """Whether it runs in the pods of the attempt before."""
     stop_time: Time | None = None
     """When the pods were last told to stop the attempt before."""
+    init_time: Time | None = None
+    """When one of the template's init containers was first seen running."""
     start_time: Time | None = None
     """When all workers ran."""
     first_step_time: Time | None = None
     """When it took its first step."""
+    pace_origin: StepAt | None = None
+    """The step from which its pace is measured."""
+    reads_log: bool = False
+    """Whether its progress is read from log lines such as `step 10`, for lack of any other signal."""
+    wait: Wait | None = None
+    """What its ranks wait for, while it makes no progress."""
     succeeded_workers: list[int] = Field(default=[])
     """Workers that have finished their work."""
     success_time: Time | None = None
@@ -183,6 +211,8 @@ class Learned(Model):
     """The vendor on which it has trained."""
     startup_seconds: int | None = None
     """The longest that it has needed for its first step."""
+    init_seconds: int | None = None
+    """The longest that its init containers have needed."""
     longest_pause_seconds: int = 0
     """The longest pause that it has come back from."""
     frozen_rule_off_seconds: int | None = None

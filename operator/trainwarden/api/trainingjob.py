@@ -26,6 +26,8 @@ DEFINITION = definition(
         column("Model", ".status.accelerator.model", wide=True),
         column("Workers", ".spec.workers", "integer"),
         column("Step", ".status.progress.step", "integer"),
+        column("Total", ".status.progress.totalSteps", "integer", wide=True),
+        column("ETA", ".status.progress.estimatedCompletionTime", wide=True),
         column("Loss", ".status.progress.loss", "number", wide=True),
         column("Diagnosis", ".status.diagnosis.cause", wide=True),
         column("Goodput", ".status.goodput.percent", "integer", wide=True),

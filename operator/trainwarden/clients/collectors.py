@@ -13,7 +13,7 @@ from trainwarden.api.cluster import Pod
 from trainwarden.clients.short_http import exchange
 from trainwarden.protocol import delivery, news, state
 from trainwarden.protocol.commands import Command
-from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH
+from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH, spare_port
 from trainwarden.protocol.state import WorkerState
 
 _TIMEOUT = 3
@@ -49,7 +49,7 @@ class Collectors(asyncio.DatagramProtocol):
 
         async def ask_one(pod: Pod) -> tuple[WorkerState | str, float]:
             async with slots:
-                return await self._state_of(pod), time.monotonic()
+                return (await self._find(pod))[0], time.monotonic()
 
         replies = await asyncio.gather(*map(ask_one, pods))
         now = time.monotonic()
@@ -67,8 +67,14 @@ class Collectors(asyncio.DatagramProtocol):
     async def tell(self, pod: Pod, job_uid: str, command: Command) -> bool:
         """Whether it was accepted. If not, the pod's annotation can bring the same command."""
         headers = {delivery.COMMAND_HEADER: command.encode(), delivery.TOKEN_HEADER: self._token(job_uid)}
+        # On the host's network, the usual port may be another job's, which must not get the token.
+        answer, port = await self._find(pod) if pod.host_network else (None, COLLECTOR_PORT)
+        if isinstance(answer, str):
+            return False
         try:
-            status, _ = await self._request("POST", pod, delivery.PATH, headers | {"Content-Length": "0"})
+            status, _ = await self._request(
+                "POST", pod, port, delivery.PATH, headers | {"Content-Length": "0"}
+            )
         except (OSError, ValueError):
             return False
         return status == HTTPStatus.ACCEPTED
@@ -76,9 +82,18 @@ class Collectors(asyncio.DatagramProtocol):
     def _token(self, job_uid: str) -> str:
         return hmac.digest(self._key, job_uid.encode(), "sha256").hex()
 
-    async def _state_of(self, pod: Pod) -> WorkerState | str:
+    async def _find(self, pod: Pod) -> tuple[WorkerState | str, int]:
+        """The state, and the port that gave it."""
+        answer = await self._state_of(pod, COLLECTOR_PORT)
+        if isinstance(answer, str) and pod.host_network:
+            second = await self._state_of(pod, port := spare_port(pod.meta.uid))
+            if isinstance(second, WorkerState):
+                return second, port
+        return answer, COLLECTOR_PORT
+
+    async def _state_of(self, pod: Pod, port: int) -> WorkerState | str:
         try:
-            status, reply = await self._request("GET", pod, STATE_PATH, {})
+            status, reply = await self._request("GET", pod, port, STATE_PATH, {})
             if status != 200:
                 return f"HTTP {status}"
             answer = WorkerState.decode(reply)
@@ -90,7 +105,8 @@ class Collectors(asyncio.DatagramProtocol):
             return f"its reply is not valid: {str(error)[:100]}"
         return answer if answer.pod_uid == pod.meta.uid else "another pod answered at its address"
 
-    async def _request(self, method: str, pod: Pod, path: str, headers: dict[str, str]) -> tuple[int, bytes]:
+    async def _request(
+        self, method: str, pod: Pod, port: int, path: str, headers: dict[str, str]
+    ) -> tuple[int, bytes]:
         headers = headers | {news.NEWS_HEADER: str(self._news_port)}
-        address = pod.ip, COLLECTOR_PORT
-        return await exchange(method, address, path, headers, limit=state.MAX_BYTES, timeout=_TIMEOUT)
+        return await exchange(method, (pod.ip, port), path, headers, limit=state.MAX_BYTES, timeout=_TIMEOUT)

@@ -2,29 +2,54 @@
 
 import errno
 import os
+import re
 import stat
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 _MAX_ENTRIES = 5000
+_BLOCK = 4096
 _CPU_SHARE = 0.002
 _SLOW_SECONDS = 2.0
 # Loggers go on writing beside a hung trainer.
 _LOG_FOLDERS = frozenset({"wandb", "mlruns"})
 _LOG_PREFIX, _LOG_SUFFIXES = "events.out.tfevents", (".log", ".out", ".err")
+_LOG_WORD = re.compile(r"(?<![a-z])(logs?|metrics?|stats|stdout|stderr|heartbeat)(?![a-z])", re.IGNORECASE)
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".prom")
 BROKEN_MOUNT = frozenset({errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT})
+
+
+class Change(NamedTuple):
+    after: float
+    seen_at: float
+    size: int  # bytes that somebody must have written for it
+    is_text: bool = False
+
+
+class _File(NamedTuple):
+    size: int
+    modified_ns: int
+    is_text: bool
+
+
+Listing = dict[int, _File]  # by a hash of the path
 
 
 class CheckpointWatcher:
     def __init__(self, folder: str) -> None:
-        self.changed_at = 0.0
+        self._changes: deque[Change] = deque(maxlen=16)
         self._folder = folder
         self._asked_at: float | None = None
 
     def start(self) -> None:
         threading.Thread(target=self._watch, name="checkpoints", daemon=True).start()
+
+    def take_changes(self) -> list[Change]:
+        return [self._changes.popleft() for _ in range(len(self._changes))]
 
     def wait(self, now: float) -> float:
         """For how long the volume has not answered, once that is longer than any healthy one takes."""
@@ -35,21 +60,35 @@ class CheckpointWatcher:
         self._asked_at = time.monotonic()  # a slow volume is not a hung one
 
     def _watch(self) -> None:
-        last = None
+        last: tuple[float, Listing] | None = None
         while True:
             self._asked_at = self._asked_at or time.monotonic()
             cpu_before = time.thread_time()
             with suppress(OSError):  # a broken mount, which has still not answered
-                current = fingerprint(self._folder, self._note_answer)
-                if last not in (None, current):
-                    self.changed_at = time.monotonic()
-                last, self._asked_at = current, None
+                began_at, files = time.monotonic(), list_files(self._folder, self._note_answer)
+                if last:
+                    self._changes.extend(_changes(last[1], files, last[0], time.monotonic()))
+                last, self._asked_at = (began_at, files), None
             time.sleep(min(max(1.0, (time.thread_time() - cpu_before) / _CPU_SHARE), 30.0))
 
 
-def fingerprint(folder: str, on_answer: Callable[[], None]) -> int:
-    """Of names, sizes and times. The newest folders go first, in case there is more than we will look at."""
-    total, room, pending = 0, _MAX_ENTRIES, [folder]
+def _changes(before: Listing, after: Listing, began_at: float, now: float) -> list[Change]:
+    """The smallest to a text file, and the smallest to any other."""
+    sizes: dict[bool, int] = {}
+    for name, file in after.items():
+        old = before.get(name)
+        if old != file:
+            # Of a file that has not grown, as little as one block may have been written again.
+            size = file.size - (old.size if old else 0)
+            size = size if size > 0 else min(file.size, _BLOCK)
+            sizes[file.is_text] = min(size, sizes.get(file.is_text, size))
+    return [Change(began_at, now, size, is_text) for is_text, size in sizes.items()]
+
+
+def list_files(folder: str, on_answer: Callable[[], None]) -> Listing:
+    """The newest folders go first, in case there is more than we will look at."""
+    files: Listing = {}
+    room, pending = _MAX_ENTRIES, [folder]
     while pending and room > 0:
         folders = []
         try:
@@ -63,13 +102,20 @@ def fingerprint(folder: str, on_answer: Callable[[], None]) -> int:
                     if stat.S_ISDIR(file.st_mode):
                         folders.append((file.st_mtime_ns, entry.path))
                     else:
-                        total += hash((entry.path, file.st_size, file.st_mtime_ns))
+                        is_text = entry.name.endswith(_TEXT_SUFFIXES) or bool(_LOG_WORD.search(entry.name))
+                        files[hash(entry.path)] = _File(file.st_size, file.st_mtime_ns, is_text)
         except OSError as error:
             if error.errno in BROKEN_MOUNT:
                 raise
         pending.extend(path for _, path in sorted(folders))
-    return total
+    return files
 
 
 def _is_log(name: str) -> bool:
-    return name in _LOG_FOLDERS or name.startswith(_LOG_PREFIX) or name.endswith(_LOG_SUFFIXES)
+    return (
+        name in _LOG_FOLDERS
+        or name.startswith(_LOG_PREFIX)
+        or name.endswith(_LOG_SUFFIXES)
+        or ".log." in name
+        or (name.endswith(_TEXT_SUFFIXES) and bool(_LOG_WORD.search(name)))
+    )

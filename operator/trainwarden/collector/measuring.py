@@ -24,9 +24,7 @@ class Measuring:
 
     def observe(self, sample: Sample, memory: Memory) -> None:
         # A script may write one line for many steps.
-        self.workload.note_steps(
-            memory.optimizer_steps or memory.loop_steps or memory.step or memory.lines, sample.now
-        )
+        self.workload.note_steps(memory.hook_steps or memory.step or memory.lines, sample.now)
         self.model.observe(sample, memory.steps if memory.step is None else memory.step)
         if sample.now < self._due_at:
             return

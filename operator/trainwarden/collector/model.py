@@ -71,7 +71,7 @@ class ModelWatch:
 
     def observe(self, sample: Sample, step: int) -> None:
         lines, now = sample.lines, sample.now
-        trainers = (record for record in sample.records.values() if record.steps)
+        trainers = (record for record in sample.records.values() if record.steps or record.backward_steps)
         hook = (
             min(trainers, key=lambda record: (not record.loss_readings, record.rank), default=None)
             or Record()

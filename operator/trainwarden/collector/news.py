@@ -6,6 +6,7 @@ from contextlib import suppress
 from trainwarden.collector.server import open_socket
 from trainwarden.protocol import news
 from trainwarden.protocol.state import WorkerState
+from trainwarden.protocol.waits import DEADLOCK_SECONDS
 
 _MAX_LISTENERS = 4
 
@@ -29,6 +30,8 @@ class Newscaster:
             state.rank_exit_code,
             state.dumped,
             state.steps > 0,
+            # A deadlock may be provable now.
+            any(wait.pending and wait.seconds >= DEADLOCK_SECONDS for wait in state.waits),
         )
         if headline == self._told:
             return

@@ -1,6 +1,5 @@
 """Keeps the worker's state current: samples the pod, follows its attempts and remembers across restarts."""
 
-import dataclasses
 import json
 import time
 from collections.abc import Sequence
@@ -28,8 +27,6 @@ class Pod:
     ) -> None:
         self._root, self._pod_uid, self._checkpoints = root, pod_uid, checkpoints
         self._volume, self._meter, self._probes = SharedVolume(root), TrafficMeter(), probes
-        self._network_bytes = self._meter.all_bytes()
-        self._checkpoint_at = 0.0
         self._saved: object = None
         self.measuring: Measuring
         self._attempt: Attempt
@@ -44,24 +41,22 @@ class Pod:
     def forget(self) -> None:
         self._begin(Memory(began_at=time.monotonic()), progress.Position())
 
-    def refresh(self, own_network_bytes: int) -> None:
+    def refresh(self) -> None:
         # The launcher clears the other files before it names a new attempt, so it is read first.
         launcher = self._volume.launcher()
         if launcher and (launcher.attempt, launcher.began_at) != (self.memory.attempt, self.memory.began_at):
             self._begin(Memory(attempt=launcher.attempt, began_at=launcher.began_at), progress.Position())
         lines, self._position = progress.read_lines(f"{self._root}/{layout.PROGRESS_FILE}", self._position)
-        bytes_before, self._network_bytes = self._network_bytes, self._meter.all_bytes()
-        checkpoint_before = self._checkpoint_at
-        self._checkpoint_at = self._checkpoints.changed_at if self._checkpoints else 0
+        rank_exits, (records, reports) = self._volume.rank_exits(), self._volume.records()
         sample = Sample(
             launcher=launcher,
-            rank_exits=self._volume.rank_exits(),
-            records=self._volume.records(),
+            rank_exits=rank_exits,
+            records=records,
+            reports=reports,
             lines=lines,
             lines_age=time.time() - self._position.modified_ns / 1e9,
-            checkpoint_at=self._checkpoint_at if self._checkpoint_at != checkpoint_before else 0,
+            changes=self._checkpoints.take_changes() if self._checkpoints else [],
             checkpoint_wait=self._checkpoints.wait(time.monotonic()) if self._checkpoints else 0,
-            network_bytes=self._network_bytes - bytes_before - own_network_bytes,
             now=time.monotonic(),
         )
         self.state = self._attempt.observe(sample)
@@ -74,15 +69,15 @@ class Pod:
 
     def _recall(self) -> None:
         try:
-            memory, position = json.loads(read_start(f"{self._root}/{layout.COLLECTOR_MEMORY}", 8192))
+            memory, position = json.loads(read_start(f"{self._root}/{layout.COLLECTOR_MEMORY}", 16384))
             self._begin(Memory(**memory), progress.Position(*position))
         except (ValueError, TypeError, RecursionError):
             self.forget()
 
     def _remember(self) -> None:
-        memory = {field.name: getattr(self.memory, field.name) for field in dataclasses.fields(Memory)}
-        if (memory, self._position) == self._saved:
+        memory = json.dumps([vars(self.memory), self._position])
+        if memory == self._saved:
             return
         with suppress(OSError):
-            replace(f"{self._root}/{layout.COLLECTOR_MEMORY}", json.dumps([memory, self._position]).encode())
-            self._saved = (memory, self._position)
+            replace(f"{self._root}/{layout.COLLECTOR_MEMORY}", memory.encode())
+            self._saved = memory

@@ -5,17 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
+from trainwarden.collector.checkpoints import Change
 from trainwarden.collector.files import read_start
 from trainwarden.collector.progress import Line
-from trainwarden.protocol import layout
+from trainwarden.protocol import layout, waits
 from trainwarden.protocol.records import (
     RECORD_BYTES,
+    TEXT_OFFSET,
     LauncherReport,
     RankExit,
     Record,
     Role,
+    Waiting,
     decode_rank_exits,
 )
+from trainwarden.protocol.waits import HookReport
 
 _MAX_RECORDS = 1024
 
@@ -25,18 +29,18 @@ class Sample:
     now: float
     launcher: LauncherReport | None = None
     records: dict[int, Record] = field(default_factory=dict)  # by PID
+    reports: dict[int, HookReport] = field(default_factory=dict)  # of what each waits for
     rank_exits: list[RankExit] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)  # new since the last sample
     lines_age: float = 0  # by the wall clock, so it may be anything
-    checkpoint_at: float = 0  # of a write seen since the last sample
+    changes: list[Change] = field(default_factory=list)  # to the checkpoint volume, since the last sample
     checkpoint_wait: float = 0
-    network_bytes: float = 0  # since the last sample, less our own
 
 
 class SharedVolume:
     def __init__(self, root: str) -> None:
         self._root = root
-        self._loaders: set[tuple[str, int]] = set()  # there can be hundreds, and they have nothing to say
+        self._loaders: set[tuple[str, int]] = set()  # there can be hundreds, which matter only if awaited
 
     def launcher(self) -> LauncherReport | None:
         return LauncherReport.decode(read_start(f"{self._root}/{layout.LAUNCHER_REPORT}", 64 * 1024))
@@ -44,18 +48,22 @@ class SharedVolume:
     def rank_exits(self) -> list[RankExit]:
         return decode_rank_exits(read_start(f"{self._root}/{layout.RANK_EXITS}", 4096))
 
-    def records(self) -> dict[int, Record]:
-        records, loaders = {}, set()
+    def records(self) -> tuple[dict[int, Record], dict[int, HookReport]]:
+        records, reports, loaders = {}, {}, set()
         with suppress(OSError), os.scandir(f"{self._root}/{layout.RECORDS_DIR}") as entries:
             for entry in islice(entries, _MAX_RECORDS):
                 key = (entry.name, entry.inode())
                 if key in self._loaders:
                     loaders.add(key)
-                elif entry.name.isdecimal() and (
-                    record := Record.decode(read_start(entry.path, RECORD_BYTES))
-                ):
+                    continue
+                content = read_start(entry.path, RECORD_BYTES) if entry.name.isdecimal() else b""
+                if record := Record.decode(content):
                     records[int(entry.name)] = record
+                    reports[int(entry.name)] = waits.from_record(content[TEXT_OFFSET:])
                     if record.role == Role.LOADER:
                         loaders.add(key)
-        self._loaders = loaders
-        return records
+        is_awaited = any(
+            each.waiting == Waiting.FOR_DATA and each.role != Role.LOADER for each in records.values()
+        )
+        self._loaders = set() if is_awaited else loaders
+        return records, reports

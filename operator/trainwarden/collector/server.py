@@ -16,7 +16,6 @@ from typing import NamedTuple
 _MAX_CLIENTS = 64
 _MAX_REQUEST = 8192
 _CLIENT_SECONDS = 5.0
-_TCP_OVERHEAD = 900  # bytes of packet headers in one short connection
 
 
 class Request(NamedTuple):
@@ -54,8 +53,7 @@ class Server:
     """Registers its sockets with the selector, each with the function to call when it is ready."""
 
     def __init__(self, selector: selectors.BaseSelector, answer: Callable[[Request], Response]) -> None:
-        self.bytes_moved = 0
-        self.is_listening = False
+        self.ports: set[int] = set()
         self._selector, self._answer = selector, answer
         self._clients: dict[socket.socket, _Client] = {}
 
@@ -69,7 +67,7 @@ class Server:
             listener.close()
             raise
         self._selector.register(listener, selectors.EVENT_READ, lambda: self._accept(listener))
-        self.is_listening = True
+        self.ports.add(port)
 
     def drop_slow_clients(self) -> None:
         for connection, client in list(self._clients.items()):
@@ -86,7 +84,6 @@ class Server:
         connection.setblocking(False)
         self._clients[connection] = _Client(address[0], time.monotonic() + _CLIENT_SECONDS)
         self._selector.register(connection, selectors.EVENT_READ, lambda: self._read(connection))
-        self.bytes_moved += _TCP_OVERHEAD
         self._read(connection)
 
     def _read(self, connection: socket.socket) -> None:
@@ -99,11 +96,10 @@ class Server:
         except OSError:
             chunk = b""
         client.received += chunk
-        self.bytes_moved += len(chunk)
         head, end, _ = client.received.partition(b"\r\n\r\n")
         if end:
             with suppress(OSError):  # every answer fits the socket's buffer
-                self.bytes_moved += connection.send(_encode(self._respond(client.host, head)))
+                connection.send(_encode(self._respond(client.host, head)))
         if end or not chunk or len(client.received) >= _MAX_REQUEST:
             self._close(connection)
 

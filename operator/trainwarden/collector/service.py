@@ -57,9 +57,9 @@ class Service:
     def _leave(self) -> NoReturn:
         """The kubelet puts these last words in the pod's status: a finished job's last step and loss."""
         with suppress(Exception):
-            self._pod.refresh(0)
+            self._pod.refresh()
             fd = os.open(self._last_words, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK)
-            os.write(fd, self._pod.state.encode())
+            os.write(fd, dataclasses.replace(self._pod.state, waits=()).encode())
         os._exit(0)  # a thread stuck on a dead mount would hold up an orderly exit
 
     def _serve(self) -> None:
@@ -81,11 +81,14 @@ class Service:
             key.data()
 
     def _open(self) -> None:
-        if not self._server.is_listening:
+        if self._port not in self._server.ports:
             try:
                 self._server.listen(self._port)
             except OSError as error:
                 self._complain(f"cannot listen on port {self._port}, and will keep trying: {error.strerror}")
+                if not self._server.ports:
+                    with suppress(OSError):
+                        self._server.listen(layout.spare_port(self._pod.state.pod_uid))
         path = f"{self._root}/{layout.DOORBELL}"
         with suppress(OSError):
             if not self._has_doorbell and stat.S_ISFIFO(os.lstat(path).st_mode):
@@ -101,8 +104,7 @@ class Service:
 
     def _refresh(self) -> None:
         self._refreshed_at = time.monotonic()
-        own_bytes, self._server.bytes_moved = self._server.bytes_moved, 0
-        self._pod.refresh(own_bytes)
+        self._pod.refresh()
         self._news.publish(self._pod.state)
 
     def _answer(self, request: Request) -> Response:
@@ -141,7 +143,7 @@ def main() -> None:
     )
     parser.add_argument("--root", default=str(layout.ROOT), help="where the pod's shared volumes are")
     parser.add_argument("--port", type=int, default=layout.COLLECTOR_PORT)
-    parser.add_argument("--checkpoints", help="a folder in which any write counts as progress")
+    parser.add_argument("--checkpoints", help="a folder in which the trainer's writes are progress")
     parser.add_argument("--last-words", default="/dev/termination-log", help="gets the state on SIGTERM")
     for flag, purpose in (("--volume", "a volume to time"), ("--read-only-volume", "one to time by reading")):
         parser.add_argument(flag, action="append", default=[], metavar="NAME=FOLDER", help=purpose)

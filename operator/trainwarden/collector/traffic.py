@@ -28,11 +28,6 @@ class TrafficMeter:
             *self._ethernet(), self._rdma("port_xmit_data"), self._rdma("port_rcv_data"), *self._tcp()
         )
 
-    def all_bytes(self) -> int:
-        """Also those that stay in the pod. Sockets do not show in a process's own I/O counts."""
-        interfaces = self._interfaces().items()
-        return sum(received + (name != _LOOPBACK) * sent for name, (sent, received) in interfaces)
-
     def _ethernet(self) -> tuple[int | None, int | None]:
         outer = [counts for name, counts in self._interfaces().items() if name != _LOOPBACK]
         if not outer:

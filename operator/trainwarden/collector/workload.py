@@ -126,7 +126,9 @@ def _ranks(records: dict[int, Record]) -> dict[int, Record]:
         ((pid, record) for pid, record in records.items() if record.sampled_seconds),
         key=lambda item: (item[1].rank, item[0]),
     )
-    return dict(([item for item in sampled if item[1].steps] or sampled)[:MAX_RANKS])
+    return dict(
+        ([item for item in sampled if item[1].steps or item[1].backward_steps] or sampled)[:MAX_RANKS]
+    )
 
 
 def _spent(record: Record) -> _Spent:

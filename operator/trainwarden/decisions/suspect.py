@@ -8,7 +8,12 @@ from dataclasses import dataclass
 from trainwarden.api.base import printable
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|/_trainwarden_hook/|^<frozen ")
+_LIBRARY = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python3|/_trainwarden_hook/|/torch/|/torchinductor_|^<(?!string|stdin)"
+)
+_FRAMEWORK = re.compile(
+    r"/(torch|transformers|accelerate|deepspeed|lightning)/|/python3[\d.]+/(?!(site|dist)-)|^<"
+)
 _MAX_PLACES = 3
 _MAX_DESCRIPTION = 700
 
@@ -60,20 +65,28 @@ def _odd_ones(ranks: list[_Rank]) -> list[_Rank]:
 
 def _summarise(worker: int, stack: RankStack) -> _Rank:
     name = f"worker {worker}" if stack.rank is None else f"rank {stack.rank}"
-    place = _place(stack.frames, with_callee=stack.activity is not Activity.WAITING_FOR_DATA)
+    place = place_of(stack.frames, with_callee=stack.activity is not Activity.WAITING_FOR_DATA)
+    place = place and f" at {place}"
     if stack.activity is Activity.WAITING_FOR_DATA and stack.loader_frames:
-        place += f", and its DataLoader worker is{_place(stack.loader_frames)}"
+        place += f", and its DataLoader worker is at {place_of(stack.loader_frames)}"
     return _Rank(worker, name, stack.activity, place)
 
 
-def _place(frames: Sequence[Frame], with_callee: bool = True) -> str:
+def place_of(frames: Sequence[Frame], with_callee: bool = True) -> str:
     """The user's innermost line, and the library function that it called."""
     if not frames:
         return ""
-    depth = next((depth for depth, frame in enumerate(frames) if not _LIBRARY.search(frame.file)), 0)
+    # The user's code may be an installed package too.
+    own = (
+        at
+        for theirs in (_LIBRARY, _FRAMEWORK)
+        for at, each in enumerate(frames)
+        if not theirs.search(each.file)
+    )
+    depth = next(own, 0)
     frame = frames[depth]
     called = [each.function for each in frames[:depth] if not each.function.startswith(("_", "<", "wrap"))]
-    return f" at {frame.file}:{frame.line} in {frame.function}" + (
+    return f"{frame.file}:{frame.line} in {frame.function}" + (
         f" ({called[-1]})" if called and with_callee else ""
     )
 

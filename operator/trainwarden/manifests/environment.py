@@ -1,9 +1,10 @@
 """The variables through which workers find each other."""
 
 import json
+from collections.abc import Sequence
 
 from trainwarden.api.base import Json
-from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.job_spec import EnvVar, TrainingJobSpec
 from trainwarden.api.names import ATTEMPT_ANNOTATION, INDEX_LABEL
 from trainwarden.protocol import layout
 
@@ -14,7 +15,9 @@ _JAX_PORT = 6666
 _INDEX = "$(TRAINWARDEN_WORKER)"
 
 
-def variables(name: str, spec: TrainingJobSpec, hosts: list[str], gpus: int) -> list[Json]:
+def variables(
+    name: str, spec: TrainingJobSpec, hosts: list[str], gpus: int, more: Sequence[EnvVar] = ()
+) -> list[Json]:
     # A lone worker should not have to wait for DNS to learn its own name.
     leader = hosts[0] if len(hosts) > 1 else "localhost"
     processes = max(gpus, 1)
@@ -29,6 +32,9 @@ def variables(name: str, spec: TrainingJobSpec, hosts: list[str], gpus: int) -> 
         values[layout.CHECKPOINT_DIR_VARIABLE] = spec.checkpoints.mount_path
     if spec.framework == "PyTorch":
         values |= _pytorch(leader, len(hosts), processes)
+        asks_for_rank = any(variable.name in ("RANK", "LOCAL_RANK") for variable in (*spec.env, *more))
+        if len(hosts) == processes == 1 and not asks_for_rank:
+            values[layout.SINGLE_PROCESS_VARIABLE] = 1
     elif spec.framework == "TensorFlow" and len(hosts) > 1:
         cluster = json.dumps({"worker": [f"{host}:{_TENSORFLOW_PORT}" for host in hosts]})
         values["TF_CONFIG"] = f'{{"cluster": {cluster}, "task": {{"type": "worker", "index": {_INDEX}}}}}'

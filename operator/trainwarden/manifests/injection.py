@@ -30,6 +30,11 @@ _VOLUMES: dict[str, Json] = {
         }
     },
 }
+_ENTRY_VARIABLES = {
+    "LD_PRELOAD": str(layout.ROOT / layout.PRELOAD_LIBRARY),
+    layout.ROOT_VARIABLE: str(layout.ROOT),
+    layout.ENTRY_VARIABLE: "1",
+}
 
 
 def watched(pod_spec: Json, *, image: str, pull_policy: str, hook: bool, checkpoint_dir: str | None) -> Json:
@@ -46,11 +51,27 @@ def watched(pod_spec: Json, *, image: str, pull_policy: str, hook: bool, checkpo
     progress = {"name": layout.PROGRESS_VARIABLE, "value": str(layout.ROOT / layout.PROGRESS_FILE)}
     # First, so that the user's own variables can refer to it.
     trainer["env"] = [progress, *trainer.get("env", [])]
+    if hook and not trainer.get("command"):
+        spec["initContainers"].append(_image_reader(trainer))
+        trainer["env"] = [variable for variable in trainer["env"] if variable["name"] not in _ENTRY_VARIABLES]
+        trainer["env"] += [{"name": name, "value": value} for name, value in _ENTRY_VARIABLES.items()]
     trainer.setdefault("volumeMounts", []).extend(_mount(folder) for folder in _VOLUMES)
     if trainer.get("command"):
         options = [] if hook else ["--no-hook"]
         trainer["command"] = [str(layout.ROOT / layout.LAUNCHER), *options, "--", *trainer["command"]]
     return spec
+
+
+def _image_reader(trainer: Json) -> Json:
+    """Notes the LD_PRELOAD that the trainer would have had without ours, for the launcher to put back."""
+    same = ("image", "imagePullPolicy", "env", "envFrom", "securityContext")
+    return {
+        "name": layout.IMAGE_READER,
+        **{key: copy.deepcopy(trainer[key]) for key in same if key in trainer},
+        "command": [str(layout.ROOT / layout.LAUNCHER), "--note-preload"],
+        "resources": _resources(is_guaranteed=_is_guaranteed(trainer)),
+        "volumeMounts": [_mount(layout.SHARED_DIR)],
+    }
 
 
 def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:

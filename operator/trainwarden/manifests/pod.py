@@ -19,7 +19,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 MAX_NODE_TERMS = 64  # each is multiplied by the placement's, and tried on every node
 
 # A mesh proxy breaks the rendezvous, and an autoscaler that moves one worker restarts them all.
-_DEFAULT_LABELS = {"sidecar.istio.io/inject": "false"}
+_DEFAULT_LABELS = {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"}
 _DEFAULT_ANNOTATIONS = {
     "linkerd.io/inject": "disabled",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -62,6 +62,8 @@ def pod_template(blueprint: Blueprint) -> Json:
     try:
         pod = _confined(merged(_plain_pod(blueprint), template.spec), blueprint)
         pod |= {"restartPolicy": "Never", "subdomain": children.service_name(blueprint.owner.name)}
+        if pod.get("hostNetwork") and spec.workers > 1:  # or it would ask the node's resolver for its peers
+            pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
         if spec.collector.enabled:
             pod = watched(
                 pod,
@@ -95,7 +97,7 @@ def _plain_pod(blueprint: Blueprint) -> Json:
         command=spec.command,
         args=spec.args,
         workingDir=spec.working_dir,
-        env=variables(blueprint.owner.name, spec, hosts, gpus),
+        env=variables(blueprint.owner.name, spec, hosts, gpus, accelerator.env),
         envFrom=spec.env_from,
         resources=_resources(spec, accelerator),
         volumeMounts=mounts,

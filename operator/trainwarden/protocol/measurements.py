@@ -5,14 +5,11 @@ look at. Fields may be added but never changed, and None always means that nothi
 """
 
 import dataclasses
-import functools
 import json
 import math
 import typing
-from collections.abc import Callable
 from dataclasses import dataclass
-from types import UnionType
-from typing import Any, NoReturn, Self
+from typing import Self
 
 from trainwarden.protocol import replies
 
@@ -26,10 +23,12 @@ MAX_REPORTED = 20
 MAX_LOSSES = 240
 MAX_NAME = 64
 
-_MAX_ITEMS = {"ranks": MAX_RANKS, "volumes": MAX_VOLUMES, "reported": MAX_REPORTED, "losses": MAX_LOSSES}
-_SIGNED = frozenset({"loss", "first_loss", "value"})
-_SHARES = frozenset({"data_wait", "communication", "checkpoint", "retransmitted"})
-_MAX_NUMBER = 1e300
+_SCHEMA = replies.Schema(
+    max_items={"ranks": MAX_RANKS, "volumes": MAX_VOLUMES, "reported": MAX_REPORTED, "losses": MAX_LOSSES},
+    max_text=MAX_NAME,
+    signed={"loss", "first_loss", "value"},
+    shares={"data_wait", "communication", "checkpoint", "retransmitted"},
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +91,7 @@ class Measurements:
     @classmethod
     def from_json(cls, fields: object) -> Self:
         """Raises ValueError unless all is well typed, in range and bounded."""
-        return typing.cast(Self, _read(cls, fields, "measurements"))
+        return typing.cast(Self, _SCHEMA.read(cls, fields, "measurements"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,46 +121,9 @@ class Report:
     def decode(cls, reply: bytes) -> Self:
         """Raises ValueError unless the reply is small, well typed and in range."""
         fields = replies.fields_of(reply, MAX_BYTES, VERSION, "the measurements")
-        return typing.cast(Self, _read(cls, fields, "the reply"))
+        return typing.cast(Self, _SCHEMA.read(cls, fields, "the reply"))
 
 
 def finite(value: float | None) -> float | None:
     """A reading as it may travel."""
-    return value if value is not None and math.isfinite(value) and abs(value) <= _MAX_NUMBER else None
-
-
-def _read(kind: Any, value: object, name: str) -> object:
-    return _reader(kind, name)(value)
-
-
-@functools.cache
-def _reader(kind: Any, name: str) -> Callable[[Any], object]:
-    """Checks and converts a value. Types are looked into only once, as the operator reads many replies."""
-
-    def refuse() -> NoReturn:
-        raise ValueError(f"{name} is of the wrong type or out of range")
-
-    if isinstance(kind, UnionType):
-        read = _reader(typing.get_args(kind)[0], name)
-        return lambda value: None if value is None else read(value)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        fields = {key: _reader(hint, key) for key, hint in typing.get_type_hints(kind).items()}
-        return lambda value: (
-            kind(**{key: fields[key](item) for key, item in value.items() if key in fields})
-            if isinstance(value, dict)
-            else refuse()
-        )
-    if typing.get_origin(kind) is tuple:
-        read, most = _reader(typing.get_args(kind)[0], name), _MAX_ITEMS[name]
-        return lambda value: (
-            tuple(map(read, value)) if type(value) is list and len(value) <= most else refuse()
-        )
-    if kind is str:
-        return lambda value: (
-            value if type(value) is str and len(value) <= MAX_NAME and value.isprintable() else refuse()
-        )
-    if kind is bool:
-        return lambda value: value if type(value) is bool else refuse()
-    highest = 1 if name in _SHARES else 2**53 if kind is int else _MAX_NUMBER
-    lowest = -highest if name in _SIGNED else 0
-    return lambda value: value if type(value) in (int, kind) and lowest <= value <= highest else refuse()
+    return value if value is not None and math.isfinite(value) and abs(value) <= replies.MAX_NUMBER else None

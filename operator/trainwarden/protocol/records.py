@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
 
-RECORD_BYTES = 512
+RECORD_BYTES = 4096
+TEXT_OFFSET = 512  # the numbers come before this, and what it waits for after
 
 _MAX_NUMBER = 2.0**53
 
 
 class Role(IntEnum):
     PROGRAM = 0  # a Python process that no other one started
-    RANK = 1  # has taken an optimizer step, or was started by a supervisor
+    RANK = 1  # has taken a step, is in a process group, or was started by a supervisor
     SUPERVISOR = 2  # torchrun or accelerate
     LOADER = 3  # a DataLoader worker
     HELPER = 4  # any other child of a Python process
@@ -82,6 +83,12 @@ class Record(NamedTuple):
     rate_readings: float = 0
     profile_seconds: float = 0  # these two are written by the launcher
     profile_asked: float = 0
+    backward_steps: float = 0  # backward passes, in a program that has no optimizer
+    step_readings: float = 0
+    step: float = 0  # as Trainer, Lightning or Keras counts
+    total_steps: float = 0
+    parent: float = 0  # of a DataLoader worker: the PID of the rank that it serves
+    is_elastic: float = 0  # torchrun may restart it
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
@@ -99,7 +106,9 @@ PROFILE_SLOT = Record._fields.index("profile_seconds")
 class ProcessUse(NamedTuple):
     is_stopped: bool
     cpu_seconds: float
-    io_bytes: float
+    written_bytes: float  # -1 if the launcher may not see
+    is_python: bool = False
+    is_blocked_for_good: bool = False  # its main thread, in `pause` or on a mutex
 
 
 class RankExit(NamedTuple):
@@ -111,7 +120,10 @@ class RankExit(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LauncherReport:
-    """A line of `name=number` words, then `pid state cpu_seconds io_bytes` for each process."""
+    """A line of `name=number` words, then `pid state cpu_seconds written_bytes` for each process.
+
+    The kernel's letter for the state may be followed by `p` for Python and `b` for blocked for good.
+    """
 
     attempt: int
     is_init: bool
@@ -125,6 +137,7 @@ class LauncherReport:
     stopping_at: float
     written_at: float
     processes: dict[int, ProcessUse]
+    runs_once: bool = False  # an image's entry point, which is never restarted in place
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
@@ -144,10 +157,13 @@ class LauncherReport:
                 stopping_at=words["stopping_at"],
                 written_at=words["written_at"],
                 processes={
-                    int(pid): ProcessUse(state in "Tt", _number(cpu), _number(io))
+                    int(pid): ProcessUse(
+                        state[0] in "Tt", _number(cpu), _number(io), "p" in state, "b" in state
+                    )
                     for pid, state, cpu, io in map(str.split, rest)
-                    if state != "Z"
+                    if state[0] != "Z"
                 },
+                runs_once=bool(words.get("runs_once")),
             )
         except (ValueError, KeyError):
             return None

@@ -9,13 +9,26 @@ import json
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Self
 
-from trainwarden.protocol import replies
+from trainwarden.protocol import replies, waits
 from trainwarden.protocol.measurements import Measurements
+from trainwarden.protocol.waits import RankWait
 
 VERSION = 1
 MAX_BYTES = 16 * 1024
+
+
+class Hook(StrEnum):
+    """Whether the trainer has the hook, or else why not."""
+
+    UNKNOWN = ""
+    ATTACHED = "attached"
+    NO_LAUNCHER = "no_launcher"
+    NO_PYTHON = "no_python"
+    NOT_LOADED = "not_loaded"  # into the Python that runs
+    OFF = "off"  # after an error of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +51,15 @@ class WorkerState:
     first_step_age: float | None = None
     has_signal: bool = False  # something here could report progress, or has
     quiet: float = 0  # observed without progress of any kind, checkpoint writes included
+    unobserved: float = 0  # since the last progress, and not in `quiet`: the collector was not running
     longest_pause: float = 0  # the longest quiet after the first step that ended in progress
     pause_left: float = 0  # of a declared pause, which counts as progress while it lasts
-    still: float | None = None  # for how long it has been frozen; None without stacks of every rank
+    still: float | None = None  # for how long no rank here has been able to go on; None without the hook
+    hook: str = Hook.UNKNOWN
     checkpoint_wait: float = 0  # for how long the checkpoint volume has not answered; `quiet` waits with it
     checkpoint_age: float | None = None  # since the last write to it in this attempt
+
+    waits: tuple[RankWait, ...] = ()  # of every rank, once there has been no progress for a moment
 
     # For display.
     step: int | None = None
@@ -57,7 +74,14 @@ class WorkerState:
         fields = {
             name: value for name, value in fields.items() if name not in _TYPES or _is_sane(name, value)
         }
-        return json.dumps({"version": VERSION, **fields}).encode()
+        reply = json.dumps({"version": VERSION, **fields}).encode()
+        if len(reply) <= MAX_BYTES or not self.waits:
+            return reply
+        # The least telling parts go first. Without any waits, its ranks count as unknown.
+        plain = tuple(dataclasses.replace(wait, entered=()) for wait in self.waits)
+        if plain == self.waits:
+            plain = tuple(dataclasses.replace(wait, pending=(), place="") for wait in self.waits)
+        return dataclasses.replace(self, waits=plain if plain != self.waits else ()).encode()
 
     @classmethod
     def decode(cls, reply: bytes) -> Self:
@@ -69,11 +93,15 @@ class WorkerState:
                 raise ValueError(f"{name} is of the wrong type or out of range")
         with suppress(ValueError):  # healing does not depend on them
             known["measurements"] = Measurements.from_json(fields.get("measurements"))
+        with suppress(ValueError):
+            known["waits"] = waits.from_json(fields.get("waits", []))
         return cls(**known)
 
 
 _TYPES: dict[str, Any] = {
-    field.name: field.type for field in dataclasses.fields(WorkerState) if field.name != "measurements"
+    field.name: field.type
+    for field in dataclasses.fields(WorkerState)
+    if field.name not in ("measurements", "waits")
 }
 _MAX_COUNT = 2**53
 _MAX_SECONDS = 10 * 365 * 86400

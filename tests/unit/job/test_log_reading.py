@@ -2,12 +2,15 @@
 
 import asyncio
 import random
+from dataclasses import replace
 
 import pytest
 
+from tests.unit.job.world import World
 from trainwarden.api.cluster import Meta, Pod
 from trainwarden.clients.logs import PIECE_BYTES, read_new_lines
 from trainwarden.controllers.job.log_watch import LogWatch
+from trainwarden.decisions.job.log_progress import LogProgress, after_guesses, usual_lines
 
 
 class Log:
@@ -80,3 +83,37 @@ async def test_a_costly_pattern_gives_up_says_so_and_holds_up_no_other_job(log):
     assert not costly.done()  # it has begun, and the event loop goes on
     assert (await look("old", log)).matched
     assert "too costly" in (await costly).unreadable
+
+
+def guessed(*lines):
+    return after_guesses(LogProgress(0, is_guess=True), usual_lines(reversed(lines)), 7)
+
+
+@pytest.mark.parametrize(
+    ("line", "total", "loss"),
+    [
+        ("iter {}: loss 2.5000, time 31.2ms", None, 2.5),
+        ("Step {}/500 | loss=0.25", 500, 0.25),
+        ("{{'step': {}, 'loss': 1e-03}}", None, 0.001),
+        (" 6%|#   | {}/500 [00:03<00:47, 9.91it/s, loss=0.5]", 500, 0.5),
+    ],
+)
+def test_the_usual_lines_are_progress_once_three_have_risen(line, total, loss):
+    assert not guessed(line.format(10), line.format(20)).matched
+    read = guessed(*(line.format(step) for step in (10, 20, 30)))
+    assert (read.matched, read.step, read.total_steps, read.loss) == (True, 30, total, loss)
+    assert after_guesses(read, usual_lines([line.format(30)]), 99) == read
+
+
+def test_lines_that_only_mention_a_step_are_not():
+    assert not guessed("step 3", "step 2", "step 1").matched
+    assert not guessed(*(f"{n}/9 [00:01<00:09, 2.1MB/s]" for n in range(5))).matched
+    assert not guessed(*(f"timestep {n}, max_steps={n}" for n in range(5))).matched
+
+
+def test_what_follows_the_last_step_of_a_guess_is_not_judged():
+    for last, reasons in ((3, ["Stalled"]), (9, [])):
+        world = World().settle()
+        world.log = replace(guessed("step 1/9", "step 2/9", f"step {last}/9"), quiet_since=world.now)
+        assert world.settle().status.current.reads_log
+        assert world.hang(3600).reasons == reasons

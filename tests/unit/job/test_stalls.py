@@ -40,7 +40,7 @@ def test_no_progress_for_the_timeout_is_charged_and_names_the_suspect():
 def test_progress_on_any_worker_is_progress():
     world = training()
     world.now += 2 * HOUR
-    world.workers[0].report(quiet=2 * HOUR, still=2 * HOUR)
+    world.workers[0].report(quiet=2 * HOUR)
     assert world.settle().condition("Progressing").reason == "Advancing"
 
 
@@ -60,11 +60,10 @@ def test_a_frozen_job_restarts_free_and_the_rule_then_distrusts_itself():
     "safeguard",
     [
         lambda world: [member.report(steps=19) for member in world.workers],
-        lambda world: world.workers[0].report(still=None),
         lambda world: world.workers[0].report(pause_left=10),
         lambda world: monitor(world, PodGpus(working_power=True)),
     ],
-    ids=["few steps", "no stacks", "declared pause", "working power"],
+    ids=["few steps", "declared pause", "working power"],
 )
 def test_the_frozen_rule_stands_back(safeguard):
     world = training()

@@ -17,6 +17,7 @@ from trainwarden.decisions.placement.line import allot
 from trainwarden.manifests.pod import child_labels
 from trainwarden.protocol import commands
 from trainwarden.protocol.state import WorkerState
+from trainwarden.protocol.waits import Kind, RankWait
 
 START = 1_800_000_000
 RUNNING = (Container("collector", running=True), Container("trainer", running=True))
@@ -98,20 +99,26 @@ class World:
             first = (member.state.first_step_age or 0) + seconds
             counts = {"steps": member.state.steps + steps, "step": member.state.steps + steps}
             member.report(
-                age=age, first_step_age=first, has_signal=True, **{"quiet": 0, "still": 0} | counts | state
+                age=age, first_step_age=first, has_signal=True, **{"quiet": 0, "waits": ()} | counts | state
             )
         return self.settle()
 
-    def hang(self, seconds, frozen=False):
+    def hang(self, seconds, frozen=False, waits=()):
+        """`waits` has what each worker's one rank has waited for ever since its last progress."""
         self.now += seconds
         for member in self.workers:
             if state := member.state:
                 if state.checkpoint_age is not None:
                     member.report(checkpoint_age=state.checkpoint_age + seconds)
                 first = None if state.first_step_age is None else state.first_step_age + seconds
-                still = None if state.still is None else state.quiet + seconds if frozen else 0
+                wait = waits[member.index] if waits else RankWait(kind=Kind.PEERS) if frozen else None
+                if wait:
+                    wait = replace(wait, ranks=(member.index,), seconds=state.quiet + seconds)
                 member.report(
-                    age=state.age + seconds, quiet=state.quiet + seconds, first_step_age=first, still=still
+                    age=state.age + seconds,
+                    quiet=state.quiet + seconds,
+                    first_step_age=first,
+                    waits=(wait,) if wait else (),
                 )
         return self.settle()
 

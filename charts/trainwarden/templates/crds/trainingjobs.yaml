@@ -44,6 +44,14 @@ spec:
     - name: Step
       type: integer
       jsonPath: .status.progress.step
+    - name: Total
+      type: integer
+      jsonPath: .status.progress.totalSteps
+      priority: 1
+    - name: ETA
+      type: string
+      jsonPath: .status.progress.estimatedCompletionTime
+      priority: 1
     - name: Loss
       type: number
       jsonPath: .status.progress.loss
@@ -88,8 +96,7 @@ spec:
                 type: string
                 description: The image, for accelerators that name none.
               command:
-                description: 'As on a pod. Without it the image''s entry point runs unwrapped: no hook, no restart
-                  in place.'
+                description: As on a pod. Without it the image's entry point runs, and every restart makes new pods.
                 items:
                   maxLength: 131072
                   type: string
@@ -414,8 +421,8 @@ spec:
                       rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
                   frozenTimeout:
                     default: 3m
-                    description: The same for a job in which every rank's stack stands still and nothing computes
-                      or moves data.
+                    description: 'The same for a job in which no rank can go on: each waits for the job itself,
+                      or is stopped.'
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
@@ -427,8 +434,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
                       rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
-                    description: The same before the first step. If unset, the first attempt may take any time to
-                      start.
+                    description: The same before the first step, and for init containers. If unset, the first may
+                      take any time.
                   logPattern:
                     maxLength: 512
                     minLength: 1
@@ -643,7 +650,8 @@ spec:
                 properties:
                   step:
                     type: integer
-                    description: The latest step. The hook's count starts from zero in each attempt.
+                    description: The latest step, as the script or its framework counts. Failing both, the steps
+                      of this attempt.
                   totalSteps:
                     type: integer
                     description: The number of steps to take, if the job has said.
@@ -654,6 +662,10 @@ spec:
                     format: date-time
                     type: string
                     description: When progress was last seen. Updated about once a minute.
+                  estimatedCompletionTime:
+                    format: date-time
+                    type: string
+                    description: When it will reach `totalSteps`, at this attempt's mean pace.
                 type: object
                 description: How far it is.
               diagnosis:
@@ -906,6 +918,10 @@ spec:
                     format: date-time
                     type: string
                     description: When the pods were last told to stop the attempt before.
+                  initTime:
+                    format: date-time
+                    type: string
+                    description: When one of the template's init containers was first seen running.
                   startTime:
                     format: date-time
                     type: string
@@ -914,6 +930,45 @@ spec:
                     format: date-time
                     type: string
                     description: When it took its first step.
+                  paceOrigin:
+                    properties:
+                      step:
+                        description: The step.
+                        type: integer
+                      time:
+                        description: When it was taken.
+                        format: date-time
+                        type: string
+                    required:
+                    - step
+                    - time
+                    type: object
+                    description: The step from which its pace is measured.
+                  readsLog:
+                    description: Whether its progress is read from log lines such as `step 10`, for lack of any
+                      other signal.
+                    type: boolean
+                  wait:
+                    properties:
+                      since:
+                        description: The last progress.
+                        format: date-time
+                        type: string
+                      worker:
+                        type: integer
+                        description: The worker that the others wait for.
+                      message:
+                        description: Who waits for what, and where.
+                        type: string
+                      gist:
+                        description: The suspect ranks and their kind of wait. The message is renewed when this
+                          changes.
+                        type: string
+                    required:
+                    - since
+                    - message
+                    type: object
+                    description: What its ranks wait for, while it makes no progress.
                   succeededWorkers:
                     description: Workers that have finished their work.
                     items:
@@ -985,6 +1040,9 @@ spec:
                   startupSeconds:
                     type: integer
                     description: The longest that it has needed for its first step.
+                  initSeconds:
+                    type: integer
+                    description: The longest that its init containers have needed.
                   longestPauseSeconds:
                     description: The longest pause that it has come back from.
                     type: integer

@@ -152,6 +152,9 @@ async def _ask(session: Session, worker: Worker) -> tuple[WorkerState, Report] |
     pod, port = worker.pod.meta, layout.COLLECTOR_PORT
     try:
         now = WorkerState.decode(await session.ask_pod(pod, port, layout.STATE_PATH, state.MAX_BYTES))
+        if worker.pod.host_network and now.pod_uid != pod.uid:
+            port = layout.spare_port(pod.uid)
+            now = WorkerState.decode(await session.ask_pod(pod, port, layout.STATE_PATH, state.MAX_BYTES))
         return now, Report.decode(await session.ask_pod(pod, port, measurements.PATH, measurements.MAX_BYTES))
     except ApiError as error:
         return reason_of(error)

@@ -1,5 +1,6 @@
 """How `status` looks: the verdict first, then the three layers that it rests on."""
 
+import time
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
@@ -79,7 +80,11 @@ def view(job: JobReport) -> RenderableType:
 
 
 def _phase(status: TrainingJobStatus) -> Text:
-    style = _PHASE_STYLES.get(status.phase) if status.phase and status.reason != "Stalled" else None
+    style = (
+        _PHASE_STYLES.get(status.phase)
+        if status.phase and status.reason not in ("Stalled", "Waiting")
+        else None
+    )
     return text(status.phase or "New", style or WARY)
 
 
@@ -100,7 +105,9 @@ def _headline(job: JobReport) -> Text:
     if count and status.accelerator:
         facts.insert(0, f"{count} {status.accelerator.vendor} worker{'s' * (count > 1)}")
     if job.progress.step is not None:
-        facts.insert(0, f"step {_step(job)}")
+        end = job.progress.estimated_completion_time
+        left = f" (about {format_duration(end - time.time())} to go)" if end and end > time.time() else ""
+        facts.insert(0, f"step {_step(job)}{left}")
     return Text.assemble(
         text(f"{job.namespace}/{job.name}", "bold"), "  ", _phase(status), "  ", text(", ".join(facts)), "\n"
     )

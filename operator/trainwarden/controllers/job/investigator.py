@@ -38,7 +38,9 @@ class Investigator:
         seen = await self.observer.observe(job, memory)
         stalled = job.status.current.dump_time is not None
         wanted = [worker for worker in seen.workers if worker.has_run and (stalled or _has_failed(worker))]
-        logs = await self._tails(wanted, _DUMP_LOG_LINES if stalled else _CRASH_LOG_LINES)
+        logs = await self._tails(
+            wanted, _DUMP_LOG_LINES if stalled or job.status.current.wait else _CRASH_LOG_LINES
+        )
         completed = seen.child.completed if seen.child else frozenset()
         gone = placement and any(not worker.pod and worker.index in completed for worker in seen.workers)
         stopped = (

@@ -1,4 +1,4 @@
-"""Follows one job's logs for `stall.logPattern`."""
+"""Follows one job's logs for `stall.logPattern`, or without one for the usual progress lines."""
 
 import asyncio
 import time
@@ -9,7 +9,14 @@ from dataclasses import replace
 from trainwarden.api.cluster import Pod
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import Cursor, read_new_lines
-from trainwarden.decisions.job.log_progress import LogProgress, after_match, first_match
+from trainwarden.decisions.job.log_progress import (
+    Groups,
+    LogProgress,
+    after_guesses,
+    after_match,
+    first_match,
+    usual_lines,
+)
 
 _AT_ONCE = 8
 # A pattern and a log are both a tenant's, and together can take minutes. An ordinary pair takes 4 us a line.
@@ -18,15 +25,15 @@ _MATCHERS = ThreadPoolExecutor(2, "log-pattern")
 
 
 class LogWatch:
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str | None) -> None:
         self.pattern = pattern
         self._cursors: dict[str, Cursor] = {}  # by pod UID
         self._attempt = 0
-        self._progress = LogProgress(time.time())
+        self._progress = LogProgress(time.time(), is_guess=pattern is None)
 
     async def look(self, kube: Kube, pods: Sequence[Pod], attempt: int, *, reused_pods: bool) -> LogProgress:
         if attempt != self._attempt:
-            self._attempt, self._progress = attempt, LogProgress(time.time())
+            self._attempt, self._progress = attempt, LogProgress(time.time(), is_guess=self.pattern is None)
             self._cursors.clear()
         self._progress = replace(self._progress, unreadable="")
         # One match is enough, and it is nearly always the first worker that logs.
@@ -50,17 +57,30 @@ class LogWatch:
         # What a reused pod logged before our first look may be the last attempt's.
         lines = [] if reused and not cursor else new.lines
         try:
-            groups = await asyncio.get_running_loop().run_in_executor(
-                _MATCHERS, first_match, self.pattern, _within_budget(lines)
+            found = await asyncio.get_running_loop().run_in_executor(
+                _MATCHERS, self._search, _within_budget(lines)
             )
         except TimeoutError:
             self._note_gap(f"it is too costly to try on all that {pod.meta.name} logs")
             return False
-        if groups is not None:
-            self._progress = after_match(self._progress, groups, time.time())
+        before, now = self._progress, time.time()
+        after = (
+            after_match(before, found[0], now)
+            if self.pattern and found
+            else after_guesses(before, found, now)
+        )
+        if after != before:
+            # The first look, as by a new operator, finds lines of any age.
+            self._progress = replace(after, matched_at=now if cursor else after.matched_at)
         elif not new.complete:
             self._note_gap(f"{pod.meta.name} has logged more than can be read" if cursor else "")
-        return groups is not None
+        return after != before
+
+    def _search(self, lines: Iterator[str]) -> list[Groups]:
+        if not self.pattern:
+            return usual_lines(lines)
+        groups = first_match(self.pattern, lines)
+        return [] if groups is None else [groups]
 
     def _note_gap(self, cause: str) -> None:
         before = self._progress

@@ -12,6 +12,7 @@ from trainwarden.clients.kube import Kube
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.log_watch import LogWatch
 from trainwarden.controllers.job.vetting import Vetted, vet
+from trainwarden.decisions.job.log_progress import needs_guessing
 from trainwarden.decisions.job.prerequisites import claim_names
 from trainwarden.decisions.job.snapshot import Snapshot, Worker
 from trainwarden.manifests.pod import PodSettings
@@ -66,14 +67,16 @@ class Observer:
             return seen
         seen = replace(seen, workers=await self._with_states(seen.workers))
         pattern, current = spec.stall.log_pattern, status.current
-        if not pattern or (current.in_place and current.start_time is None):
+        guesses = current.reads_log or needs_guessing([w.state for w in seen.workers if w.is_running])
+        if not (pattern or (guesses and spec.collector.hook)) or (
+            current.in_place and current.start_time is None
+        ):
             return seen
         if not memory.log or memory.log.pattern != pattern:
             memory.log = LogWatch(pattern)
         pods = [worker.pod for worker in seen.workers if worker.pod and worker.has_run]
-        return replace(
-            seen, log=await memory.log.look(self.kube, pods, status.attempt, reused_pods=current.in_place)
-        )
+        log = await memory.log.look(self.kube, pods, status.attempt, reused_pods=current.in_place)
+        return replace(seen, log=log) if pattern or log.matched or current.reads_log else seen
 
     def _from_cache(self, job: TrainingJob, spec: TrainingJobSpec) -> Snapshot:
         cache, (namespace, name) = self.cache, job.meta.key

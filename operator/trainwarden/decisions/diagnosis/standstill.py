@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause
 from trainwarden.decisions.diagnosis.clues import Clue, Witness, slowest_volume
+from trainwarden.protocol.waits import STUCK, Kind
 
 _HUNG_VOLUME = 10  # seconds
 _FROZEN = 2
@@ -51,6 +52,11 @@ def explain_stall(witnesses: Sequence[Witness]) -> Clue:
     if waiting and not awaited:
         message = f"{stalled}: every rank waits for the others. Their collectives differ, or a link is down."
         return Clue(Cause.DEADLOCK, f"{message} {_SEE_STACKS}")
-    if witnesses and all((witness.state.still or 0) >= _FROZEN for witness in witnesses):
-        return Clue(Cause.DEADLOCK, f"{stalled}, and every stack stands still. {_SEE_STACKS}")
+    if witnesses and all(_is_asleep(witness) for witness in witnesses):
+        return Clue(Cause.DEADLOCK, f"{stalled}, and no rank can go on. {_SEE_STACKS}")
     return Clue(Cause.UNKNOWN, f"The job is stalled, and nothing shows what it waits for. {_SEE_STACKS}")
+
+
+def _is_asleep(witness: Witness) -> bool:
+    kinds = {wait.kind for wait in witness.state.waits}
+    return (witness.state.still or 0) >= _FROZEN or (bool(kinds) and kinds <= {*STUCK, Kind.TIMER})

@@ -1,17 +1,18 @@
 """Finds the one root cause among all that has gone wrong with an attempt's workers."""
 
+import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainwarden.api.base import printable
+from trainwarden.api.base import format_duration, printable
 from trainwarden.api.cluster import Container
 from trainwarden.api.job_status import Reason
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.signals import fresh, gpus_of
 from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
-from trainwarden.protocol.stacks import is_ours
+from trainwarden.protocol.stacks import PREFIX, is_ours
 
 # Kubernetes takes up to 50 s to call a node not ready; a crashed worker's launcher waits 120 s.
 NODE_VERDICT_SECONDS = 75
@@ -19,6 +20,11 @@ _UNREADY_NODE_GRACE = 60
 _RECENT_PROGRESS = 15
 # How a rank ends when it loses a peer: an exception, NCCL's abort, or torchrun's SIGTERM.
 _COLLATERAL_CODES = (1, 128 + signal.SIGABRT, 128 + signal.SIGTERM)
+_COLLECTIVE_TIMEOUT = re.compile(
+    r"collective operation timeout|Timed out waiting \d+ms|wait timeout after \d+ms|watchdog got stuck"
+    r"|failed to pass monitoredBarrier|Timed out after \d+ seconds waiting|Barrier timed out"
+)
+_DISTRIBUTED = re.compile(r"torch/(distributed/|nn/parallel/distributed)|DistributedDataParallel")
 _LOG_LINES = 10
 _LOG_CHARACTERS = 900
 
@@ -169,6 +175,8 @@ def _crashed(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
     )
     if _awaits_node_verdict(draft, workers):
         return None
+    if first.code not in fatal_codes and (stall := _gave_up_waiting(draft, first, crashes)):
+        return stall
     worker, early = first.worker, _is_early(draft, first)
     what = "ran out of memory" if first.out_of_memory else f"exited with {_describe_code(first.code)}"
     if first.container and first.container.name != TRAINER:
@@ -178,13 +186,52 @@ def _crashed(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
     message = f"W{str(worker)[1:]} {what}" + (", before all workers ran" if early else "")
     return Ending(
         Reason.OUT_OF_MEMORY if first.out_of_memory else Reason.CRASHED,
-        message + _last_lines(draft, worker),
+        message + _single_process_advice(draft, worker) + _last_lines(draft, worker),
         worker,
         first.code,
         charged=not early,
         early=early,
         fatal="FatalExitCode" if first.code in fatal_codes else "",
     )
+
+
+def _gave_up_waiting(draft: Draft, first: _Crash, crashes: Sequence[_Crash]) -> Ending | None:
+    """A rank whose collective times out is the victim. The suspect is the one that it was waiting for."""
+    wait = draft.status.current.wait
+    if not wait or first.code not in _COLLATERAL_CODES or first.out_of_memory:
+        return None
+    if not any(_COLLECTIVE_TIMEOUT.search(_log_of_attempt(draft, crash.worker)) for crash in crashes):
+        return None
+    workers, length = draft.seen.workers, format_duration(draft.now - wait.since)
+    return Ending(
+        Reason.STALLED,
+        f"After {length} without progress, the framework's own timeout ended a collective. {wait.message}",
+        workers[wait.worker] if wait.worker is not None and wait.worker < len(workers) else None,
+        charged=True,
+        fatal="Stalled" if draft.spec.stall.action == "Fail" else "",
+        stalled_since=wait.since,
+    )
+
+
+def _single_process_advice(draft: Draft, worker: Worker) -> str:
+    placement, log = draft.status.placement, _log_of_attempt(draft, worker)
+    is_alone = placement is not None and (placement.processes or placement.workers) == 1
+    if (
+        not is_alone
+        or draft.spec.framework != "PyTorch"
+        or "/elastic/" in log
+        or not _DISTRIBUTED.search(log)
+    ):
+        return ""
+    return (
+        ". It failed in distributed code, though it is one process. If it was not meant to be distributed, "
+        "set `framework: None`, which leaves out RANK and LOCAL_RANK"
+    )
+
+
+def _log_of_attempt(draft: Draft, worker: Worker) -> str:
+    log = draft.seen.inquest.logs.get(worker.index, "") if draft.seen.inquest else ""
+    return log.rpartition(f"{PREFIX}starting attempt {draft.status.attempt}\n")[2]
 
 
 def _awaits_node_verdict(draft: Draft, workers: Sequence[Worker]) -> bool:
@@ -221,7 +268,7 @@ def _describe_code(code: int) -> str:
 
 
 def _last_lines(draft: Draft, worker: Worker) -> str:
-    log = draft.seen.inquest.logs.get(worker.index, "") if draft.seen.inquest else ""
+    log = _log_of_attempt(draft, worker)
     lines = [line.rpartition("\r")[2] for line in log.replace("\r\n", "\n").split("\n") if not is_ours(line)]
     # torchrun ends with a long report of its own, which says less than the rank's last words.
     ranks = [number for number, line in enumerate(lines) if line.startswith("[rank") and "]: " in line[:16]]

@@ -4,8 +4,15 @@ from trainwarden.api import children
 from trainwarden.api.job_status import Placement
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.signals import Signals
+from trainwarden.protocol.state import Hook
 
 RECHECK_FLAW_SECONDS = 30
+_LAUNCHER_PATIENCE = 10
+_PYTHON_PATIENCE = 60
+_WITHOUT_HOOK = (
+    "So there are no step counts or stacks, and only stall.timeout can end a hang, going by the progress "
+    "file, the log or checkpoint writes."
+)
 
 
 def note_spec(draft: Draft) -> None:
@@ -30,26 +37,44 @@ def note_spec(draft: Draft) -> None:
 
 
 def note_watching(draft: Draft) -> None:
-    spec = draft.spec
-    trainers = (spec.template.spec.get("containers") if spec.template else None) or []
-    if not spec.collector.enabled:
+    """As far as the spec tells."""
+    collector = draft.spec.collector
+    if not collector.enabled:
         message = (
             "collector.enabled is false: no hook, progress file, stacks, pod metrics or restart in place. "
             "Stalls are judged by stall.logPattern and GPUMonitors alone."
         )
         draft.find("Watched", False, "CollectorDisabled", message)
-    elif not spec.command and not any(
-        each.get("name") == "trainer" and "command" in each for each in trainers
-    ):
-        message = (
-            "Without spec.command the image's entry point runs unwrapped: no hook, stacks, frozen rule or "
-            "restart in place. The progress file, checkpoint writes and stall.logPattern still count."
-        )
-        draft.find("Watched", False, "NoCommand", message)
-    elif not spec.collector.hook:
-        message = "collector.hook is false: no step counts, stacks or frozen rule."
-        draft.find("Watched", False, "HookDisabled", message)
+    elif not collector.hook:
+        draft.find("Watched", False, "HookDisabled", f"collector.hook is false. {_WITHOUT_HOOK}")
     else:
+        draft.find("Watched", True, "Watched")
+
+
+def note_hook(draft: Draft, started: float) -> None:
+    """As the running workers tell."""
+    watched = draft.status.condition("Watched")
+    hooks = {worker.state.hook: worker for worker in reversed(draft.seen.workers) if worker.state}
+    if watched and watched.reason in ("CollectorDisabled", "HookDisabled"):
+        return
+    if worker := hooks.get(Hook.OFF):
+        cause = f"The hook of {worker} has turned itself off after an error, which is in its log."
+        draft.find("Watched", False, "HookFailed", f"{cause} {_WITHOUT_HOOK}", warn=True)
+    elif worker := hooks.get(Hook.NOT_LOADED):
+        cause = (
+            f"Python runs without the hook in {worker}: it is older than 3.8, has the flag -I, -E or -S, or "
+            "was started with both PYTHONPATH and LD_PRELOAD replaced."
+        )
+        draft.find("Watched", False, "HookNotLoaded", f"{cause} {_WITHOUT_HOOK}", warn=True)
+    elif (worker := hooks.get(Hook.NO_LAUNCHER)) and draft.is_past(started + _LAUNCHER_PATIENCE):
+        cause = (
+            f"The entry point of {worker} runs without the launcher, as it is linked statically or is not "
+            "PID 1. Set spec.command to it."
+        )
+        draft.find("Watched", False, "NoCommand", f"{cause} {_WITHOUT_HOOK}")
+    elif (worker := hooks.get(Hook.NO_PYTHON)) and draft.now >= started + _PYTHON_PATIENCE:
+        draft.find("Watched", False, "NotPython", f"No Python has run in {worker} so far. {_WITHOUT_HOOK}")
+    elif hooks.keys() == {Hook.ATTACHED}:
         draft.find("Watched", True, "Watched")
 
 

@@ -9,6 +9,7 @@ _FIRST_BACKOFF = 5
 _LONGEST_BACKOFF = 600
 # An attempt whose steps cannot be counted is presumed to have made progress after this long.
 _PRESUMED_PROGRESS = 600
+_REMEMBERED_SUSPECTS = 16
 _ASKED_FOR = (Reason.SUSPENDED, Reason.SPEC_CHANGED, Reason.REQUESTED)
 _CURABLE_IN_PLACE = (Reason.STALLED, Reason.CRASHED, Reason.OUT_OF_MEMORY, Reason.REQUESTED)
 
@@ -47,6 +48,10 @@ def end_attempt(draft: Draft, ending: Ending) -> None:
         end_time=draft.now,
     )
     draft.record(history=[*status.history, entry][-MAX_HISTORY:])
+    if status.progress:
+        draft.record(progress=status.progress.but(estimated_completion_time=None))
+    if ending.reason is Reason.STALLED and entry.node and not ending.needs_new_pods:
+        draft.learn(suspect_nodes=[*status.learned.suspect_nodes, entry.node][-_REMEMBERED_SUSPECTS:])
     warning = ending.reason not in _ASKED_FOR
     draft.tell(ending.reason, f"Attempt {status.attempt} ended. {entry.message}", warning=warning)
     if fails:
@@ -115,7 +120,7 @@ def _obstacle_to_restart_in_place(draft: Draft, ending: Ending) -> str | None:
         if not worker.state:
             return f"no collector answers for {worker}"
         if not worker.state.takes_commands:
-            return f"the launcher is not PID 1 of {worker}"
+            return f"the launcher is not PID 1 of {worker}" if draft.spec.has_command else "it has no command"
     return None
 
 
@@ -126,7 +131,8 @@ def withdraw(draft: Draft) -> None:
 
 def finish(draft: Draft, succeeded: bool, reason: str, message: str) -> None:
     _close_attempt(draft)
-    draft.record(completion_time=draft.now, retry=None, current=Attempt())
+    progress = draft.status.progress and draft.status.progress.but(estimated_completion_time=None)
+    draft.record(completion_time=draft.now, retry=None, current=Attempt(), progress=progress)
     draft.find("Complete", succeeded, reason, message if succeeded else "")
     draft.find("Failed", not succeeded, reason, "" if succeeded else message)
     draft.find("Progressing", False, "Succeeded" if succeeded else "Failed", "The job has ended.")

@@ -10,10 +10,11 @@ from trainwarden.api.job_status import (
     TrainingJobStatus,
 )
 from trainwarden.api.names import QUEUE_LABEL, RESTART_ANNOTATION
-from trainwarden.decisions.job import caveats, delays, in_place, running, waiting
+from trainwarden.decisions.job import caveats, delays, in_place, running, stalling, waiting
 from trainwarden.decisions.job.causes import Ending, has_succeeded, root_cause
 from trainwarden.decisions.job.endings import end_attempt, finish, has_progressed, spec_has_changed, withdraw
 from trainwarden.decisions.job.goodput import accounted
+from trainwarden.decisions.job.init_containers import follow_init_containers
 from trainwarden.decisions.job.plan import Draft, Plan
 from trainwarden.decisions.job.prerequisites import checkpoint_claim_name
 from trainwarden.decisions.job.signals import read_signals
@@ -142,7 +143,8 @@ def _follow_attempt(draft: Draft, placement: Placement) -> None:
     in_place.check_release(draft, started)
     if draft.status.placement and "Progressing" not in draft.findings:
         caveats.note_world_size(draft, placement, signals)
-        running.watch_for_stall(draft, signals)
+        caveats.note_hook(draft, started)
+        stalling.watch_for_stall(draft, signals)
     return None
 
 
@@ -156,6 +158,8 @@ def _note_start(draft: Draft) -> None:
     ):
         return
     draft.record_attempt(start_time=draft.now)
+    if (since := status.current.init_time) is not None:
+        draft.learn(init_seconds=max(int(draft.now - since), status.learned.init_seconds or 0))
     draft.record(
         start_time=status.start_time or draft.now,
         diagnosis=None,
@@ -216,6 +220,8 @@ def _await_start(draft: Draft, placement: Placement) -> None:
     waiting.follow_placement(draft, placement)
     if obstacle := delays.stuck_container(draft):
         return draft.find("Progressing", False, obstacle.reason, obstacle.message, warn=True)
+    if follow_init_containers(draft):
+        return None
     if all(worker.node_name for worker in draft.seen.workers):
         return draft.find("Progressing", None, "Starting", "Waiting for every worker's container to start.")
     return draft.find("Progressing", False, "NotRunning")

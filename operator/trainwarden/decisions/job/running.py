@@ -1,29 +1,23 @@
-"""An attempt whose workers all run: its progress, what it teaches, and what to do when it stalls."""
+"""An attempt whose workers all run: its progress, and what it teaches."""
 
 import contextlib
 import math
 from collections.abc import Sequence
 
-from trainwarden.api.job_status import Progress, Reason
+from trainwarden.api.job_status import Progress, StepAt
 from trainwarden.decisions.diagnosis.verdict import diagnose
-from trainwarden.decisions.job.causes import Ending
-from trainwarden.decisions.job.endings import end_attempt
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.signals import Signals, fresh, gpus_of
-from trainwarden.decisions.job.stall import STRETCH, Rule, Verdict, judge, time_trained
-from trainwarden.decisions.suspect import Suspect, find_suspect
-from trainwarden.protocol import stacks
+from trainwarden.decisions.job.stall import STRETCH, time_frozen, time_trained
 from trainwarden.protocol.layout import COLLECTOR
 from trainwarden.protocol.state import WorkerState
 
-_LEAST_RECHECK = 0.25
 _PROGRESS_WRITE_SECONDS = 60
+_FIRST_WRITE_SECONDS = 5
 _STEADY_SECONDS = 3600
-_DUMP_PATIENCE = 4
-_SILENCE_PATIENCE = 8
-_REMEMBERED_SUSPECTS = 16
+_LONGEST_ESTIMATE = 10 * 365 * 86400
 
 
 def note_progress(draft: Draft, signals: Signals, started: float) -> None:
@@ -36,6 +30,9 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         draft.learn(
             startup_seconds=max(math.ceil(first_step - started), status.learned.startup_seconds or 0),
         )
+    _note_recovery(draft, signals)
+    if signals.is_guessed:
+        draft.record_attempt(reads_log=True)
     if any(signals.gpus):
         draft.record_attempt(gpus_read=True)
         _note_power(draft, signals)
@@ -51,7 +48,9 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
     off_for = status.learned.frozen_rule_off_seconds
     if off_for is not None and time_trained(signals) > off_for:
         draft.learn(frozen_rule_off_seconds=None)
-    if not signals.stepped or signals.quiet is None:
+    current = draft.status.current
+    is_standing = (current.wait or current.stall_time is not None) and not draft.seen.inquest
+    if not signals.stepped or signals.quiet is None or is_standing:
         return
     latest = draft.now - signals.quiet
     if status.restarts and latest - (draft.status.current.first_step_time or latest) >= _STEADY_SECONDS:
@@ -59,16 +58,26 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         draft.tell(
             "RestartsCleared", "After an hour of steady progress, earlier restarts are no longer charged."
         )
-    if first_sight or draft.seen.inquest or _is_worth_writing(draft, latest):
+    if _is_worth_writing(draft, latest) or first_sight or draft.seen.inquest:
         draft.record(progress=_progress(draft, signals.states, latest))
         if saves := [state.checkpoint_age for state in signals.states if state.checkpoint_age is not None]:
             draft.record_attempt(checkpoint_time=draft.now - min(saves))
 
 
+def _note_recovery(draft: Draft, signals: Signals) -> None:
+    current = draft.status.current
+    if current.wait and signals.has_progressed_since(current.wait.since):
+        draft.record_attempt(wait=None)
+    if current.stall_time is not None and signals.has_progressed_since(current.stall_time):
+        draft.tell("Recovered", "The job is making progress again.")
+        stalled = current.stalled_seconds + int(draft.now) - int(current.stall_time)
+        draft.record_attempt(stall_time=None, stalled_seconds=stalled)
+
+
 def _note_power(draft: Draft, signals: Signals) -> None:
     """From halfway to the frozen rule's deadline, so that one low reading is never enough for that rule."""
     halfway = draft.spec.stall.frozen_timeout.seconds / 2
-    if (signals.quiet or 0) >= halfway and all(state.still for state in signals.states):
+    if (signals.quiet or 0) >= halfway and time_frozen(signals, draft.spec.stall):
         draft.wake_in(REFRESH_SECONDS)
         if signals.working_power and signals.since_veto >= min(_PROGRESS_WRITE_SECONDS, halfway):
             draft.record_attempt(veto_time=draft.now)
@@ -77,6 +86,11 @@ def _note_power(draft: Draft, signals: Signals) -> None:
 def _is_worth_writing(draft: Draft, latest: float) -> bool:
     progress, goodput = draft.status.progress, draft.status.goodput
     advance = latest - ((progress and progress.last_progress_time) or 0)
+    # A job that has only just begun is being looked at, so the first writes come sooner.
+    trained = draft.now - (draft.status.current.first_step_time or 0)
+    if trained < _PROGRESS_WRITE_SECONDS:
+        draft.wake_in(max(_FIRST_WRITE_SECONDS, trained))
+        return advance >= max(_FIRST_WRITE_SECONDS, trained / 2) / 2
     # Long steps seldom end a whole minute apart.
     is_stale = goodput is not None and draft.now - goodput.update_time >= _PROGRESS_WRITE_SECONDS
     return advance >= _PROGRESS_WRITE_SECONDS / (4 if is_stale else 1)
@@ -89,12 +103,26 @@ def _progress(draft: Draft, states: Sequence[WorkerState], latest: float) -> Pro
         *([log] if log else []),
         *sorted(states, key=lambda state: -(state.step or 0)),
     ]
-    return Progress(
+    progress = Progress(
         step=next((source.step for source in sources if source.step is not None), None),
         total_steps=next((source.total_steps for source in sources if source.total_steps is not None), None),
         loss=next((float(f"{source.loss:.5g}") for source in sources if source.loss is not None), None),
         last_progress_time=latest,
     )
+    return progress.but(estimated_completion_time=_estimate(draft, progress, latest))
+
+
+def _estimate(draft: Draft, progress: Progress, latest: float) -> float | None:
+    """At the mean pace of this attempt, so with its evaluations and checkpoints."""
+    origin = draft.status.current.pace_origin
+    if progress.step is None or not progress.total_steps:
+        return None
+    if not origin or origin.step > progress.step:
+        draft.record_attempt(pace_origin=StepAt(step=progress.step, time=latest))
+    elif origin.step < progress.step < progress.total_steps:
+        left = (progress.total_steps - progress.step) * (latest - origin.time) / (progress.step - origin.step)
+        return latest + left if 0 < left < _LONGEST_ESTIMATE else None
+    return None
 
 
 def note_last_words(draft: Draft) -> None:
@@ -116,88 +144,3 @@ def note_diagnosis(draft: Draft, *, stalled: bool) -> None:
     draft.record(diagnosis=diagnosis)
     if diagnosis.pending:
         draft.wake_in(REFRESH_SECONDS)
-
-
-def watch_for_stall(draft: Draft, signals: Signals) -> None:
-    verdict = judge(signals, draft.spec.stall, draft.status.learned)
-    draft.wake_in(max(_LEAST_RECHECK, min(draft.seen.refresh, verdict.recheck or math.inf)))
-    note_diagnosis(draft, stalled=verdict.rule is not None)
-    if not verdict.rule:
-        return _report_no_stall(draft, verdict)
-    reported = draft.status.condition("Progressing")
-    alerted = draft.status.current.stall_time is not None and reported and reported.reason == "Stalled"
-    if alerted and draft.spec.stall.action == "Alert":
-        return None
-    if not _has_stacks(draft, signals):
-        return draft.find("Progressing", False, "Stalled", f"{verdict.message}.")
-    if not draft.seen.inquest:
-        draft.plan.wants_inquest = True
-        return None
-    return _act_on_stall(draft, signals, verdict)
-
-
-def _report_no_stall(draft: Draft, verdict: Verdict) -> None:
-    current = draft.status.current
-    if current.stall_time is not None and verdict.progressing:
-        draft.tell("Recovered", "The job is making progress again.")
-        stalled = current.stalled_seconds + int(draft.now) - int(current.stall_time)
-        draft.record_attempt(stall_time=None, stalled_seconds=stalled)
-    silent = verdict.reason == "CollectorUnreachable"
-    since = (current.silence_time or draft.now) if silent else None
-    draft.record_attempt(dump_time=None, silence_time=since)
-    # A collector is briefly silent whenever its pod starts or finishes.
-    if since is None or draft.is_past(since + _SILENCE_PATIENCE):
-        draft.find("Progressing", verdict.progressing, verdict.reason, verdict.message, warn=silent)
-    else:
-        draft.wake_in(1)
-
-
-def _has_stacks(draft: Draft, signals: Signals) -> bool:
-    """Asks for a dump, and says when it is in the logs or has been waited for long enough."""
-    current = draft.status.current
-    able = [state for state in signals.states if state.attempt]
-    if not able:
-        return True
-    if current.dump_time is None:
-        draft.record_attempt(
-            dump=max(current.dump, *(state.dumped for state in able)) + 1, dump_time=draft.now
-        )
-        draft.wake_in(1)
-        return False
-    draft.wake_in(1)
-    return all(state.dumped >= current.dump for state in able) or draft.is_past(
-        current.dump_time + _DUMP_PATIENCE
-    )
-
-
-def _act_on_stall(draft: Draft, signals: Signals, verdict: Verdict) -> None:
-    suspect = _suspect(draft)
-    worker = draft.seen.workers[suspect.worker] if suspect and suspect.worker is not None else None
-    message = f"{verdict.message}."
-    if suspect:
-        message += f" The suspect is {worker}: " if worker else " No worker stands out: "
-        message += f"{suspect.description}. All stacks are in the pods' logs."
-    action = draft.spec.stall.action
-    since = draft.status.current.stall_time or draft.now - verdict.stalled_for
-    if action == "Alert":
-        draft.record_attempt(stall_time=since)
-        draft.find("Progressing", False, "Stalled", message)
-        return draft.tell("Stalled", f"{message} It is left running, as stall.action is Alert.", warning=True)
-    frozen = verdict.rule is Rule.FROZEN
-    if frozen:
-        draft.learn(frozen_rule_off_seconds=math.ceil(time_trained(signals)))
-    if worker:
-        suspects = [*draft.status.learned.suspect_nodes, worker.node_name]
-        draft.learn(suspect_nodes=suspects[-_REMEMBERED_SUSPECTS:])
-    fatal = "Stalled" if action == "Fail" else ""
-    return end_attempt(
-        draft, Ending(Reason.STALLED, message, worker, charged=not frozen, fatal=fatal, stalled_since=since)
-    )
-
-
-def _suspect(draft: Draft) -> Suspect | None:
-    logs = draft.seen.inquest.logs if draft.seen.inquest else {}
-    dump = draft.status.current.dump
-    return find_suspect(
-        {w.index: stacks.parse(logs.get(w.index, ""), dump) for w in draft.seen.workers if w.is_running}
-    )

@@ -6,10 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
 from trainwarden.decisions.job.snapshot import Snapshot, Worker
+from trainwarden.decisions.stall.ranks import Waiter
 from trainwarden.protocol.layout import COLLECTOR_PORT
 from trainwarden.protocol.state import WorkerState
+from trainwarden.protocol.waits import Kind, RankWait
 
 _VOLUME_PATIENCE = 60
+_TIME_ERROR = 2  # a stored time is rounded, and a collector's answer takes a moment
+_MAX_WORLD = 65536
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,8 @@ class Blindness:
 @dataclass(frozen=True)
 class Signals:
     states: Sequence[WorkerState] = ()  # of the workers that answered for this attempt
+    waiters: Sequence[Waiter] = ()  # what their ranks wait for, and the ranks of workers that have finished
+    progress_time: float = 0  # of the latest that was really seen; a source that has just started has none
     quiet: float | None = None  # the least of all sources; None if there is none
     stepped: bool = False
     has_signal: bool = False
@@ -31,6 +37,11 @@ class Signals:
     gpus: Sequence[PodGpus | None] = field(default_factory=list)  # of each running worker
     gpus_expected: bool = False  # they have been read before
     since_veto: float = math.inf
+    in_place: bool = False
+    is_guessed: bool = False  # its only steps are log lines that look like progress
+
+    def has_progressed_since(self, moment: float) -> bool:
+        return self.progress_time > moment + _TIME_ERROR
 
     @property
     def gpus_missing(self) -> bool:
@@ -71,19 +82,28 @@ def read_signals(seen: Snapshot, started: float, now: float) -> Signals:
     evidence = fresh(seen.evidence, now)
     running = [worker for worker in seen.workers if worker.is_running]
     # A pod without a launcher reports attempt 0.
-    states = [w.state for w in running if w.state and w.state.attempt in (0, status.attempt)]
+    answers = {w.index: w.state for w in running if w.state and w.state.attempt in (0, status.attempt)}
+    states = list(answers.values())
     series = _queried(seen, running, evidence)
     quiets = [state.quiet for state in states] + [each.quiet_seconds for each in series]
     if seen.log:
-        quiets.append(now - seen.log.quiet_since)
+        quiets.append(0 if seen.log.is_finished else now - seen.log.quiet_since)
     # A worker's end is progress, and that worker may have been the only one to report any.
     if quiets and len(running) + len(status.current.succeeded_workers) < len(seen.workers):
         quiets.append(0)
     if quiets and status.current.success_time is not None:
         quiets.append(now - status.current.success_time)
     counted = any(state.steps for state in states) or bool(seen.log and seen.log.matched)
+    times = [now - state.quiet - state.unobserved for state in states]
+    times += [now for state in states if state.pause_left]
+    times += [each.changed or 0 for each in series]
+    times += [seen.log.matched_at if seen.log else 0, status.current.success_time or 0]
     return Signals(
         states=states,
+        waiters=_waiters(seen, answers, now),
+        progress_time=max(times),
+        in_place=status.current.in_place,
+        is_guessed=bool(seen.log and seen.log.is_guess and not series and not any(s.steps for s in states)),
         # A second is added because a stored time is rounded down, and may be a little late.
         quiet=min(*quiets, now - started + 1) if quiets else None,
         stepped=counted
@@ -96,6 +116,23 @@ def read_signals(seen: Snapshot, started: float, now: float) -> Signals:
         gpus_expected=status.current.gpus_read,
         since_veto=now - (status.current.veto_time or -math.inf),
     )
+
+
+def _waiters(seen: Snapshot, answers: dict[int, WorkerState], now: float) -> list[Waiter]:
+    waiters = [Waiter(index, wait) for index, state in answers.items() for wait in state.waits]
+    current = seen.job.status.current
+    if not waiters or current.success_time is None:
+        return waiters
+    # Launchers number the ranks worker by worker. If those that we know of fit that, so will the rest.
+    world = min(_MAX_WORLD, max(state.world_size or 0 for state in answers.values()))
+    each, rest = divmod(world, len(seen.workers))
+    if rest or not each or any(rank // each != w.worker for w in waiters for rank in w.wait.ranks):
+        return waiters
+    ended = RankWait((), Kind.ENDED, "finished", seconds=now - current.success_time)
+    return waiters + [
+        Waiter(index, replace(ended, ranks=tuple(range(index * each, (index + 1) * each))))
+        for index in current.succeeded_workers
+    ]
 
 
 def _queried(
@@ -112,13 +149,13 @@ def _blindness(
 ) -> Blindness | None:
     status = seen.job.status
     if status.placement and status.placement.collector:
-        for worker in running:
+        for worker in sorted(running, key=lambda worker: not worker.state):
             if not worker.state:
                 return Blindness(
                     "CollectorUnreachable",
                     f"The collector of {worker} does not answer ({worker.silence or 'not running'}), so "
-                    "stalls cannot be judged. If a NetworkPolicy covers these pods, let the operator reach "
-                    f"TCP port {COLLECTOR_PORT}.",
+                    "only what other workers prove counts as a stall. If a NetworkPolicy covers these pods, "
+                    f"let the operator reach TCP port {COLLECTOR_PORT}.",
                 )
             if worker.state.attempt not in (0, status.attempt):
                 return Blindness("Starting", f"Attempt {status.attempt} has not begun in {worker} yet.")
@@ -129,7 +166,7 @@ def _blindness(
                     "restart would not help. Check the storage.",
                 )
     if seen.log and seen.log.unreadable:
-        return Blindness("LogUnreadable", f"stall.logPattern cannot be judged: {seen.log.unreadable}.")
+        return Blindness("LogUnreadable", f"Progress in the log cannot be judged: {seen.log.unreadable}.")
     outage = len(evidence) < len(seen.evidence) or any(each.progress_unknown for each in evidence)
     relied_on = status.learned.queried_progress and (outage or seen.evidence_due or not counted)
     if not queried and (relied_on or (not counted and any(each.progress_unknown for each in evidence))):

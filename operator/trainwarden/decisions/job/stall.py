@@ -7,16 +7,25 @@ from trainwarden.api.base import format_duration
 from trainwarden.api.job_spec import Stall
 from trainwarden.api.job_status import Learned
 from trainwarden.decisions.job.signals import Signals
+from trainwarden.decisions.stall.deadlock import find_deadlock
+from trainwarden.decisions.stall.ranks import can_go_on, frozen_for, locked_out_for
+from trainwarden.protocol.state import Hook
+from trainwarden.protocol.waits import DEADLOCK_SECONDS, Kind
 
 STEPS_BEFORE_FROZEN_RULE = 20
 # A pause or start-up is taken for a hang only at this many times the longest that ended well.
 STRETCH = 3
 _LEAST_LEARNED_STARTUP = 3600
+_WAITING_SECONDS = 60
+_STARTING_SECONDS = 60  # before a program that shows no framework is taken to have none
+_NOTICEABLE_QUIET = 2
 
 
 class Rule(Enum):
+    DEADLOCKED = auto()
     TIMEOUT = auto()
     FROZEN = auto()
+    STALE_LOCK = auto()
     STARTUP = auto()
     IDLE_GPUS = auto()
 
@@ -39,6 +48,31 @@ class _Clock:
     complaint: str
 
 
+@dataclass(frozen=True, slots=True)
+class Limit:
+    seconds: float
+    source: str
+
+
+def startup_limit(policy: Stall, needed_before: float | None) -> Limit | None:
+    if policy.startup_timeout:
+        return Limit(policy.startup_timeout.seconds, "stall.startupTimeout")
+    if needed_before is None:
+        return None
+    source = f"an earlier attempt needed {format_duration(needed_before)}"
+    return Limit(max(_LEAST_LEARNED_STARTUP, STRETCH * needed_before), source)
+
+
+def waiting_threshold(policy: Stall) -> float:
+    return min(_WAITING_SECONDS, policy.frozen_timeout.seconds / 2)
+
+
+def time_frozen(signals: Signals, policy: Stall) -> float:
+    if signals.quiet is None or not all(state.waits for state in signals.states):
+        return 0
+    return min(signals.quiet, frozen_for(signals.waiters, policy.timeout.seconds - signals.quiet))
+
+
 def time_trained(signals: Signals) -> float:
     """From this attempt's first step to its latest progress."""
     spans = [
@@ -50,24 +84,38 @@ def time_trained(signals: Signals) -> float:
 def judge(signals: Signals, policy: Stall, learned: Learned) -> Verdict:
     if pause := max((state.pause_left for state in signals.states), default=0):
         return Verdict(True, "Paused", "The job has declared a pause.", recheck=pause)
+    blindness, quiet = signals.blindness, signals.quiet or 0
     clocks = _clocks(signals, policy, learned)
+    proofs = _proofs(signals, policy) if not blindness or blindness.reason == "CollectorUnreachable" else []
+    waiting_after = max(waiting_threshold(policy), STRETCH * _longest_pause(signals, learned))
     # Looking no later than this keeps a rule that comes into force from being noticed late.
-    soonest = min(policy.timeout.seconds, policy.frozen_timeout.seconds) / 2
-    recheck = min([soonest, *(c.limit - c.elapsed for c in clocks if c.elapsed < c.limit)])
-    if signals.blindness:
-        return Verdict(None, signals.blindness.reason, signals.blindness.message, recheck=recheck)
-    if overdue := next((clock for clock in clocks if clock.elapsed >= clock.limit), None):
-        return Verdict(False, "Stalled", overdue.complaint, overdue.rule, recheck, overdue.elapsed)
+    deadlines = [min(policy.timeout.seconds, policy.frozen_timeout.seconds) / 2]
+    deadlines += [clock.limit - clock.elapsed for clock in (*proofs, *clocks)]
+    if quiet >= _NOTICEABLE_QUIET:
+        deadlines += [waiting_threshold(policy) - quiet, waiting_after - quiet]
+    recheck = min(deadline for deadline in deadlines if deadline > 0)
+    if overdue := next((c for c in (*proofs, *([] if blindness else clocks)) if c.elapsed >= c.limit), None):
+        length = overdue.elapsed if overdue.rule in (Rule.STARTUP, Rule.IDLE_GPUS) else quiet
+        return Verdict(False, "Stalled", overdue.complaint, overdue.rule, recheck, length)
+    if blindness:
+        return Verdict(None, blindness.reason, blindness.message, recheck=recheck)
+    # How long its pauses usually are is known only of a job whose collectors see its steps.
+    if quiet >= waiting_after and any(state.steps for state in signals.states):
+        message = (
+            f"No progress for over {format_duration(waiting_threshold(policy))}. It is left running while a "
+            f"rank can go on, for up to {policy.timeout} (stall.timeout)."
+        )
+        return Verdict(False, "Waiting", message, recheck=recheck)
     if signals.stepped:
         return Verdict(True, "Advancing", "The job is taking steps.", recheck=recheck)
-    if signals.has_signal:
-        limit = next(
-            (f"It has {format_duration(clock.limit)}" for clock in clocks), "Set stall.startupTimeout"
+    if signals.has_signal or _is_starting(signals):
+        limit = next((clock.limit for clock in clocks if clock.rule is Rule.STARTUP), None)
+        advice = (
+            f"It has {format_duration(limit)} from its last sign of progress."
+            if limit
+            else "Set stall.startupTimeout to bound this wait."
         )
-        advice = " from its last sign of progress." if clocks else " to bound this wait."
-        return Verdict(
-            None, "AwaitingFirstStep", f"No step has been taken yet. {limit}{advice}", recheck=recheck
-        )
+        return Verdict(None, "AwaitingFirstStep", f"No step has been taken yet. {advice}", recheck=recheck)
     advice = (
         "It is stalled only if all its GPUs are idle for stall.timeout."
         if signals.gpus_idle is not None
@@ -82,13 +130,47 @@ def judge(signals: Signals, policy: Stall, learned: Learned) -> Verdict:
     )
 
 
+def _is_starting(signals: Signals) -> bool:
+    """The hook cannot know that a program has steps to count until that has imported its framework."""
+    is_young = any(
+        state.hook != Hook.NO_LAUNCHER and state.age < _STARTING_SECONDS for state in signals.states
+    )
+    return is_young or any(waiter.wait.kind == Kind.IMPORTING for waiter in signals.waiters)
+
+
+def _longest_pause(signals: Signals, learned: Learned) -> float:
+    return max([learned.longest_pause_seconds, *(state.longest_pause for state in signals.states)])
+
+
+def _proofs(signals: Signals, policy: Stall) -> list[_Clock]:
+    """What holds whatever a worker that does not answer is doing."""
+    clocks, quiet = [], signals.quiet or 0
+    if deadlock := find_deadlock(signals.waiters):
+        elapsed = min(quiet, deadlock.seconds)
+        clocks.append(_Clock(Rule.DEADLOCKED, elapsed, DEADLOCK_SECONDS, f"Deadlocked: {deadlock.proof}"))
+    # Ranks that train together go no further than any one of them.
+    if signals.blindness and any(state.steps and (state.world_size or 0) > 1 for state in signals.states):
+        waits = (
+            waiter.wait for waiter in signals.waiters if waiter.wait.kind not in (Kind.PEERS, Kind.ENDED)
+        )
+        if any(wait.ranks and not can_go_on(wait, policy.timeout.seconds) for wait in waits):
+            clocks.append(_timeout_clock(quiet, policy))
+    return clocks
+
+
+def _timeout_clock(quiet: float, policy: Stall) -> _Clock:
+    return _Clock(
+        Rule.TIMEOUT, quiet, policy.timeout.seconds, f"No progress for {policy.timeout} (stall.timeout)"
+    )
+
+
 def _clocks(signals: Signals, policy: Stall, learned: Learned) -> list[_Clock]:
     quiet, idle = signals.quiet, signals.gpus_idle
     clocks: list[_Clock | None] = []
     if quiet is not None and signals.stepped:
-        complaint = f"No progress for {policy.timeout} (stall.timeout)"
-        clocks += [_Clock(Rule.TIMEOUT, quiet, policy.timeout.seconds, complaint)]
-        clocks += [_frozen_clock(signals, quiet, policy, learned)]
+        if not (signals.is_guessed and (signals.working_power or signals.gpus_missing)):
+            clocks += [_timeout_clock(quiet, policy)]
+        clocks += [_frozen_clock(signals, policy, learned)]
     elif quiet is not None and signals.has_signal:
         clocks += [_startup_clock(quiet, policy, learned)]
     # Without any signal no first step could ever be seen, so GPUs at work must not count as a slow start.
@@ -104,40 +186,44 @@ def _clocks(signals: Signals, policy: Stall, learned: Learned) -> list[_Clock]:
         )
         elapsed = idle if quiet is None else min(idle, quiet)
         clocks += [_Clock(Rule.IDLE_GPUS, elapsed, policy.timeout.seconds, complaint)]
+    clocks += [_stale_lock_clock(signals, policy, learned)]
     return [clock for clock in clocks if clock]
 
 
 def _startup_clock(quiet: float, policy: Stall, learned: Learned) -> _Clock | None:
-    if policy.startup_timeout:
-        limit, source = policy.startup_timeout.seconds, "stall.startupTimeout"
-    elif learned.startup_seconds is not None:
-        limit = max(_LEAST_LEARNED_STARTUP, STRETCH * learned.startup_seconds)
-        source = f"an earlier attempt needed {format_duration(learned.startup_seconds)}"
-    else:
+    if not (limit := startup_limit(policy, learned.startup_seconds)):
         return None
-    return _Clock(
-        Rule.STARTUP, quiet, limit, f"No first step, and no progress for {format_duration(limit)} ({source})"
-    )
+    complaint = f"No first step, and no progress for {format_duration(limit.seconds)} ({limit.source})"
+    return _Clock(Rule.STARTUP, quiet, limit.seconds, complaint)
 
 
-def _frozen_clock(signals: Signals, quiet: float, policy: Stall, learned: Learned) -> _Clock | None:
-    states = signals.states
-    stills = [state.still for state in states if state.still is not None]
+def _stale_lock_clock(signals: Signals, policy: Stall, learned: Learned) -> _Clock | None:
+    """The attempt before was killed in these same containers, and may have left a lock file in them."""
+    if not signals.in_place or not all(state.waits for state in signals.states):
+        return None
+    elapsed, limit = locked_out_for(signals.waiters, or_polling=False), policy.frozen_timeout.seconds
+    # Any polling is suspect in a start-up that takes much longer than it did in a new pod.
+    if not elapsed and not signals.stepped and learned.startup_seconds is not None:
+        elapsed = locked_out_for(signals.waiters, or_polling=True)
+        limit = max(limit, STRETCH * learned.startup_seconds)
+    complaint = f"For {format_duration(limit)} it has waited for a lock that the last attempt may have left"
+    return _Clock(Rule.STALE_LOCK, min(elapsed, signals.quiet or 0), limit, complaint) if elapsed else None
+
+
+def _frozen_clock(signals: Signals, policy: Stall, learned: Learned) -> _Clock | None:
     off_for = learned.frozen_rule_off_seconds
     if (
-        max((state.steps for state in states), default=0) < STEPS_BEFORE_FROZEN_RULE
-        or len(stills) < len(states)
+        max((state.steps for state in signals.states), default=0) < STEPS_BEFORE_FROZEN_RULE
         or signals.working_power
         or signals.gpus_missing
         or (off_for is not None and time_trained(signals) <= off_for)
     ):
         return None
-    pause = max(learned.longest_pause_seconds, *(state.longest_pause for state in states))
-    limit = max(policy.frozen_timeout.seconds, STRETCH * pause)
+    limit = max(policy.frozen_timeout.seconds, STRETCH * _longest_pause(signals, learned))
     source = (
         "stall.frozenTimeout"
         if limit == policy.frozen_timeout.seconds
         else f"{STRETCH} times its longest pause"
     )
-    complaint = f"Frozen for {format_duration(limit)} ({source}): no progress, and every rank stands still"
-    return _Clock(Rule.FROZEN, min(quiet, signals.since_veto, *stills), limit, complaint)
+    complaint = f"Frozen for {format_duration(limit)} ({source}): no progress, and no rank can go on"
+    return _Clock(Rule.FROZEN, min(signals.since_veto, time_frozen(signals, policy)), limit, complaint)

@@ -1,4 +1,4 @@
-/* `launcher --install ROOT`: copies the launcher and the hook from our image into the pod's shared volume. */
+/* `launcher --install ROOT`: copies the launcher, the hook and the library from our image into the pod's shared volume. */
 #include "launcher.h"
 
 #include <errno.h>
@@ -38,15 +38,16 @@ int install(const char *source_dir) {
      * running trainer, and there is nothing to do. */
     if (access(path_of(LAUNCHER), F_OK) == 0) return 0;
 
-    char hook[PATH_MAX + 16], launcher[PATH_MAX + 16];
+    char hook[PATH_MAX + 16], launcher[PATH_MAX + 16], preload[PATH_MAX + 16];
     snprintf(hook, sizeof hook, "%s/hook", source_dir);
     snprintf(launcher, sizeof launcher, "%s/launcher", source_dir);
+    snprintf(preload, sizeof preload, "%s/preload.so", source_dir);
     source_length = strlen(source_dir);
     umask(0);
     make_progress_file();
     if (make_dir(path_of(RECORDS_DIR)) && make_dir(path_of(STATE_DIR)) &&
         (mkfifo(path_of(DOORBELL), 0666) == 0 || errno == EEXIST) &&
-        nftw(hook, copy_entry, 8, FTW_ACTIONRETVAL) == 0 &&
+        nftw(hook, copy_entry, 8, FTW_ACTIONRETVAL) == 0 && copy_file(preload, path_of(PRELOAD_LIBRARY), 0755) &&
         copy_file(launcher, path_of(LAUNCHER ".new"), 0755) &&
         rename(path_of(LAUNCHER ".new"), path_of(LAUNCHER)) == 0)
         return 0;

@@ -11,6 +11,8 @@
 #define SHARED_DIR "shared"
 #define LAUNCHER "shared/launcher"
 #define HOOK_DIR "shared/hook"
+#define PRELOAD_LIBRARY "shared/preload.so"
+#define OWN_PRELOAD "shared/state/preload"
 #define RECORDS_DIR "shared/records"
 #define STATE_DIR "shared/state"
 #define LAUNCHER_REPORT "shared/state/launcher"
@@ -22,6 +24,8 @@
 #define REQUEST_FILE "command/request"
 #define PROFILE_PREFIX "shared/state/profile."
 #define ATTEMPT_VARIABLE "TRAINWARDEN_ATTEMPT"
+#define ROOT_VARIABLE "TRAINWARDEN_ROOT"
+#define ENTRY_VARIABLE "TRAINWARDEN_ENTRY"
 #define PREFIX "[trainwarden] "
 #define MAX_DUMP_BYTES 131072
 #define MAX_PROFILE_BYTES 1048576
@@ -40,10 +44,16 @@ void bound_progress_file(void);
 /* install.c */
 int install(const char *source_dir);
 
+/* entry.c */
+int note_own_preload(void);
+void restore_environment(void);
+bool is_entry_point(void);
+
 /* processes.c */
 struct process {
     pid_t pid, parent;
     char state;
+    bool is_python;
     bool is_descendant;
     unsigned long long reaped_ticks; /* CPU time of the children that it has waited for */
 };
@@ -56,7 +66,7 @@ void signal_everyone(int signal, pid_t child);
 bool anyone_left(void);
 
 /* records.c: the start of what the hook keeps for a process, as in protocol/records.py */
-#define RECORD_BYTES 512
+#define RECORD_BYTES 4096
 #define PROFILE_SLOT 35
 enum role { PROGRAM, RANK, SUPERVISOR, LOADER, HELPER, ROLES };
 enum waiting { NOT_WAITING, FOR_RANKS, FOR_DATA };
@@ -81,6 +91,7 @@ struct attempt {
     int exit_code; /* -1 unless it ended by itself */
     double began_at, exited_at, stopping_at;
     bool stopped;
+    bool can_restart;
     long oom_kills_before;
 };
 long oom_kills(void);

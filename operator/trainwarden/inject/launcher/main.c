@@ -25,6 +25,7 @@ struct command {
 
 static struct {
     char **argv;
+    const char *program; /* set for an image's entry point, which is run only once */
     bool hook;
     int hold_seconds; /* after a crash, for the operator to ask for a restart in place */
     int wait_seconds; /* after a stop, for it to name the next attempt */
@@ -94,14 +95,23 @@ static void announce(void) {
     ring_doorbell();
 }
 
+static void prepend(const char *variable, const char *entry) {
+    /* An empty entry would put the working directory on the path. */
+    const char *own = getenv(variable) ? getenv(variable) : "";
+    char *joined;
+    if (asprintf(&joined, "%s%s%s", entry, *own ? ":" : "", own) > 0) setenv(variable, joined, true);
+}
+
 static void set_variables(void) {
-    char number[16], *python_path;
+    char number[16];
     snprintf(number, sizeof number, "%d", attempt.number);
     setenv(ATTEMPT_VARIABLE, number, true);
-    /* An empty entry would put the working directory on the path. */
-    const char *own = getenv("PYTHONPATH") ? getenv("PYTHONPATH") : "";
-    if (options.hook && asprintf(&python_path, "%s%s%s", path_of(HOOK_DIR), *own ? ":" : "", own) > 0)
-        setenv("PYTHONPATH", python_path, true);
+    setenv("PYTHONUNBUFFERED", "1", false);
+    if (!options.hook) return;
+    /* Either is enough, so a script may replace one of them. */
+    prepend("PYTHONPATH", path_of(HOOK_DIR));
+    prepend("LD_PRELOAD", path_of(PRELOAD_LIBRARY));
+    setenv(ROOT_VARIABLE, root, true);
 }
 
 static _Noreturn void become_command(void) {
@@ -110,7 +120,7 @@ static _Noreturn void become_command(void) {
     set_variables();
     sigaction(SIGCHLD, &inherited_sigchld, NULL);
     sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
-    execvp(options.argv[0], options.argv);
+    execvp(options.program ? options.program : options.argv[0], options.argv);
     int cause = errno;
     /* Without our prefix: this is the last line that the user needs to see. */
     dprintf(STDERR_FILENO, "cannot run %s: %s\n", options.argv[0], strerror(cause));
@@ -131,6 +141,7 @@ static void begin(int number, struct command command) {
     make_progress_file();
     attempt = (struct attempt){.number = number, .exit_code = -1, .began_at = now()};
     attempt.oom_kills_before = oom_kills();
+    attempt.can_restart = !options.program;
     if (command.stop >= number) {
         enter_stopped();
         return;
@@ -164,7 +175,7 @@ static void command_ended(int code) {
     attempt.exit_code = code;
     attempt.exited_at = now();
     announce();
-    if (code == 0) exit(0);
+    if (code == 0 || !attempt.can_restart) exit(code);
     phase = HOLDING;
     deadline = now() + options.hold_seconds;
 }
@@ -195,7 +206,7 @@ static void obey(struct command command) {
         announce();
         reap(); /* an exit during the dump was not caused by the stop */
     }
-    if (terminating) return;
+    if (terminating || !attempt.can_restart) return;
     if (phase < STOPPING && (command.stop >= attempt.number || command.run > attempt.number)) {
         begin_stop(command.grace);
     } else if (phase == STOPPED && command.run > attempt.number) {
@@ -243,6 +254,16 @@ static _Noreturn void supervise(void) {
     }
 }
 
+static _Noreturn void enter(const char *program, char **argv) {
+    options.program = program;
+    options.argv = argv;
+    restore_environment();
+    if (is_entry_point()) supervise();
+    execv(program, argv);
+    dprintf(STDERR_FILENO, "cannot run %s: %s\n", program, strerror(errno));
+    exit(126);
+}
+
 int main(int argc, char **argv) {
     static char self[PATH_MAX];
     if (argc > 1 && realpath(argv[0], self)) {
@@ -252,6 +273,8 @@ int main(int argc, char **argv) {
             return install(folder);
         }
         root = dirname(folder);
+        if (argc == 2 && strcmp(argv[1], "--note-preload") == 0) return note_own_preload();
+        if (argc > 3 && strcmp(argv[1], "--entry") == 0) enter(argv[2], argv + 3);
         for (char **word = argv + 1; *word; word++) {
             if (strcmp(*word, "--") == 0 && word[1]) {
                 options.argv = word + 1;

@@ -26,6 +26,7 @@ static bool read_process(pid_t pid, struct process *process) {
                               &process->state, &process->parent, &user, &system) != 4)
         return false;
     process->reaped_ticks = user + system;
+    process->is_python = strstr(text, " (python") != NULL;
     return true;
 }
 

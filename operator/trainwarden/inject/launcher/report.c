@@ -1,15 +1,19 @@
 /* Tells the collector what only this container can see: the attempt, its processes and its cgroup. */
 #include "launcher.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #define MAX_REPORTED_PROCESSES 1024
+#define MUTEX_WAIT 128 /* FUTEX_WAIT_PRIVATE */
+#define MUTEX_CONTENDED 2
 
 static long long number_after(const char *label, const char *text) {
     const char *found = strstr(text, label);
@@ -23,6 +27,22 @@ long oom_kills(void) {
     return (long)number_after("\noom_kill ", text);
 }
 
+/* For a Python process whose hook cannot get the GIL: whether its main thread is in `pause`, or waits for a
+ * mutex, with no timeout. The kernel tells an ancestor. */
+static bool is_blocked_for_good(pid_t pid) {
+    char path[32], text[256];
+    long call;
+    unsigned long long first, second, third, fourth;
+    snprintf(path, sizeof path, "/proc/%d/syscall", pid);
+    read_text(path, text, sizeof text);
+    if (sscanf(text, "%ld %llx %llx %llx %llx", &call, &first, &second, &third, &fourth) != 5) return false;
+#ifdef SYS_pause
+    if (call == SYS_pause) return true;
+#endif
+    return (call == SYS_ppoll && !second && !third) ||
+           (call == SYS_futex && second == MUTEX_WAIT && third == MUTEX_CONTENDED && !fourth);
+}
+
 static void report_process(FILE *report, const struct process *process) {
     clockid_t clock;
     struct timespec used = {0};
@@ -31,9 +51,11 @@ static void report_process(FILE *report, const struct process *process) {
                  (double)process->reaped_ticks / (double)sysconf(_SC_CLK_TCK);
     char path[32], io[512];
     snprintf(path, sizeof path, "/proc/%d/io", process->pid);
-    read_text(path, io, sizeof io);
-    fprintf(report, "%d %c %.6f %lld\n", process->pid, process->state, cpu,
-            number_after("rchar: ", io) + number_after("wchar: ", io));
+    bool has_io = read_text(path, io, sizeof io) > 0 || errno != EACCES;
+    /* Only the second counts what is written through a mapping. */
+    long long written = has_io ? number_after("wchar: ", io) + number_after("\nwrite_bytes: ", io) : -1;
+    fprintf(report, "%d %c%s%s %.6f %lld\n", process->pid, process->state, process->is_python ? "p" : "",
+            process->state == 'S' && is_blocked_for_good(process->pid) ? "b" : "", cpu, written);
 }
 
 void write_report(const struct attempt *attempt, int dumped) {
@@ -42,9 +64,9 @@ void write_report(const struct attempt *attempt, int dumped) {
     if (!report) return;
     fchmod(fileno(report), 0644);
     fprintf(report,
-            "attempt=%d is_init=%d child=%d exit_code=%d stopped=%d oom_kills=%ld dumped=%d "
+            "attempt=%d is_init=%d runs_once=%d child=%d exit_code=%d stopped=%d oom_kills=%ld dumped=%d "
             "began_at=%.6f exited_at=%.6f stopping_at=%.6f written_at=%.6f\n",
-            attempt->number, getpid() == 1, attempt->child, attempt->exit_code, attempt->stopped,
+            attempt->number, getpid() == 1, !attempt->can_restart, attempt->child, attempt->exit_code, attempt->stopped,
             oom_kills() - attempt->oom_kills_before, dumped, attempt->began_at, attempt->exited_at,
             attempt->stopping_at, now());
     struct processes list = list_processes();

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 READING_SECONDS = 10.0
 
 _next_reading = 0.0
+has_own_loss = False  # a framework gives the loss that the script logs
 
 
 def guarded(function: Callable[P, object]) -> Callable[P, None]:
@@ -34,6 +35,29 @@ def guarded(function: Callable[P, object]) -> Callable[P, None]:
             record.turn_off(error)
 
     return guard
+
+
+def call_after(
+    owner: object, name: str, observer: Callable[..., object], harmless: tuple[type[Exception], ...] = ()
+) -> None:
+    """The observer gets the same arguments. A `harmless` error of its own costs only that one reading."""
+    original = getattr(owner, name)
+
+    @guarded
+    def observe(*args: object, **kwargs: object) -> None:
+        try:
+            observer(*args, **kwargs)
+        except harmless as error:
+            if is_from_signal_handler(error):
+                raise
+
+    @wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        result = original(*args, **kwargs)
+        observe(*args, **kwargs)
+        return result
+
+    setattr(owner, name, wrapper)
 
 
 def is_from_signal_handler(error: Exception) -> bool:
@@ -65,7 +89,7 @@ def count_step(counter: int = record.STEPS, steps: float = 1) -> None:
     values[counter] += steps
     values[record.STEPPED_AT] = values[record.PROGRESSED_AT]
     if values[counter] == steps:
-        if counter == record.STEPS:
+        if counter != record.LOOP_STEPS:
             values[record.ROLE] = record.ROLE_RANK
             watcher.follow_this_thread()
         values[record.FIRST_STEP_AT] = values[record.STEPPED_AT]
@@ -83,6 +107,14 @@ def note_world(size: int, rank: int | None = None) -> None:
     record.values[record.WORLD_SIZE] = size
     if rank is not None:
         record.values[record.RANK] = rank
+
+
+def note_step(step: float, total: float) -> None:
+    """As the framework counts, so going on from a checkpoint's."""
+    count_progress()
+    record.values[record.STEP] = step
+    record.values[record.TOTAL_STEPS] = total if 0 < total < 2**53 else 0
+    record.values[record.STEP_READINGS] += 1
 
 
 def note_loss(loss: float) -> None:

@@ -1,4 +1,4 @@
-"""Counts the batches of Keras and the ticks of tqdm."""
+"""Counts the ticks of tqdm."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from . import counting, record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Iterable, Iterator
+    from typing import Any, Iterable, Iterator
 
 # Other units (bytes, files, examples) belong to downloads and preprocessing.
 _STEP_UNITS = frozenset(("it", "iter", "step", "steps", "batch", "batches", "epoch", "epochs"))
@@ -17,17 +17,9 @@ _STEP_UNITS = frozenset(("it", "iter", "step", "steps", "batch", "batches", "epo
 _open_bars: dict[int, float] = {}  # the ticks of each, by its id
 
 
-def attach_keras(keras: Any) -> None:
-    callbacks = keras.callbacks.CallbackList
-    _call_after(callbacks, "on_train_batch_end", _count_keras_step)
-    for name in ("on_test_batch_end", "on_predict_batch_end"):
-        _call_after(callbacks, name, lambda *_, **__: counting.count_progress())
-    record.values[record.IS_ATTACHED] = 1
-
-
 def attach_tqdm(std: Any) -> None:
-    _call_after(std.tqdm, "update", _count_ticks)
-    _call_after(std.tqdm, "close", _note_closed)
+    counting.call_after(std.tqdm, "update", _count_ticks)
+    counting.call_after(std.tqdm, "close", _note_closed)
     iterate = std.tqdm.__iter__
 
     # A bar that is shown calls `update` as it goes. One that is turned off does not.
@@ -37,35 +29,6 @@ def attach_tqdm(std: Any) -> None:
 
     # Not marked as attached: many libraries import tqdm, so only a tick shows that there is a signal.
     std.tqdm.__iter__ = wrapper
-
-
-def _call_after(owner: Any, name: str, observer: Callable[..., object]) -> None:
-    original, observe = getattr(owner, name), counting.guarded(observer)
-
-    @wraps(original)
-    def wrapper(*args: object, **kwargs: object) -> object:
-        result = original(*args, **kwargs)
-        observe(*args, **kwargs)
-        return result
-
-    setattr(owner, name, wrapper)
-
-
-def _count_keras_step(callbacks: Any, batch: object = None, logs: Any = None) -> None:
-    counting.count_step()
-    if not counting.is_reading_due():
-        return
-    counting.note_reading()
-    strategy = getattr(getattr(callbacks, "model", None), "distribute_strategy", None)
-    if strategy is not None:
-        counting.note_world(getattr(strategy.extended, "_num_workers", 1))
-    try:
-        if isinstance(logs, dict) and "loss" in logs:
-            counting.note_loss(float(logs["loss"]))
-        counting.note_learning_rate(float(callbacks.model.optimizer.learning_rate))
-    except (AttributeError, TypeError, ValueError, RuntimeError) as error:  # not a single number on this host
-        if counting.is_from_signal_handler(error):
-            raise
 
 
 def _counted(bar: object, items: Iterable[object]) -> Iterator[object]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from types import FrameType
 
 from . import record, stacks
+from .stacks import Frame
 
 _LOADERS = ("/torch/utils/data/dataloader.py", "/tensorflow/python/data/ops/iterator_ops.py")
 # Whole names: `train_and_save` is on the stack from start to end.
@@ -44,16 +44,16 @@ def is_blocked(native_id: int) -> bool:
         return False
 
 
-def phase_of(frames: list[FrameType], blocked: bool) -> int:
+def phase_of(frames: list[Frame], blocked: bool) -> int:
     for frame in reversed(frames):
-        if stacks.is_in(frame.f_code.co_filename, _LOADERS):
+        if stacks.is_in(frame.code.co_filename, _LOADERS):
             return record.PHASE_DATA_WAIT
-        if frame.f_code.co_name in _SAVERS:
+        if frame.code.co_name in _SAVERS:
             return record.PHASE_CHECKPOINT
-    if blocked and stacks.find_wait(frames)[0] == record.WAITING_FOR_RANKS:
+    if blocked and stacks.may_wait_for_ranks(frames):
         return record.PHASE_COMMUNICATION
     # A GPU's collectives return at once, and a later wait for the GPU may be for them or for any kernel.
-    is_in_collective = frames[0].f_code.co_filename.endswith("/torch/distributed/distributed_c10d.py")
+    is_in_collective = frames[0].code.co_filename.endswith("/torch/distributed/distributed_c10d.py")
     return record.PHASE_COMMUNICATION if is_in_collective else record.PHASE_COMPUTE
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from time import monotonic
-from types import FrameType
 
 from . import record
+from .stacks import Frame
 
 SAMPLE_SECONDS = 0.01
 
@@ -22,8 +22,8 @@ class Profile:
         self.ends_at = monotonic() + seconds
         self._seconds: dict[tuple[int, tuple[tuple[int, str, str], ...]], float] = {}
 
-    def add(self, frames: list[FrameType], phase: int, seconds: float) -> None:
-        codes = [frame.f_code for frame in reversed(frames[:_MAX_DEPTH])]
+    def add(self, frames: list[Frame], phase: int, seconds: float) -> None:
+        codes = [frame.code for frame in reversed(frames[:_MAX_DEPTH])]
         stack = tuple(
             (code.co_firstlineno, code.co_name, code.co_filename)
             for code in codes

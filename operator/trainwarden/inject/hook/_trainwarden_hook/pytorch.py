@@ -1,24 +1,26 @@
-"""Counts optimizer steps and DataLoader batches. Nothing is hooked on a module: that breaks torch.compile."""
+"""Counts PyTorch's steps, backward passes and batches. No module is hooked: that breaks torch.compile."""
 
 from __future__ import annotations
 
 import sys
-from _weakref import ref
-from functools import partial, wraps
+from functools import wraps
 from time import monotonic
 from types import CodeType
 
-from . import counting, record
+from . import counting, flight_recorder, readings, record, watcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-torch: Any = None
-_loss: Any = None  # kept from the backward pass until the step, when a reading is due
-_passed_over_loss = False  # this step's, as no reading was due yet
+_has_optimizer = False  # without one, backward passes are the steps
 _has_compiled_step = False
-_optimizers: dict[int, ref[Any]] = {}  # all that have stepped
+_has_gradients: bool | None = None  # that no step has used yet; None until a backward pass has been seen
+_is_in_backward = False
+_is_loss_scaled = False  # so that it has to be taken before the backward pass
+_steps_in_scaler: int | None = None  # while GradScaler.step runs
+_last_optimizer = 0
+_scaler_classes: set[type] = set()
 
 
 def _is_traced() -> bool:
@@ -26,137 +28,193 @@ def _is_traced() -> bool:
     return False
 
 
-def attach(module: Any) -> None:
-    global torch, _is_traced
-    torch = module
+def attach(torch: Any) -> None:
+    global _is_traced
     _is_traced = (
         getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
         or getattr(torch._utils, "is_compiling", None)
         or _is_traced
     )
+    flight_recorder.switch_on(torch)
     register = getattr(sys.modules["torch.optim.optimizer"], "register_optimizer_step_post_hook", None)
     if register is None:  # before PyTorch 2.0
         return
     register(_after_step)
+    _call_before(torch.optim.Optimizer, "__init__", _note_optimizer)
     _watch_batches(torch.utils.data.dataloader._BaseDataLoaderIter)
-    _watch_replays(torch.cuda.CUDAGraph)
-    _watch_loss(torch.autograd, "backward", position=0)
-    if register_builtin := getattr(sys.modules.get("torch.jit._builtins"), "_register_builtin", None):
-        register_builtin(torch.autograd.backward, "aten::backward")  # TorchScript knows it by its identity
-    # The scaler sees the loss first, and unscaled.
-    _watch_loss(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", position=1)
+    _call_before(torch.utils.data._utils.worker, "_worker_loop", _become_loader)
+    # A loop captured in a CUDA graph calls its optimizer during the warm-up and never again.
+    _call_before(torch.cuda.CUDAGraph, "replay", lambda *_: counting.count_progress())
+    _call_before(torch.cuda.CUDAGraph, "capture_begin", lambda *_: _note_capture(True))
+    _call_before(torch.cuda.CUDAGraph, "capture_end", lambda *_: _note_capture(False))
+    register_builtin = getattr(sys.modules.get("torch.jit._builtins"), "_register_builtin", None)
+    for name in ("backward", "grad"):
+        _watch_backward(torch.autograd, name)
+        if register_builtin:  # TorchScript knows them by their identity
+            register_builtin(getattr(torch.autograd, name), f"aten::{name}")
+    _call_before(
+        getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "__init__", _watch_scaler
+    )
     record.values[record.IS_ATTACHED] = 1
+
+
+def attach_deepspeed(engine: Any) -> None:
+    _call_before(engine.DeepSpeedEngine, "backward", _before_deepspeed_backward)
 
 
 def hide_from_compiler(eval_frame: Any) -> None:
     """After a graph break, the compiler takes up each function that is called next. Not ours, though."""
-    codes = [getattr(each, "__wrapped__", each) for each in globals().values()]
-    codes = [each.__code__ for each in codes if getattr(each, "__module__", None) == __name__]
-    codes.append(counting.guarded.__code__)
+    modules = (counting, flight_recorder, readings, record, sys.modules[__name__])
+    functions = [getattr(each, "__wrapped__", each) for module in modules for each in vars(module).values()]
+    names = {module.__name__ for module in modules}
+    codes = [each.__code__ for each in functions if hasattr(each, "__code__") and each.__module__ in names]
     for code in codes:
         eval_frame.skip_code(code)
         codes.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 
-def _after_step(optimizer: Any, args: object, kwargs: object) -> None:
-    global _has_compiled_step
-    if _is_traced():
-        # All that compiled code can do without a graph break. The next backward pass counts it.
-        _has_compiled_step = True
-    else:
-        _count_step(optimizer)
-
-
-@counting.guarded
-def _count_step(optimizer: Any) -> None:
-    global _loss, _passed_over_loss
-    counting.count_step()
-    if optimizer is not None and id(optimizer) not in _optimizers:
-        _optimizers[id(optimizer)] = ref(optimizer, partial(_optimizers.pop, id(optimizer)))
-    is_too_late, _passed_over_loss = _passed_over_loss and _loss is None, False
-    if counting.is_reading_due() and not is_too_late:
-        counting.note_reading()
-        loss, _loss = _loss, None
-        _read_world()
-        # While a CUDA graph is being captured, waiting for the GPU would spoil it.
-        if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
-            _read_model(optimizer, loss)
-            _read_optimizers()
-
-
-def _read_world() -> None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        counting.note_world(torch.distributed.get_world_size(), torch.distributed.get_rank())
-    else:
-        counting.note_world(1)
-
-
-def _read_model(optimizer: Any, loss: Any) -> None:
-    try:
-        if loss is not None:
-            counting.note_loss(loss.item())
-        groups = optimizer.param_groups if optimizer is not None else ()
-        weights = [weight for group in groups for weight in group["params"]]
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        if gradients and all(map(_is_plain, gradients)):
-            norms = torch._foreach_norm([gradient.detach() for gradient in gradients])
-            norm = torch.stack([each.to(norms[0].device, torch.float32) for each in norms]).norm()
-            record.values[record.GRADIENT_NORM] = norm.item()
-            record.values[record.GRADIENT_READINGS] += 1
-    except (RuntimeError, TypeError) as error:  # no memory to spare, or a number type without a norm
-        if counting.is_from_signal_handler(error):
-            raise
-
-
-def _read_optimizers() -> None:
-    """The highest learning rate of all: a part of the model may be frozen on purpose."""
-    try:
-        groups = [
-            group for each in list(_optimizers.values()) for group in getattr(each(), "param_groups", ())
-        ]
-        devices = {weight.device.type for group in groups for weight in group["params"][:1]}
-    except (AttributeError, KeyError, TypeError):
-        return  # an optimizer with a layout of its own
-    # Offloading keeps the optimizer's weights on the CPU while a GPU computes.
-    record.values[record.IS_SYNCHRONOUS] = devices == {"cpu"} and not torch.cuda.is_initialized()
-    rates = [group.get("lr") for group in groups]
-    # A rate that is a tensor could mean a wait for the GPU.
-    if rates and all(isinstance(rate, (int, float)) for rate in rates):
-        counting.note_learning_rate(float(max(rates)))
-
-
-def _is_plain(tensor: Any) -> bool:
-    """Reading a sharded tensor is a collective, and reading one on a TPU a compilation."""
-    return (
-        type(tensor) is torch.Tensor
-        and tensor.device.type in ("cpu", "cuda")
-        and tensor.layout is torch.strided
-        and tensor.is_floating_point()
-    )
-
-
-def _watch_loss(owner: Any, name: str, position: int) -> None:
-    original: Callable[..., object] = getattr(owner, name)
+def _call_before(owner: Any, name: str, observer: Callable[..., object]) -> None:
+    """The observer gets the positional arguments."""
+    original, observe = getattr(owner, name), counting.guarded(observer)
 
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> object:
-        if not _is_traced() and len(args) > position:
-            _before_backward(args[position])
+        if not _is_traced():
+            observe(*args)
         return original(*args, **kwargs)
 
     setattr(owner, name, wrapper)
 
 
+def _note_optimizer(*_: object) -> None:
+    global _has_optimizer
+    _has_optimizer = True
+
+
+def _note_capture(is_capturing: bool) -> None:
+    flight_recorder.is_capturing = is_capturing
+
+
+def _become_loader(*_: object) -> None:
+    if record.fd < 0:
+        watcher.start(record.ROLE_LOADER)
+    parent = sys.modules["multiprocessing"].parent_process()
+    record.values[record.PARENT] = parent.pid if parent else 0
+    record.values[record.ROLE] = record.ROLE_LOADER
+
+
+def _after_step(optimizer: Any, args: object, kwargs: object) -> None:
+    global _has_compiled_step, _steps_in_scaler
+    if _is_traced():
+        # All that compiled code can do without a graph break. The next backward pass counts it.
+        _has_compiled_step = True
+    elif _steps_in_scaler is None:
+        _count_step(optimizer)
+    else:
+        _steps_in_scaler += 1
+
+
 @counting.guarded
-def _before_backward(tensor: Any) -> None:
-    global _loss, _passed_over_loss, _has_compiled_step
+def _count_step(optimizer: Any, *, may_overflow: bool = False, was_skipped: bool = False) -> None:
+    """Once for each set of gradients, however many optimizers share it or wrap one another."""
+    global _has_gradients, _last_optimizer
+    if optimizer is not None:
+        readings.note_optimizer(optimizer)
+    is_new = _last_optimizer in (0, id(optimizer)) if _has_gradients is None else _has_gradients
+    if is_new or optimizer is None:
+        _has_gradients, _last_optimizer = _has_gradients and False, id(optimizer)
+        counting.count_step()
+        readings.read_step(optimizer, may_overflow=may_overflow, was_skipped=was_skipped)
+    else:
+        counting.count_progress()
+
+
+def _watch_backward(autograd: Any, name: str) -> None:
+    original: Callable[..., object] = getattr(autograd, name)
+    has_loss = name == "backward"
+
+    @wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> object:
+        global _is_in_backward
+        if _is_traced() or _is_in_backward:
+            return original(*args, **kwargs)
+        _before_backward(args[0] if args and has_loss else None)
+        _is_in_backward = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _is_in_backward = False
+
+    setattr(autograd, name, wrapper)
+
+
+@counting.guarded
+def _before_backward(loss: Any) -> None:
+    global _has_gradients
+    _count_compiled_step()
+    if loss is None and getattr(sys.modules["torch"].compiler, "is_compiling", bool)():
+        return  # the compiler works out a backward pass
+    _has_gradients = True
+    if not _is_loss_scaled:
+        readings.keep_loss(loss)
+    if _has_optimizer:
+        counting.count_progress()
+    else:
+        counting.count_step(record.BACKWARD_STEPS)
+        readings.read_step(None)
+
+
+def _count_compiled_step() -> None:
+    global _has_compiled_step
     if _has_compiled_step:
         _has_compiled_step = False
         _count_step(None)
-    if not counting.is_reading_due():
-        _passed_over_loss = True
-    elif _loss is None and _is_plain(tensor) and tensor.numel() == 1:
-        _loss = tensor.detach()
+
+
+def _before_scaling(_: object, loss: Any = None, weight: float = 1) -> None:
+    global _is_loss_scaled
+    _is_loss_scaled = True
+    _count_compiled_step()
+    readings.keep_loss(loss, weight)
+
+
+def _before_deepspeed_backward(engine: Any, loss: Any = None, *_: object) -> None:
+    _before_scaling(engine, loss, 1 / engine.gradient_accumulation_steps())
+
+
+def _watch_scaler(scaler: Any, *_: object) -> None:
+    """By its own class, since ShardedGradScaler and its like bring their own methods."""
+    kind = type(scaler)
+    if kind in _scaler_classes:
+        return
+    _scaler_classes.add(kind)
+    scale, step, observe = kind.scale, kind.step, counting.guarded(_before_scaling)
+
+    @wraps(scale)
+    def watched_scale(self: Any, *args: Any, **kwargs: Any) -> object:
+        if not _is_traced() and type(self) is kind:
+            observe(self, *args[:1])
+        return scale(self, *args, **kwargs)
+
+    @wraps(step)
+    def watched_step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> object:
+        global _steps_in_scaler
+        if _is_traced() or type(self) is not kind or not self.is_enabled():
+            return step(self, optimizer, *args, **kwargs)
+        _steps_in_scaler = 0
+        try:
+            result = step(self, optimizer, *args, **kwargs)
+            _count_step(optimizer, may_overflow=True, was_skipped=_was_skipped(optimizer))
+            return result
+        finally:
+            _steps_in_scaler = None
+
+    kind.scale, kind.step = watched_scale, watched_step
+
+
+def _was_skipped(optimizer: Any) -> bool:
+    is_hooked = isinstance(optimizer, sys.modules["torch"].optim.Optimizer) and not _has_compiled_step
+    return is_hooked and not _steps_in_scaler
 
 
 def _watch_batches(iterator_class: Any) -> None:
@@ -179,16 +237,3 @@ def _count_batch(asked_at: float) -> None:
     counting.count_progress()
     record.values[record.BATCHES] += 1
     record.values[record.DATA_WAIT] += monotonic() - asked_at
-
-
-def _watch_replays(graph_class: Any) -> None:
-    """A loop captured in a CUDA graph calls its optimizer during the warm-up and never again."""
-    original = graph_class.replay
-    count = counting.guarded(counting.count_progress)
-
-    @wraps(original)
-    def wrapper(*args: object, **kwargs: object) -> object:
-        count()
-        return original(*args, **kwargs)
-
-    graph_class.replay = wrapper

@@ -7,7 +7,8 @@ import os
 from time import monotonic
 
 # A test holds all of these to protocol/records.py and protocol/layout.py.
-RECORD_BYTES = 512
+RECORD_BYTES = 4096
+TEXT_OFFSET = 512
 (
     ROLE,
     RANK,
@@ -46,7 +47,13 @@ RECORD_BYTES = 512
     RATE_READINGS,
     PROFILE_SECONDS,
     PROFILE_ASKED,
-) = range(37)
+    BACKWARD_STEPS,
+    STEP_READINGS,
+    STEP,
+    TOTAL_STEPS,
+    PARENT,
+    IS_ELASTIC,
+) = range(43)
 ROLE_PROGRAM, ROLE_RANK, ROLE_SUPERVISOR, ROLE_LOADER, ROLE_HELPER = range(5)
 WAITING_NOT, WAITING_FOR_RANKS, WAITING_FOR_DATA = range(3)
 PHASE_COMPUTE, PHASE_DATA_WAIT, PHASE_COMMUNICATION, PHASE_CHECKPOINT = range(4)
@@ -55,15 +62,21 @@ RECORDS_DIR = "shared/records"
 RANK_EXITS = "shared/state/exits"
 DOORBELL = "shared/state/doorbell"
 PROFILE_PREFIX = "shared/state/profile."
+PROGRESS_FILE = "progress/progress.jsonl"
 
 _ROOT = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../../.."))
 
 values = memoryview(bytearray(RECORD_BYTES)).cast("d")
 fd = -1  # of the file behind `values`, to which stacks are appended; -1 while there is none
+created_at = 0.0
+
+
+def path_of(name: str) -> str:
+    return f"{_ROOT}/{name}"
 
 
 def create(role: int) -> None:
-    global values, fd
+    global values, fd, created_at
     path = f"{_ROOT}/{RECORDS_DIR}/{os.getpid()}"
     if os.path.lexists(path):  # the same process before an exec
         os.unlink(path)
@@ -76,7 +89,8 @@ def create(role: int) -> None:
     values[RANK] = int(rank) if rank.isdecimal() and len(rank) < 9 else -1
     values[ROLE] = role
     values[FILE_DESCRIPTOR] = fd
-    values[SAMPLED_AT] = values[MOVED_AT] = monotonic()
+    values[SAMPLED_AT] = values[MOVED_AT] = created_at = monotonic()
+    values[IS_ELASTIC] = os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"
 
 
 def leave_to_parent() -> None:
@@ -87,12 +101,20 @@ def leave_to_parent() -> None:
     values[IS_OFF] = was_off
 
 
-def role_of(pid: int) -> int | None:
+def read_number(pid: int, slot: int) -> float | None:
+    """From another process's record."""
     try:
-        with open(f"{_ROOT}/{RECORDS_DIR}/{pid}", "rb") as file:
-            return int(memoryview(file.read(RECORD_BYTES)).cast("d")[ROLE])
-    except (OSError, IndexError):
+        with open(f"{_ROOT}/{RECORDS_DIR}/{pid}", "rb", buffering=0) as file:
+            return memoryview(file.read(TEXT_OFFSET)).cast("d")[slot]
+    except (OSError, IndexError, TypeError):
         return None
+
+
+def write_rows(rows: list[tuple[object, ...]]) -> None:
+    """As in protocol/waits.py. In one copy, so that the collector all but never sees half of it."""
+    lines = ("\t".join(ascii(str(cell))[1:-1] for cell in row) for row in rows)
+    text = "".join(f"{line}\n" for line in lines).encode()[: RECORD_BYTES - TEXT_OFFSET - 1] + b"\0"
+    values.cast("B")[TEXT_OFFSET : TEXT_OFFSET + len(text)] = text
 
 
 def append(text: str) -> None:

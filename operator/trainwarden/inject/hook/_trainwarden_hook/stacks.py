@@ -1,23 +1,35 @@
-"""Reads a thread's stack and says whether it has moved, and what it is waiting for."""
+"""What a thread's stack says: whose code it is in, and what kind of work that is."""
 
 from __future__ import annotations
 
-import dis
+import _thread
+import gc
 import os
 import sys
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import FrameType
 
-from . import record
+from . import record, source
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+_NOT_THE_USERS = ("-packages/", "/_trainwarden_hook/", "/torchinductor_")
+_FRAMEWORKS = (
+    "torch", "transformers", "accelerate", "trl", "deepspeed", "lightning", "pytorch_lightning",
+    "lightning_fabric", "jax", "keras", "tensorflow", "numpy", "tqdm", "_trainwarden_hook",
+)  # fmt: skip
 _COLLECTIVES = (
-    "/torch/distributed/",
+    "/torch/distributed/distributed_c10d.py",
+    "/torch/distributed/_functional_collectives.py",
+    "/torch/distributed/rendezvous.py",
+    "/torch/distributed/utils.py",
     "/torch/nn/parallel/distributed.py",
     "/deepspeed/comm/",
     "/horovod/",
     "/jax/_src/distributed.py",
-    "/jax/experimental/multihost_utils.py",
 )
 _AUTOGRAD = ("/torch/autograd/__init__.py", "/torch/autograd/graph.py")
 # Work that may wait quietly, and for long, on another process or machine.
@@ -33,72 +45,132 @@ _COMPILERS = (
 _SAVERS = ("/torch/serialization.py", "/torch/distributed/checkpoint/", "/orbax/", "/huggingface_hub/")
 _SAVING_WORDS = frozenset(("save", "upload"))
 # A collective on a GPU returns at once, and the rank then spins in whichever of these comes next.
-_CONVERSIONS = frozenset(("float", "int", "bool"))
-_TESTED = frozenset(("isnan", "isinf", "isfinite"))  # as in `if torch.isnan(loss)`
-_GPU_WAITS = _CONVERSIONS | _TESTED | {"item", "cpu", "tolist", "numpy", "to", "cuda", "_cuda_synchronize"}
-_PLAIN_ARGUMENTS = (
-    "LOAD_FAST",
-    "LOAD_CONST",
-    "LOAD_NAME",
-    "LOAD_GLOBAL",
-    "LOAD_DEREF",
-    "KW_NAMES",
-    "PUSH_NULL",
-)
+_GPU_WAITS = frozenset((
+    "item", "cpu", "cuda", "to", "tolist", "numpy", "copy_", "float", "int", "bool", "isnan", "isinf",
+    "isfinite", "nonzero", "synchronize", "_cuda_synchronize", "run_backward", "wait",
+))  # fmt: skip
+_QUICK_CALLS = frozenset((
+    "print", "super", "type", "len", "isinstance", "append", "format", "info", "log", "detach", "mean", "sum",
+    "all", "any", "clone",
+))  # fmt: skip
 
 
-def frames_of(frame: FrameType | None) -> list[FrameType]:
-    """Innermost first."""
+class Frame:
+    """A copy. The frame itself would keep its tensors alive while we read files."""
+
+    __slots__ = ("code", "is_new", "line", "offset", "owner")
+
+    def __init__(self, frame: FrameType) -> None:
+        self.code, self.line, self.offset = frame.f_code, frame.f_lineno or 0, frame.f_lasti
+        self.is_new = True
+        self.owner: Any = None
+
+
+def threads() -> dict[int, FrameType]:
+    """The innermost frame of every thread but the caller's."""
+    # Python 3.11 deadlocks if a collection begins inside this call.
+    pause_gc = sys.version_info[:2] == (3, 11) and gc.isenabled()
+    if pause_gc:
+        gc.disable()
+    try:
+        found = sys._current_frames()
+    finally:
+        if pause_gc:
+            gc.enable()
+    del found[_thread.get_ident()]  # this very frame would tie them all into a cycle
+    return found
+
+
+def frames_of(frame: FrameType | None, *, closely: bool = False) -> list[Frame]:
+    """Innermost first. Looking `closely` also finds which are new since the last such look."""
     frames = []
     while frame is not None:
-        frames.append(frame)
+        frames.append(copy := Frame(frame))
+        if closely:
+            # Tells one long call from many short ones, by a mark that only a debugger would read.
+            copy.is_new = frame.f_trace_lines
+            if frame.f_trace is None:
+                frame.f_trace_lines = False
+            # Asking for a frame's variables keeps them alive, which these two can afford.
+            if copy.code.co_name in ("join", "_run_once") and is_standard(copy.code.co_filename):
+                copy.owner = frame.f_locals.get("self")
         frame = frame.f_back
     return frames
 
 
-def is_compiling(frames: list[FrameType]) -> bool:
-    return any(is_in(frame.f_code.co_filename, _COMPILERS) for frame in frames)
+def owner_of(frames: list[Frame], method: str) -> Any:
+    """The thread that is being joined, or the event loop that runs."""
+    return next((frame.owner for frame in frames if frame.code.co_name == method), None)
 
 
-def is_saving(frames: list[FrameType]) -> bool:
-    return any(
-        is_in(frame.f_code.co_filename, _SAVERS)
-        or not _SAVING_WORDS.isdisjoint(frame.f_code.co_name.split("_"))
-        for frame in frames
+def has_frame_in(frames: list[Frame], places: tuple[str, ...]) -> bool:
+    return any(is_in(frame.code.co_filename, places) for frame in frames)
+
+
+def is_compiling(frames: list[Frame]) -> bool:
+    return has_frame_in(frames, _COMPILERS)
+
+
+def is_saving(frames: list[Frame]) -> bool:
+    names = (frame.code.co_name for frame in frames)
+    return has_frame_in(frames, _SAVERS) or any(_SAVING_WORDS & set(name.split("_")) for name in names)
+
+
+def is_waiting_for_data(frames: list[Frame]) -> bool:
+    codes = (frame.code for frame in frames)
+    return any(code.co_name == "_get_data" and code.co_filename.endswith("/dataloader.py") for code in codes)
+
+
+def is_in_collective(frames: list[Frame]) -> bool:
+    return is_in(frames[0].code.co_filename, _COLLECTIVES)
+
+
+def may_wait_for_ranks(frames: list[Frame]) -> bool:
+    """Whether the call is one in which a rank that is blocked waits for the others."""
+    code = frames[0].code
+    is_backward = code.co_name.endswith("backward") and is_in(code.co_filename, _AUTOGRAD)
+    return is_in_collective(frames) or (
+        record.values[record.WORLD_SIZE] > 1
+        and not is_standard(code.co_filename)
+        and (is_backward or source.names_called(line_of(frames[0])) - _QUICK_CALLS == {"wait"})
     )
 
 
-def find_wait(frames: list[FrameType]) -> tuple[int, int | None]:
-    """What it waits for and, if that wait wakes up to poll, the depth of the frame that does."""
-    for depth, frame in enumerate(frames):
-        if frame.f_code.co_name == "_get_data" and frame.f_code.co_filename.endswith("/dataloader.py"):
-            return record.WAITING_FOR_DATA, depth
-    depth = next((depth for depth, frame in enumerate(frames) if not _is_standard(frame.f_code)), 0)
-    code, offset = frames[depth].f_code, frames[depth].f_lasti
-    if is_in(code.co_filename, _COLLECTIVES):
-        return record.WAITING_FOR_RANKS, depth
-    if depth > 0:
-        return record.WAITING_NOT, None
-    called, polled = _calls_at(code, offset)
-    if "is_completed" in polled:
-        return record.WAITING_FOR_RANKS, 0
-    is_backward = code.co_name.endswith("backward") and is_in(code.co_filename, _AUTOGRAD)
-    if record.values[record.WORLD_SIZE] > 1 and (
-        is_backward or called == "wait" or (called in _GPU_WAITS and _uses_gpu())
-    ):
-        return record.WAITING_FOR_RANKS, None
-    return record.WAITING_NOT, 0 if polled == ("sleep",) else None
+def may_wait_for_gpu(frames: list[Frame]) -> bool:
+    """Only if nothing else on the line could take long."""
+    line = line_of(frames[0])
+    names = source.names_called(line) - _QUICK_CALLS
+    return bool(names) and names <= _GPU_WAITS and "@" not in line
 
 
-def is_new_call(frame: FrameType) -> bool:
-    """Tells one long call from many short ones, by a mark on the frame that only a debugger would read.
+def line_of(frame: Frame) -> str:
+    return source.text_at(frame.code.co_filename, frame.line)
 
-    Keeping the frame itself would keep its tensors alive.
-    """
-    is_new = frame.f_trace_lines
-    if frame.f_trace is None:
-        frame.f_trace_lines = False
-    return is_new
+
+def caller_depth(frames: list[Frame]) -> int:
+    """Of the innermost frame that is not the standard library's."""
+    return next((depth for depth, each in enumerate(frames) if not is_standard(each.code.co_filename)), 0)
+
+
+def place_of(frames: list[Frame]) -> str:
+    """The user's innermost line, and the library function that it called."""
+    ownership = [_ownership(frame.code.co_filename) for frame in frames]
+    depth = ownership.index(max(ownership))
+    code = frames[depth].code
+    names = [each.code.co_name for each in frames[:depth]]
+    called = [name for name in names if not name.startswith(("_", "<", "wrap"))]
+    callee = f" ({called[-1][:40]})" if called else ""
+    return f"{code.co_filename[-120:]}:{frames[depth].line} in {code.co_name[:60]}{callee}"
+
+
+@lru_cache(maxsize=1024)
+def _ownership(file: str) -> int:
+    """2 for the user's own file, 1 for a package that may be theirs, and 0 for a framework's."""
+    folders = [getattr(sys.modules.get(name), "__dict__", {}).get("__path__") for name in _FRAMEWORKS]
+    is_framework = any(file.startswith(f"{path[0]}/") for path in folders if type(path) is list and path)
+    if is_framework or is_standard(file) or (file.startswith("<") and file not in ("<string>", "<stdin>")):
+        return 0
+    return 1 if is_in(file, _NOT_THE_USERS) else 2
 
 
 def describe(threads: dict[int, FrameType]) -> str:
@@ -107,59 +179,15 @@ def describe(threads: dict[int, FrameType]) -> str:
     for thread, top in threads.items():
         lines.append(f"Thread 0x{thread:016x} (most recent call first):")
         for frame in frames_of(top)[:100]:
-            code = frame.f_code
-            lines.append(
-                f'  File "{code.co_filename[:500]}", line {frame.f_lineno or 0} in {code.co_name[:200]}'
-            )
+            code = frame.code
+            lines.append(f'  File "{code.co_filename[:500]}", line {frame.line} in {code.co_name[:200]}')
     return "".join(line.replace("\n", "?") + "\n" for line in lines)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def is_in(file: str, places: tuple[str, ...]) -> bool:
     return any(place in file for place in places)
 
 
-def _is_standard(code: CodeType) -> bool:
-    return code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages/" not in code.co_filename
-
-
-def _uses_gpu() -> bool:
-    return bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False))
-
-
-@lru_cache(maxsize=64)
-def _calls_at(code: CodeType, offset: int) -> tuple[str, tuple[str, ...]]:
-    """What is being called at `offset`, and the waits in the loop around it, if it has nothing else."""
-    instructions = list(dis.get_instructions(code))
-    called = _callee([each for each in instructions if each.offset <= offset])
-    loops = [
-        (each.argval, each.offset)
-        for each in instructions
-        if "JUMP" in each.opname and each.argval <= offset <= each.offset + 2 and each.argval <= each.offset
-    ]
-    if not loops:
-        return called, ()
-    start, end = min(loops, key=lambda loop: loop[1] - loop[0])
-    body = [each for each in instructions if start <= each.offset <= end]
-    waits = tuple(each.argval for each in body if each.argval in ("sleep", "is_completed"))
-    calls = [each for each in body if each.opname.startswith("CALL") and "INTRINSIC" not in each.opname]
-    return called, waits if len(calls) == len(waits) else ()
-
-
-def _callee(instructions: list[dis.Instruction]) -> str:
-    """Of the call that the last instruction makes, or whose result it tests. Empty unless that is plain."""
-    is_test = bool(instructions) and (
-        "_IF_" in instructions[-1].opname or instructions[-1].opname == "TO_BOOL"
-    )
-    earlier = instructions[-2::-1] if is_test else instructions[::-1]
-    earlier = [each for each in earlier if each.opname != "EXTENDED_ARG"]
-    if not earlier or not earlier[0].opname.startswith(("CALL", "PRECALL")):
-        return ""
-    for each in earlier[1:]:
-        if each.opname in ("LOAD_METHOD", "LOAD_ATTR") or (
-            each.opname in ("LOAD_GLOBAL", "LOAD_NAME") and each.argval in _CONVERSIONS
-        ):
-            return each.argval if is_test == (each.argval in _TESTED) else ""
-        if not each.opname.startswith((*_PLAIN_ARGUMENTS, "PRECALL")):
-            break
-    return ""
+def is_standard(file: str) -> bool:
+    return file.startswith("<frozen ") or (file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file)

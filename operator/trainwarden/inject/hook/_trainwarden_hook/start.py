@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from . import counting, exits, loops, pytorch, record, stacks, watcher
+from . import counting, exits, loops, pytorch, record, single_process, trainers, watcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,12 @@ _ADAPTERS: dict[str, Callable[[Any], None]] = {
     "torch._dynamo.eval_frame": pytorch.hide_from_compiler,
     "torch.distributed.elastic.multiprocessing": exits.attach,
     "accelerate.commands": exits.attach,
-    "keras": loops.attach_keras,
-    "tf_keras": loops.attach_keras,
+    "deepspeed.runtime.engine": pytorch.attach_deepspeed,
+    "transformers.trainer_callback": trainers.attach_transformers,
+    "lightning.pytorch.trainer.call": trainers.attach_lightning,
+    "pytorch_lightning.trainer.call": trainers.attach_lightning,
+    "keras": trainers.attach_keras,
+    "tf_keras": trainers.attach_keras,
     "tqdm.std": loops.attach_tqdm,
 }
 
@@ -67,21 +71,13 @@ def _before_fork() -> None:
         __import__("warnings").filterwarnings("ignore", message, DeprecationWarning)
 
 
-def _after_fork() -> None:
-    watcher.leave_to_parent()
-    if any(
-        frame.f_code.co_filename.endswith("/dataloader.py") for frame in stacks.frames_of(sys._getframe())
-    ):
-        counting.guarded(watcher.start)(record.ROLE_LOADER)
-
-
 def _at_exit() -> None:
     counting.guarded(exits.note_ending)()
     watcher.stop()
 
 
 def _role() -> int:
-    parent = record.role_of(os.getppid())
+    parent = record.read_number(os.getppid(), record.ROLE)
     if parent is None:
         return record.ROLE_PROGRAM
     return record.ROLE_RANK if parent == record.ROLE_SUPERVISOR else record.ROLE_HELPER
@@ -89,5 +85,6 @@ def _role() -> int:
 
 watcher.start(_role())
 atexit.register(_at_exit)
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_child=watcher.leave_to_parent)
+single_process.attach()
 sys.meta_path.insert(0, _ImportWatcher())

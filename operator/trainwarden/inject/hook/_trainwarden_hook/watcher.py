@@ -9,12 +9,10 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _thread
 import faulthandler
-import gc
-import sys
-from time import clock_gettime_ns, monotonic
-from types import FrameType
+from time import monotonic
 
-from . import phases, profiler, record, stacks
+from . import phases, profiler, record, stacks, waits
+from .stacks import Frame
 
 _SAMPLE_SECONDS = 0.2
 _GOLDEN_RATIO = 0.6180339887
@@ -74,19 +72,17 @@ def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _t
         values = record.values
         values[record.WATCHER_ID] = _thread.get_native_id()
         starting.release()
-        movement, sampler = _MovementCheck(), _PhaseSampler()
+        reporter, sampler = waits.WaitReporter(), _PhaseSampler()
         while not keep_going.acquire(timeout=sampler.delay()) and not values[record.IS_OFF]:
             sampler.sample()
             if monotonic() - values[record.SAMPLED_AT] < _SAMPLE_SECONDS / 2:  # a profile is being taken
                 continue
-            is_quiet = monotonic() - values[record.PROGRESSED_AT] > _SAMPLE_SECONDS
-            if values[record.ROLE] == record.ROLE_LOADER or not is_quiet or movement.has_moved():
-                values[record.MOVED_AT] = monotonic()
+            reporter.sample(_followed[1], _followed_frames)
             values[record.SAMPLED_AT] = monotonic()
             request = values[record.DUMP_ASKED]
             if request != values[record.DUMP_DONE]:
-                movement.has_moved()  # for what it is waiting for just now
-                record.append(stacks.describe(_threads()))
+                waits.note_waiting(_followed_frames())
+                record.append(stacks.describe(stacks.threads()))
                 values[record.DUMP_DONE] = request
     except Exception as error:
         record.turn_off(error)
@@ -94,25 +90,11 @@ def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _t
         running.release()
 
 
-def _threads() -> dict[int, FrameType]:
-    # Python 3.11 deadlocks if a collection begins inside this call.
-    pause_gc = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    if pause_gc:
-        gc.disable()
-    try:
-        threads = sys._current_frames()
-    finally:
-        if pause_gc:
-            gc.enable()
-    del threads[_thread.get_ident()]  # this very frame would tie them all into a cycle
-    return threads
-
-
-def _cpu_time(native_id: int) -> int:
-    try:
-        return clock_gettime_ns(~native_id << 3 | 6)  # Linux's number for one thread's CPU clock
-    except OSError:
-        return 0
+def _followed_frames(*, closely: bool = False) -> list[Frame]:
+    threads = stacks.threads()
+    if _followed[0] not in threads:
+        _follow(_main_thread)
+    return stacks.frames_of(threads.get(_followed[0]), closely=closely)
 
 
 class _PhaseSampler:
@@ -144,7 +126,7 @@ class _PhaseSampler:
 
     def _attribute(self, seconds: float) -> None:
         blocked = phases.is_blocked(_followed[1])  # first: this lets go of the GIL
-        frames = stacks.frames_of(_threads().get(_followed[0]))
+        frames = _followed_frames()
         if not frames:
             return
         phase = phases.phase_of(frames, blocked)
@@ -156,41 +138,3 @@ class _PhaseSampler:
 
 def _has_stepped() -> bool:
     return record.values[record.STEPPED_AT] > 0
-
-
-def _times_blocked(native_id: int) -> bytes:
-    """Tells one call that spins from a loop of short ones, which often has to stop while we hold the GIL."""
-    try:
-        with open(f"/proc/self/task/{native_id}/status", "rb", buffering=0) as status:
-            return status.read().partition(b"\nvoluntary_ctxt_switches:")[2].partition(b"\n")[0]
-    except OSError:
-        return b""
-
-
-class _MovementCheck:
-    """A thread that runs at all is working, unless it is in a wait that is known to poll or spin."""
-
-    def __init__(self) -> None:
-        self._last: object = None
-
-    def has_moved(self) -> bool:
-        threads = _threads()
-        if _followed[0] not in threads:
-            _follow(_main_thread)
-        frames = stacks.frames_of(threads.get(_followed[0]))
-        if not frames:
-            return True
-        waiting, polling_depth = stacks.find_wait(frames)
-        record.values[record.WAITING] = waiting
-        outer = frames[polling_depth or 0 :]
-        # A rank that waits for others may spin. Inside a frame that polls, not even the line means anything.
-        activity = _times_blocked if waiting == record.WAITING_FOR_RANKS else _cpu_time
-        inner = (outer[0].f_lasti, activity(_followed[1])) if polling_depth is None else None
-        sample = (inner, id(outer[0].f_code), [(id(frame.f_code), frame.f_lasti) for frame in outer[1:]])
-        last, self._last = self._last, sample
-        return (
-            stacks.is_new_call(outer[0])
-            or sample != last
-            or stacks.is_saving(frames)
-            or any(stacks.is_compiling(stacks.frames_of(top)) for top in threads.values())
-        )

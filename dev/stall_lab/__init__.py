@@ -1,0 +1,1 @@
+"""Hangs and harmless pauses as local processes, under the real launcher, hook, collector and rules."""

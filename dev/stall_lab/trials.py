@@ -1,0 +1,149 @@
+"""Runs the scenarios of tests/pod/programs, and judges each as the operator would."""
+
+import ast
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from dev import REPO
+from dev.local_pod import LocalPod
+from dev.processes import run
+from trainwarden.decisions.stall.deadlock import find_deadlock
+from trainwarden.decisions.stall.explanation import explain
+from trainwarden.decisions.stall.ranks import Waiter, frozen_for
+from trainwarden.protocol.waits import DEADLOCK_SECONDS
+
+PROGRAMS = REPO / "tests/pod/programs"
+FROZEN_SECONDS = 13  # stands for stall.frozenTimeout, and leaves a deadlock the time to be proven first
+PAUSE_SECONDS = 22
+
+_TIMEOUT = 3600
+_PATIENCE = 90  # from the start of a hang or a pause
+_START_PATIENCE = 400
+
+
+@dataclass(frozen=True)
+class Scenario:
+    module: str
+    name: str
+    verdict: str = ""  # none for a pause
+    pattern: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scenario: Scenario
+    verdict: str  # or `Finished`, `Crashed` or `Unnoticed`
+    seconds: float  # from the start of the hang or pause
+    description: str
+
+    @property
+    def is_right(self) -> bool:
+        expected = self.scenario
+        return self.verdict == (expected.verdict or "Finished") and bool(
+            re.search(expected.pattern, self.description)
+        )
+
+    def __str__(self) -> str:
+        return f"{self.scenario.name}: {self.verdict} after {self.seconds:.0f} s. {self.description}"
+
+
+def _scenarios(module: str) -> list[Scenario]:
+    """Without importing them, which needs PyTorch."""
+    found = []
+    for node in ast.parse((PROGRAMS / f"{module}.py").read_text()).body:
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+            expected = (ast.get_docstring(node) or "").split(": ", 1) if module == "hangs" else []
+            found.append(Scenario(module, node.name, *expected))
+    return found
+
+
+HANGS, PAUSES = _scenarios("hangs"), _scenarios("pauses")
+
+
+def build_library(folder: Path) -> Path:
+    run(["cc", "-shared", "-fPIC", "-pthread", "-o", folder / "spin.so", PROGRAMS / "spin.c"])
+    return folder / "spin.so"
+
+
+class _SlowService(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        time.sleep(PAUSE_SECONDS)
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+@contextmanager
+def _slow_service() -> Iterator[int]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), _SlowService) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+@dataclass(frozen=True)
+class Lab:
+    payload: Path
+    folder: Path
+    python: Path
+    backend: str = "imitated"
+    ranks: int = 2
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def run(self, scenarios: Sequence[Scenario], at_once: int) -> list[Outcome]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with _slow_service() as service, ThreadPoolExecutor(at_once) as pool:
+            env = {
+                **self.env,
+                "LAB_BACKEND": self.backend,
+                "LAB_RANKS": str(self.ranks),
+                "LAB_SECONDS": str(PAUSE_SECONDS),
+                "LAB_SERVICE": str(service),
+                "LAB_LIBRARY": str(build_library(self.folder)),
+                "OMP_NUM_THREADS": "1",
+                "GLOO_SOCKET_IFNAME": "lo",
+                "NCCL_SOCKET_IFNAME": "lo",
+                "PYTHONDONTWRITEBYTECODE": "1",
+            }
+            return list(pool.map(lambda scenario: self._try(scenario, env), scenarios))
+
+    def _try(self, scenario: Scenario, env: Mapping[str, str]) -> Outcome:
+        with LocalPod(self.payload, self.folder / f"{scenario.module}-{scenario.name}") as pod:
+            pod.start_collector()
+            command = (self.python, PROGRAMS / "job.py", scenario.module, scenario.name)
+            # Not as PID 1, which a machine that is itself a container may not allow.
+            pod.start(*command, env=env, is_init=False)
+            deadline = time.monotonic() + _START_PATIENCE
+            while True:
+                mark = re.search(r"began at (\S+)\n", pod.stdout())
+                seconds = time.monotonic() - float(mark[1]) if mark else 0
+                verdict, description = _judge(pod)
+                if verdict or seconds > _PATIENCE or time.monotonic() > deadline:
+                    return Outcome(scenario, verdict or "Unnoticed", seconds, description)
+                time.sleep(0.5)
+
+
+def _judge(pod: LocalPod) -> tuple[str, str]:
+    state = pod.state()
+    if state.exit_code is not None:
+        return ("Crashed", pod.stderr()[-1500:]) if state.exit_code else ("Finished", "")
+    waiters = [Waiter(0, wait) for wait in state.waits]
+    deadlock, found = find_deadlock(waiters), explain(waiters)
+    description = found.description if found else ""
+    if deadlock and min(state.quiet, deadlock.seconds) >= DEADLOCK_SECONDS:
+        return "Deadlocked", description
+    is_frozen = (
+        state.steps and min(state.quiet, frozen_for(waiters, _TIMEOUT - state.quiet)) >= FROZEN_SECONDS
+    )
+    return "Frozen" if is_frozen else "", description

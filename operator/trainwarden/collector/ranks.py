@@ -1,0 +1,129 @@
+"""Joins what the hook and the launcher see into one state for each rank. No I/O and no clock of its own."""
+
+from dataclasses import replace
+
+from trainwarden.collector.sample import Sample
+from trainwarden.protocol.records import LauncherReport, ProcessUse, Role
+from trainwarden.protocol.waits import MAX_RANKS, MAX_STATES, MAX_TEXT, STUCK, HookReport, Kind, RankWait
+
+_HOOK_SILENT_SECONDS = 5
+_IDLE_SHARE = 0.1  # of a core: enough for watchdogs, and too little for a thread that computes
+
+
+class RankWatch:
+    def __init__(self) -> None:
+        self._kinds: dict[int, tuple[str, float]] = {}  # by PID, each with its start
+        self._use: dict[int, ProcessUse] = {}
+        self._busy: set[int] = set()
+        self._reported_at = 0.0
+
+    def observe(self, sample: Sample, launcher: LauncherReport, known: list[list[int]]) -> list[RankWait]:
+        """Empty without the hook. `known` has the PID, rank and `is_elastic` of each rank, and is updated."""
+        self._note_cpu(launcher)
+        alive = {pid: record for pid, record in sample.records.items() if pid in launcher.processes}
+        ranks = [pid for pid, record in alive.items() if record.role == Role.RANK]
+        if ranks and not any(pid in ranks for pid, _, _ in known):  # the script has started another run
+            known.clear()
+        numbered = [[pid, int(alive[pid].rank), int(alive[pid].is_elastic)] for pid in ranks]
+        taken = {rank for _, rank, _ in numbered}
+        ended = [each for each in known if each[0] not in ranks and each[1] not in taken]
+        known[:] = [each for each in (*numbered, *ended) if each[1] >= 0][:MAX_RANKS]
+
+        others = [pid for pid, record in alive.items() if record.role in (Role.PROGRAM, Role.HELPER)]
+        earlier, self._kinds = self._kinds, {}
+        waits = [self._of_rank(pid, sample, launcher, earlier) for pid in ranks or others]
+        for pid, rank, is_elastic in ended:
+            wait = RankWait((rank,), Kind.ENDED, "gone", is_elastic=bool(is_elastic))
+            waits.append(self._timed(pid, HookReport(wait, 0), sample.now, earlier))
+        # What the command does after its ranks is not seen.
+        if ended and not ranks and not any(record.role != Role.LOADER for record in alive.values()):
+            waits.append(RankWait(detail="running a program that has no hook"))
+        return _merged(waits)
+
+    def _note_cpu(self, launcher: LauncherReport) -> None:
+        seconds = launcher.written_at - self._reported_at
+        if seconds >= 0.5:
+            self._busy = {
+                pid
+                for pid, use in launcher.processes.items()
+                if pid not in self._use
+                or use.cpu_seconds - self._use[pid].cpu_seconds > _IDLE_SHARE * seconds
+            }
+            self._use, self._reported_at = launcher.processes, launcher.written_at
+
+    def _of_rank(
+        self, pid: int, sample: Sample, launcher: LauncherReport, earlier: dict[int, tuple[str, float]]
+    ) -> RankWait:
+        record = sample.records[pid]
+        wait = self._timed(pid, self._report(pid, sample, launcher), sample.now, earlier)
+        if wait.kind == Kind.DATA:
+            loaders = [
+                self._timed(each, self._report(each, sample, launcher), sample.now, earlier)
+                for each, loader in sample.records.items()
+                if loader.parent == pid and each in launcher.processes
+            ]
+            wait = _through_loaders(wait, loaders)
+        ranks = (int(record.rank),) if record.rank >= 0 and record.role != Role.HELPER else ()
+        return replace(wait, ranks=ranks, is_elastic=bool(record.is_elastic))
+
+    def _report(self, pid: int, sample: Sample, launcher: LauncherReport) -> HookReport:
+        record, use = sample.records[pid], launcher.processes[pid]
+        report = sample.reports.get(pid, HookReport())
+        if use.is_stopped:
+            kind, detail = Kind.STOPPED, "stopped by a signal"
+        elif record.ended_at:  # Python has finished, and a library is slow to let go
+            kind, detail = Kind.ENDED, "exiting"
+        elif record.is_off:
+            kind, detail = Kind.UNKNOWN, "unwatched"
+        elif sample.now - record.sampled_at >= _HOOK_SILENT_SECONDS:
+            is_stuck = use.is_blocked_for_good and pid not in self._busy
+            kind, detail = Kind.HOLDING_GIL if is_stuck else Kind.UNKNOWN, "holding the GIL"
+        else:
+            return report
+        place = report.wait.place
+        return HookReport(RankWait((), kind, f"{detail}, last seen" if place else detail, place), 0)
+
+    def _timed(
+        self, pid: int, report: HookReport, now: float, earlier: dict[int, tuple[str, float]]
+    ) -> RankWait:
+        """The hook may know that a state is newer than we have seen, but is not believed that it is older."""
+        wait = report.wait
+        kind, since = earlier.get(pid, ("", now))
+        since = since if kind == wait.kind else now
+        self._kinds[pid] = (wait.kind, since)
+        seconds = now - max(since, now if report.since is None else report.since)
+        timer = max(0, report.ends_at - now) if wait.kind == Kind.TIMER else 0
+        return replace(wait, seconds=max(0, seconds), timer=timer)
+
+
+def _through_loaders(rank: RankWait, loaders: list[RankWait]) -> RankWait:
+    """A rank that waits for data can go on if one of its DataLoader workers can."""
+    if not loaders:
+        return replace(rank, kind=Kind.UNKNOWN)
+    # The one that gives the most hope, and of those without any, one that is not idle.
+    loader = min(loaders, key=lambda each: (each.kind in STUCK, each.timer, each.kind == Kind.DATA))
+    doing = "idle" if loader.kind == Kind.DATA else f"{loader.detail} at {loader.place}".removesuffix(" at ")
+    return replace(
+        rank,
+        kind=Kind.DATA if loader.kind in STUCK else loader.kind,
+        place=f"{rank.place}, and its DataLoader worker is {doing}"[:MAX_TEXT] if doing else rank.place,
+        seconds=min(rank.seconds, *(each.seconds for each in loaders)),
+        timer=loader.timer,
+    )
+
+
+def _merged(waits: list[RankWait]) -> list[RankWait]:
+    alike: dict[RankWait, list[RankWait]] = {}
+    for wait in sorted(waits, key=lambda wait: wait.ranks):
+        alike.setdefault(replace(wait, ranks=wait.ranks and (0,), seconds=0, timer=0), []).append(wait)
+    if len(alike) > MAX_STATES or len(waits) > MAX_RANKS:
+        return [RankWait(detail="one of too many processes to follow")]
+    return [
+        replace(
+            group[0],
+            ranks=tuple(rank for wait in group for rank in wait.ranks),
+            seconds=round(min(wait.seconds for wait in group), 2),
+            timer=round(min(wait.timer for wait in group), 2),
+        )
+        for group in alike.values()
+    ]

@@ -1,0 +1,72 @@
+"""Matches the ranks' unfinished collectives: who is in each, and who has not entered it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.protocol.waits import Collective, Kind
+
+_MAX_LOOKUPS = 200_000  # the sizes of groups are a tenant's word
+# Some ranks may be done with one of these before others have entered it.
+_ROOTED = ("broadcast", "reduce", "gather", "scatter")
+_FAMILIES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", *_ROOTED)
+
+
+@dataclass(eq=False)
+class OpenCollective:
+    entries: list[tuple[Waiter, Collective]] = field(default_factory=list)
+    missing: dict[int, Waiter] = field(default_factory=dict)  # by rank: known never to have entered it
+    absent: list[int] = field(
+        default_factory=list
+    )  # members that are somewhere else, whatever they have entered
+
+    @property
+    def size(self) -> int:
+        return sum(len(waiter.wait.ranks) for waiter, _ in self.entries)
+
+    def versions(self) -> list[list[Waiter]]:
+        """The ranks in it, by what they take it to be; the fewest first. More than one can never match."""
+        found: dict[tuple[str, str], list[Waiter]] = {}
+        has_shapes = all(collective.shape for _, collective in self.entries)
+        for waiter, collective in self.entries:
+            if collective.sequence and (family := _family(collective.operation)):
+                found.setdefault((family, collective.shape if has_shapes else ""), []).append(waiter)
+        return sorted(found.values(), key=count_ranks)
+
+
+def count_ranks(waiters: Sequence[Waiter]) -> int:
+    return sum(len(waiter.wait.ranks) or 1 for waiter in waiters)
+
+
+def _family(operation: str) -> str:
+    """Of operations that can match one another, or nothing if we do not know. NCCL's barrier is a sum."""
+    name = operation.replace("_", "").replace("barrier", "allreduce")
+    return next((family for family in _FAMILIES if family.replace("_", "") in name), "")
+
+
+def match(waiters: Sequence[Waiter]) -> list[OpenCollective]:
+    found: dict[tuple[str, int, range], OpenCollective] = {}
+    for waiter in waiters:
+        for each in waiter.wait.pending if waiter.wait.kind == Kind.PEERS else ():
+            key = (each.group, each.sequence, each.members)
+            found.setdefault(key, OpenCollective()).entries.append((waiter, each))
+    by_rank = {rank: waiter for waiter in waiters for rank in waiter.wait.ranks}
+    entered = {waiter: {each.group: each.sequence for each in waiter.wait.entered} for waiter in waiters}
+    lookups = 0
+    for (group, sequence, members), collective in found.items():
+        first = collective.entries[0][1]
+        lookups += first.count or len(by_rank)
+        if lookups > _MAX_LOOKUPS:
+            break
+        known = [rank for rank in members or by_rank if rank in by_rank]
+        # A rank that has ended may have done its part, if the others could be waiting for one that is unseen.
+        is_needed = bool(members) and (len(known) == first.count or _family(first.operation) not in _ROOTED)
+        inside = {waiter for waiter, _ in collective.entries}
+        collective.absent = [rank for rank in known if members and sequence and by_rank[rank] not in inside]
+        collective.missing = {
+            rank: waiter
+            for rank in (known if sequence else ())
+            if (is_needed if (waiter := by_rank[rank]).wait.kind == Kind.ENDED else False)
+            or entered[waiter].get(group, sequence) < sequence
+        }
+    return list(found.values())

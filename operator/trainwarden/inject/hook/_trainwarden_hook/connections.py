@@ -1,0 +1,88 @@
+"""Who is at the other end of a socket or a pipe, and whether data moves."""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import monotonic
+
+from . import kernel, record
+
+_TCP_INFO_BYTES = 136
+_UNANSWERED_MILLISECONDS = 5000  # keep-alives are answered sooner
+_TRANSFER_RATE = 16 * 1024  # bytes a second on one connection; keep-alives and heartbeats are a few hundred
+
+
+class Connection:
+    def __init__(self, peer: str, info: bytes) -> None:
+        """`info` is the kernel's `struct tcp_info`."""
+        self.peer = peer
+        since_sent, _, since_received = memoryview(info[44:56]).cast("I")
+        acknowledged, received = memoryview(info[120:136]).cast("Q")
+        self.bytes_moved = acknowledged + received
+        self.awaits_reply = (
+            acknowledged > 1 and since_sent <= since_received and since_received > _UNANSWERED_MILLISECONDS
+        )
+
+
+def connection_at(descriptor: int) -> Connection | None:
+    """None unless it is a connected TCP socket."""
+    sockets = sys.modules.get("_socket")
+    if sockets is None or not kernel.target_of(descriptor).startswith("socket:"):
+        return None
+    try:
+        # The flag only tells Python to leave the descriptor's mode alone.
+        borrowed = sockets.socket(
+            sockets.AF_INET6, sockets.SOCK_STREAM | sockets.SOCK_NONBLOCK, 0, descriptor
+        )
+    except OSError:
+        return None
+    try:
+        info = borrowed.getsockopt(sockets.IPPROTO_TCP, sockets.TCP_INFO, _TCP_INFO_BYTES)
+        host, port = borrowed.getpeername()[:2]
+        return Connection(f"{host} port {port}", info.ljust(_TCP_INFO_BYTES, b"\0"))
+    except OSError:
+        return None
+    finally:
+        borrowed.detach()
+
+
+def is_private_pipe(descriptor: int) -> bool:
+    """Whether this process has both ends, and no other has any. DataLoader workers inherit them all."""
+    pipe = kernel.target_of(descriptor)
+    if not pipe.startswith("pipe:"):
+        return False
+    ends = {_access_mode(each) for each in _descriptors_of("self", pipe)}
+    return len(ends) > 1 and not any(
+        _descriptors_of(pid, pipe)
+        for pid in kernel.numbers_in("/proc")
+        if pid != os.getpid() and record.read_number(pid, record.ROLE) != record.ROLE_LOADER
+    )
+
+
+def _descriptors_of(process: int | str, target: str) -> list[int]:
+    descriptors = kernel.numbers_in(f"/proc/{process}/fd")
+    return [each for each in descriptors if kernel.target_of(each, process) == target]
+
+
+def _access_mode(descriptor: int) -> int:
+    flags = kernel.read(f"/proc/self/fdinfo/{descriptor}").partition(b"flags:")[2].partition(b"\n")[0]
+    return int(flags or b"0", 8) & os.O_ACCMODE
+
+
+class Transfers:
+    """Finds a connection that keeps moving data, in whatever thread: a large collective, or an upload."""
+
+    def __init__(self) -> None:
+        self._read_at = 0.0
+        self._bytes: dict[int, int] = {}
+        self._busy: set[int] = set()
+
+    def busy_peer(self) -> str | None:
+        found = {each: connection_at(each) for each in kernel.numbers_in("/proc/self/fd")}
+        connections = {descriptor: each for descriptor, each in found.items() if each}
+        enough, self._read_at = _TRANSFER_RATE * (monotonic() - self._read_at), monotonic()
+        before, self._bytes = self._bytes, {key: each.bytes_moved for key, each in connections.items()}
+        busy = {key for key, count in self._bytes.items() if count - before.get(key, count) >= enough}
+        lasting, self._busy = busy & self._busy, busy
+        return connections[min(lasting)].peer if lasting else None

@@ -1,0 +1,148 @@
+"""Reads PyTorch's flight recorder: which collectives this rank has entered, and which have not finished.
+
+PyTorch keeps one buffer for NCCL and RCCL, and one for Gloo. The functions that dump them are private, so
+each may be missing or fail, and then there is no recorder.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import monotonic
+
+from . import record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_DUMPS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
+_SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_SIZE = "2000"  # the default of the versions that have it on
+# The summary is cheap. A whole dump takes milliseconds and asks the GPU, so it waits until all stands still.
+_STILL_SECONDS = 3
+_MAX_PENDING, _MAX_GROUPS = 4, 12
+_SAME_ON_EVERY_RANK = ("all_reduce", "broadcast")  # their tensors' size and type
+_FAILURES = (AttributeError, KeyError, IndexError, RuntimeError, TypeError, ValueError)
+
+is_capturing = False  # a CUDA graph, which any question to the GPU would spoil
+
+
+def switch_on(torch: Any) -> None:
+    """Before the first process group is made. A size that the user has set stays, even 0."""
+    c10d = getattr(torch._C, "_distributed_c10d", None)
+    known = [name for dump, name in zip(_DUMPS, _SIZE_VARIABLES) if hasattr(c10d, dump)]
+    if known and not any(name in os.environ for name in _SIZE_VARIABLES):
+        os.environ[known[0]] = _SIZE
+
+
+def distributed() -> Any:
+    """`torch.distributed`, once a process group is up."""
+    module = sys.modules.get("torch.distributed")
+    is_initialized = getattr(module, "is_initialized", None)
+    return module if is_initialized and is_initialized() else None
+
+
+def uses_gpu() -> bool:
+    return bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False))
+
+
+class Collectives:
+    """Rows as in protocol/waits.py."""
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[object, ...]] = []  # the oldest unfinished one of each group
+        self.entered: list[tuple[object, ...]] = []  # the latest of each group
+        self.records_gpu = False
+        self.blocks_gpu = False  # by a collective, after which any wait for the GPU is a wait for peers
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.changed_at = 0.0
+        self._summary: object = None
+        self._dump: Collectives | None = None
+
+    def read(self) -> Collectives | None:
+        """None until the summary has stood still for a while. Without a recorder, it holds nothing."""
+        if not distributed():
+            return Collectives()
+        try:
+            c10d = sys.modules["torch"]._C._distributed_c10d
+            dumps = [getattr(c10d, name) for name in _DUMPS if hasattr(c10d, name)]
+            summary = [dump(False, False) for dump in dumps]
+            if summary != self._summary:
+                self._summary, self.changed_at, self._dump = summary, monotonic(), None
+            if not self._dump and not is_capturing and monotonic() - self.changed_at >= _STILL_SECONDS:
+                _use_own_gpu()
+                self._dump = _digest([sys.modules["json"].loads(dump(True, False)) for dump in dumps])
+        except _FAILURES:
+            self._dump = Collectives()
+        return self._dump
+
+
+def _use_own_gpu() -> None:
+    """A new thread is on device 0, where a first call could make a context in another rank's memory."""
+    if uses_gpu():
+        torch = sys.modules["torch"]
+        devices = range(torch.cuda.device_count())
+        torch.cuda.set_device([each for each in devices if torch._C._cuda_hasPrimaryContext(each)][-1])
+
+
+def _digest(dumps: list[dict[str, Any]]) -> Collectives:
+    found, members = Collectives(), _members()
+    entered: dict[str, int] = {}
+    pending: dict[str, tuple[object, ...]] = {}
+    for entries in (dump.get("entries", []) for dump in dumps):
+        backends = set()
+        for entry in entries:
+            backend, _, operation = entry["profiling_name"].partition(":")
+            name, is_p2p = entry["process_group"][0], bool(entry.get("is_p2p"))
+            group, sequence = f"{backend}:{name}", 0 if is_p2p else int(entry["collective_seq_id"])
+            backends.add(backend)
+            entered[group] = max(sequence, entered.pop(group, 0))
+            if not entry["retired"] and entry.get("state") != "completed" and group not in pending:
+                shape = _shape(entry) if operation in _SAME_ON_EVERY_RANK else ""
+                pending[group] = (group, sequence, operation, shape, *members.get(name, (0, 0, 0)))
+                found.blocks_gpu |= backend != "gloo" and not is_p2p
+        found.records_gpu |= bool(backends - {"gloo"})
+        # Only while nothing has been overwritten does the lack of an entry mean that there was none.
+        if entries and entries[0]["record_id"] == 0:
+            unused = {f"{backend}:{name}": 0 for backend in backends for name in members}
+            entered = {**unused, **entered}
+    if len(pending) <= _MAX_PENDING:
+        found.pending = list(pending.values())
+    found.entered = list(entered.items())[-_MAX_GROUPS:]  # type: ignore[assignment]
+    return found
+
+
+def _shape(entry: dict[str, Any]) -> str:
+    count = 0
+    for sizes in entry["input_sizes"]:
+        elements = 1
+        for size in sizes:
+            elements *= size
+        count += elements
+    return f"{count} x {entry['input_dtypes'][0]}" if entry["input_dtypes"] else ""
+
+
+def _members() -> dict[str, tuple[int, int, int]]:
+    """Of each of this rank's groups: its first rank, how many, and their stride; all 0 if they have none."""
+    module, groups = distributed(), {}
+    for group, name in list(module.distributed_c10d._world.pg_names.items()):
+        ranks = sorted(module.get_process_group_ranks(group))
+        stride = ranks[1] - ranks[0] if len(ranks) > 1 else 1
+        is_even = ranks == list(range(ranks[0], ranks[-1] + 1, stride))
+        groups[name] = (ranks[0], len(ranks), stride) if is_even else (0, 0, 0)
+    return groups
+
+
+def note_membership() -> None:
+    """A process in a process group is a rank, whoever started it and whether or not it has taken a step."""
+    module, values = distributed(), record.values
+    if module and values[record.ROLE] not in (record.ROLE_LOADER, record.ROLE_SUPERVISOR):
+        try:
+            values[record.RANK], values[record.WORLD_SIZE] = module.get_rank(), module.get_world_size()
+        except _FAILURES:  # it has just been destroyed
+            return
+        values[record.ROLE] = record.ROLE_RANK

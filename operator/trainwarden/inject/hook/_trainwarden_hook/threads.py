@@ -1,0 +1,168 @@
+"""Follows one thread from look to look, and says what it is blocked on."""
+
+from __future__ import annotations
+
+import sys
+from time import monotonic
+
+from . import connections, kernel, source, stacks
+from .stacks import Frame
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# A test holds these to protocol/waits.py.
+UNKNOWN = "unknown"
+COMPUTING = "computing"
+IMPORTING = "importing"
+COMPILING = "compiling"
+SAVING = "saving"
+OUTSIDE = "outside"
+POLLING = "polling"
+LOCK_FILE = "lock_file"
+TIMER = "timer"
+PEERS = "peers"
+DATA = "data"
+OWN_JOB = "own_job"
+
+_LOCKS = ("/threading.py", "/queue.py", "/concurrent/futures/")
+_AWAITED = {
+    "join": "a thread",
+    "_shutdown": "a thread",
+    "get": "a queue",
+    "put": "a queue",
+    "result": "a future",
+}
+
+_probe: Any = None  # never freed, since the interpreter may write to it at any time
+
+
+class Wait:
+    def __init__(self, kind: str, detail: str, ends_at: float | None = None) -> None:
+        """`detail` follows "rank 3 is". A wait on the job itself is a timer if it `ends_at` some time."""
+        self.kind = TIMER if ends_at is not None else kind
+        self.detail, self.ends_at = detail, ends_at
+        self.is_unprompted = False  # a reply or a disk will end it, whatever the job does
+
+
+class Thread:
+    def __init__(self, native_id: int) -> None:
+        self.native_id = native_id
+        self.usage = self._usage_at_start = kernel.Usage(native_id)
+        self.call = kernel.Call(kernel.UNKNOWN)
+        self.loop = source.NO_LOOP
+        self.since = monotonic()  # in the same call, or the same idle loop
+        self.has_moved = True  # to another place, since the last look
+        self.has_run = True  # any Python, since the last look
+        self.has_returned = False  # to this place, since it first came here
+        self.looks_at_work = 0
+        self._position: object = None
+
+    def look(self, frames: list[Frame], has_run: bool | None = None) -> None:
+        """Without `has_run`, any wake-up counts as running."""
+        depth = stacks.caller_depth(frames)
+        caller, outer = frames[depth], [(id(each.code), each.offset) for each in frames[depth + 1 :]]
+        line, offset, is_new = caller.line, caller.offset, caller.is_new
+        before, self.usage, self.call = (
+            self.usage,
+            kernel.Usage(self.native_id),
+            kernel.call_of(self.native_id),
+        )
+        self.has_run = self.usage.wakeups != before.wakeups if has_run is None else has_run
+        # The source is read only for a function that has lasted from one look to the next.
+        self.loop, start = (
+            (source.NO_LOOP, 0) if is_new else source.loop_around(caller.code.co_filename, line)
+        )
+        position = (id(caller.code), -start if self.is_in_idle_loop else offset, outer)
+        is_elsewhere, self._position = position != self._position, position
+        self.has_moved = is_elsewhere or is_new
+        self.has_returned = not is_elsewhere and (self.has_returned or self.has_run)
+        if self.has_moved or (self.has_run and not self.is_in_idle_loop):
+            self.since, self._usage_at_start = monotonic(), self.usage
+
+    @property
+    def is_in_idle_loop(self) -> bool:
+        return self.loop in (source.IDLE_LOOP, source.COLLECTIVE_LOOP)
+
+    @property
+    def only_yields(self) -> bool:
+        return self.usage.only_yields_since(self._usage_at_start)
+
+    def blocked_on(self, frames: list[Frame], began_after: float) -> Wait | None:
+        """None if it runs, or waits inside a native library for something that we cannot see."""
+        call, is_renewed = self.call, self.is_in_idle_loop and self.has_returned
+        ends_at = call.deadline if call.length is None else began_after + call.length
+        ends_at = None if is_renewed else ends_at
+        if call.kind == kernel.CHILD:
+            return Wait(OUTSIDE, "waiting for a child process")
+        if call.kind == kernel.OTHER:
+            return _unprompted("waiting for storage")
+        if call.kind == kernel.FILES:
+            return _wait_for_descriptors(frames, call.descriptors, ends_at)
+        if call.kind == kernel.FUTEX and stacks.has_frame_in(frames[:1], ("/multiprocessing/",)):
+            return Wait(OUTSIDE, "waiting for another process")
+        if call.kind == kernel.FUTEX and _is_python_lock(frames[0]):
+            return Wait(OWN_JOB, f"waiting for {_awaited(frames)}", ends_at)
+        if is_renewed:
+            return Wait(OWN_JOB, "in a loop that does nothing but wait")
+        return Wait(OWN_JOB, "sleeping", ends_at) if call.kind == kernel.SLEEP else None
+
+
+def _unprompted(detail: str) -> Wait:
+    wait = Wait(OUTSIDE, detail)
+    wait.is_unprompted = True
+    return wait
+
+
+def _is_python_lock(frame: Frame) -> bool:
+    file = frame.code.co_filename
+    if stacks.is_standard(file):
+        return stacks.is_in(file, _LOCKS)
+    line = stacks.line_of(frame)
+    names = source.names_called(line)
+    return names == {"acquire"} or (line.startswith("with ") and not names)
+
+
+def _awaited(frames: list[Frame]) -> str:
+    names = [frame.code.co_name for frame in frames[: stacks.caller_depth(frames) or len(frames)]]
+    return next((_AWAITED[name] for name in reversed(names) if name in _AWAITED), "a lock or an event")
+
+
+def _wait_for_descriptors(frames: list[Frame], descriptors: list[int], ends_at: float | None) -> Wait:
+    loop = stacks.owner_of(frames, "_run_once")
+    waker = getattr(loop, "_ssock", None)  # through which other threads wake an event loop
+    descriptors = [each for each in descriptors if waker is None or each != waker.fileno()]
+    found = [each for each in map(connections.connection_at, descriptors) if each]
+    if found:
+        connection = max(found, key=lambda each: each.awaits_reply)
+        detail = f"waiting for {connection.peer}"
+        return _unprompted(detail) if connection.awaits_reply else Wait(OUTSIDE, detail)
+    for descriptor in descriptors:
+        target = kernel.target_of(descriptor)
+        if target.startswith("/") and not target.startswith("/dev/"):
+            return _unprompted("waiting for storage")
+        if not connections.is_private_pipe(descriptor):
+            return Wait(OUTSIDE, "waiting for another process or host")
+    return Wait(OWN_JOB, "waiting for a pipe of its own" if descriptors else "in an idle event loop", ends_at)
+
+
+def has_main_thread_run() -> bool | None:
+    """Any Python, since we last asked. To the kernel, one call that spins looks like many short ones.
+
+    The interpreter is asked to call `sigemptyset` on a buffer of ours as soon as that thread runs again.
+    """
+    global _probe
+    ctypes: Any = sys.modules.get("ctypes")  # PyTorch and NumPy import it
+    try:
+        add_pending_call, clear = ctypes.pythonapi["Py_AddPendingCall"], ctypes.pythonapi["sigemptyset"]
+    except AttributeError:
+        return None
+    if _probe is None:
+        _probe = ctypes.create_string_buffer(128)
+    if _probe[0] != b"\0":
+        return False
+    _probe[0] = b"?"
+    if add_pending_call(clear, _probe):
+        _probe[0] = b"\0"
+    return True

@@ -1,0 +1,86 @@
+"""Takes the step, the total and the loss from Hugging Face Trainer, Lightning and Keras, as they log them."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from . import counting, record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# A version that lays its numbers out in another way, or a loss that is not one number on this host.
+_UNREADABLE = (AttributeError, KeyError, TypeError, ValueError, RuntimeError)
+
+_next_loss = 0.0
+_epoch = 0
+
+
+def attach_transformers(module: Any) -> None:
+    for event in ("on_train_begin", "on_step_end", "on_log"):
+        counting.call_after(module.CallbackHandler, event, _read_trainer, _UNREADABLE)
+
+
+def attach_lightning(module: Any) -> None:
+    if hasattr(module, "_call_callback_hooks"):
+        counting.call_after(module, "_call_callback_hooks", _read_lightning, _UNREADABLE)
+
+
+def attach_keras(keras: Any) -> None:
+    callbacks = keras.callbacks.CallbackList
+    counting.call_after(callbacks, "on_epoch_begin", _note_epoch)
+    counting.call_after(callbacks, "on_train_batch_end", _count_keras_step, _UNREADABLE)
+    for name in ("on_test_batch_end", "on_predict_batch_end"):
+        counting.call_after(callbacks, name, lambda *_, **__: counting.count_progress())
+    record.values[record.IS_ATTACHED] = 1
+
+
+def _read_trainer(
+    _: object, args: object, state: Any, control: object, logs: Any = None, **__: object
+) -> None:
+    counting.has_own_loss = True
+    counting.note_step(state.global_step, state.max_steps)
+    if logs and "loss" in logs:
+        counting.note_loss(float(logs["loss"]))
+
+
+def _read_lightning(trainer: Any, event: str, outputs: Any = None, *_: object, **__: object) -> None:
+    if event == "on_train_start":
+        counting.has_own_loss = trainer.lightning_module.automatic_optimization
+        # With manual optimization, `global_step` counts the steps of every optimizer.
+        counting.note_step(trainer.global_step, trainer.estimated_stepping_batches * counting.has_own_loss)
+    elif event == "on_train_batch_end":
+        counting.note_step(trainer.global_step, record.values[record.TOTAL_STEPS])
+        if counting.has_own_loss and _is_loss_due():
+            # Lightning has divided what `training_step` returned.
+            counting.note_loss(float(outputs["loss"]) * trainer.accumulate_grad_batches)
+
+
+def _is_loss_due() -> bool:
+    global _next_loss
+    is_due = monotonic() >= _next_loss
+    if is_due:
+        _next_loss = monotonic() + counting.READING_SECONDS
+    return is_due
+
+
+def _note_epoch(_: object, epoch: int = 0, *__: object, **___: object) -> None:
+    global _epoch
+    _epoch = epoch
+
+
+def _count_keras_step(callbacks: Any, batch: Any = None, logs: Any = None) -> None:
+    counting.has_own_loss = True
+    counting.count_step()
+    plan = getattr(callbacks, "params", None) or {}
+    if plan.get("steps"):
+        counting.note_step(_epoch * plan["steps"] + int(batch) + 1, plan["steps"] * (plan.get("epochs") or 0))
+    if not _is_loss_due():
+        return
+    strategy = getattr(getattr(callbacks, "model", None), "distribute_strategy", None)
+    if strategy is not None:
+        counting.note_world(getattr(strategy.extended, "_num_workers", 1))
+    if isinstance(logs, dict) and "loss" in logs:
+        counting.note_loss(float(logs["loss"]))
+    counting.note_learning_rate(float(callbacks.model.optimizer.learning_rate))

@@ -1,0 +1,216 @@
+"""Works out what this process waits for, and leaves that in its record. Any doubt means that it can go on."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+from time import monotonic, time
+
+from . import background, flight_recorder, kernel, record, source, stacks
+from .connections import Transfers
+from .stacks import Frame
+from .threads import (
+    COMPILING,
+    COMPUTING,
+    DATA,
+    IMPORTING,
+    LOCK_FILE,
+    OUTSIDE,
+    OWN_JOB,
+    PEERS,
+    POLLING,
+    SAVING,
+    TIMER,
+    UNKNOWN,
+    Thread,
+    Wait,
+    has_main_thread_run,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+_LOOK_SECONDS = 0.9
+_STUCK = (PEERS, DATA, OWN_JOB)
+_RPC = ("/torch/distributed/rpc/",)
+_FOR_RANKS = "waiting for other ranks"
+
+
+class WaitReporter:
+    def __init__(self) -> None:
+        self._looked_at = 0.0
+        self._examination: _Examination | None = None
+
+    def sample(self, native_id: int, read_stack: Callable[..., list[Frame]]) -> None:
+        values, now = record.values, monotonic()
+        if values[record.ROLE] == record.ROLE_SUPERVISOR:
+            return
+        is_due = now - self._looked_at >= _LOOK_SECONDS
+        progressed_at = _last_progress() if is_due else values[record.PROGRESSED_AT]
+        examination = self._examination
+        if examination and (
+            examination.thread.native_id != native_id or examination.is_before(progressed_at)
+        ):
+            self._examination = None
+        if is_due:
+            self._looked_at = now
+            flight_recorder.note_membership()
+            wanted = _is_worth_examining(now - progressed_at)
+            self._examination = (
+                (self._examination or _Examination(native_id, progressed_at)) if wanted else None
+            )
+        if not self._examination:
+            values[record.WAITING], values[record.MOVED_AT] = record.WAITING_NOT, now
+            # The place, in case the process is stopped or keeps the GIL before we look again.
+            frames = read_stack() if values[record.ROLE] != record.ROLE_LOADER else []
+            record.write_rows([("place", stacks.place_of(frames))] if frames else [])
+        elif is_due and (frames := read_stack(closely=True)):
+            record.write_rows(self._examination.look(frames))
+
+
+def _is_worth_examining(quiet: float) -> bool:
+    if record.values[record.ROLE] == record.ROLE_LOADER:
+        return (
+            record.read_number(int(record.values[record.PARENT]), record.WAITING) == record.WAITING_FOR_DATA
+        )
+    return quiet >= _LOOK_SECONDS
+
+
+def note_waiting(frames: list[Frame]) -> None:
+    """For a stack dump, which may be asked for before there has been time for a closer look."""
+    if frames and stacks.is_waiting_for_data(frames):
+        record.values[record.WAITING] = record.WAITING_FOR_DATA
+    elif frames and stacks.may_wait_for_ranks(frames):
+        record.values[record.WAITING] = record.WAITING_FOR_RANKS
+
+
+def _last_progress() -> float:
+    try:
+        file = os.stat(record.path_of(record.PROGRESS_FILE))
+        written_at = monotonic() - max(0, time() - file.st_ctime) if file.st_size else 0
+    except OSError:
+        written_at = 0
+    return max(record.values[record.PROGRESSED_AT], written_at, record.created_at)
+
+
+class _Examination:
+    """Of one stretch without progress."""
+
+    def __init__(self, native_id: int, progressed_at: float) -> None:
+        self.thread, self.progressed_at = Thread(native_id), progressed_at
+        self._background, self._transfers = background.Background(), Transfers()
+        self._recorder = flight_recorder.Recorder()
+        self._collectives: flight_recorder.Collectives | None = None
+        self._kind, self._since = "", 0.0
+
+    def is_before(self, progressed_at: float) -> bool:
+        return progressed_at > self.progressed_at + 0.1  # a file's time is converted anew at each look
+
+    def look(self, frames: list[Frame]) -> list[tuple[object, ...]]:
+        thread, values = self.thread, record.values
+        place = stacks.place_of(frames)
+        thread.look(frames, has_main_thread_run() if thread.native_id == os.getpid() else None)
+        self._collectives = None
+        own = self._own_wait(frames)
+        wait = self._with_other_threads(own, frames) if own.kind in (PEERS, OWN_JOB, TIMER) else own
+        if wait.kind not in (*_STUCK, LOCK_FILE, COMPILING) and stacks.is_saving(frames):
+            wait = Wait(SAVING, "saving")
+        if wait.kind != self._kind or (wait.kind in (PEERS, OWN_JOB) and thread.since > self._since):
+            self._kind, self._since = wait.kind, monotonic()
+        self._since = max(self._since, self._recorder.changed_at)
+        if wait.kind in (COMPUTING, IMPORTING, COMPILING, SAVING) or thread.call.kind == kernel.CHILD:
+            values[record.MOVED_AT] = monotonic()
+        waiting = {PEERS: record.WAITING_FOR_RANKS, DATA: record.WAITING_FOR_DATA}
+        values[record.WAITING] = waiting.get(own.kind, record.WAITING_NOT)
+        rows: list[tuple[object, ...]] = [
+            ("place", place),
+            ("wait", wait.kind, wait.detail, self._since, wait.ends_at or 0),
+        ]
+        if wait.kind in _STUCK and (collectives := self._collectives or self._recorder.read()):
+            rows += [("pending", *row) for row in collectives.pending if wait.kind == PEERS]
+            rows += [("entered", *row) for row in collectives.entered]
+        return rows
+
+    def _own_wait(self, frames: list[Frame]) -> Wait:
+        thread = self.thread
+        if stacks.is_waiting_for_data(frames):
+            return Wait(DATA, "waiting for data")
+        if record.values[record.ROLE] == record.ROLE_LOADER and _awaits_request(frames):
+            return Wait(DATA, "idle")
+        if frames[0].code.co_filename.endswith("/file_baton.py"):
+            return Wait(LOCK_FILE, "waiting for a lock file to go")
+        if stacks.is_compiling(frames):
+            return Wait(COMPILING, "compiling")
+        if stacks.has_frame_in(frames, background.TELEMETRY + _RPC):
+            return Wait(OUTSIDE, "waiting for a service")
+        if thread.has_moved:
+            return _running(frames)
+        if thread.loop == source.COLLECTIVE_LOOP and thread.has_returned:
+            self._collectives = self._recorder.read()
+            return Wait(PEERS, _FOR_RANKS)
+        is_timed = thread.call.deadline is not None or thread.call.length is not None
+        if (
+            not thread.is_in_idle_loop
+            and thread.loop == source.POLLING_LOOP
+            and thread.has_returned
+            and is_timed
+        ):
+            return Wait(POLLING, "polling")
+        if thread.has_run and not thread.is_in_idle_loop:
+            return _running(frames)
+        if stacks.is_in_collective(frames):
+            self._collectives = self._recorder.read()
+            if thread.call.kind != kernel.OTHER:
+                return Wait(PEERS, _FOR_RANKS)
+        wait = thread.blocked_on(frames, self.progressed_at) or self._native_wait(frames)
+        alarm, repeats = _signal.getitimer(_signal.ITIMER_REAL)
+        if wait.kind in (OWN_JOB, TIMER) and alarm and not repeats:
+            return Wait(TIMER, wait.detail, min(monotonic() + alarm, wait.ends_at or float("inf")))
+        return wait
+
+    def _native_wait(self, frames: list[Frame]) -> Wait:
+        """One long call into a library, which may be work. Its length alone does not make it a wait."""
+        thread, uses_gpu = self.thread, flight_recorder.uses_gpu()
+        is_running = thread.call.kind == kernel.RUNNING
+        otherwise = _running(frames) if is_running else Wait(UNKNOWN, "in a native call")
+        if record.values[record.WORLD_SIZE] <= 1:
+            return otherwise
+        collectives = self._collectives = self._recorder.read()
+        if collectives is None:
+            return otherwise
+        if collectives.blocks_gpu:
+            return Wait(PEERS, _FOR_RANKS)
+        if uses_gpu and collectives.records_gpu and not collectives.pending:
+            return otherwise  # whatever the GPU does, it is no collective
+        if uses_gpu and (stacks.may_wait_for_gpu(frames) or stacks.may_wait_for_ranks(frames)):
+            return Wait(PEERS, _FOR_RANKS)
+        if is_running:
+            is_waiting = thread.only_yields and (uses_gpu or bool(collectives.pending))
+        else:
+            is_waiting = thread.call.kind == kernel.FUTEX and stacks.may_wait_for_ranks(frames)
+        if is_waiting and not self._background.native_threads_compute(thread):
+            return Wait(PEERS, _FOR_RANKS)
+        return otherwise
+
+    def _with_other_threads(self, own: Wait, frames: list[Frame]) -> Wait:
+        is_awaited = own.kind != PEERS and (
+            self.thread.call.kind != kernel.SLEEP or self.thread.is_in_idle_loop
+        )
+        other = self._background.find_work(self.thread, frames, self.progressed_at, is_awaited=is_awaited)
+        if other and other.kind not in (PEERS, TIMER):
+            return other
+        if peer := self._transfers.busy_peer():
+            return Wait(OUTSIDE, f"exchanging data with {peer}")
+        timers = [wait for wait in (own, other) if wait and wait.kind == TIMER]
+        return min(timers, key=lambda wait: wait.ends_at or 0, default=other or own)
+
+
+def _running(frames: list[Frame]) -> Wait:
+    if any(frame.code.co_filename.startswith("<frozen importlib") for frame in frames):
+        return Wait(IMPORTING, "importing")
+    return Wait(COMPUTING, "running")
+
+
+def _awaits_request(frames: list[Frame]) -> bool:
+    return frames[stacks.caller_depth(frames)].code.co_name == "_worker_loop"

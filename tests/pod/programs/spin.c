@@ -1,0 +1,25 @@
+/* Waits as CUDA and NCCL's proxy thread do, and computes as a library does: in one call, without the GIL. */
+#include <pthread.h>
+#include <sched.h>
+#include <time.h>
+
+void *spin(void *is_done) {
+    while (!*(volatile int *)is_done) sched_yield();
+    return NULL;
+}
+
+void spin_in_thread(int *is_done) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, spin, is_done) == 0) pthread_detach(thread);
+}
+
+void spin_without_yielding(volatile int *is_done) {
+    while (!*is_done) {
+    }
+}
+
+void compute(int seconds) {
+    volatile double sum = 0;
+    for (time_t end = time(NULL) + seconds; time(NULL) < end;)
+        for (int i = 0; i < 100000; i++) sum += i;
+}
