@@ -17,7 +17,7 @@ from dev import REPO
 from dev.processes import Command as Arguments
 from dev.processes import Process, free_port, require, run, spawn
 from dev.waiting import wait_for
-from trainwarden.protocol import layout
+from trainwarden.protocol import delivery, layout
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.records import LauncherReport, Record
 from trainwarden.protocol.state import WorkerState
@@ -79,6 +79,13 @@ class LocalPod:
         )
         self._trainer: subprocess.Popen[str] | None = None
         self._is_init = False
+        self._credentials: dict[str, str] = {}
+
+    def share_token(self, token: str = "secret") -> None:
+        """As the operator and the kubelet do, the latter through a link."""
+        (self.root / "digest").write_text(delivery.digest(token))
+        (self.root / layout.TOKEN_DIGEST_FILE).symlink_to(self.root / "digest")
+        self._credentials = {delivery.TOKEN_HEADER: token}
 
     def start_collector(self) -> None:
         self.collector.start()
@@ -93,6 +100,15 @@ class LocalPod:
         through: Arguments = (),
     ) -> None:
         """Run the command under the launcher, which is PID 1 of a namespace of its own if `is_init`."""
+        self._run([*through, self.root / layout.LAUNCHER, *options, "--", *command], env, is_init)
+
+    def start_entry_point(self, *command: str | Path) -> None:
+        """As a trainer that has no `command`."""
+        preload, root = self.root / layout.PRELOAD_LIBRARY, self.root
+        variables = [f"LD_PRELOAD={preload}", f"{layout.ROOT_VARIABLE}={root}", f"{layout.ENTRY_VARIABLE}=1"]
+        self._run(["env", *variables, *command], {}, is_init=True)
+
+    def _run(self, command: Arguments, env: Mapping[str, str] | None, is_init: bool) -> None:
         self._is_init = is_init
         container = in_new_namespaces("--pid", "--mount-proc", "--kill-child") if is_init else []
         variables = {
@@ -103,7 +119,7 @@ class LocalPod:
         }
         with (self.root / "stdout").open("a") as stdout, (self.root / "stderr").open("a") as stderr:
             self._trainer = spawn(
-                [*container, *through, self.root / layout.LAUNCHER, *options, "--", *command],
+                [*container, *command],
                 env=variables,
                 stdout=stdout,
                 stderr=stderr,
@@ -142,7 +158,7 @@ class LocalPod:
             return Reply(response.status, response.read())
 
     def state(self) -> WorkerState:
-        return WorkerState.decode(self.get(layout.STATE_PATH).content)
+        return WorkerState.decode(self.get(layout.STATE_PATH, self._credentials).content)
 
     def wait(self, until: Callable[[WorkerState], object], timeout: float = 120) -> WorkerState:
         try:

@@ -50,24 +50,32 @@ def _at(function: str) -> str:
     return rf"at /programs/faults.py:\d+ in {function}"
 
 
-_IN_BACKWARD = r"waiting for other ranks at /programs/loops.py:\d+ in backward"
-_SKIPPED = rf"{_FROZEN}.*rank 0 is waiting for other ranks {{}}.*rank 1 is {_IN_BACKWARD}"
+_IN_BACKWARD = (
+    r"waiting for [\w ]+ in all_reduce #\d+ of process group gloo:0 at /programs/loops.py:\d+ in backward"
+)
+_SKIPPED = (
+    r"^Deadlocked: the ranks wait for each other.*rank 0 is waiting for rank 1 in all_reduce #1 of process "
+    rf"group gloo:1 {{}}.*rank 1 is {_IN_BACKWARD}"
+)
 
 FAULTS = [
-    _fault("sleeping-rank", rf"{_FROZEN}.*rank 1 is {_at('sleeping_rank')}; rank 0 is {_IN_BACKWARD}", 1, 2),
+    _fault(
+        "sleeping-rank", rf"{_FROZEN}.*rank 1 is .*{_at('sleeping_rank')}; rank 0 is {_IN_BACKWARD}", 1, 2
+    ),
     # Of two ranks in different collectives, nothing says which is in the wrong one.
-    _fault("skipped-collective", _SKIPPED.format(_at("skipped_collective")), None, 2),
-    _fault("spinning-ranks", _SKIPPED.format(_at("spinning_ranks")), None, 2),
+    _fault("skipped-collective", _SKIPPED.format(_at("skipped_collective")), None, 2, stall={}),
+    _fault("spinning-ranks", _SKIPPED.format(_at("spinning_ranks")), None, 2, stall={}),
     _fault("held-gil", rf"{_FROZEN}.*rank 1 is holding the GIL {_at('held_gil')}", 1, 2),
-    _fault("stopped-process", rf"{_FROZEN}.*rank 1 is stopped by a signal; rank 0 is {_IN_BACKWARD}", 1, 2),
-    _fault("stuck-loader", rf"{_FROZEN}.*waiting for data .* DataLoader worker is {_at('__getitem__')}", 0),
+    _fault("stopped-process", rf"{_FROZEN}.*rank 1 is stopped by a signal.*; rank 0 is {_IN_BACKWARD}", 1, 2),
+    _fault("stuck-loader", rf"{_FROZEN}.*waiting for data .* DataLoader worker is .*{_at('__getitem__')}", 0),
     _fault("endless-read", rf"{_FROZEN}.*{_at('endless_read')}", 0),
-    _fault("partition", rf"{_FROZEN}.*rank 0 and 1 more are {_IN_BACKWARD}", None, 2),
+    _fault("partition", rf"{_FROZEN}.*No worker stands out: rank 0 .*{_IN_BACKWARD}", None, 2),
     _fault("deadlock", rf"{_FROZEN}.*{_at('take')}", 0),
+    _fault("own-timeout", rf"^After .* own timeout .*rank 1 is .* child process {_at('own_timeout')}", 1, 2),
     _fault("busy-loop", rf"{_TIMED_OUT}.*{_at('busy_loop')}", 0, stall=BOTH_RULES),
     _fault(
         "endless-rendezvous",
-        rf"^No first step.*stall.startupTimeout.*rank 1 is {_at('endless_rendezvous')}",
+        rf"^No first step.*stall.startupTimeout.*rank 1 is sleeping {_at('endless_rendezvous')}",
         None,  # rank 0 is among the suspects for as long as it is still importing PyTorch
         2,
         stall={**BOTH_RULES, "startupTimeout": "45s"},

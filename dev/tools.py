@@ -51,6 +51,7 @@ _ENVIRONMENTS = {
         "tensorflow, keras, pip._internal.commands.install",
     ),
     "jupyter": (["python=3.11", "jupyterlab"], "jupyterlab.labapp"),
+    "conda": (["python=3.11", "conda"], "conda"),
     "rust": (["python=3.11", "rust"], "site"),
     "jax": (["python=3.11", "jax", "optax", "tqdm"], "jax, optax, tqdm"),
     **{f"python3.{minor}": ([f"python=3.{minor}"], "site") for minor in range(8, 15)},

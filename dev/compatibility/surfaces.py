@@ -138,7 +138,7 @@ def pod_protocol() -> Entries:
     for module in (names, layout, commands, delivery, requests, news, state, measurements, stacks, waits):
         for name, value in vars(module).items():
             path = f"{module.__name__.rpartition('.')[2]}.{name}"
-            if name.isupper() and name[0] != "_" and not isinstance(value, names.Kind):
+            if name.isupper() and name[0] != "_" and not isinstance(value, names.Kind | frozenset):
                 yield path, {"maximum": value} if name.startswith("MAX_") else {"value": str(value)}
     messages: list[Any] = [state.WorkerState, commands.Command, requests.Request]
     kinds = (each for module in (measurements, waits) for each in vars(module).values())

@@ -120,6 +120,7 @@ class Lab:
 
     def _try(self, scenario: Scenario, env: Mapping[str, str]) -> Outcome:
         with LocalPod(self.payload, self.folder / f"{scenario.module}-{scenario.name}") as pod:
+            pod.share_token()
             pod.start_collector()
             command = (self.python, PROGRAMS / "job.py", scenario.module, scenario.name)
             # Not as PID 1, which a machine that is itself a container may not allow.

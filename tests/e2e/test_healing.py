@@ -45,7 +45,10 @@ def test_a_fault_is_caught_and_healed_in_place(outcomes, scenario):
         event["reason"] == "Stalled" and stall["message"] in event["message"] for event in outcome.events
     )
     for log in outcome.logs:  # one log holds both attempts, so the pod was kept
-        assert log.index("dump 1: end") < log.index("stopping attempt 1") < log.index("starting attempt 2")
+        assert log.index("stopping attempt 1") < log.index("starting attempt 2")
+        if scenario.name == "own-timeout":  # its evidence was kept earlier, and without a dump
+            continue
+        assert log.index("dump 1: end") < log.index("stopping attempt 1")
         assert bool(stacks.parse(log, 1)) == (scenario.command[0] == "python")
     if scenario.suspect is not None:
         assert stall.get("worker") == scenario.suspect, stall["message"]

@@ -1,4 +1,4 @@
-"""Restart in place with its barrier and fall-backs, and pods that are locked down or run unwrapped."""
+"""Restart in place with its barrier and fall-backs, and pods that are locked down or have no command."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 
 from dev import images
 from dev.api import condition
-from dev.scenarios import BOTH_RULES, ONLY_FROZEN
+from dev.scenarios import ONLY_FROZEN
 from dev.trials import Trials
 from dev.waiting import wait_for
 from trainwarden.api.names import RESTART_ANNOTATION
@@ -86,7 +86,7 @@ def test_new_pods_are_made_when_a_restart_in_place_cannot_work(trials, api):
         assert not set(pods[name]) & set(uids(trials, name))
 
 
-def test_a_locked_down_pod_heals_and_an_unwrapped_one_is_still_watched(trials, api):
+def test_a_locked_down_pod_heals_and_so_does_one_with_no_command(trials, api):
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     api.patch("Namespace", api.namespace, {"metadata": {"labels": restricted}})
     locked = {
@@ -98,11 +98,10 @@ def test_a_locked_down_pod_heals_and_an_unwrapped_one_is_still_watched(trials, a
         "seccompProfile": {"type": "RuntimeDefault"},
     }
     trainer = {"name": layout.TRAINER, "securityContext": locked}
-    # Unwrapped, Python is PID 1 and ignores SIGTERM.
-    template = {"spec": {"containers": [trainer], "terminationGracePeriodSeconds": 1}}
+    template = {"spec": {"containers": [trainer]}}
     hang = ["/usr/bin/python3", "/programs/faults.py", "endless_read"]
     trials.submit("locked", hang, stall=ONLY_FROZEN, template=template)
-    trials.submit("unwrapped", [], args=hang, image=images.BASE, stall=BOTH_RULES, template=template)
+    trials.submit("unwrapped", [], args=hang, image=images.BASE, stall=ONLY_FROZEN, template=template)
 
     running(trials, "unwrapped")
     pod = trials.pods("unwrapped")[0]["metadata"]["name"]
@@ -115,7 +114,8 @@ def test_a_locked_down_pod_heals_and_an_unwrapped_one_is_still_watched(trials, a
     assert stacks.parse(trials.logs("locked")[0], 1)
     status = ended(api, "unwrapped")
     assert (status["phase"], status["history"][0]["step"]) == ("Succeeded", 25)
-    assert status["history"][0]["message"].startswith("No progress for")
+    assert re.search(r"^Frozen.*faults.py:\d+ in endless_read", status["history"][0]["message"])
+    assert "in new pods, because it has no command" in restart_events(api, "unwrapped")
 
 
 @pytest.mark.long

@@ -104,13 +104,14 @@ def test_pods_that_cannot_start_say_why(api):
     api.apply(python_job("secret", "", env=[secret]))
     api.apply(training_job("command", image=images.BASE, command=["trian"], restarts={"limit": 0}))
     api.apply(training_job("entry-point", image=images.BASE, command=[], args=["true"]))
+    api.apply(training_job("static-entry-point", image=images.BARE, command=[]))
 
     message_of(api, "Progressing", "ImagePullFailed", "image", "no-such-image")
     message_of(api, "Progressing", "MountFailed", "mount", "127.0.0.1:/models")
     message_of(api, "Progressing", "ContainerCannotStart", "secret", 'secret "hub" not found')
     assert "trian" in message_of(api, "Failed", "RestartLimitReached", "command", "code 127")
     in_phase(api, "Succeeded", "entry-point")
-    message_of(api, "Watched", "NoCommand", "entry-point")
+    message_of(api, "Watched", "NoCommand", "static-entry-point", "linked statically")
     api.patch("TrainingJob", "image", {"spec": {"image": images.BASE, "command": ["true"]}})
     assert in_phase(api, "Succeeded", "image")["attempt"] == 1
 

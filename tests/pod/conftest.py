@@ -46,3 +46,8 @@ def pod(bare_pod):
 @pytest.fixture(scope="session")
 def torch_python():
     return tools.environment("pytorch") / "bin/python"
+
+
+@pytest.fixture(params=[f"3.{minor}" for minor in range(8, 15)])
+def python(request):
+    return tools.environment(f"python{request.param}") / "bin/python"

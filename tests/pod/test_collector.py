@@ -52,7 +52,7 @@ def test_a_checkpoint_is_progress_but_a_log_beside_it_is_not(pod):
         (pod.checkpoints / name).write_text(str(time.monotonic()))
         return pod.state()
 
-    wait_for(lambda: keep_writing("wandb/run") and keep_writing("train.log"), lambda state: state.quiet > 3)
+    wait_for(lambda: keep_writing("wandb/run") and keep_writing("run_log.txt"), lambda state: state.quiet > 3)
     assert not pod.state().has_signal
     assert wait_for(lambda: keep_writing("step-1/model.pt"), lambda state: state.has_signal).steps == 0
 
@@ -113,11 +113,11 @@ def test_a_restarted_collector_remembers_the_attempt_but_counts_no_time_that_it_
     assert after.longest_pause > 1.5 and after.age > before.age
 
 
-def test_a_taken_port_is_waited_for(bare_pod):
+def test_while_its_port_is_taken_it_answers_on_a_spare_one(bare_pod):
     with socket.create_server(("127.0.0.1", bare_pod.port)):
         bare_pod.collector.start()
         wait_for(bare_pod.collector.log, lambda log: "cannot listen" in log)
-        holds(lambda: bare_pod.collector.running, seconds=0.3)
+        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", layout.spare_port(POD_UID))) == 0)
     wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", bare_pod.port)) == 0)
 
 
@@ -177,3 +177,19 @@ def test_a_flood_of_bad_clients_costs_bounded_memory_and_locks_nobody_out(pod):
         assert pod.state().pod_uid == POD_UID
         assert len(os.listdir(f"/proc/{pod.collector.pid}/fd")) < 80
     assert peak_memory(pod.collector.pid) < MAX_MEMORY
+
+
+def test_only_the_trainers_own_writes_to_the_checkpoint_volume_are_progress(pod):
+    script = (
+        "while [ ! -e go ]; do sleep 0.1; done; head -c 9000000 /dev/zero > checkpoints/own.pt; sleep 600"
+    )
+    pod.start("sh", "-c", script)
+    pod.wait(lambda state: state.age > 5)
+
+    def another_job_saves():
+        (pod.checkpoints / f"theirs-{time.monotonic()}.pt").write_bytes(bytes(100_000))
+        return pod.state()
+
+    holds(another_job_saves, lambda state: state.checkpoint_age is None, seconds=4)
+    (pod.root / "go").touch()
+    pod.wait(lambda state: state.checkpoint_age is not None)

@@ -13,9 +13,12 @@ config = transformers.GPT2Config(vocab_size=16, n_positions=8, n_embd=8, n_layer
 rows = [{"input_ids": row, "labels": row} for row in torch.randint(16, (24, 8))]
 settings = transformers.TrainingArguments(
     "out", max_steps=6, per_device_train_batch_size=2, gradient_accumulation_steps=2, use_cpu=True,
-    report_to=[], save_strategy="no",
+    report_to=[], save_steps=4, logging_steps=1,
 )
-transformers.Trainer(transformers.GPT2LMHeadModel(config), settings, train_dataset=rows).train()
+trainer = transformers.Trainer(transformers.GPT2LMHeadModel(config), settings, train_dataset=rows)
+trainer.train()
+trainer.train(resume_from_checkpoint="out/checkpoint-4")
+print(trainer.state.log_history[-2]["loss"])
 """
 LIGHTNING = """
 import lightning, torch
@@ -24,18 +27,22 @@ class Model(lightning.LightningModule):
         super().__init__()
         self.layer = torch.nn.Linear(4, 1)
     def training_step(self, batch):
-        return self.layer(batch).square().mean()
+        return self.layer(batch).sum() * 0 + 2.5
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1)
-loader = torch.utils.data.DataLoader(torch.randn(12, 4), batch_size=2)
-lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False).fit(Model(), loader)
+loader = torch.utils.data.DataLoader(torch.randn(24, 4), batch_size=2)
+trainer = lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accumulate_grad_batches=2)
+trainer.fit(Model(), loader)
+print('\\n2.5')
 """
 KERAS = """
 import keras, numpy
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-x = numpy.ones((12, 4))
-model.fit(x, x[:, 0], batch_size=2, verbose=0, validation_data=(x, x[:, 0]))
+model.compile(keras.optimizers.SGD(0.0), "mse")
+x = numpy.ones((6, 4))
+data = (x, x[:, 0])
+fitted = model.fit(*data, batch_size=2, epochs=4, initial_epoch=2, verbose=0, validation_data=data)
+print(fitted.history["loss"][-1])
 """
 JAX = """
 import jax, tqdm
@@ -48,21 +55,23 @@ for _ in tqdm.trange(6, mininterval=0):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("environment", "source", "has_loss"),
+    ("environment", "source", "counts"),
     [
-        pytest.param("transformers", HUGGING_FACE, True, id="hugging-face"),
-        pytest.param("transformers", LIGHTNING, True, id="lightning"),
-        pytest.param("tensorflow", KERAS, True, id="keras"),
-        pytest.param("jax", JAX, False, id="jax"),
+        pytest.param("transformers", HUGGING_FACE, (8, 6, 6), id="hugging-face"),
+        pytest.param("transformers", LIGHTNING, (6, 6, 6), id="lightning"),
+        pytest.param("tensorflow", KERAS, (6, 12, 12), id="keras"),
+        pytest.param("jax", JAX, (6, 6, None), id="jax"),
     ],
 )
-def test_six_steps_are_counted_as_six(pod, environment, source, has_loss):
+def test_the_step_total_and_loss_are_the_frameworks_own(pod, environment, source, counts):
     python = tools.environment(environment) / "bin/python"
     own = {"HOME": str(pod.root), "HF_HUB_OFFLINE": "1"}
     start_script(pod, python, source, env=own, options=["--hold=0"])
     assert pod.exit_code(timeout=400) == 0, pod.stderr()
     state = pod.wait(lambda state: state.exit_code == 0)
-    assert (state.steps, state.has_signal, state.loss is not None) == (6, True, has_loss)
+    assert (state.steps, state.step, state.total_steps, state.has_signal) == (*counts, True)
+    logged = pod.stdout().split()[-1:]
+    assert state.loss == (pytest.approx(float(logged[0]), rel=1e-3) if logged else None)
     assert not stacks.is_ours(pod.stderr())
 
 

@@ -4,19 +4,11 @@ import os
 import sys
 import textwrap
 
-import pytest
-
 from dev import tools
-from dev.waiting import holds, wait_for
+from dev.waiting import wait_for
 from tests.pod.steps import dump, start_script
 from trainwarden.protocol import stacks
-from trainwarden.protocol.records import Waiting
 from trainwarden.protocol.stacks import Activity
-
-
-@pytest.fixture(params=[f"3.{minor}" for minor in range(8, 15)])
-def python(request):
-    return tools.environment(f"python{request.param}") / "bin/python"
 
 
 def test_the_images_own_path_and_sitecustomize_still_apply(bare_pod, python, tmp_path):
@@ -50,86 +42,6 @@ def test_forks_threads_and_subprocesses_work_and_warn_of_nothing(bare_pod, pytho
     """
     start_script(bare_pod, python, source, options=["--hold=0"])
     assert (bare_pod.exit_code(), bare_pod.stdout(), bare_pod.stderr()) == (0, "child\nexec\n", "")
-
-
-STILL = {
-    "one long sleep": "time.sleep(600)",
-    "a loop that only sleeps": "while True:\n    time.sleep(0.05)",
-    "a deadlock": "lock = threading.Lock(); lock.acquire(); lock.acquire()",
-    "a read that never returns": "os.read(os.pipe()[0], 1)",
-    "a heartbeat beside a hang": "threading.Thread(target=beat, daemon=True).start(); time.sleep(600)",
-    "polling a collective": "while not work.is_completed():\n    time.sleep(0.001)",
-}
-MOVING = {
-    "a little work between sleeps": "while True:\n    sum(range(9))\n    time.sleep(0.05)",
-    "one stack in many calls": "while True: work.call()",
-    "saving": "save_checkpoint()",
-}
-PRELUDE = """
-import os, threading, time
-class work:
-    def is_completed(): return False
-    def call(): time.sleep(0.1)
-def beat():
-    while True: time.sleep(0.05)
-def save_checkpoint(): time.sleep(600)
-print("ready")
-"""
-
-
-def test_it_tells_a_stack_that_stands_still_from_one_that_only_looks_the_same(new_pod, python):
-    pods = {name: new_pod() for name in STILL | MOVING}
-    for name, pod in pods.items():
-        start_script(pod, python, PRELUDE + (STILL | MOVING)[name])
-
-    def stillness(names):
-        records = {name: pods[name].records()[0] for name in names}
-        return {name: record.sampled_at - record.moved_at for name, record in records.items()}
-
-    wait_for(lambda: stillness(STILL), lambda found: min(found.values()) > 1.5)
-    holds(lambda: stillness(MOVING), lambda found: max(found.values()) < 1, seconds=0.5)
-    assert pods["polling a collective"].records()[0].waiting == Waiting.FOR_RANKS
-
-
-# Stand-ins for a rank with a GPU: `busy` spins in C as a wait for the GPU does, and `done` returns at once.
-GPU_PRELUDE = """
-import ctypes, sys, types
-from _trainwarden_hook import counting
-counting.note_world(2)
-sys.modules["torch.cuda"] = types.SimpleNamespace(_initialized=True)
-from functools import partial
-libc, lock = ctypes.CDLL(None), ctypes.byref(ctypes.c_int())
-libc.pthread_spin_init(lock, 0)
-libc.pthread_spin_lock(lock)
-spin, block = partial(libc.pthread_spin_lock, lock), libc.pause
-class Undecided:
-    __bool__ = staticmethod(block)
-done = types.SimpleNamespace(item=libc.getpid, wait=libc.getpid, isnan=lambda _: Undecided())
-busy = types.SimpleNamespace(item=spin, wait=block)
-"""
-GPU_STILL = {"item": "busy.item()", "wait": "busy.wait()", "a test": "if done.isnan(done): pass"}
-GPU_MOVING = {"short calls": "while True: done.item()", "work after a wait": "done.wait(); spin()"}
-
-
-@pytest.mark.long
-def test_only_one_long_wait_for_the_gpu_counts_as_waiting_for_ranks(new_pod, python):
-    for name, source in (GPU_STILL | GPU_MOVING).items():
-        with new_pod() as pod:
-            start_script(pod, python, f"{GPU_PRELUDE}print('ready')\n{source}")
-            wait_for(pod.stdout)
-
-            def stillness(pod=pod):
-                [record] = pod.records()
-                return record.sampled_at - record.moved_at
-
-            if name in GPU_STILL:
-                wait_for(stillness, lambda seconds: seconds > 0.5, timeout=30, what=name)
-                assert pod.records()[0].waiting == Waiting.FOR_RANKS, name
-            else:
-                # Seen to move time and again, long after its start-up.
-                for _ in range(3):
-                    since = pod.records()[0].moved_at + 0.4
-                    wait_for(pod.records, lambda records, since=since: records[0].moved_at > since, 20, name)
 
 
 def test_what_a_signal_handler_raises_inside_the_hook_reaches_the_program(bare_pod, python):

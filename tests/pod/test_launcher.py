@@ -24,17 +24,23 @@ def test_arguments_arrive_exactly(bare_pod):
 
 
 @pytest.mark.parametrize("hook", [True, False])
-def test_the_environment_changes_only_by_the_hooks_path(bare_pod, hook):
+def test_the_environment_changes_only_by_what_the_hook_and_prompt_logs_need(bare_pod, hook):
     own = {"a.b": "dotted", "EMPTY": "", "LINES": "one\ntwo", "with space": "=x="}
     bare_pod.start("/usr/bin/env", "-0", env=own, options=[] if hook else ["--no-hook"])
     assert bare_pod.exit_code() == 0
     seen = dict(entry.split("=", 1) for entry in bare_pod.stdout().split("\0")[:-1])
+    for_the_hook = {
+        "PYTHONPATH": str(bare_pod.root / layout.HOOK_DIR),
+        "LD_PRELOAD": str(bare_pod.root / layout.PRELOAD_LIBRARY),
+        layout.ROOT_VARIABLE: str(bare_pod.root),
+    }
     assert seen == {
         **own,
         "PATH": os.environ["PATH"],
         layout.ATTEMPT_VARIABLE: "1",
         layout.PROGRESS_VARIABLE: str(bare_pod.progress_file),
-        **({"PYTHONPATH": str(bare_pod.root / layout.HOOK_DIR)} if hook else {}),
+        "PYTHONUNBUFFERED": "1",
+        **(for_the_hook if hook else {}),
     }
 
 

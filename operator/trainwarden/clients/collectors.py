@@ -43,13 +43,18 @@ class Collectors(asyncio.DatagramProtocol):
         if uid := news.decode(data):
             self._on_news(uid)
 
-    async def ask(self, pods: Sequence[Pod]) -> list[WorkerState | str]:
+    async def ask(self, pods: Sequence[Pod], job_uid: str) -> list[WorkerState | str]:
         """Each pod's state, or else why there is none."""
         slots = asyncio.Semaphore(_AT_ONCE)
 
         async def ask_one(pod: Pod) -> tuple[WorkerState | str, float]:
             async with slots:
-                return (await self._find(pod))[0], time.monotonic()
+                answer, port = await self._find(pod)
+                # It has just shown that it is this pod, so it may have the token, and say where ranks are.
+                if isinstance(answer, WorkerState) and any(wait.seconds for wait in answer.waits):
+                    closer = await self._state_of(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
+                    answer = closer if isinstance(closer, WorkerState) else answer
+                return answer, time.monotonic()
 
         replies = await asyncio.gather(*map(ask_one, pods))
         now = time.monotonic()
@@ -84,16 +89,16 @@ class Collectors(asyncio.DatagramProtocol):
 
     async def _find(self, pod: Pod) -> tuple[WorkerState | str, int]:
         """The state, and the port that gave it."""
-        answer = await self._state_of(pod, COLLECTOR_PORT)
+        answer = await self._state_of(pod, COLLECTOR_PORT, {})
         if isinstance(answer, str) and pod.host_network:
-            second = await self._state_of(pod, port := spare_port(pod.meta.uid))
+            second = await self._state_of(pod, port := spare_port(pod.meta.uid), {})
             if isinstance(second, WorkerState):
                 return second, port
         return answer, COLLECTOR_PORT
 
-    async def _state_of(self, pod: Pod, port: int) -> WorkerState | str:
+    async def _state_of(self, pod: Pod, port: int, headers: dict[str, str]) -> WorkerState | str:
         try:
-            status, reply = await self._request("GET", pod, port, STATE_PATH, {})
+            status, reply = await self._request("GET", pod, port, STATE_PATH, headers)
             if status != 200:
                 return f"HTTP {status}"
             answer = WorkerState.decode(reply)

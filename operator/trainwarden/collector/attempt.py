@@ -96,7 +96,7 @@ class Attempt:
             unobserved=max(0, now - (memory.progressed_at or memory.began_at) - self._quiet),
             longest_pause=memory.longest_pause,
             pause_left=max(0, memory.paused_until - now),
-            still=min(self._quiet, _seconds_in(waits, STUCK)) if waits else None,
+            still=min(self._quiet, _seconds_in(waits, STUCK)) if waits and not memory.hook_is_off else None,
             hook=self._hook(sample),
             waits=tuple(waits) if self._quiet >= _REPORT_WAITS_AFTER else (),
             checkpoint_wait=sample.checkpoint_wait,

@@ -9,11 +9,15 @@ from trainwarden.protocol import delivery, layout
 from trainwarden.protocol.commands import Command
 
 
-def deliver(root: str, request: Request) -> Response:
+def has_token(root: str, request: Request) -> bool:
     # The kubelet reaches its files through links.
     expected = read_start(os.path.realpath(f"{root}/{layout.TOKEN_DIGEST_FILE}"), 128)
     token = request.headers.get(delivery.TOKEN_HEADER.lower(), "")
-    if delivery.digest(token).encode() != expected:
+    return delivery.digest(token).encode() == expected
+
+
+def deliver(root: str, request: Request) -> Response:
+    if not has_token(root, request):
         return Response(HTTPStatus.FORBIDDEN)
     command = Command.decode(request.headers.get(delivery.COMMAND_HEADER.lower(), ""))
     try:

@@ -4,7 +4,16 @@ from dataclasses import replace
 
 from trainwarden.collector.sample import Sample
 from trainwarden.protocol.records import LauncherReport, ProcessUse, Role
-from trainwarden.protocol.waits import MAX_RANKS, MAX_STATES, MAX_TEXT, STUCK, HookReport, Kind, RankWait
+from trainwarden.protocol.waits import (
+    LAST_SEEN,
+    MAX_RANKS,
+    MAX_STATES,
+    MAX_TEXT,
+    STUCK,
+    HookReport,
+    Kind,
+    RankWait,
+)
 
 _HOOK_SILENT_SECONDS = 5
 _IDLE_SHARE = 0.1  # of a core: enough for watchdogs, and too little for a thread that computes
@@ -81,7 +90,7 @@ class RankWatch:
         else:
             return report
         place = report.wait.place
-        return HookReport(RankWait((), kind, f"{detail}, last seen" if place else detail, place), 0)
+        return HookReport(RankWait((), kind, detail + LAST_SEEN if place else detail, place), 0)
 
     def _timed(
         self, pid: int, report: HookReport, now: float, earlier: dict[int, tuple[str, float]]

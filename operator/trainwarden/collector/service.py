@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from trainwarden.collector import metrics
 from trainwarden.collector.checkpoints import CheckpointWatcher
-from trainwarden.collector.delivery import deliver
+from trainwarden.collector.delivery import deliver, has_token
 from trainwarden.collector.news import Newscaster
 from trainwarden.collector.pod import Pod
 from trainwarden.collector.server import Request, Response, Server
@@ -129,6 +129,8 @@ class Service:
             self._refresh()
         self._news.subscribe(request.host, request.headers.get(NEWS_HEADER.lower(), ""))
         state = dataclasses.replace(self._pod.state, measurements=self._pod.measuring.recent)
+        if state.waits and not has_token(self._root, request):
+            state = dataclasses.replace(state, waits=tuple(wait.for_anyone() for wait in state.waits))
         return Response(HTTPStatus.OK, state.encode(), "application/json")
 
     def _complain(self, message: str) -> None:

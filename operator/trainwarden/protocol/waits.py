@@ -19,6 +19,8 @@ from trainwarden.protocol import replies
 
 DEADLOCK_SECONDS = 10  # for which the proof of one must stand unchanged
 
+LAST_SEEN = ", last seen"  # ends a detail whose place is from a moment before
+
 MAX_STATES = 64
 MAX_RANKS = 256
 MAX_TEXT = 400
@@ -92,6 +94,11 @@ class RankWait:
     pending: tuple[Collective, ...] = ()
     entered: tuple[Entered, ...] = ()
     is_elastic: bool = False  # torchrun may restart it
+
+    def for_anyone(self) -> "RankWait":
+        """Enough for a verdict. The names of files, functions and hosts take the job's token."""
+        detail = "waiting for something outside the job" if self.kind == Kind.OUTSIDE else self.detail
+        return dataclasses.replace(self, detail=detail.removesuffix(LAST_SEEN), place="")
 
 
 def from_json(waits: object) -> tuple[RankWait, ...]:

@@ -3,9 +3,11 @@
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
+from datetime import timedelta
 
 from loops import RANK, Trainer, mark, plain_steps
 
@@ -85,6 +87,15 @@ def deadlock():
 
     threading.Thread(target=take, args=(other, one)).start()
     take(one, other)
+
+
+def own_timeout():
+    """Rank 1 could go on, so it is left alone until Gloo gives up on it."""
+    trainer = Trainer()
+    impatient = trainer.dist.new_group(timeout=timedelta(seconds=30))
+    if RANK == 1:
+        subprocess.run(["sleep", "3600"], check=True)
+    trainer.dist.all_reduce(trainer.torch.ones(1), group=impatient)
 
 
 def busy_loop():

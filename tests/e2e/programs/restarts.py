@@ -47,6 +47,19 @@ def crash_until(attempt):
         sys.exit(7)
 
 
+def leave_a_lock():
+    """Killed during a build, as when the compiler runs out of memory."""
+    from torch.utils.file_baton import FileBaton
+
+    lock = FileBaton("/tmp/build.lock")
+    if not lock.try_acquire():
+        lock.wait()
+    plain_steps()
+    if ATTEMPT == 1:
+        time.sleep(2)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 def freeze_twice():
     if ATTEMPT < 3:
         plain_steps(100 if ATTEMPT == 1 else 25)

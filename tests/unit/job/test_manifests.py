@@ -155,3 +155,15 @@ def test_a_label_may_be_named_like_a_list_of_the_pod():
     pod = template(accelerators=[{"vendor": "CUDA", "nodeSelector": {"pool": "a"}}], template=theirs)
     assert pod["spec"]["nodeSelector"] == {"pool": "a", "env": "prod"}
     assert pod["metadata"]["labels"]["env"] == "prod"
+
+
+def test_workers_on_the_hosts_network_resolve_each_other_unless_the_template_has_its_own_policy():
+    def policy(**pod):
+        return template(workers=2, template={"spec": pod})["spec"].get("dnsPolicy")
+
+    assert (policy(), policy(hostNetwork=True)) == (None, "ClusterFirstWithHostNet")
+    assert policy(hostNetwork=True, dnsPolicy="None") == "None"
+
+
+def test_pods_stay_out_of_istios_ambient_mesh():
+    assert template()["metadata"]["labels"]["istio.io/dataplane-mode"] == "none"

@@ -65,7 +65,7 @@ class Observer:
         )
         if status.completion_time is not None or not any(worker.has_run for worker in seen.workers):
             return seen
-        seen = replace(seen, workers=await self._with_states(seen.workers))
+        seen = replace(seen, workers=await self._with_states(seen.workers, job.meta.uid))
         pattern, current = spec.stall.log_pattern, status.current
         guesses = current.reads_log or needs_guessing([w.state for w in seen.workers if w.is_running])
         if not (pattern or (guesses and spec.collector.hook)) or (
@@ -117,9 +117,9 @@ class Observer:
                 names.extend(relative.spec.depends_on if relative.spec else [])
         return relatives
 
-    async def _with_states(self, workers: Sequence[Worker]) -> list[Worker]:
+    async def _with_states(self, workers: Sequence[Worker], job_uid: str) -> list[Worker]:
         pods = {w.index: w.pod for w in workers if w.pod and w.pod.ip and w.should_answer}
-        answers = dict(zip(pods, await self.collectors.ask(list(pods.values())), strict=True))
+        answers = dict(zip(pods, await self.collectors.ask(list(pods.values()), job_uid), strict=True))
         return [
             replace(worker, silence=answer) if isinstance(answer, str) else replace(worker, state=answer)
             for worker in workers

@@ -16,7 +16,7 @@ from trainwarden.decisions.stall.ranks import Waiter
 from trainwarden.decisions.suspect import Suspect, find_suspect, place_of
 from trainwarden.protocol import stacks
 from trainwarden.protocol.stacks import Activity, RankStack
-from trainwarden.protocol.waits import Kind
+from trainwarden.protocol.waits import LAST_SEEN, Kind
 
 _LEAST_RECHECK = 0.25
 _DUMP_PATIENCE = 4
@@ -141,10 +141,11 @@ def _suspect(draft: Draft, signals: Signals) -> Suspect | None:
 
 
 def _with_exact_line(waiter: Waiter, dump: list[RankStack]) -> Waiter:
-    """Of a rank that holds the GIL, the hook knows only where it was a moment before."""
-    for stack in dump:
-        if stack.activity is Activity.HOLDING_GIL and (stack.rank,) == (waiter.wait.ranks or (None,))[:1]:
-            return Waiter(
-                waiter.worker, replace(waiter.wait, detail=stack.activity, place=place_of(stack.frames))
-            )
+    """Of a rank that holds the GIL, the hook knows only where it was a moment before. And a collector
+    gives no place until it has learned a new operator's token."""
+    wait = waiter.wait
+    for stack in (stack for stack in dump if stack.frames and stack.rank == next(iter(wait.ranks), None)):
+        if stack.activity is Activity.HOLDING_GIL or not wait.place:
+            detail = wait.detail.removesuffix(LAST_SEEN)
+            return Waiter(waiter.worker, replace(wait, detail=detail, place=place_of(stack.frames)))
     return waiter

@@ -15,7 +15,7 @@ _MAX_DESCRIPTION = 700
 class Explanation:
     worker: int | None  # None when no worker stands out
     description: str
-    gist: str  # changes only when the suspects or their kind of wait do
+    gist: str  # changes only with the suspects, their kind of wait, and whether any line is known
 
 
 def explain(waiters: Sequence[Waiter]) -> Explanation | None:
@@ -32,6 +32,7 @@ def explain(waiters: Sequence[Waiter]) -> Explanation | None:
     if any(len(some) > _MAX_CLAUSES for some in groups):
         clauses.append("more are elsewhere")
     gist = f"{_who(suspects)} {suspects[0].wait.kind}"[:100] if suspects else ""
+    gist += " (no line)" * (not any(waiter.wait.place for waiter in waiters))
     return Explanation(
         workers.pop() if len(workers) == 1 else None, "; ".join(clauses)[:_MAX_DESCRIPTION], gist
     )

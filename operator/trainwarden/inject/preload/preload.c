@@ -77,7 +77,7 @@ __attribute__((constructor)) static void start(void) {
     static char program[PATH_MAX];
     if (!asprintf || !&environ || readlink("/proc/self/exe", program, sizeof program - 1) <= 0) return;
     const char *root_dir = variable(ROOT_VARIABLE "="), *name = program;
-    if (!root_dir) return;
+    if (!root_dir || (after(root_dir, program) && after("/" LAUNCHER, after(root_dir, program)))) return;
     if (variable(ENTRY_VARIABLE "=")) return run_launcher(root_dir, program);
     for (const char *each = program; *each; each++)
         if (*each == '/') name = each + 1;

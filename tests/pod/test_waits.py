@@ -1,0 +1,110 @@
+"""What the hook makes of a thread's wait, in plain Python and beside a stand-in for a GPU."""
+
+import sys
+
+import pytest
+
+from dev.stall_lab.trials import build_library
+from dev.waiting import holds, wait_for
+from tests.pod.steps import start_script
+from trainwarden.protocol.waits import STUCK, Kind
+
+PRELUDE = """
+import asyncio, os, queue, socket, subprocess, threading, time
+class work:
+    def is_completed(): return False
+    def call(): time.sleep(0.1)
+def beat():
+    while True: time.sleep(0.05)
+threading.Thread(target=beat, daemon=True).start()
+time.sleep(0.2)
+print("{}", file=open(os.environ["TRAINWARDEN_PROGRESS"], "a"), flush=True)
+"""
+WAITS = {
+    "time.sleep(600)": Kind.TIMER,
+    "threading.Event().wait(600)": Kind.TIMER,
+    "asyncio.run(asyncio.sleep(600))": Kind.TIMER,
+    "while True:\n    time.sleep(0.05)": Kind.OWN_JOB,
+    "lock = threading.Lock()\nlock.acquire()\nlock.acquire()": Kind.OWN_JOB,
+    "queue.Queue().get()": Kind.OWN_JOB,
+    "os.read(os.pipe()[0], 1)": Kind.OWN_JOB,
+    "while not work.is_completed():\n    time.sleep(0.001)": Kind.PEERS,
+    "while not os.path.exists('never'):\n    time.sleep(0.5)": Kind.POLLING,
+    "while True: work.call()": Kind.COMPUTING,
+    "subprocess.run(['sleep', '600'])": Kind.OUTSIDE,
+    "server = socket.create_server(('127.0.0.1', 0))\nserver.accept()": Kind.OUTSIDE,
+    "def save_checkpoint(): time.sleep(10**6)\nsave_checkpoint()": Kind.SAVING,
+}
+
+
+def wait_of(pod):
+    """The collector reports none while the hook counts progress."""
+    [wait] = pod.state().waits or [None]
+    return wait
+
+
+def test_each_kind_of_wait_is_told_from_the_others(new_pod, python):
+    pods = {source: new_pod() for source in WAITS}
+    for source, pod in pods.items():
+        pod.share_token()
+        pod.start_collector()
+        start_script(pod, python, PRELUDE + source)
+    for source, pod in pods.items():
+        kind = WAITS[source]
+        [wait] = pod.wait(
+            lambda state, kind=kind: state.waits[0].kind == kind and state.waits[0].seconds > 2
+        ).waits
+        assert "train.py" in wait.place and (400 < wait.timer < 600 if kind is Kind.TIMER else not wait.timer)
+        assert pod.stderr() == ""
+
+
+# `x` stands for a tensor whose every method spins until the GPU is done, which it never is.
+GPU_PRELUDE = """
+import ctypes, sys, types
+from functools import partial
+from _trainwarden_hook import counting
+sys.modules["torch.cuda"] = types.SimpleNamespace(_initialized=True)
+counting.note_world(16, 1)
+counting.count_step()
+native, never = ctypes.CDLL(sys.argv[1]), ctypes.byref(ctypes.c_int())
+def tensor(function):
+    names = ("item", "to", "synchronize", "run_backward")
+    return types.SimpleNamespace(**dict.fromkeys(names, function))
+x, self, options = tensor(partial(native.spin_without_yielding, never)), types.SimpleNamespace(device=0), {}
+brief, unheard_of = tensor(partial(native.compute, 2)), partial(native.spin, never)
+"""
+
+
+def start_on_gpu(pod, source):
+    script = pod.root / "train.py"
+    script.write_text(GPU_PRELUDE + source)
+    pod.start(sys.executable, script, build_library(pod.root))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "x.item()",
+        "x.to(self.device)",
+        "x.to(**options)",
+        "x.synchronize()",
+        "x.run_backward(0)",
+        "unheard_of()",
+    ],
+)
+def test_without_a_recorder_a_wait_for_the_gpu_is_a_wait_for_peers_however_it_is_spelt(pod, call):
+    start_on_gpu(pod, call)
+    pod.wait(lambda state: state.waits[0].kind == Kind.PEERS and state.still > 1)
+
+
+@pytest.mark.parametrize("work", ["native.compute(600)", "native.compute(600 + 0 * brief.item())"])
+def test_a_long_native_call_is_no_wait(pod, work):
+    start_on_gpu(pod, work)
+    pod.wait(lambda state: state.quiet > 5)
+    holds(lambda: wait_of(pod), lambda wait: wait.kind not in STUCK, seconds=3)
+
+
+def test_a_loop_that_spends_all_its_time_in_one_wait_for_the_gpu_never_stands_still_for_long(pod):
+    start_on_gpu(pod, "while True: brief.item()")
+    wait_for(lambda: wait_of(pod))
+    holds(pod.state, lambda state: state.still < 4, seconds=7)
