@@ -11,7 +11,7 @@ VENV := .venv/.installed
 SHORT_TESTS := $(BIN)/pytest -m "not long and not examples" --durations=10
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: check test test-long examples bench chaos generate image demo picture lock
+.PHONY: check test test-long test-gpu examples bench chaos generate image demo picture lock
 
 check: $(VENV)
 	$(BIN)/ruff check
@@ -35,6 +35,10 @@ test-others: $(VENV)
 
 test-long: $(VENV)
 	$(BIN)/pytest -m long
+
+# Needs no .venv and downloads nothing: only a C compiler, and a Python that has PyTorch.
+test-gpu:
+	PYTHONPATH=$(CURDIR)/operator $(PYTHON) -m dev.stall_lab
 
 examples: $(VENV)
 	$(BIN)/pytest -m examples --verbose --durations=0 --durations-min=5

@@ -2,11 +2,13 @@
 
 import argparse
 import dataclasses
+import itertools
 import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 
 from bench.figures import verdict
 from dev import cluster as clusters
@@ -70,6 +72,35 @@ def measure_reaction(cluster: clusters.Cluster, rounds: int) -> None:
         )
         print(f"  (target: 2 s or less) {verdict(max(delays) <= 2)}")
     _clear(trials.api)
+
+
+def measure_defaults(cluster: clusters.Cluster, rounds: int) -> None:
+    """With default settings, from the last step of two workers."""
+    trials = _trials(cluster, "defaults")
+    proven, named = [], []
+    for number in range(rounds):
+        fault = next(each for each in FAULTS if each.name == "skipped-collective")
+        [outcome] = trials.run([dataclasses.replace(fault, name=f"proven-{number}", stall={})]).values()
+        began = max(_logged_at("stepped at", log) for log in outcome.logs)
+        proven.append(max(_logged_at("stopping attempt 1", log) for log in outcome.logs) - began)
+    names = [f"named-{number}" for number in range(rounds)]
+    for name, kind in zip(names, itertools.cycle(("sleeping_rank", "stopped_process", "held_gil"))):
+        trials.submit(name, ["python", "/programs/faults.py", kind], workers=_WORKERS)
+    for name in names:
+        trials.api.wait("TrainingJob", name, lambda job: job["status"]["reason"] == "Waiting", 240)
+        [event] = wait_for(partial(_waiting_events, trials.api, name))
+        assert re.search(r"suspect is worker 1.*rank 1 is .*\.py:\d+", event["message"]), event["message"]
+        said = datetime.fromisoformat(event["metadata"]["creationTimestamp"]).timestamp() + 1  # rounded down
+        named.append(said - max(_logged_at("stepped at", log) for log in trials.logs(name)))
+    print(f"From a provable deadlock to the restart beginning: {_spread(proven)}; a plain Job never begins")
+    print(f"  (target: 20 s or less) {verdict(max(proven) <= 20)}")
+    print(f"From any other hang to a status that names rank and line: {_spread(named)}")
+    print(f"  (target: 75 s or less) {verdict(max(named) <= 75)}")
+    _clear(trials.api)
+
+
+def _waiting_events(api: Api, name: str) -> list[Object]:
+    return [event for event in api.events(name) if event["reason"] == "Waiting"]
 
 
 def _logged_at(text: str, log: str) -> float:
@@ -166,7 +197,12 @@ def _spread(seconds: Sequence[float]) -> str:
 
 
 def main() -> None:
-    parts = {"speed": measure_speed, "reaction": measure_reaction, "accuracy": measure_accuracy}
+    parts = {
+        "speed": measure_speed,
+        "defaults": measure_defaults,
+        "reaction": measure_reaction,
+        "accuracy": measure_accuracy,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=parts, action="append")

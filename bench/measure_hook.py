@@ -11,6 +11,8 @@ from bench.figures import cpu_seconds, peak_megabytes, verdict
 from dev import tools
 from dev.local_pod import LocalPod, build_payload
 from dev.processes import Process
+from dev.stall_lab import costs
+from dev.stall_lab.trials import Lab
 from dev.waiting import wait_for
 from trainwarden.protocol import layout
 
@@ -101,6 +103,9 @@ def main() -> None:
         folder = Path(scratch)
         payload = build_payload(folder / "payload")
         _hook_cost(payload, folder, python)
+        lab = Lab(payload, folder / "lab", python, backend="gloo")
+        costs.check_compiled_model(lab)
+        costs.check_ddp_step(lab, rounds=9)
         _collector_cost(payload, folder, python)
 
 

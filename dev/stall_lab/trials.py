@@ -101,21 +101,22 @@ class Lab:
     ranks: int = 2
     env: Mapping[str, str] = field(default_factory=dict)
 
-    def run(self, scenarios: Sequence[Scenario], at_once: int) -> list[Outcome]:
+    def variables(self) -> dict[str, str]:
         self.folder.mkdir(parents=True, exist_ok=True)
+        return {
+            **self.env,
+            "LAB_BACKEND": self.backend,
+            "LAB_RANKS": str(self.ranks),
+            "LAB_SECONDS": str(PAUSE_SECONDS),
+            "LAB_LIBRARY": str(build_library(self.folder)),
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+        }
+
+    def run(self, scenarios: Sequence[Scenario], at_once: int) -> list[Outcome]:
         with _slow_service() as service, ThreadPoolExecutor(at_once) as pool:
-            env = {
-                **self.env,
-                "LAB_BACKEND": self.backend,
-                "LAB_RANKS": str(self.ranks),
-                "LAB_SECONDS": str(PAUSE_SECONDS),
-                "LAB_SERVICE": str(service),
-                "LAB_LIBRARY": str(build_library(self.folder)),
-                "OMP_NUM_THREADS": "1",
-                "GLOO_SOCKET_IFNAME": "lo",
-                "NCCL_SOCKET_IFNAME": "lo",
-                "PYTHONDONTWRITEBYTECODE": "1",
-            }
+            env = self.variables() | {"LAB_SERVICE": str(service)}
             return list(pool.map(lambda scenario: self._try(scenario, env), scenarios))
 
     def _try(self, scenario: Scenario, env: Mapping[str, str]) -> Outcome:
@@ -148,3 +149,18 @@ def _judge(pod: LocalPod) -> tuple[str, str]:
         state.steps and min(state.quiet, frozen_for(waiters, _TIMEOUT - state.quiet)) >= FROZEN_SECONDS
     )
     return "Frozen" if is_frozen else "", description
+
+
+def report(outcomes: Sequence[Outcome]) -> bool:
+    """Prints them, and says whether all are right."""
+    hangs = [each for each in outcomes if each.scenario.verdict]
+    pauses = [each for each in outcomes if not each.scenario.verdict]
+    proofs = [each.seconds for each in hangs if each.verdict == "Deadlocked"]
+    restarted = sum(each.verdict in ("Frozen", "Deadlocked") for each in pauses)
+    print(f"Hangs caught and rightly named: {sum(each.is_right for each in hangs)} of {len(hangs)}")
+    print(f"Harmless pauses restarted: {restarted} of {len(pauses)}")
+    print(f"Deadlocks proven: {len(proofs)}, the slowest after {max(proofs, default=0):.1f} s")
+    for outcome in outcomes:
+        if not outcome.is_right:
+            print(f"  WRONG {outcome}")
+    return all(outcome.is_right for outcome in outcomes)

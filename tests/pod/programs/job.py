@@ -71,12 +71,12 @@ class Job:
         self.model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1).to(self.device))
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01)
 
-    def train(self, steps):
+    def train(self, steps, step_seconds=0.01):
         for _ in range(steps):
             self.model(torch.randn(4, 8, device=self.device)).square().mean().backward()
             self.optimizer.step()
             self.optimizer.zero_grad()
-            time.sleep(0.01)
+            time.sleep(step_seconds)
 
     def tensor(self):
         return torch.ones(1, device=self.device)
