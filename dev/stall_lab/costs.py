@@ -2,6 +2,8 @@
 
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from dev import SetupError
@@ -33,11 +35,17 @@ def check_compiled_model(lab: Lab) -> bool:
 
 
 def check_ddp_step(lab: Lab, rounds: int) -> bool:
-    pairs = [(_run(lab, "ddp", hook=False)[0], _run(lab, "ddp", hook=True)[0]) for _ in range(rounds)]
+    # Both at once, so that they meet the same noise. Each mostly sleeps.
+    with ThreadPoolExecutor(2) as pool:
+        measure = partial(pool.map, lambda hook: _run(lab, "ddp", hook=hook)[0])
+        pairs = [list(measure((False, True))) for _ in range(rounds)]
     off, on = (statistics.median(side) for side in zip(*pairs, strict=True))
     each = ", ".join(f"{with_hook / without - 1:+.2%}" for without, with_hook in pairs)
     print(f"A DDP step: {off * 1e3:.3f} ms, and {on * 1e3:.3f} ms with hook and recorder. By round: {each}")
-    return _report("Hook and recorder together, as wall time", on / off - 1)
+    return _report(
+        "Hook and recorder together, as wall time",
+        statistics.median(hooked / plain for plain, hooked in pairs) - 1,
+    )
 
 
 def check_cuda_graph(lab: Lab) -> bool:

@@ -23,6 +23,7 @@ PROGRAMS = REPO / "tests/pod/programs"
 FROZEN_SECONDS = 13  # stands for stall.frozenTimeout, and leaves a deadlock the time to be proven first
 PAUSE_SECONDS = 22
 
+_BUILDING = threading.Lock()
 _TIMEOUT = 3600
 _PATIENCE = 90  # from the start of a hang or a pause
 _START_PATIENCE = 400
@@ -68,7 +69,9 @@ HANGS, PAUSES = _scenarios("hangs"), _scenarios("pauses")
 
 
 def build_library(folder: Path) -> Path:
-    run(["cc", "-shared", "-fPIC", "-pthread", "-o", folder / "spin.so", PROGRAMS / "spin.c"])
+    with _BUILDING:
+        if not (folder / "spin.so").exists():
+            run(["cc", "-shared", "-fPIC", "-pthread", "-o", folder / "spin.so", PROGRAMS / "spin.c"])
     return folder / "spin.so"
 
 
@@ -102,13 +105,12 @@ class Lab:
     env: Mapping[str, str] = field(default_factory=dict)
 
     def variables(self) -> dict[str, str]:
-        self.folder.mkdir(parents=True, exist_ok=True)
         return {
             **self.env,
             "LAB_BACKEND": self.backend,
             "LAB_RANKS": str(self.ranks),
             "LAB_SECONDS": str(PAUSE_SECONDS),
-            "LAB_LIBRARY": str(build_library(self.folder)),
+            "LAB_LIBRARY": str(build_library(self.payload)),
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "NCCL_SOCKET_IFNAME": "lo",

@@ -71,14 +71,15 @@ def tensor(function):
     names = ("item", "to", "synchronize", "run_backward")
     return types.SimpleNamespace(**dict.fromkeys(names, function))
 x, self, options = tensor(partial(native.spin_without_yielding, never)), types.SimpleNamespace(device=0), {}
+dozing = tensor(partial(native.doze, never))
 brief, unheard_of = tensor(partial(native.compute, 2)), partial(native.spin, never)
 """
 
 
-def start_on_gpu(pod, source):
+def start_on_gpu(pod, source, python=sys.executable):
     script = pod.root / "train.py"
     script.write_text(GPU_PRELUDE + source)
-    pod.start(sys.executable, script, build_library(pod.root))
+    pod.start(python, script, build_library(pod.root))
 
 
 @pytest.mark.parametrize(
@@ -89,6 +90,7 @@ def start_on_gpu(pod, source):
         "x.to(**options)",
         "x.synchronize()",
         "x.run_backward(0)",
+        "dozing.item()",
         "unheard_of()",
     ],
 )
@@ -104,7 +106,14 @@ def test_a_long_native_call_is_no_wait(pod, work):
     holds(lambda: wait_of(pod), lambda wait: wait.kind not in STUCK, seconds=3)
 
 
-def test_a_loop_that_spends_all_its_time_in_one_wait_for_the_gpu_never_stands_still_for_long(pod):
-    start_on_gpu(pod, "while True: brief.item()")
-    wait_for(lambda: wait_of(pod))
-    holds(pod.state, lambda state: state.still < 4, seconds=7)
+def test_one_long_wait_for_the_gpu_is_told_from_a_loop_of_short_ones(pod, new_pod, python):
+    loop = new_pod()
+    loop.start_collector()
+    start_on_gpu(loop, "while True: brief.item()", python)
+    start_on_gpu(pod, "x.item()", python)
+
+    def stillness():
+        assert (loop.state().still or 0) < 4
+        return pod.state().still or 0
+
+    wait_for(stillness, lambda seconds: seconds > 5)

@@ -55,7 +55,7 @@ class Record(NamedTuple):
     dump_done: float = 0
     waiting: float = Waiting.NOT
     sampled_at: float = 0
-    moved_at: float = 0  # last seen running, compiling or saving
+    moved_at: float = 0  # last seen in a state in which it may be producing output
     is_off: float = 0
     is_attached: float = 0  # to a framework
     steps: float = 0

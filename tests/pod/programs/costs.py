@@ -47,7 +47,7 @@ def ddp():
     for rank in range(RANKS):
         if os.fork() == 0:
             job, means = Job(rank), []
-            for _ in range(12):
+            for _ in range(30):
                 began = time.perf_counter()
                 job.train(50, step_seconds=0.009)
                 means.append((time.perf_counter() - began) / 50)

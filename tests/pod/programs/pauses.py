@@ -1,6 +1,7 @@
 """Ways to go `job.seconds` without a step, harmlessly, for job.py."""
 
 import asyncio
+import ctypes
 import fcntl
 import multiprocessing
 import os
@@ -12,7 +13,7 @@ import subprocess
 import threading
 import time
 import urllib.request
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 
 import torch
@@ -225,6 +226,16 @@ def old_event_loop(job):
     threading.Thread(target=loop.run_forever, daemon=True).start()
     yield
     asyncio.run_coroutine_threadsafe(_ask_in_loop(), loop).result()
+
+
+def native_client(job):
+    future, connection = Future(), socket.create_connection(_SERVICE)
+    time.sleep(0.1)
+    connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+    callback = ctypes.CFUNCTYPE(None)(lambda: future.set_result(None))
+    job.native.call_back_on_reply(connection.fileno(), callback)
+    future.result()
+    job.callback = callback  # its thread may still be returning
 
 
 def loader_sleeps(job):

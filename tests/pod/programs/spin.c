@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
+#include <unistd.h>
 
 void *spin(void *is_done) {
     while (!*(volatile int *)is_done) sched_yield();
@@ -22,4 +23,27 @@ void compute(int seconds) {
     volatile double sum = 0;
     for (time_t end = time(NULL) + seconds; time(NULL) < end;)
         for (int i = 0; i < 100000; i++) sum += i;
+}
+
+/* As a native client does: it asks from a thread that Python knows nothing of, and calls back. */
+static int request;
+static void (*on_reply)(void);
+
+static void *await_reply(void *unused) {
+    char reply[100];
+    while (read(request, reply, sizeof reply) > 0) {
+    }
+    on_reply();
+    return unused;
+}
+
+void call_back_on_reply(int connection, void (*callback)(void)) {
+    pthread_t thread;
+    request = connection, on_reply = callback;
+    if (pthread_create(&thread, NULL, await_reply, NULL) == 0) pthread_detach(thread);
+}
+
+/* As a driver that does not spin. */
+void doze(volatile int *is_done) {
+    while (!*is_done) usleep(1000);
 }

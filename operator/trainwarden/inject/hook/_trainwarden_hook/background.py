@@ -63,13 +63,13 @@ class Background:
             found.append(_work_of(thread, own, progressed_at, is_needed=is_needed, is_awaited=is_awaited))
         return min(filter(None, found), key=_hopelessness, default=None)
 
-    def native_threads_compute(self, trainer: Thread) -> bool:
+    def native_threads_work(self, trainer: Thread) -> bool:
         """NCCL's threads spin without computing. Some that do cannot be told from work, and count as that."""
         ours = {trainer.native_id, _thread.get_native_id()}
         before = self._native
         numbers = kernel.numbers_in("/proc/self/task")[:_MAX_THREADS]
         running = {
-            each: usage for each in numbers if each not in ours and (usage := kernel.Usage(each)).is_running
+            each: usage for each in numbers if each not in ours and (usage := kernel.Usage(each)).is_active
         }
         self._native = {each: before.get(each, usage) for each, usage in running.items()}
         return any(

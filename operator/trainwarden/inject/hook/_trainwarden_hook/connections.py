@@ -19,6 +19,7 @@ class Connection:
         self.peer = peer
         since_sent, _, since_received = memoryview(info[44:56]).cast("I")
         acknowledged, received = memoryview(info[120:136]).cast("Q")
+        self.sent_at = monotonic() - since_sent / 1000
         self.bytes_moved = acknowledged + received
         self.awaits_reply = (
             acknowledged > 1 and since_sent <= since_received and since_received > _UNANSWERED_MILLISECONDS
@@ -71,16 +72,24 @@ def _access_mode(descriptor: int) -> int:
 
 
 class Transfers:
-    """Finds a connection that keeps moving data, in whatever thread: a large collective, or an upload."""
+    """Follows all of the process's connections, whichever thread uses them."""
 
     def __init__(self) -> None:
         self._read_at = 0.0
+        self._connections: list[Connection] = []
         self._bytes: dict[int, int] = {}
         self._busy: set[int] = set()
 
+    def silent_peer(self, asked_after: float) -> str | None:
+        """One that owed a reply when `busy_peer` last looked."""
+        unanswered = (each for each in self._connections if each.awaits_reply and each.sent_at > asked_after)
+        return next((each.peer for each in unanswered), None)
+
     def busy_peer(self) -> str | None:
+        """One with which data keeps moving: a large collective, or an upload."""
         found = {each: connection_at(each) for each in kernel.numbers_in("/proc/self/fd")}
         connections = {descriptor: each for descriptor, each in found.items() if each}
+        self._connections = list(connections.values())
         enough, self._read_at = _TRANSFER_RATE * (monotonic() - self._read_at), monotonic()
         before, self._bytes = self._bytes, {key: each.bytes_moved for key, each in connections.items()}
         busy = {key for key, count in self._bytes.items() if count - before.get(key, count) >= enough}

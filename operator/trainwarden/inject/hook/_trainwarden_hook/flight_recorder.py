@@ -26,6 +26,7 @@ _SAME_ON_EVERY_RANK = ("all_reduce", "broadcast")  # their tensors' size and typ
 _FAILURES = (AttributeError, KeyError, IndexError, RuntimeError, TypeError, ValueError)
 
 is_capturing = False  # a CUDA graph, which any question to the GPU would spoil
+_is_inherited = False
 
 
 def switch_on(torch: Any) -> None:
@@ -37,10 +38,16 @@ def switch_on(torch: Any) -> None:
 
 
 def distributed() -> Any:
-    """`torch.distributed`, once a process group is up."""
+    """`torch.distributed`, once a process group of this process's own is up."""
     module = sys.modules.get("torch.distributed")
     is_initialized = getattr(module, "is_initialized", None)
-    return module if is_initialized and is_initialized() else None
+    return module if not _is_inherited and is_initialized and is_initialized() else None
+
+
+def leave_to_parent() -> None:
+    """After a fork, the recorder's lock may be held by a thread that is no longer there."""
+    global _is_inherited
+    _is_inherited = _is_inherited or distributed() is not None
 
 
 def uses_gpu() -> bool:

@@ -10,12 +10,12 @@ import time
 RUNNING, SLEEP, FUTEX, FILES, CHILD, OTHER, UNKNOWN = range(7)
 
 _X86 = {
-    "descriptor": (0, 1, 19, 20, 42, 43, 44, 45, 46, 47, 288),  # read, write, connect, accept, send, recv
+    "descriptor": (0, 1, 16, 19, 20, 42, 43, 44, 45, 46, 47, 288),  # read, write, ioctl and the socket calls
     "poll": (7,), "ppoll": (271,), "select": (23,), "pselect": (270,), "epoll": (232, 281),
     "pause": (34, 130), "nanosleep": (35,), "clock_nanosleep": (230,), "futex": (202,), "wait": (61, 247),
 }  # fmt: skip
 _ARM = {
-    "descriptor": (63, 64, 65, 66, 202, 203, 206, 207, 211, 212, 242),
+    "descriptor": (29, 63, 64, 65, 66, 202, 203, 206, 207, 211, 212, 242),
     "ppoll": (73,), "pselect": (72,), "epoll": (22,),
     "pause": (133,), "nanosleep": (101,), "clock_nanosleep": (115,), "futex": (98,), "wait": (95, 260),
 }  # fmt: skip
@@ -42,7 +42,7 @@ class Usage:
         folder = f"/proc/self/task/{thread}"
         stat = read(f"{folder}/stat").rpartition(b") ")[2].split() or [b"0"] * 20
         status, io = read(f"{folder}/status"), read(f"{folder}/io")
-        self.is_running = stat[0] == b"R"
+        self.is_active = stat[0] in (b"R", b"D")  # it runs, or waits for a disk
         self.user_ticks, self.system_ticks = int(stat[11]), int(stat[12])
         self.started_at = int(stat[19]) / _TICKS - time.clock_gettime(time.CLOCK_BOOTTIME) + time.monotonic()
         self.wakeups = _number_after(b"\nvoluntary_ctxt_switches:", status)

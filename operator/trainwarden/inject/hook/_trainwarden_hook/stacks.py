@@ -47,7 +47,7 @@ _SAVING_WORDS = frozenset(("save", "upload"))
 # A collective on a GPU returns at once, and the rank then spins in whichever of these comes next.
 _GPU_WAITS = frozenset((
     "item", "cpu", "cuda", "to", "tolist", "numpy", "copy_", "float", "int", "bool", "isnan", "isinf",
-    "isfinite", "nonzero", "synchronize", "_cuda_synchronize", "run_backward", "wait",
+    "isfinite", "nonzero", "synchronize", "_cuda_synchronize", "run_backward",
 ))  # fmt: skip
 _QUICK_CALLS = frozenset((
     "print", "super", "type", "len", "isinstance", "append", "format", "info", "log", "detach", "mean", "sum",
@@ -138,7 +138,7 @@ def may_wait_for_ranks(frames: list[Frame]) -> bool:
 
 def may_wait_for_gpu(frames: list[Frame]) -> bool:
     """Only if nothing else on the line could take long."""
-    line = line_of(frames[0])
+    line = "" if is_standard(frames[0].code.co_filename) else line_of(frames[0])
     names = source.names_called(line) - _QUICK_CALLS
     return bool(names) and names <= _GPU_WAITS and "@" not in line
 

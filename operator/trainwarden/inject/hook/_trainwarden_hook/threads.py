@@ -35,6 +35,8 @@ _AWAITED = {
     "result": "a future",
 }
 
+_GPU_DEVICES = ("/dev/kfd", "/dev/dri/", "/dev/nvidia")
+
 _probe: Any = None  # never freed, since the interpreter may write to it at any time
 
 
@@ -43,6 +45,7 @@ class Wait:
         """`detail` follows "rank 3 is". A wait on the job itself is a timer if it `ends_at` some time."""
         self.kind = TIMER if ends_at is not None else kind
         self.detail, self.ends_at = detail, ends_at
+        self.is_on_network = False
         self.is_unprompted = False  # a reply or a disk will end it, whatever the job does
 
 
@@ -97,7 +100,7 @@ class Thread:
         if call.kind == kernel.CHILD:
             return Wait(OUTSIDE, "waiting for a child process")
         if call.kind == kernel.OTHER:
-            return _unprompted("waiting for storage")
+            return _on_storage()
         if call.kind == kernel.FILES:
             return _wait_for_descriptors(frames, call.descriptors, ends_at)
         if call.kind == kernel.FUTEX and stacks.has_frame_in(frames[:1], ("/multiprocessing/",)):
@@ -109,8 +112,13 @@ class Thread:
         return Wait(OWN_JOB, "sleeping", ends_at) if call.kind == kernel.SLEEP else None
 
 
-def _unprompted(detail: str) -> Wait:
-    wait = Wait(OUTSIDE, detail)
+def awaits_future(frames: list[Frame]) -> bool:
+    """Which a native library's own threads may be working on, as in TensorStore or the AWS CRT."""
+    return _awaited(frames) == _AWAITED["result"] or stacks.owner_of(frames, "_run_once") is not None
+
+
+def _on_storage() -> Wait:
+    wait = Wait(OUTSIDE, "waiting for storage")
     wait.is_unprompted = True
     return wait
 
@@ -129,19 +137,22 @@ def _awaited(frames: list[Frame]) -> str:
     return next((_AWAITED[name] for name in reversed(names) if name in _AWAITED), "a lock or an event")
 
 
-def _wait_for_descriptors(frames: list[Frame], descriptors: list[int], ends_at: float | None) -> Wait:
+def _wait_for_descriptors(frames: list[Frame], descriptors: list[int], ends_at: float | None) -> Wait | None:
+    if any(kernel.target_of(each).startswith(_GPU_DEVICES) for each in descriptors):
+        return None  # a driver that blocks, where another would spin
     loop = stacks.owner_of(frames, "_run_once")
     waker = getattr(loop, "_ssock", None)  # through which other threads wake an event loop
     descriptors = [each for each in descriptors if waker is None or each != waker.fileno()]
     found = [each for each in map(connections.connection_at, descriptors) if each]
     if found:
         connection = max(found, key=lambda each: each.awaits_reply)
-        detail = f"waiting for {connection.peer}"
-        return _unprompted(detail) if connection.awaits_reply else Wait(OUTSIDE, detail)
+        wait = Wait(OUTSIDE, f"waiting for {connection.peer}")
+        wait.is_on_network, wait.is_unprompted = True, connection.awaits_reply
+        return wait
     for descriptor in descriptors:
         target = kernel.target_of(descriptor)
         if target.startswith("/") and not target.startswith("/dev/"):
-            return _unprompted("waiting for storage")
+            return _on_storage()
         if not connections.is_private_pipe(descriptor):
             return Wait(OUTSIDE, "waiting for another process or host")
     return Wait(OWN_JOB, "waiting for a pipe of its own" if descriptors else "in an idle event loop", ends_at)

@@ -24,6 +24,7 @@ from .threads import (
     UNKNOWN,
     Thread,
     Wait,
+    awaits_future,
     has_main_thread_run,
 )
 
@@ -119,7 +120,8 @@ class _Examination:
         if wait.kind != self._kind or (wait.kind in (PEERS, OWN_JOB) and thread.since > self._since):
             self._kind, self._since = wait.kind, monotonic()
         self._since = max(self._since, self._recorder.changed_at)
-        if wait.kind in (COMPUTING, IMPORTING, COMPILING, SAVING) or thread.call.kind == kernel.CHILD:
+        # Whether what is written now could be the program's output, and not just some thread's log.
+        if wait.kind not in (*_STUCK, LOCK_FILE, TIMER) and not (wait is own and own.is_on_network):
             values[record.MOVED_AT] = monotonic()
         waiting = {PEERS: record.WAITING_FOR_RANKS, DATA: record.WAITING_FOR_DATA}
         values[record.WAITING] = waiting.get(own.kind, record.WAITING_NOT)
@@ -163,6 +165,13 @@ class _Examination:
             self._collectives = self._recorder.read()
             if thread.call.kind != kernel.OTHER:
                 return Wait(PEERS, _FOR_RANKS)
+        # A driver may wait for the GPU by sleeping or polling.
+        if (
+            flight_recorder.uses_gpu()
+            and thread.call.kind != kernel.OTHER
+            and stacks.may_wait_for_gpu(frames)
+        ):
+            return self._native_wait(frames)
         wait = thread.blocked_on(frames, self.progressed_at) or self._native_wait(frames)
         alarm, repeats = _signal.getitimer(_signal.ITIMER_REAL)
         if wait.kind in (OWN_JOB, TIMER) and alarm and not repeats:
@@ -189,7 +198,7 @@ class _Examination:
             is_waiting = thread.only_yields and (uses_gpu or bool(collectives.pending))
         else:
             is_waiting = thread.call.kind == kernel.FUTEX and stacks.may_wait_for_ranks(frames)
-        if is_waiting and not self._background.native_threads_compute(thread):
+        if is_waiting and not self._background.native_threads_work(thread):
             return Wait(PEERS, _FOR_RANKS)
         return otherwise
 
@@ -202,6 +211,11 @@ class _Examination:
             return other
         if peer := self._transfers.busy_peer():
             return Wait(OUTSIDE, f"exchanging data with {peer}")
+        if own.kind == OWN_JOB and not other and awaits_future(frames):
+            if peer := self._transfers.silent_peer(asked_after=self.progressed_at):
+                return Wait(OUTSIDE, f"waiting for {peer}, in another thread")
+            if stacks.is_saving(frames) or self._background.native_threads_work(self.thread):
+                return Wait(COMPUTING, "computing, in another thread")
         timers = [wait for wait in (own, other) if wait and wait.kind == TIMER]
         return min(timers, key=lambda wait: wait.ends_at or 0, default=other or own)
 

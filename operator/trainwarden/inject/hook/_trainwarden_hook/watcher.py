@@ -11,7 +11,7 @@ import _thread
 import faulthandler
 from time import monotonic
 
-from . import phases, profiler, record, stacks, waits
+from . import flight_recorder, phases, profiler, record, stacks, waits
 from .stacks import Frame
 
 _SAMPLE_SECONDS = 0.2
@@ -48,6 +48,7 @@ def leave_to_parent() -> None:
     global _locks
     _locks = None
     faulthandler.unregister(_DUMP_SIGNAL)
+    flight_recorder.leave_to_parent()
     record.leave_to_parent()
 
 
