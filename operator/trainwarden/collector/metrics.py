@@ -44,7 +44,7 @@ def render(state: WorkerState, memory: Memory, measuring: Measuring) -> bytes:
         ("world_size", "Processes that train together, as the framework sees it.", state.world_size),
         ("has_signal", "1 if anything in this worker can report progress.", state.has_signal),
         ("quiet_seconds", "Observed time since the last progress.", state.quiet),
-        ("still_seconds", "For how long the worker has been frozen.", state.still),
+        ("still_seconds", "For how long no rank here has been able to go on.", state.still),
         ("longest_pause_seconds", "The longest quiet that ended in progress.", state.longest_pause),
         ("declared_pause_seconds", "What is left of a declared pause.", state.pause_left),
         (
