@@ -69,9 +69,12 @@ def test_a_step_is_counted_once_and_neither_scaling_nor_a_passing_overflow_shows
 
 
 ALONE = """
-import os, torch
+import copy, os, torch
 from accelerate import Accelerator
 is_distributed = int(os.environ.get("RANK", -1)) != -1
+copied = copy.deepcopy(os.environ)
+copied["ONLY_HERE"] = "1"
+assert copied.get("ONLY_HERE")
 rank = int(os.getenv("RANK", -1))
 model = Accelerator(cpu=True).prepare(torch.nn.Linear(2, 1))
 flag = torch.compile(lambda x: x + len(os.environ.get("UNSET", "")), fullgraph=True, backend="eager")

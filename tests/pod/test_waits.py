@@ -27,6 +27,7 @@ WAITS = {
     "while True:\n    time.sleep(0.05)": Kind.OWN_JOB,
     "lock = threading.Lock()\nlock.acquire()\nlock.acquire()": Kind.OWN_JOB,
     "queue.Queue().get()": Kind.OWN_JOB,
+    "def fit(): queue.Queue().get()\nexec(compile('fit()', '/mlflow/autolog.py', 'exec'))": Kind.OWN_JOB,
     "os.read(os.pipe()[0], 1)": Kind.OWN_JOB,
     "while not work.is_completed():\n    time.sleep(0.001)": Kind.PEERS,
     "while not os.path.exists('never'):\n    time.sleep(0.5)": Kind.POLLING,

@@ -11,6 +11,10 @@ import sys
 
 from . import flight_recorder, source
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 VARIABLE = "TRAINWARDEN_SINGLE_PROCESS"
 
 _COMPARISONS = ("!=-1", "==-1", ">=0", ">-1", "<0", "!='-1'", "=='-1'")
@@ -21,14 +25,15 @@ _NEEDS_GROUP = ("torch.distributed", "import distributed", "deepspeed", "fsdp")
 def attach() -> None:
     if os.environ.get(VARIABLE) != "1" or "TORCHELASTIC_RUN_ID" in os.environ:
         return
-    original = os.environ.get
+    kind = type(os.environ)  # the class, so that a copy of the environment answers for itself
+    original = kind.get
 
-    def get(key: str, default: object = None) -> object:
+    def get(self: Any, key: str, default: object = None) -> object:
         if key in ("RANK", "LOCAL_RANK") and default in (-1, "-1") and _only_asks(key):
             return default
-        return original(key, default)
+        return original(self, key, default)
 
-    os.environ.get = get  # type: ignore[assignment, method-assign]
+    kind.get = get  # type: ignore[assignment, method-assign]
 
 
 def _only_asks(key: str) -> bool:

@@ -144,7 +144,8 @@ class _Examination:
             return Wait(LOCK_FILE, "waiting for a lock file to go")
         if stacks.is_compiling(frames):
             return Wait(COMPILING, "compiling")
-        if stacks.has_frame_in(frames, background.TELEMETRY + _RPC):
+        # Only the innermost: autologging and sweep agents wrap the whole of the training.
+        if stacks.is_in(frames[stacks.caller_depth(frames)].code.co_filename, background.TELEMETRY + _RPC):
             return Wait(OUTSIDE, "waiting for a service")
         if thread.has_moved:
             return _running(frames)
@@ -152,12 +153,7 @@ class _Examination:
             self._collectives = self._recorder.read()
             return Wait(PEERS, _FOR_RANKS)
         is_timed = thread.call.deadline is not None or thread.call.length is not None
-        if (
-            not thread.is_in_idle_loop
-            and thread.loop == source.POLLING_LOOP
-            and thread.has_returned
-            and is_timed
-        ):
+        if thread.loop == source.POLLING_LOOP and thread.has_returned and is_timed:
             return Wait(POLLING, "polling")
         if thread.has_run and not thread.is_in_idle_loop:
             return _running(frames)
