@@ -21,14 +21,21 @@ check: $(VENV)
 	$(BIN)/python -m trainwarden.cli.generate --check
 	$(BIN)/pytest -m "not long" tests/unit
 
-# What needs no cluster runs two at a time, while the tools download. A cluster has the machine to itself.
+# These parts mostly wait, so they run side by side. A cluster with real pods has the machine to itself.
 test: $(VENV)
-	$(MAKE) --no-print-directory --jobs=2 --output-sync=target tools check test-others test-pod
-	$(SHORT_TESTS) tests/e2e tests/integration
+	$(MAKE) --no-print-directory --jobs=3 --output-sync=target \
+	  test-pod test-integration test-stalls check test-others
+	$(SHORT_TESTS) tests/e2e
 
-.PHONY: test-pod test-others
+.PHONY: test-pod test-stalls test-integration test-others
 test-pod: $(VENV)
-	$(SHORT_TESTS) tests/pod
+	$(SHORT_TESTS) tests/pod --ignore=tests/pod/test_stalls.py
+
+test-stalls: $(VENV)
+	$(SHORT_TESTS) tests/pod/test_stalls.py
+
+test-integration: tools
+	$(SHORT_TESTS) tests/integration
 
 test-others: $(VENV)
 	$(SHORT_TESTS) $(addprefix --ignore=tests/,unit pod e2e integration)

@@ -384,6 +384,29 @@ spec:
                     x-kubernetes-validations:
                     - message: must start with /
                       rule: self.startsWith('/')
+                  save:
+                    default: Auto
+                    description: '`Auto` saves before a stop, and resumes, in Hugging Face Trainer, Lightning and
+                      Keras.'
+                    enum:
+                    - Auto
+                    - Never
+                    type: string
+                  every:
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                      rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+                    description: Those three also save whenever this long has passed without a checkpoint.
+                  saveTimeout:
+                    default: 5m
+                    description: How long a stop waits for a save. The pods' grace period is 30 s longer.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
+                      rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of size, claimName
@@ -468,6 +491,14 @@ spec:
                       type: integer
                     maxItems: 255
                     type: array
+                  resumeArgs:
+                    description: Appended to the command once an earlier attempt of this run has written to the
+                      checkpoint volume.
+                    items:
+                      maxLength: 131072
+                      type: string
+                    maxItems: 1024
+                    type: array
                 type: object
                 default: {}
                 description: How, and how often, the job is restarted.
@@ -498,8 +529,8 @@ spec:
                 description: Fail once all attempts together have run this long. Waiting does not count.
               deletePodsAfter:
                 default: 24h
-                description: How long the pods of a finished job, and so its logs, are kept. The TrainingJob itself
-                  stays.
+                description: How long the pods of a finished job, with their whole logs, are kept. The TrainingJob
+                  itself stays.
                 maxLength: 24
                 type: string
                 x-kubernetes-validations:
@@ -574,8 +605,8 @@ spec:
                 description: The generation of the spec that this status reflects.
                 type: integer
               conditions:
-                description: '`Scheduled`, `Progressing`, `Complete` and `Failed`; `SpecApplied`, `Watched` and
-                  `WorldSize`.'
+                description: '`Scheduled`, `Progressing`, `Complete` and `Failed`; `Saving`, `Resumed`, `SpecApplied`,
+                  `Watched`, `WorldSize`.'
                 items:
                   properties:
                     type:
@@ -614,6 +645,9 @@ spec:
               attempt:
                 description: The present or next attempt, from 1. It never goes down, even with a new `runID`.
                 type: integer
+              firstAttempt:
+                description: The attempt with which this run began.
+                type: integer
               restarts:
                 description: Restarts charged to `restarts.limit`. An hour of steady progress clears it.
                 type: integer
@@ -638,6 +672,23 @@ spec:
                   claimName:
                     description: The PersistentVolumeClaim.
                     type: string
+                  lastSaveTime:
+                    format: date-time
+                    type: string
+                    description: When this run's newest whole checkpoint was written.
+                  step:
+                    type: integer
+                    description: Its step.
+                  path:
+                    type: string
+                    description: Its file or folder, as the trainer sees it.
+                  saveSeconds:
+                    type: number
+                    description: How long the last save took.
+                  keptPath:
+                    type: string
+                    description: Where an earlier attempt's checkpoint is kept, which an attempt that started over
+                      would have destroyed.
                 required:
                 - claimName
                 type: object
@@ -662,6 +713,12 @@ spec:
                     format: date-time
                     type: string
                     description: When it will reach `totalSteps`, at this attempt's mean pace.
+                  metrics:
+                    additionalProperties:
+                      type: number
+                    type: object
+                    description: The last 20 results that the script or its framework reported, once its pods have
+                      ended.
                 type: object
                 description: How far it is.
               diagnosis:
@@ -742,7 +799,8 @@ spec:
                     description: From the end of an attempt to the first step of the next.
                     type: integer
                   redoneSeconds:
-                    description: Training that was lost with its attempt, because it came after the last checkpoint.
+                    description: Training that was lost with its attempt, as no checkpoint of it was written, or
+                      none was loaded.
                     type: integer
                   percent:
                     type: integer
@@ -776,6 +834,7 @@ spec:
                       - Suspended
                       - SpecChanged
                       - Requested
+                      - MaxRunTimeExceeded
                       type: string
                       description: The root cause of its end.
                     message:
@@ -796,6 +855,9 @@ spec:
                     step:
                       type: integer
                       description: The last step seen.
+                    firstStep:
+                      type: integer
+                      description: The first step that the script or its framework named.
                     startTime:
                       format: date-time
                       type: string
@@ -811,11 +873,18 @@ spec:
                     lastProgressTime:
                       format: date-time
                       type: string
-                      description: When the stall that ended it began.
+                      description: When the stall began in which it ended.
                     endTime:
                       description: When it was ended.
                       format: date-time
                       type: string
+                    trainedSeconds:
+                      description: For how long it trained.
+                      type: integer
+                    redoneSeconds:
+                      description: The part of that which was lost. It is corrected when a later attempt shows where
+                        it went on from.
+                      type: integer
                   required:
                   - attempt
                   - reason
@@ -844,6 +913,9 @@ spec:
               restartRequest:
                 type: string
                 description: The last value of the `trainwarden.dev/restart` annotation that was acted on.
+              saveRequest:
+                type: string
+                description: The same for `trainwarden.dev/save`.
               placements:
                 description: How many Jobs have been made for it.
                 type: integer
@@ -926,6 +998,9 @@ spec:
                     format: date-time
                     type: string
                     description: When it took its first step.
+                  firstStep:
+                    type: integer
+                    description: The first step that the script or its framework named.
                   paceOrigin:
                     properties:
                       step:
@@ -1008,6 +1083,23 @@ spec:
                     format: date-time
                     type: string
                     description: When it last wrote to the checkpoint volume.
+                  savesOnDemand:
+                    description: Whether it is in a training loop that saves when asked.
+                    type: boolean
+                  save:
+                    description: The last save asked of the pods.
+                    type: integer
+                  saveAnswered:
+                    description: The last of those that has succeeded or failed.
+                    type: integer
+                  heededNotices:
+                    description: The notices on its nodes for which it has been asked to save.
+                    items:
+                      type: string
+                    type: array
+                  exitCodeIsTrusted:
+                    description: Whether all its pods have a launcher, which never exits with 0 when it is stopped.
+                    type: boolean
                 type: object
                 description: The present attempt.
               retry:
@@ -1060,6 +1152,13 @@ spec:
                   earlyCrashes:
                     description: Attempts in a row that crashed while other workers had nodes but were still starting.
                     type: integer
+                  firstStep:
+                    type: integer
+                    description: The first step that the script names when it starts from the beginning.
+                  strayPods:
+                    description: Whether pods of an earlier attempt may still run out of reach, so that the next
+                      must fence them off.
+                    type: boolean
                   moves:
                     description: Placements in a row that were given up before all workers had a node.
                     type: integer

@@ -105,6 +105,9 @@ rules:
   resources: [pods/log]
   verbs: [get]
 - apiGroups: ['']
+  resources: [secrets]
+  verbs: [create]
+- apiGroups: ['']
   resources: [events]
   verbs: [list, watch]
 ---

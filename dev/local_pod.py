@@ -7,6 +7,7 @@ import contextlib
 import http.client
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -63,15 +64,24 @@ class Reply(NamedTuple):
 
 
 class LocalPod:
-    def __init__(self, payload: Path, root: Path) -> None:
+    def __init__(
+        self,
+        payload: Path,
+        root: Path,
+        checkpoints: Path | None = None,
+        collector_options: Sequence[str] = (),
+    ) -> None:
         self.root = root
         self.progress_file = root / layout.PROGRESS_FILE
-        self.checkpoints = root / "checkpoints"
+        self.checkpoints = checkpoints or root / "checkpoints"
         for folder in (layout.SHARED_DIR, layout.PROGRESS_DIR, layout.COMMAND_DIR, self.checkpoints):
-            (root / folder).mkdir(parents=True)
+            (root / folder).mkdir(parents=True, exist_ok=True)
         run([payload / "launcher", "--install", root])
         self.port = free_port()
         options = [f"--root={root}", f"--port={self.port}", f"--checkpoints={self.checkpoints}"]
+        self._last_words = root / "termination-log"
+        self._last_words.touch()
+        options += [f"--last-words={self._last_words}", *collector_options]
         self.collector = Process(
             [sys.executable, "-m", "trainwarden.collector", *options],
             root / "collector.log",
@@ -166,6 +176,14 @@ class LocalPod:
         except TimeoutError as error:
             error.add_note(self.stderr()[-3000:] + self.collector.log()[-1000:])
             raise
+
+    def last_words(self) -> WorkerState:
+        """Stops the collector, as the kubelet does once the trainer has ended."""
+        self.collector.stop()
+        return WorkerState.decode(self._last_words.read_bytes())
+
+    def terminate(self) -> None:
+        os.kill(self.launcher_pid, signal.SIGTERM)
 
     def report(self) -> LauncherReport | None:
         path = self.root / layout.LAUNCHER_REPORT

@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from dev import tools
+from dev.local_job import LocalJob
 from dev.local_pod import SANITIZED, LocalPod, build_payload
 
 
@@ -48,6 +49,24 @@ def torch_python():
     return tools.environment("pytorch") / "bin/python"
 
 
-@pytest.fixture(params=[f"3.{minor}" for minor in range(8, 15)])
+@pytest.fixture(
+    params=["3.8", *(pytest.param(f"3.{minor}", marks=pytest.mark.long) for minor in range(9, 14)), "3.14"]
+)
 def python(request):
     return tools.environment(f"python{request.param}") / "bin/python"
+
+
+@pytest.fixture
+def new_job(payload, tmp_path):
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+        yield lambda workers=1: stack.enter_context(
+            LocalJob(payload, tmp_path / f"job-{next(numbers)}", workers)
+        )
+    for log in (path.read_text(errors="replace") for path in tmp_path.glob("job-*/pod-*/stderr")):
+        assert "Sanitizer" not in log and "runtime error:" not in log and "the hook is off" not in log, log
+
+
+@pytest.fixture
+def job(new_job):
+    return new_job()

@@ -39,6 +39,7 @@ def test_the_environment_changes_only_by_what_the_hook_and_prompt_logs_need(bare
         "PATH": os.environ["PATH"],
         layout.ATTEMPT_VARIABLE: "1",
         layout.PROGRESS_VARIABLE: str(bare_pod.progress_file),
+        "TRAINWARDEN_RESUME": "",
         "PYTHONUNBUFFERED": "1",
         **(for_the_hook if hook else {}),
     }

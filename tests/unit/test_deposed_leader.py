@@ -43,7 +43,7 @@ async def test_it_commands_no_collector(kube):
     seen = Snapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
     plan = Plan(job.status, commands=[(pod.meta, Command(stop=1))])
     with pytest.raises(**DEPOSED):
-        await Actions(kube, Mock(), collectors, Mock()).apply(seen, plan)
+        await Actions(kube, Mock(), collectors, Mock(), Mock()).apply(seen, plan)
     collectors.tell.assert_not_called()
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dev.local_pod import INJECT
 from trainwarden.collector.progress import Line, Position, parse_line, read_lines
-from trainwarden.protocol import layout, news, profiles, records, requests, stacks, waits
+from trainwarden.protocol import layout, news, profiles, records, requests, saving, stacks, waits
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 from trainwarden.protocol.state import WorkerState
@@ -22,12 +22,15 @@ HEADER = (INJECT / "launcher/launcher.h").read_text()
 def test_the_launcher_agrees_with_the_protocol():
     defined = {name: value.strip('"') for name, value in re.findall(r"#define (\w+) (.+)", HEADER)}
     assert layout.DOORBELL.startswith(defined.pop("STATE_DIR"))
-    known = vars(layout) | vars(stacks) | vars(records) | vars(profiles) | vars(requests)
+    known = vars(layout) | vars(stacks) | vars(records) | vars(profiles) | vars(requests) | vars(saving)
     assert defined == {name: str(known[name]) for name in defined}
 
     fields = re.search(r"struct record {\s+double (.+);", HEADER)[1].split(", ")
     assert tuple(fields) == records.Record._fields[: len(fields)]
     assert f"enum role {{ {', '.join(role.name for role in records.Role)}, ROLES }}" in HEADER
+    life = re.search(r"struct life {.*\s+double (.+);", HEADER)[1].split(", ")
+    assert tuple(life) == records.Record._fields[records.LIFE_SLOT :]
+    assert f"enum parentage {{ {', '.join(each.name for each in records.Parentage)} }}" in HEADER
     dump = (INJECT / "launcher/dump.c").read_text()
     activities = re.search(r"char \*activity\(.*?\n}", dump, re.DOTALL)[0]
     assert set(re.findall(r'"(.+?)"', activities)) == set(Activity)
@@ -39,13 +42,29 @@ def test_the_hook_agrees_with_the_protocol():
     assert [hook[name.upper()] for name in fields] == list(range(len(fields)))
     assert 8 * len(fields) <= hook["TEXT_OFFSET"] == records.TEXT_OFFSET
     assert hook["RECORD_BYTES"] == records.RECORD_BYTES
-    for kind in (records.Role, records.Waiting, records.Phase, records.Ending):
+    for kind in (records.Role, records.Waiting, records.Phase, records.Ending, records.Parentage):
         assert [hook[f"{kind.__name__.upper()}_{each.name}"] for each in kind] == list(kind)
-    for name in ("RECORDS_DIR", "RANK_EXITS", "DOORBELL", "PROFILE_PREFIX", "PROGRESS_FILE"):
+    for name in (
+        "RECORDS_DIR",
+        "RANK_EXITS",
+        "DOORBELL",
+        "PROFILE_PREFIX",
+        "PROGRESS_FILE",
+        "NOTES_DIR",
+        "FENCED",
+    ):
         assert hook[name] == getattr(layout, name)
     source = (INJECT / "hook/_trainwarden_hook/threads.py").read_text()
     kinds = dict(re.findall(r'^([A-Z][A-Z_]+) = "(.+)"$', source, re.MULTILINE))
     assert kinds and kinds == {name: Kind[name] for name in kinds}
+    source = (INJECT / "hook/_trainwarden_hook/notes.py").read_text()
+    assert dict(re.findall(r'^([A-Z][A-Z_]+) = "(.+)"$', source, re.MULTILINE)) == saving.Trouble.__members__
+    sources = "".join(path.read_text() for path in INJECT.glob("hook/*/saving/*.py"))
+    variables = {value for name, value in (vars(layout) | vars(saving)).items() if name.endswith("_VARIABLE")}
+    assert set(re.findall(r'"(TRAINWARDEN_\w+)"', sources)) - variables == {
+        "TRAINWARDEN_WORKER",
+        "TRAINWARDEN_WORKERS",
+    }
     assert layout.SINGLE_PROCESS_VARIABLE in (INJECT / "hook/_trainwarden_hook/single_process.py").read_text()
 
 

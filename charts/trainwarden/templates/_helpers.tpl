@@ -39,5 +39,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 # Patch carries commands to workers; delete clears pods off dead nodes.
 - {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+# For the logs that outlive pods. It can read none.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
 {{- end }}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from trainwarden.api.base import Json, parse_quantity
-from trainwarden.api.cluster import Meta, find_condition
+from trainwarden.api.cluster import Meta, find_condition, optional_time
 from trainwarden.api.names import ATTEMPT_ANNOTATION
 
 # Of a host name's 63 characters, this leaves room for the Job's number and the worker's index.
@@ -37,6 +37,14 @@ def service_name(name: str) -> str:
     return f"{_stem(name)}-workers"
 
 
+def logs_name(job: Meta, attempt: int) -> str:
+    return f"{_stem(job.name)}-{job.uid[:8]}-log-{attempt}"
+
+
+def log_key(worker: int) -> str:
+    return f"worker-{worker}.log.gz"
+
+
 def claim_name(name: str) -> str:
     return f"{_stem(name)}-checkpoints"
 
@@ -48,6 +56,7 @@ class Job:
     completed: frozenset[int] = frozenset()
     failed: bool = False  # a pod of it, or the whole
     attempt: str = ""  # the one that its next pods would run
+    completion_time: float | None = None
 
     @classmethod
     def from_body(cls, body: Json) -> Self:
@@ -58,6 +67,7 @@ class Job:
             suspended=spec.get("suspend", False),
             completed=frozenset(i for span in spans for i in range(int(span[0]), int(span[-1]) + 1)),
             failed=bool(status.get("failed")) or find_condition(body, "Failed").get("status") == "True",
+            completion_time=optional_time(status.get("completionTime")),
             attempt=(spec["template"]["metadata"].get("annotations") or {}).get(ATTEMPT_ANNOTATION, ""),
         )
 

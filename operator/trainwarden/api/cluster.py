@@ -101,6 +101,7 @@ class Node:
     problems: tuple[str, ...] = ()  # conditions other than Ready that are True
     provider_id: str = ""
     addresses: tuple[str, ...] = ()
+    scheduled_event: str = ""  # on AKS: what the platform is about to do to the machine
 
     @property
     def name(self) -> str:
@@ -132,6 +133,11 @@ class Node:
                 condition["type"]
                 for condition in status.get("conditions") or []
                 if condition["status"] == "True" and condition["type"] != "Ready"
+            ),
+            scheduled_event=" ".join(
+                f"{condition['type']} {condition.get('reason', '')} {condition.get('message', '')[:200]}"
+                for condition in status.get("conditions") or []
+                if condition["status"] == "True" and condition["type"].endswith("Scheduled")
             ),
             provider_id=spec.get("providerID", ""),
             addresses=tuple(address["address"] for address in status.get("addresses") or []),

@@ -13,6 +13,7 @@ from trainwarden.api.vendors import GPU_RESOURCES, Vendor, VendorName
 
 MAX_WORKERS = 1024
 MAX_TEMPLATE_VALUES = 5000
+KUBERNETES_GRACE_SECONDS = 30
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Image = Annotated[str, Field(max_length=512, pattern=r"^\S+$")]
@@ -134,6 +135,12 @@ class Checkpoints(Model):
     """The mode of a created claim. By default `ReadWriteOnce` for one worker, else `ReadWriteMany`."""
     mount_path: AbsolutePath = "/checkpoints"
     """Where it appears in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`."""
+    save: Literal["Auto", "Never"] = "Auto"
+    """`Auto` saves before a stop, and resumes, in Hugging Face Trainer, Lightning and Keras."""
+    every: Duration | None = None
+    """Those three also save whenever this long has passed without a checkpoint."""
+    save_timeout: Duration = Duration("5m")
+    """How long a stop waits for a save. The pods' grace period is 30 s longer."""
 
 
 class Stall(Model):
@@ -170,6 +177,8 @@ class Restarts(Model):
     """`InPlace` restarts the processes and keeps pods, GPUs and quota; `Recreate` makes new pods."""
     fatal_exit_codes: list[Annotated[int, Field(ge=1, le=255)]] = Field(default=[], max_length=255)
     """Exit codes that fail the job at once."""
+    resume_args: Words = Field(default=[])
+    """Appended to the command once an earlier attempt of this run has written to the checkpoint volume."""
 
 
 class Collector(Model):
@@ -267,7 +276,7 @@ class TrainingJobSpec(Model):
     max_run_time: Duration | None = None
     """Fail once all attempts together have run this long. Waiting does not count."""
     delete_pods_after: Duration = Duration("24h")
-    """How long the pods of a finished job, and so its logs, are kept. The TrainingJob itself stays."""
+    """How long the pods of a finished job, with their whole logs, are kept. The TrainingJob itself stays."""
     collector: Collector = Collector()
     """What trainwarden adds to the pods."""
     template: Template | None = None
@@ -281,10 +290,33 @@ class TrainingJobSpec(Model):
         ]
         return bool(self.command) or any(each.get("command") for each in trainers)
 
+    @property
+    def save_seconds(self) -> int:
+        """How long a stop waits for a save, before the trainer gets SIGTERM."""
+        saves = (
+            self.checkpoints
+            and self.checkpoints.save == "Auto"
+            and self.collector.enabled
+            and self.collector.hook
+        )
+        return self.checkpoints.save_timeout.seconds if self.checkpoints and saves else 0
+
+    @property
+    def grace_seconds(self) -> int:
+        """From the start of a stop to SIGKILL. Without the launcher, nobody may heed SIGTERM."""
+        own = self.template.spec.get("terminationGracePeriodSeconds") if self.template else None
+        extra = self.checkpoints.save_timeout.seconds if self.checkpoints and self.collector.enabled else 0
+        return min(own if type(own) is int and own >= 0 else KUBERNETES_GRACE_SECONDS + extra, 10**8)
+
     @cached_property
     def shape(self) -> str:
         """A digest of what shapes the pods. Defaults are left out, so that a new field changes no digest."""
         fields = self.model_dump(mode="json", by_alias=True, exclude=_POLICY_FIELDS, exclude_defaults=True)
         if checkpoints := fields.get("checkpoints"):
             fields["checkpoints"] = [checkpoints.get("claimName"), checkpoints.get("mountPath")]
+            fields |= {
+                key: checkpoints[key] for key in ("save", "every", "saveTimeout") if key in checkpoints
+            }
+        if self.restarts.resume_args:
+            fields["resumeArgs"] = self.restarts.resume_args
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16]

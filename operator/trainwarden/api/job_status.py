@@ -31,6 +31,7 @@ class Reason(StrEnum):
     SUSPENDED = "Suspended"
     SPEC_CHANGED = "SpecChanged"
     REQUESTED = "Requested"
+    MAX_RUN_TIME = "MaxRunTimeExceeded"
 
 
 class ChosenAccelerator(Model):
@@ -43,6 +44,16 @@ class ChosenAccelerator(Model):
 class CheckpointClaim(Model):
     claim_name: str
     """The PersistentVolumeClaim."""
+    last_save_time: Time | None = None
+    """When this run's newest whole checkpoint was written."""
+    step: int | None = None
+    """Its step."""
+    path: str | None = None
+    """Its file or folder, as the trainer sees it."""
+    save_seconds: float | None = None
+    """How long the last save took."""
+    kept_path: str | None = None
+    """Where a checkpoint is kept that an attempt which started over would have destroyed."""
 
 
 class Progress(Model):
@@ -56,6 +67,8 @@ class Progress(Model):
     """When progress was last seen. Updated about once a minute."""
     estimated_completion_time: Time | None = None
     """When it will reach `totalSteps`, at this attempt's mean pace."""
+    metrics: dict[str, float] | None = None
+    """The last 20 results that the script or its framework reported, once its pods have ended."""
 
 
 class EndedAttempt(Model):
@@ -75,6 +88,8 @@ class EndedAttempt(Model):
     """The exit code of the rank that failed."""
     step: int | None = None
     """The last step seen."""
+    first_step: int | None = None
+    """The first step that the script or its framework named."""
     start_time: Time | None = None
     """When all its workers ran."""
     first_step_time: Time | None = None
@@ -82,9 +97,13 @@ class EndedAttempt(Model):
     checkpoint_time: Time | None = None
     """When it last wrote to the checkpoint volume."""
     last_progress_time: Time | None = None
-    """When the stall that ended it began."""
+    """When the stall began in which it ended."""
     end_time: Time
     """When it was ended."""
+    trained_seconds: int = 0
+    """For how long it trained."""
+    redone_seconds: int = 0
+    """The part of that which was lost. It is corrected when a later attempt shows where it went on from."""
 
 
 class Goodput(Model):
@@ -99,7 +118,7 @@ class Goodput(Model):
     restarting_seconds: int = 0
     """From the end of an attempt to the first step of the next."""
     redone_seconds: int = 0
-    """Training that was lost with its attempt, because it came after the last checkpoint."""
+    """Training that was lost with its attempt, as no checkpoint of it was written, or none was loaded."""
     percent: int | None = None
     """Training as a share of all but the queued time."""
     lost_gpu_hours: float = Field(0, alias="lostGPUHours")
@@ -169,6 +188,8 @@ class Attempt(Model):
     """When all workers ran."""
     first_step_time: Time | None = None
     """When it took its first step."""
+    first_step: int | None = None
+    """The first step that the script or its framework named."""
     pace_origin: StepAt | None = None
     """The step from which its pace is measured."""
     reads_log: bool = False
@@ -197,6 +218,16 @@ class Attempt(Model):
     """Since when a collector has not answered."""
     checkpoint_time: Time | None = None
     """When it last wrote to the checkpoint volume."""
+    saves_on_demand: bool = False
+    """Whether it is in a training loop that saves when asked."""
+    save: int = 0
+    """The last save asked of the pods."""
+    save_answered: int = 0
+    """The last of those that has succeeded or failed."""
+    heeded_notices: list[str] = Field(default=[])
+    """The notices on its nodes for which it has been asked to save."""
+    exit_code_is_trusted: bool = False
+    """Whether all its pods have a launcher, which never exits with 0 when it is stopped."""
 
 
 class Retry(Model):
@@ -225,6 +256,10 @@ class Learned(Model):
     """Attempts in a row that made no progress."""
     early_crashes: int = 0
     """Attempts in a row that crashed while other workers had nodes but were still starting."""
+    first_step: int | None = None
+    """The first step that the script names when it starts from the beginning."""
+    stray_pods: bool = False
+    """Whether pods of an earlier attempt may still run out of reach, so that the next must fence them off."""
     moves: int = 0
     """Placements in a row that were given up before all workers had a node."""
     schedule_timeouts: int = 0
@@ -241,9 +276,11 @@ class TrainingJobStatus(Model):
     observed_generation: int = -1
     """The generation of the spec that this status reflects."""
     conditions: Conditions = Field(default=[])
-    """`Scheduled`, `Progressing`, `Complete` and `Failed`; `SpecApplied`, `Watched` and `WorldSize`."""
+    """`Scheduled`, `Progressing`, `Complete` and `Failed`, which carry the state, and some that inform."""
     attempt: int = 1
     """The present or next attempt, from 1. It never goes down, even with a new `runID`."""
+    first_attempt: int = 1
+    """The attempt with which this run began."""
     restarts: int = 0
     """Restarts charged to `restarts.limit`. An hour of steady progress clears it."""
     accelerator: ChosenAccelerator | None = None
@@ -270,6 +307,8 @@ class TrainingJobStatus(Model):
     """How long the ended attempts of this run have run."""
     restart_request: str | None = None
     """The last value of the `trainwarden.dev/restart` annotation that was acted on."""
+    save_request: str | None = None
+    """The same for `trainwarden.dev/save`."""
     placements: int = 0
     """How many Jobs have been made for it."""
     placement: Placement | None = None

@@ -15,6 +15,8 @@ JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 ATTEMPT_ANNOTATION = f"{GROUP}/attempt"
 # On a TrainingJob: each new value asks for one restart.
 RESTART_ANNOTATION = f"{GROUP}/restart"
+# The same for one save.
+SAVE_ANNOTATION = f"{GROUP}/save"
 # On a node that exists only as a pool's `nodeTemplate`.
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 KEEP_ANNOTATION = f"{GROUP}/keep"

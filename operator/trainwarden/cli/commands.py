@@ -101,6 +101,8 @@ async def top(session: "Session", *, all_namespaces: bool, watch: bool, output: 
 @click.option("--since", metavar="DURATION", callback=options.seconds, help="Only newer lines, as in 10m.")
 @click.option("--timestamps", is_flag=True, help="Begin each line with its time.")
 @click.option("-c", "--container", metavar="NAME", default=layout.TRAINER, help="Another than the trainer.")
+@click.option("--attempt", metavar="N", type=click.IntRange(min=1), help="What was kept of that attempt.")
+@click.option("-p", "--previous", is_flag=True, help="The same for the attempt before the present one.")
 async def logs(
     session: "Session",
     *,
@@ -111,12 +113,19 @@ async def logs(
     since: int | None,
     timestamps: bool,
     container: str,
+    attempt: int | None,
+    previous: bool,
 ) -> None:
     """Print the logs of a job's workers."""
     from trainwarden.cli.plugin import logs
 
     request = logs.Request(container, workers, tail if tail >= 0 else None, since, timestamps)
-    await (logs.follow if follow else logs.show)(session, job, request)
+    if not (attempt or previous):
+        await (logs.follow if follow else logs.show)(session, job, request)
+    elif follow or (attempt and previous) or not request.is_plain:
+        raise click.UsageError("--attempt and --previous go only with --worker and --tail")
+    else:
+        await logs.show_attempt(session, job, attempt, request)
 
 
 @_command
@@ -133,11 +142,31 @@ async def logs(
 async def restart(session: "Session", *, job: str, wait: bool, timeout: int) -> None:
     """Restart all workers of a job.
 
-    It is not charged to restarts.limit. Work since the last checkpoint is lost.
+    It is not charged to restarts.limit. The job saves first, if it can.
     """
     from trainwarden.cli.plugin import restart
 
     await restart.restart(session, job, timeout if wait else None)
+
+
+@_command
+@options.job
+@click.option(
+    "--timeout",
+    metavar="DURATION",
+    default="10m",
+    show_default=True,
+    callback=options.seconds,
+    help="How long to wait.",
+)
+async def save(session: "Session", *, job: str, timeout: int) -> None:
+    """Have a job write a checkpoint now. It trains on.
+
+    For Hugging Face Trainer, Lightning and Keras.
+    """
+    from trainwarden.cli.plugin import save
+
+    await save.save(session, job, timeout)
 
 
 @_command
@@ -221,4 +250,4 @@ async def doctor(session: "Session", *, output: str | None) -> None:
         raise click.exceptions.Exit(1)
 
 
-ALL = (status, top, logs, restart, stacks, profile, doctor)
+ALL = (status, top, logs, restart, save, stacks, profile, doctor)

@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from importlib.metadata import version
 from typing import Any, Self
 from urllib.parse import quote
@@ -173,7 +173,7 @@ class Kube:
             await _log_in(self._configuration, self._context)
         raise _refusal(response.status, content)
 
-    async def stream(self, path: str, query: dict[str, str]) -> AsyncIterator[bytes]:
+    async def stream(self, path: str, query: dict[str, str]) -> AsyncGenerator[bytes, None]:
         """A reply in pieces, as they come. A followed log may be silent for any length of time."""
         url, headers = await self._address(path, query, {"Accept": "*/*"})
         patience = aiohttp.ClientTimeout(

@@ -1,5 +1,10 @@
 """Reads a trainer's log in bounded pieces."""
 
+import asyncio
+import codecs
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from trainwarden.api.cluster import Meta
@@ -8,6 +13,8 @@ from trainwarden.clients.kube import Kube, path_of
 from trainwarden.protocol.layout import TRAINER
 
 PIECE_BYTES = 512 * 1024
+TAIL_BYTES = 256 * 1024
+MAX_LINE = 64 * 1024
 _TIMEOUT = 5.0
 _FIRST_LOOK_LINES = 200
 
@@ -27,8 +34,57 @@ class NewLines:
     complete: bool  # whether these are all the lines since the last cursor
 
 
+class Tail:
+    """The end of a log, with each progress bar as it was last drawn."""
+
+    def __init__(self, kube: Kube, pod: Meta, lines: int) -> None:
+        self._kube, self._pod, self._lines = kube, pod, lines
+        self.text = ""
+
+    async def read(self, *, follow_seconds: float = 0, until: str | None = None) -> None:
+        """What had come when the reply broke off, or the time was up, is kept."""
+        query = {
+            "container": TRAINER,
+            "tailLines": str(self._lines),
+            "follow": "true" if follow_seconds else "",
+        }
+        lines: deque[str] = deque()
+        size = 0
+        try:
+            async with (
+                asyncio.timeout(follow_seconds or _TIMEOUT),
+                aclosing(stream_lines(self._kube, self._pod, query)) as stream,
+            ):
+                async for line in stream:
+                    lines.append(line.rstrip("\r").rpartition("\r")[2][-MAX_LINE:] + "\n")
+                    size += len(lines[-1].encode())
+                    while size > TAIL_BYTES:
+                        size -= len(lines.popleft().encode())
+                    if until and line.endswith(until):
+                        break
+        except TimeoutError:
+            return
+        finally:
+            # For a container that has been removed, the kubelet answers with a line of its own.
+            self.text = "".join(lines) if len(lines) > 1 or not self.text else self.text
+
+
 async def read_tail(kube: Kube, pod: Meta, lines: int) -> str:
-    return (await _read(kube, pod, tailLines=str(lines))).decode(errors="replace")
+    await (tail := Tail(kube, pod, lines)).read()
+    return tail.text
+
+
+async def stream_lines(kube: Kube, pod: Meta, query: dict[str, str]) -> AsyncGenerator[str, None]:
+    decoder, rest = codecs.getincrementaldecoder("utf-8")("replace"), ""
+    async with aclosing(kube.stream(path_of(PODS, *pod.key, "log"), query)) as pieces:
+        async for piece in pieces:
+            *lines, rest = (rest + decoder.decode(piece)).split("\n")
+            for line in lines:
+                yield line
+            if len(rest) > MAX_LINE:  # a progress bar can go on for days without ending its line
+                rest = rest[: MAX_LINE // 2] + rest[-MAX_LINE // 2 :]
+    if rest:
+        yield rest
 
 
 async def read_new_lines(kube: Kube, pod: Meta, cursor: Cursor | None) -> NewLines:

@@ -48,6 +48,7 @@ class Memory:
     progressed_at: float = 0
     has_had_hook: bool = False
     ranks: list[list[int]] = field(default_factory=list)
+    first_step: int | None = None
 
     @property
     def steps(self) -> int:
@@ -88,6 +89,7 @@ class Attempt:
             exit_age=None if failure.moment is None else max(0, now - failure.moment),
             out_of_memory=failure.out_of_memory,
             dumped=launcher.dumped if launcher else 0,
+            terminating=bool(launcher and launcher.terminating),
             age=max(0, now - memory.began_at),
             steps=memory.steps,
             first_step_age=max(0, now - memory.first_step_at) if memory.steps else None,
@@ -102,6 +104,7 @@ class Attempt:
             checkpoint_wait=sample.checkpoint_wait,
             checkpoint_age=max(0, now - memory.checkpoint_at) if memory.checkpoint_at else None,
             step=memory.step if memory.step is not None else memory.steps or None,
+            first_step=memory.first_step,
             total_steps=memory.total_steps,
             loss=memory.loss,
             world_size=memory.world_size,
@@ -172,6 +175,7 @@ class Attempt:
                 memory.loss = record.loss
             if record.step_readings and not memory.has_own_step:
                 memory.step, memory.total_steps = int(record.step), int(record.total_steps) or None
+                memory.first_step = int(record.first_step) if memory.first_step is None else memory.first_step
             if record.stepped_at > memory.paused_at + _PAUSE_MARGIN:
                 memory.paused_until = 0
             latest = max(latest, record.progressed_at)
@@ -200,6 +204,7 @@ class Attempt:
             memory.lines += 1
         if line.step is not None:
             memory.step, memory.has_own_step = line.step, True
+            memory.first_step = line.step if memory.first_step is None else memory.first_step
         if line.total is not None:
             memory.total_steps = line.total
         if line.loss is not None:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from trainwarden.protocol.saving import FENCE_FILE, INDEX_ROOT
+
 _MAX_ENTRIES = 5000
 _BLOCK = 4096
 _CPU_SHARE = 0.002
@@ -20,6 +22,7 @@ _LOG_FOLDERS = frozenset({"wandb", "mlruns"})
 _LOG_PREFIX, _LOG_SUFFIXES = "events.out.tfevents", (".log", ".out", ".err")
 _LOG_WORD = re.compile(r"(?<![a-z])(logs?|metrics?|stats|stdout|stderr|heartbeat)(?![a-z])", re.IGNORECASE)
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".prom")
+_OUR_RECORDS = frozenset({"entries", "kept", "finished", "repeated", FENCE_FILE})
 BROKEN_MOUNT = frozenset({errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT})
 
 
@@ -44,9 +47,15 @@ class CheckpointWatcher:
         self._changes: deque[Change] = deque(maxlen=16)
         self._folder = folder
         self._asked_at: float | None = None
+        self._hurry, self._listed = threading.Event(), threading.Event()
 
     def start(self) -> None:
         threading.Thread(target=self._watch, name="checkpoints", daemon=True).start()
+
+    def look_now(self, timeout: float) -> None:
+        self._listed.clear()
+        self._hurry.set()
+        self._listed.wait(timeout)
 
     def take_changes(self) -> list[Change]:
         return [self._changes.popleft() for _ in range(len(self._changes))]
@@ -69,7 +78,10 @@ class CheckpointWatcher:
                 if last:
                     self._changes.extend(_changes(last[1], files, last[0], time.monotonic()))
                 last, self._asked_at = (began_at, files), None
-            time.sleep(min(max(1.0, (time.thread_time() - cpu_before) / _CPU_SHARE), 30.0))
+            if not self._hurry.is_set():
+                self._listed.set()
+            self._hurry.wait(min(max(1.0, (time.thread_time() - cpu_before) / _CPU_SHARE), 30.0))
+            self._hurry.clear()
 
 
 def _changes(before: Listing, after: Listing, began_at: float, now: float) -> list[Change]:
@@ -95,7 +107,7 @@ def list_files(folder: str, on_answer: Callable[[], None]) -> Listing:
             with os.scandir(pending.pop()) as entries:
                 for _, entry in zip(range(room), entries, strict=False):
                     room -= 1
-                    if _is_log(entry.name):
+                    if _is_log(entry.name) or (INDEX_ROOT in entry.path and entry.name in _OUR_RECORDS):
                         continue
                     file = entry.stat(follow_symlinks=False)
                     on_answer()

@@ -30,6 +30,8 @@ class Newscaster:
             state.rank_exit_code,
             state.dumped,
             state.steps > 0,
+            state.terminating,
+            state.saving and (state.saving.answered, state.saving.failure, bool(state.saving.resumed)),
             # A deadlock may be provable now.
             any(wait.pending and wait.seconds >= DEADLOCK_SECONDS for wait in state.waits),
         )

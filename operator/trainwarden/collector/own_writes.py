@@ -23,6 +23,10 @@ class OwnWrites:
         launcher, changes = sample.launcher, [*self._changes[-16:], *sample.changes]
         if launcher is None or launcher.written_at < sample.now - _KEPT_SECONDS:
             return max((change.seen_at for change in sample.changes), default=0)
+        # A trainer that saves when it is stopped is gone before its bytes are counted.
+        if last := [change.seen_at for change in changes if 0 < launcher.stopping_at < change.seen_at]:
+            self._changes = []
+            return max(last)
         self._note_bytes(launcher)
         self._changes = [change for change in changes if change.seen_at > launcher.written_at]
         due = [change for change in changes if change.seen_at <= launcher.written_at]

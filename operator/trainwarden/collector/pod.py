@@ -1,5 +1,6 @@
 """Keeps the worker's state current: samples the pod, follows its attempts and remembers across restarts."""
 
+import dataclasses
 import json
 import time
 from collections.abc import Sequence
@@ -10,10 +11,12 @@ from trainwarden.collector.attempt import Attempt, Memory
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.files import read_start, replace
 from trainwarden.collector.measuring import Measuring
+from trainwarden.collector.notes import Notes
 from trainwarden.collector.sample import Sample, SharedVolume
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.collector.traffic import TrafficMeter
 from trainwarden.protocol import layout
+from trainwarden.protocol.measurements import MAX_REPORTED
 from trainwarden.protocol.state import WorkerState
 
 
@@ -27,6 +30,7 @@ class Pod:
     ) -> None:
         self._root, self._pod_uid, self._checkpoints = root, pod_uid, checkpoints
         self._volume, self._meter, self._probes = SharedVolume(root), TrafficMeter(), probes
+        self._notes = Notes(root)
         self._saved: object = None
         self.measuring: Measuring
         self._attempt: Attempt
@@ -59,9 +63,18 @@ class Pod:
             checkpoint_wait=self._checkpoints.wait(time.monotonic()) if self._checkpoints else 0,
             now=time.monotonic(),
         )
-        self.state = self._attempt.observe(sample)
+        self._notes.refresh()
+        saving = self._notes.saving(sample.now) if launcher else None
+        self.state = dataclasses.replace(self._attempt.observe(sample), saving=saving)
         self.measuring.observe(sample, self.memory)
         self._remember()
+
+    def last_state(self) -> WorkerState:
+        if self._checkpoints:
+            self._checkpoints.look_now(timeout=0.5)
+        self.refresh()
+        numbers = {each.name: each for each in (*self._notes.metrics(), *self.measuring.report().reported)}
+        return dataclasses.replace(self.state, reported=tuple(numbers.values())[-MAX_REPORTED:])
 
     def _begin(self, memory: Memory, position: progress.Position) -> None:
         self._attempt, self._position = Attempt(memory, self._pod_uid, time.monotonic()), position

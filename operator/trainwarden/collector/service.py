@@ -14,6 +14,7 @@ from typing import NoReturn
 from trainwarden.collector import metrics
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.delivery import deliver, has_token
+from trainwarden.collector.fence import watch_fence
 from trainwarden.collector.news import Newscaster
 from trainwarden.collector.pod import Pod
 from trainwarden.collector.server import Request, Response, Server
@@ -55,11 +56,10 @@ class Service:
             self._leave()
 
     def _leave(self) -> NoReturn:
-        """The kubelet puts these last words in the pod's status: a finished job's last step and loss."""
+        """The kubelet puts these last words in the pod's status: the last step, save and results."""
         with suppress(Exception):
-            self._pod.refresh()
-            fd = os.open(self._last_words, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK)
-            os.write(fd, dataclasses.replace(self._pod.state, waits=()).encode())
+            words = self._pod.last_state().encode_briefly()
+            os.write(os.open(self._last_words, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK), words)
         os._exit(0)  # a thread stuck on a dead mount would hold up an orderly exit
 
     def _serve(self) -> None:
@@ -129,8 +129,9 @@ class Service:
             self._refresh()
         self._news.subscribe(request.host, request.headers.get(NEWS_HEADER.lower(), ""))
         state = dataclasses.replace(self._pod.state, measurements=self._pod.measuring.recent)
-        if state.waits and not has_token(self._root, request):
-            state = dataclasses.replace(state, waits=tuple(wait.for_anyone() for wait in state.waits))
+        if not has_token(self._root, request):
+            waits = tuple(wait.for_anyone() for wait in state.waits)
+            state = dataclasses.replace(state, waits=waits, saving=state.saving and state.saving.for_anyone())
         return Response(HTTPStatus.OK, state.encode(), "application/json")
 
     def _complain(self, message: str) -> None:
@@ -146,6 +147,8 @@ def main() -> None:
     parser.add_argument("--root", default=str(layout.ROOT), help="where the pod's shared volumes are")
     parser.add_argument("--port", type=int, default=layout.COLLECTOR_PORT)
     parser.add_argument("--checkpoints", help="a folder in which the trainer's writes are progress")
+    parser.add_argument("--job", help="the job's name, to watch for newer pods on that volume")
+    parser.add_argument("--placed", type=int, default=0, help="when this pod's Job was made")
     parser.add_argument("--last-words", default="/dev/termination-log", help="gets the state on SIGTERM")
     for flag, purpose in (("--volume", "a volume to time"), ("--read-only-volume", "one to time by reading")):
         parser.add_argument(flag, action="append", default=[], metavar="NAME=FOLDER", help=purpose)
@@ -162,5 +165,7 @@ def main() -> None:
     checkpoints = CheckpointWatcher(options.checkpoints) if options.checkpoints else None
     if checkpoints:
         checkpoints.start()
+    if checkpoints and options.job:
+        watch_fence(options.root, options.checkpoints, options.job, options.placed)
     pod = Pod(options.root, os.environ.get(layout.POD_UID_VARIABLE, ""), checkpoints, probes)
     Service(pod, options.root, options.port, options.last_words).run()

@@ -1,4 +1,8 @@
-"""The Job, Service and claim of a TrainingJob."""
+"""The Job, Service, claim and kept logs of a TrainingJob."""
+
+import base64
+import gzip
+from collections.abc import Mapping
 
 from trainwarden.api import children
 from trainwarden.api.base import Json
@@ -6,9 +10,11 @@ from trainwarden.api.cluster import Meta
 from trainwarden.api.job_spec import Checkpoints
 from trainwarden.api.names import (
     CLAIMS,
+    GROUP,
     JOB_LABEL,
     JOBS,
     QUEUE_LABEL,
+    SECRETS,
     SERVICES,
     TRAINING_JOBS,
     UID_LABEL,
@@ -57,6 +63,16 @@ def checkpoint_claim(owner: Meta, checkpoints: Checkpoints, workers: int) -> Jso
         "annotations": {"argocd.argoproj.io/sync-options": "Prune=false,Delete=false"},
     }
     return {"apiVersion": CLAIMS.api_version, "kind": CLAIMS.name, "metadata": metadata, "spec": spec}
+
+
+def kept_logs(owner: Meta, attempt: int, logs: Mapping[int, str]) -> Json:
+    """A Secret, since a log may hold anything, and many who may read ConfigMaps may not read logs."""
+    data = {
+        children.log_key(worker): base64.b64encode(gzip.compress(log.encode(), 6)).decode()
+        for worker, log in logs.items()
+    }
+    body = _owned(SECRETS, children.logs_name(owner, attempt), owner)
+    return body | {"type": f"{GROUP}/log", "immutable": True, "data": data}
 
 
 def _owned(kind: Kind, name: str, owner: Meta) -> Json:

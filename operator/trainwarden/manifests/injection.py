@@ -1,6 +1,7 @@
 """Adds what watches a trainer to its pod: the launcher, the hook and the collector."""
 
 import copy
+from collections.abc import Sequence
 
 from trainwarden.api.base import Json, parse_quantity
 from trainwarden.protocol import commands, delivery, layout, requests
@@ -37,11 +38,21 @@ _ENTRY_VARIABLES = {
 }
 
 
-def watched(pod_spec: Json, *, image: str, pull_policy: str, hook: bool, checkpoint_dir: str | None) -> Json:
+def watched(
+    pod_spec: Json,
+    *,
+    image: str,
+    pull_policy: str,
+    hook: bool,
+    checkpoint_dir: str | None,
+    fence_arguments: Sequence[str] = (),
+) -> Json:
     """A copy of the pod spec with the collector beside the trainer and the launcher around its command."""
     spec = copy.deepcopy(pod_spec)
     trainer = next(container for container in spec["containers"] if container["name"] == layout.TRAINER)
     collector = _collector(spec, trainer, checkpoint_dir) | {"image": image, "imagePullPolicy": pull_policy}
+    if checkpoint_dir:
+        collector["args"] = [*collector["args"], *fence_arguments]
     # Last, so that the time which the user's own init containers take is not watched as the trainer's.
     spec.setdefault("initContainers", []).append(collector)
     spec.setdefault("volumes", []).extend(

@@ -13,6 +13,7 @@ from trainwarden.api.vendors import GPU_RESOURCES, Vendor, vendor_of
 from trainwarden.manifests.environment import variables
 from trainwarden.manifests.injection import watched
 from trainwarden.manifests.merge import merged
+from trainwarden.manifests.saving import Run, with_saving
 from trainwarden.protocol.layout import COLLECTOR_PORT, TRAINER
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -49,6 +50,7 @@ class Blueprint:
     job_name: str
     attempt: int = 1
     inherited_claims: Mapping[str, str] = field(default_factory=dict)  # by `fromJob`
+    run: Run = field(default_factory=Run)
 
 
 def child_labels(owner: Meta) -> dict[str, str]:
@@ -66,12 +68,15 @@ def pod_template(blueprint: Blueprint) -> Json:
             pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
         if spec.collector.enabled:
             pod = watched(
-                pod,
+                with_saving(pod, blueprint.owner, spec, blueprint.run),
                 image=blueprint.settings.image,
                 pull_policy=blueprint.settings.pull_policy,
                 hook=spec.collector.hook,
                 checkpoint_dir=spec.checkpoints.mount_path if spec.checkpoints else None,
+                fence_arguments=[f"--job={blueprint.owner.name}", f"--placed={blueprint.run.placed}"],
             )
+        elif spec.restarts.resume_args:
+            raise ValueError("restarts.resumeArgs needs the launcher, so collector.enabled must be true")
     except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(f"it does not have the structure of a pod spec ({error})") from error
     annotations = {

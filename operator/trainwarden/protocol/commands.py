@@ -14,8 +14,10 @@ class Command:
 
     run: int = 0  # run this attempt, once every process of earlier ones is gone
     stop: int = 0  # stop every attempt up to and including this one
-    grace: int = 0  # seconds from SIGTERM to SIGKILL when stopping
+    grace: int = 0  # seconds from the start of a stop to SIGKILL
     dump: int = 0  # when this rises, write all stacks to the log; done before a stop
+    save_timeout: int = 0  # how many of the seconds of `grace` a stop waits for a save, before SIGTERM
+    save: int = 0  # when this rises, save and train on
 
     def encode(self) -> str:
         return " ".join(f"{name}={value}" for name, value in dataclasses.asdict(self).items())

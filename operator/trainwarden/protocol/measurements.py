@@ -102,10 +102,15 @@ class LossPoint:
 
 @dataclass(frozen=True, slots=True)
 class Reported:
-    """A number of the script's own, from the progress file."""
+    """A number of the script's own, from the progress file or its framework."""
 
     name: str = ""
     value: float | None = None  # None if it was not finite
+
+
+def reported_from_json(items: object) -> tuple[Reported, ...]:
+    """Raises ValueError unless all is well typed, in range and bounded."""
+    return typing.cast(tuple[Reported, ...], _SCHEMA.read(tuple[Reported, ...], items, "reported"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,14 @@ class Ending(IntEnum):
     LOST_PEER = 2
 
 
+class Parentage(IntEnum):
+    """Who gets a process's exit code."""
+
+    OTHER = 0  # a program, which is trusted to deal with it
+    SHELL = 1  # a shell or the like, which may drop it
+    TIMEOUT = 2  # the same, but one that is meant to kill it
+
+
 class Record(NamedTuple):
     """One Python process, as native doubles in this order. Add to the end only."""
 
@@ -89,6 +97,15 @@ class Record(NamedTuple):
     total_steps: float = 0
     parent: float = 0  # of a DataLoader worker: the PID of the rank that it serves
     is_elastic: float = 0  # torchrun may restart it
+    first_step: float = 0  # the first that the framework named
+    started_at: float = 0
+    parentage: float = Parentage.OTHER
+    has_trained: float = 0  # it, or a process below it, has taken a step
+    exit_status: float = 0  # its exit code plus 1; 0 while it runs, and if a signal ended it
+    can_save: float = 0  # it would, at its next step
+    is_writing: float = 0  # a checkpoint of the script's own
+    stop_asked: float = 0  # these two are written by the launcher
+    save_asked: float = 0
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
@@ -101,6 +118,8 @@ class Record(NamedTuple):
 
 _RECORD = struct.Struct(f"{len(Record._fields)}d")
 PROFILE_SLOT = Record._fields.index("profile_seconds")
+LIFE_SLOT = Record._fields.index("started_at")
+EXIT_SLOT = Record._fields.index("exit_status")
 
 
 class ProcessUse(NamedTuple):
@@ -138,6 +157,7 @@ class LauncherReport:
     written_at: float
     processes: dict[int, ProcessUse]
     runs_once: bool = False  # an image's entry point, which is never restarted in place
+    terminating: bool = False  # it has had SIGTERM
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
@@ -164,6 +184,7 @@ class LauncherReport:
                     if state[0] != "Z"
                 },
                 runs_once=bool(words.get("runs_once")),
+                terminating=bool(words.get("terminating")),
             )
         except (ValueError, KeyError):
             return None

@@ -104,3 +104,12 @@ def _read_header(text: str, dump: int) -> _Process | None:
     rank = int(header["rank"]) if header["rank"] else None
     stack = RankStack(rank, int(header["pid"]), activity, frames=())
     return _Process(header["role"], int(header["parent"]), stack, frames=[])
+
+
+def start_line(attempt: int) -> str:
+    """What the launcher writes at a restart in place."""
+    return f"{PREFIX}starting attempt {attempt}"
+
+
+def log_of_attempt(log: str, attempt: int) -> str:
+    return log.rpartition(f"{start_line(attempt)}\n")[2].partition(f"{start_line(attempt + 1)}\n")[0]

@@ -13,11 +13,13 @@ from enum import StrEnum
 from typing import Any, Self
 
 from trainwarden.protocol import replies, waits
-from trainwarden.protocol.measurements import Measurements
+from trainwarden.protocol.measurements import Measurements, Reported, reported_from_json
+from trainwarden.protocol.saving import Saving
 from trainwarden.protocol.waits import RankWait
 
 VERSION = 1
 MAX_BYTES = 16 * 1024
+_MAX_BRIEF_BYTES = 3000  # the containers of a pod share 12 KiB
 
 
 class Hook(StrEnum):
@@ -44,6 +46,7 @@ class WorkerState:
     exit_age: float | None = None  # since the first of the two above
     out_of_memory: bool = False
     dumped: int = 0  # the last stack dump that has been written to the log in full
+    terminating: bool = False  # it has had SIGTERM, so the pod is ending, and not by the program's doing
 
     # Progress within this attempt.
     age: float = 0  # since the attempt began in this pod
@@ -63,11 +66,15 @@ class WorkerState:
 
     # For display.
     step: int | None = None
+    first_step: int | None = None  # the first that the script or its framework named in this attempt
     total_steps: int | None = None
     loss: float | None = None
     world_size: int | None = None
 
     measurements: Measurements | None = None  # for the diagnosis
+    # Only with a launcher that saves before a stop, and never exits with 0 after SIGTERM.
+    saving: Saving | None = None
+    reported: tuple[Reported, ...] = ()  # only in the collector's termination message
 
     def encode(self) -> bytes:
         fields = dataclasses.asdict(self)
@@ -83,6 +90,19 @@ class WorkerState:
             plain = tuple(dataclasses.replace(wait, pending=(), place="") for wait in self.waits)
         return dataclasses.replace(self, waits=plain if plain != self.waits else ()).encode()
 
+    def encode_briefly(self) -> bytes:
+        """As a termination message, which the kubelet would cut off."""
+        whole, plain = (
+            json.loads(dataclasses.replace(self, waits=()).encode()),
+            json.loads(WorkerState().encode()),
+        )
+        fields = {name: value for name, value in whole.items() if name == "version" or value != plain[name]}
+        reply = json.dumps(fields, separators=(",", ":")).encode()
+        if len(reply) <= _MAX_BRIEF_BYTES or not (self.reported or self.saving):
+            return reply
+        saving = self.saving if self.reported else None
+        return dataclasses.replace(self, reported=self.reported[1:], saving=saving).encode_briefly()
+
     @classmethod
     def decode(cls, reply: bytes) -> Self:
         """Raises ValueError unless the reply is small, well typed and in range."""
@@ -95,13 +115,17 @@ class WorkerState:
             known["measurements"] = Measurements.from_json(fields.get("measurements"))
         with suppress(ValueError):
             known["waits"] = waits.from_json(fields.get("waits", []))
+        with suppress(ValueError):
+            known["saving"] = Saving.from_json(fields.get("saving"))
+        with suppress(ValueError):
+            known["reported"] = reported_from_json(fields.get("reported", []))
         return cls(**known)
 
 
 _TYPES: dict[str, Any] = {
     field.name: field.type
     for field in dataclasses.fields(WorkerState)
-    if field.name not in ("measurements", "waits")
+    if field.name not in ("measurements", "waits", "saving", "reported")
 }
 _MAX_COUNT = 2**53
 _MAX_SECONDS = 10 * 365 * 86400

@@ -33,7 +33,7 @@ async def test_only_an_accepted_dump_goes_unwritten(before, command, accepted, i
     )
     job = Resource(Meta("job"), None, TrainingJobStatus())
     seen = Snapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
-    await Actions(kube, Mock(), collectors, Mock()).apply(
+    await Actions(kube, Mock(), collectors, Mock(), Mock()).apply(
         seen, Plan(job.status, commands=[(pod.meta, command)])
     )
     written = [call.args[2]["metadata"]["annotations"] for call in kube.patch.await_args_list]

@@ -226,3 +226,12 @@ def test_a_lone_process_that_crashes_in_ddp_is_told_of_framework_none(workers, i
     world.logs[0] = 'File "/lib/torch/nn/parallel/distributed.py", line 9\nRuntimeError: Expected to have'
     world.workers[0].report(exit_code=1, exit_age=0)
     assert ("framework: None" in world.settle().status.history[0].message) == is_advised
+
+
+def test_a_job_that_waits_soon_after_its_first_step_shows_the_step_that_it_reached():
+    world = World().settle().train(1, steps=1).train(1, steps=29)
+    assert world.status.progress.step == 1
+    for member in world.workers:
+        member.report(quiet=1)
+    timer = RankWait(kind=Kind.OUTSIDE, detail="waiting for a child process")
+    assert world.hang(70, waits=(timer, timer)).hang(30, waits=(timer, timer)).status.progress.step == 30

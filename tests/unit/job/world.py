@@ -67,6 +67,7 @@ class World:
         self.logs, self.stopped_by_kubelet = {}, frozenset()
         self.schedulable, self.evidence_due, self.flaw = True, False, ""
         self.refresh = REFRESH_SECONDS
+        self.is_unwatched, self.departed, self.kept_logs, self.commands = False, [], [], []
         self._numbers = itertools.count()
 
     @property
@@ -89,7 +90,10 @@ class World:
         self.meta = replace(self.meta, generation=self.meta.generation + 1)
 
     def ask_for_restart(self):
-        self.meta = replace(self.meta, annotations={"trainwarden.dev/restart": str(next(self._numbers))})
+        self.annotate("trainwarden.dev/restart")
+
+    def annotate(self, key):
+        self.meta = replace(self.meta, annotations={**self.meta.annotations, key: str(next(self._numbers))})
 
     def train(self, seconds=100, steps=50, **state):
         """All workers make progress for this long."""
@@ -184,6 +188,8 @@ class World:
             flaw=self.flaw,
             log=self.log,
             refresh=self.refresh,
+            is_unwatched=self.is_unwatched,
+            departed=self.departed,
         )
 
     def _apply(self, plan):
@@ -195,6 +201,8 @@ class World:
                 self.service = None
             else:
                 self.members.remove(by_name[deletion.meta.name])
+        self.kept_logs += filter(None, [plan.kept_logs])
+        self.commands += [command for _, command in plan.commands]
         for meta, command in plan.commands:
             by_name[meta.name].change(meta=replace(meta, annotations={commands.ANNOTATION: command.encode()}))
         for meta in plan.halts:

@@ -9,9 +9,9 @@ from contextlib import aclosing, suppress
 import click
 
 from trainwarden.api.trainingjob import TrainingJob
-from trainwarden.cli.plugin.logs import lines_of
 from trainwarden.cli.plugin.session import Session, Worker
 from trainwarden.clients.kube import ApiError
+from trainwarden.clients.logs import stream_lines
 from trainwarden.protocol import profiles, requests, stacks
 from trainwarden.protocol.layout import TRAINER
 
@@ -43,7 +43,7 @@ async def ask(session: Session, workers: list[Worker], request: requests.Request
         since = math.ceil(time.monotonic() - began) + 2
         query = {"container": TRAINER, "follow": "true", "sinceSeconds": str(since)}
         heard, length = [], 0
-        async with aclosing(lines_of(session, worker, query)) as lines:
+        async with aclosing(stream_lines(session.kube, worker.pod.meta, query)) as lines:
             async for line in lines:
                 if stacks.is_ours(line) and (length := length + len(line)) < _MAX_ANSWER:
                     heard.append(line)

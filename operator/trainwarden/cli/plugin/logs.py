@@ -1,20 +1,24 @@
 """`logs`: what the workers print, side by side."""
 
 import asyncio
-import codecs
-from collections.abc import AsyncGenerator
+import base64
+import gzip
 from dataclasses import dataclass, field
 
 import click
 
+from trainwarden.api import children
 from trainwarden.api.base import printable
-from trainwarden.api.names import PODS
+from trainwarden.api.job_spec import MAX_WORKERS
+from trainwarden.api.names import SECRETS
+from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.cli.plugin.session import Session, Worker, reason_of
 from trainwarden.cli.plugin.terminal import note
-from trainwarden.clients.kube import ApiError, path_of
+from trainwarden.clients.kube import ApiError
+from trainwarden.clients.logs import MAX_LINE, stream_lines
+from trainwarden.protocol.layout import TRAINER
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue")
-_MAX_LINE = 64 * 1024
 _MAX_FOLLOWED = 32
 _LOOK_SECONDS = 1
 
@@ -27,22 +31,15 @@ class Request:
     since_seconds: int | None = None
     timestamps: bool = False
 
-
-async def lines_of(session: Session, worker: Worker, query: dict[str, str]) -> AsyncGenerator[str, None]:
-    decoder, rest = codecs.getincrementaldecoder("utf-8")("replace"), ""
-    async for piece in session.kube.stream(path_of(PODS, *worker.pod.meta.key, "log"), query):
-        *lines, rest = (rest + decoder.decode(piece)).split("\n")
-        for line in lines:
-            yield line
-        if len(rest) > _MAX_LINE:  # a progress bar can go on for days without ending its line
-            rest = rest[: _MAX_LINE // 2] + rest[-_MAX_LINE // 2 :]
-    if rest:
-        yield rest
+    @property
+    def is_plain(self) -> bool:
+        """So that a kept log can answer it."""
+        return self.container == TRAINER and not (self.since_seconds or self.timestamps)
 
 
 def as_text(line: str) -> str:
     """A progress bar as it was last drawn, and nothing that a terminal would act on."""
-    return printable(line.rstrip("\r").rpartition("\r")[2].expandtabs(), _MAX_LINE)
+    return printable(line.rstrip("\r").rpartition("\r")[2].expandtabs(), MAX_LINE)
 
 
 @dataclass
@@ -60,8 +57,8 @@ class _Printer:
         else:
             query["tailLines"] = "" if request.tail is None else str(request.tail)
             query["sinceSeconds"] = str(request.since_seconds or "")
-        label = click.style(f"[worker {worker.index}] ", fg=_COLOURS[worker.index % len(_COLOURS)])
-        async for line in lines_of(self.session, worker, query):
+        label = _label(worker.index)
+        async for line in stream_lines(self.session.kube, worker.pod.meta, query):
             moment, _, said = line.partition(" ")
             if not moment[:4].isdecimal():  # the kubelet's own remark
                 note(line)
@@ -69,6 +66,10 @@ class _Printer:
                 self.last_printed[uid] = moment
                 stamp = f"{as_text(moment)} " if request.timestamps else ""
                 click.echo(f"{label if self.labelled else ''}{stamp}{as_text(said)}")
+
+
+def _label(worker: int) -> str:
+    return click.style(f"[worker {worker}] ", fg=_COLOURS[worker % len(_COLOURS)])
 
 
 def _has_log(worker: Worker, container: str) -> bool:
@@ -82,6 +83,11 @@ async def show(session: Session, name: str, request: Request) -> None:
     job = await session.job(name)
     workers = await session.workers(job, request.workers)
     if not any(_has_log(worker, request.container) for worker in workers):
+        has_ended = job.status.completion_time is not None
+        if request.is_plain and (has_ended or job.status.history):
+            attempt = job.status.attempt if has_ended else job.status.history[-1].attempt
+            note(f"{name} has no pod with a log. This is what was kept of attempt {attempt}.")
+            return await _show_kept(session, job, attempt, request)
         phase = job.status.phase or "new"
         raise click.ClickException(f"{name} is {phase}, and no pod of it has a {request.container} log")
     printer = _Printer(session, request, labelled=len(workers) > 1)
@@ -90,6 +96,40 @@ async def show(session: Session, name: str, request: Request) -> None:
             await printer.print(worker, follow=False)
     if session.unread:
         raise click.ClickException("\n".join(session.unread))
+    return None
+
+
+async def show_attempt(session: Session, name: str, attempt: int | None, request: Request) -> None:
+    """Without a number, the one before the present."""
+    job = await session.job(name)
+    present = job.status.attempt
+    if (attempt := attempt or present - 1) == present and job.status.completion_time is None:
+        return await show(session, name, request)
+    if not 0 < attempt <= present:
+        raise click.ClickException(
+            f"{name} is in attempt {present}, so it has no {'such' if attempt else 'earlier'} attempt"
+        )
+    return await _show_kept(session, job, attempt, request)
+
+
+async def _show_kept(session: Session, job: TrainingJob, attempt: int, request: Request) -> None:
+    secret = await session.kube.get(SECRETS, (job.meta.namespace, children.logs_name(job.meta, attempt)))
+    if not secret:
+        raise click.ClickException(
+            f"no log of attempt {attempt} of {job.meta.name} has been kept: its pods are still stopping, or "
+            "they were out of reach or gone by the time that the operator saw it end"
+        )
+    data = secret.get("data") or {}
+    kept = [index for index in range(MAX_WORKERS) if children.log_key(index) in data]
+    if missing := [index for index in request.workers if index not in kept]:
+        known = " and ".join(map(str, kept))
+        raise click.ClickException(
+            f"the log of worker {missing[0]} was not kept, only that of worker {known}"
+        )
+    for index in request.workers or kept:
+        lines = gzip.decompress(base64.b64decode(data[children.log_key(index)])).decode().splitlines()
+        for line in lines[max(0, len(lines) - request.tail) if request.tail is not None else 0 :]:
+            click.echo(f"{_label(index) if len(request.workers or kept) > 1 else ''}{as_text(line)}")
 
 
 async def follow(session: Session, name: str, request: Request) -> None:

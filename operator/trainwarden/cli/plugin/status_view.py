@@ -129,6 +129,13 @@ def _verdict(job: JobReport) -> Iterator[Sequence[Cell]]:
         found = diagnosis.since and diagnosis.cause not in (Cause.NONE, Cause.UNKNOWN)
         since = f", found {age(diagnosis.since)} ago" if found else ""
         yield "Diagnosis", Text.assemble(_cause(diagnosis), f"{where}{since}. ", text(diagnosis.message))
+    if (saved := status.checkpoints) and saved.path and saved.last_save_time:
+        step = "" if saved.step is None else f"Step {saved.step}, "
+        yield "Checkpoint", text(f"{step}{age(saved.last_save_time)} ago: {saved.path}")
+    if saved and saved.kept_path:
+        yield "Kept", text(saved.kept_path)
+    if metrics := status.progress and status.progress.metrics:
+        yield "Results", text(", ".join(f"{name} {number(value)}" for name, value in metrics.items()))
     if goodput:
         spent = seconds_by_activity(goodput)
         parts = ", ".join(f"{name} {format_duration(length)}" for name, length in spent.items() if length)

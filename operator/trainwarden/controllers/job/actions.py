@@ -12,6 +12,7 @@ from trainwarden.api.names import ATTEMPT_ANNOTATION
 from trainwarden.clients.collectors import Collectors
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.job.log_keeper import LogKeeper
 from trainwarden.controllers.store import Store
 from trainwarden.decisions.job.delays import NOT_OURS
 from trainwarden.decisions.job.plan import Child, Deletion, Plan
@@ -19,6 +20,7 @@ from trainwarden.decisions.job.prerequisites import inherited_claims
 from trainwarden.decisions.job.snapshot import Snapshot
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.manifests.saving import Run
 from trainwarden.protocol import commands
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION
@@ -52,10 +54,13 @@ class Actions:
     cache: JobCache
     collectors: Collectors
     settings: PodSettings
+    logs: LogKeeper
     _rekeying: _Allowance = field(default_factory=_Allowance)
 
     async def apply(self, seen: Snapshot, plan: Plan) -> None:
         pods = self.cache.pods
+        if plan.kept_logs:
+            await self.logs.keep(seen.job.meta, plan.kept_logs)
         writes = [self._delete(deletion) for deletion in plan.deletions]
         writes += self._commands(seen, plan)
         # A deadline in the past has the kubelet stop the pod and keep its log.
@@ -110,8 +115,16 @@ class Actions:
             return self.cache.claims, manifests.checkpoint_claim(meta, spec.checkpoints, spec.workers)
         assert placement is not None
         inherited = inherited_claims(spec, seen.relatives)
+        run = Run(int(plan.status.submit_time or 0), int(time.time()), plan.status.learned.stray_pods)
         blueprint = Blueprint(
-            meta, spec, self.settings, placement.target, placement.job_name, plan.status.attempt, inherited
+            meta,
+            spec,
+            self.settings,
+            placement.target,
+            placement.job_name,
+            plan.status.attempt,
+            inherited,
+            run,
         )
         job = manifests.job(blueprint)
         annotations = job["spec"]["template"]["metadata"]["annotations"]

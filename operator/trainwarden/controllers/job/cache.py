@@ -1,10 +1,10 @@
 """What is cached for TrainingJobs, and which jobs each change concerns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from trainwarden.api import names
-from trainwarden.api.children import Claim, Complaint, Job, Service
+from trainwarden.api.children import Claim, Complaint, Job, Service, label_value
 from trainwarden.api.cluster import Key, Meta, Node, Pod
 from trainwarden.api.evidence import Evidence
 from trainwarden.api.names import JOB_LABEL, UID_LABEL
@@ -14,6 +14,7 @@ from trainwarden.controllers.context import Context
 from trainwarden.controllers.store import R, Record, Store
 from trainwarden.decisions.job.membership import sort_pods
 from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.decisions.preemption import notice_on
 
 
 class JobCache:
@@ -33,6 +34,11 @@ class JobCache:
         self._with_relatives = self.training_jobs.index(_namespace_if_it_has_relatives)
         self.jobs_of = self.jobs.index(lambda job: job.meta.owner and job.meta.owner.uid)
         self.pods_of = self.pods.index(lambda pod: pod.meta.labels.get(UID_LABEL))
+        self._pods_by_label = self.pods.index(_namespace_and_job_label)
+        self._by_label = self.training_jobs.index(
+            lambda job: (job.meta.namespace, label_value(job.meta.name))
+        )
+        self._departed: dict[str, list[Pod]] = {}
         self._workers_on = self.pods.index(lambda pod: pod.node if UID_LABEL in pod.meta.labels else None)
         self._workers_by_uid = self.pods.index(
             lambda pod: pod.meta.uid if UID_LABEL in pod.meta.labels else None
@@ -46,6 +52,7 @@ class JobCache:
         self.training_jobs.subscribe(self._training_job_changed)
         for store in (self.jobs, self.services, self.pods):
             store.subscribe(self._child_changed)
+        self.pods.subscribe(self._pod_changed)
         self.claims.subscribe(self._claim_changed)
         self.complaints.subscribe(self._complaint_changed)
         self.nodes.subscribe(self._node_changed)
@@ -56,7 +63,15 @@ class JobCache:
         return [self.training_jobs, self.jobs, self.services, self.claims, self.complaints]
 
     def sorted_pods(self, job: TrainingJob, child: Job | None) -> tuple[list[Worker], list[Worker]]:
-        return sort_pods(job, child, self.pods_of(job.meta.uid), lambda name: self.nodes.get(("", name)))
+        pods = self._pods_by_label((job.meta.namespace, label_value(job.meta.name)))
+        return sort_pods(job, child, pods, lambda name: self.nodes.get(("", name)))
+
+    def departed(self, job_uid: str) -> list[Pod]:
+        return list(self._departed.get(job_uid, ()))
+
+    def forget_departed(self, job_uid: str, pods: Sequence[Pod]) -> None:
+        if rest := [pod for pod in self._departed.pop(job_uid, ()) if not any(pod is each for each in pods)]:
+            self._departed[job_uid] = rest
 
     def owners_of_pod(self, uid: str) -> Iterator[Key]:
         for pod in self._workers_by_uid(uid):
@@ -71,6 +86,8 @@ class JobCache:
 
     def _training_job_changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
         meta = _either(old, new).meta
+        if old and not (new and new.meta.uid == old.meta.uid):
+            self._departed.pop(old.meta.uid, None)
         # Our own status writes need no second look.
         if edited := is_edit(old, new):
             self._wake(meta.key)
@@ -83,6 +100,15 @@ class JobCache:
     def _child_changed(self, old: Record | None, new: Record | None) -> None:
         for child in filter(None, (old, new)):
             self._wake_all(self._owners(child.meta))
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """A stopped pod is removed within moments of showing its last words."""
+        pod = _either(old, new)
+        for job in self._by_label(_namespace_and_job_label(pod)) if pod.training_job else ():
+            if job.meta.uid != pod.meta.labels.get(UID_LABEL):
+                self._wake(job.meta.key)
+            elif not new and pod.finished:
+                self._departed.setdefault(job.meta.uid, []).append(pod)
 
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         self._wake_users_of(_either(old, new).meta)
@@ -102,7 +128,7 @@ class JobCache:
             self._wake_users_of(new.about)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if not old or not new or old.ready != new.ready:
+        if not old or not new or old.ready != new.ready or notice_on(old) != notice_on(new):
             self._wake_owners(self._workers_on(_either(old, new).name))
 
     def _evidence_changed(self, _: Evidence | None, new: Evidence | None) -> None:
@@ -117,6 +143,10 @@ def _either(old: R | None, new: R | None) -> R:
     record = new or old
     assert record is not None
     return record
+
+
+def _namespace_and_job_label(pod: Pod) -> tuple[str, str] | None:
+    return (pod.meta.namespace, pod.meta.labels[JOB_LABEL]) if JOB_LABEL in pod.meta.labels else None
 
 
 def _is_running_worker(pod: Pod | None) -> bool:

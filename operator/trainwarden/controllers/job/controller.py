@@ -20,6 +20,7 @@ from trainwarden.controllers.events import post_event
 from trainwarden.controllers.job.actions import Actions, Refused
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.investigator import Investigator
+from trainwarden.controllers.job.log_keeper import LogKeeper
 from trainwarden.controllers.job.metrics import JobMetrics
 from trainwarden.controllers.job.observer import Memory, Observer
 from trainwarden.controllers.job.planner import Planner
@@ -36,6 +37,7 @@ _WORKERS = 256
 _WORKERS_PER_NAMESPACE = 64
 _REFUSAL_RETRY = 15.0
 _BEATS_PER_REFRESH = 30
+_CATCHING_UP_SECONDS = 90
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
@@ -49,7 +51,10 @@ class JobController:
         self._collectors = Collectors(news_port, self._heed_news)
         self._observer = Observer(context.kube, self._cache, self._collectors, settings)
         self._investigator = Investigator(context.kube, self._cache, self._observer)
-        self._actions = Actions(context.kube, self._cache, self._collectors, settings)
+        self._actions = Actions(
+            context.kube, self._cache, self._collectors, settings, LogKeeper(context.kube)
+        )
+        self._started_at = 0.0
         self._memories: dict[Key, Memory] = {}
 
     @property
@@ -65,6 +70,8 @@ class JobController:
             # Only the leader reports, or every job would be counted once for each replica.
             REGISTRY.register(metrics := JobMetrics(self._cache.training_jobs))
             stack.callback(REGISTRY.unregister, metrics)
+            stack.callback(self._actions.logs.close)
+            self._started_at = time.monotonic()
             if any(os.environ.get(name) for name in _OTLP_VARIABLES):
                 from trainwarden.controllers.job.tracing import Tracing  # its libraries are large
 
@@ -101,6 +108,7 @@ class JobController:
         # Before any wait, so that no other job is promised the GPUs that this one has just taken.
         self._planner.enter(key, plan.contender)
         await self._record(job, plan)
+        self._cache.forget_departed(job.meta.uid, seen.departed)
         try:
             await self._actions.apply(seen, plan)
         except Refused as refusal:
@@ -113,7 +121,12 @@ class JobController:
         return 0 if known else _in_step(plan.wake, seen.refresh)
 
     def _decide(self, seen: Snapshot) -> tuple[Snapshot, Plan]:
-        seen = replace(seen, allotment=self._planner.allotment(seen.job.meta.key), refresh=self._refresh)
+        seen = replace(
+            seen,
+            allotment=self._planner.allotment(seen.job.meta.key),
+            refresh=self._refresh,
+            is_unwatched=time.monotonic() < self._started_at + _CATCHING_UP_SECONDS,
+        )
         return seen, decide(seen, time.time())
 
     async def _record(self, job: TrainingJob, plan: Plan) -> None:

@@ -97,6 +97,7 @@ class Observer:
             service=cache.services.get((namespace, children.service_name(name))),
             workers=workers,
             leftovers=leftovers,
+            departed=cache.departed(job.meta.uid),
             claims=claims,
             relatives=relatives,
             complaints={

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.cluster import Container
 from trainwarden.api.job_status import Reason
+from trainwarden.decisions.job.crash_logs import exception_in, last_lines
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.signals import fresh, gpus_of
 from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.decisions.preemption import notice_on
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
-from trainwarden.protocol.stacks import PREFIX, is_ours
+from trainwarden.protocol.stacks import log_of_attempt
 
 # Kubernetes takes up to 50 s to call a node not ready; a crashed worker's launcher waits 120 s.
 NODE_VERDICT_SECONDS = 75
@@ -20,13 +22,18 @@ _UNREADY_NODE_GRACE = 60
 _RECENT_PROGRESS = 15
 # How a rank ends when it loses a peer: an exception, NCCL's abort, or torchrun's SIGTERM.
 _COLLATERAL_CODES = (1, 128 + signal.SIGABRT, 128 + signal.SIGTERM)
+_STOP_CODES = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _COLLECTIVE_TIMEOUT = re.compile(
     r"collective operation timeout|Timed out waiting \d+ms|wait timeout after \d+ms|watchdog got stuck"
     r"|failed to pass monitoredBarrier|Timed out after \d+ seconds waiting|Barrier timed out"
 )
 _DISTRIBUTED = re.compile(r"torch/(distributed/|nn/parallel/distributed)|DistributedDataParallel")
-_LOG_LINES = 10
-_LOG_CHARACTERS = 900
+# What the kubelet says when it ends a pod for that pod's own limits.
+_OWN_LIMIT = re.compile(
+    r"DeadlineExceeded|Evicted: .*(Usage of EmptyDir|local storage usage|local ephemeral storage limit)"
+)
+_REASON_PATIENCE = 10
+_EVENT_LIFETIME = 3000  # the API server keeps them for an hour, by default
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +59,26 @@ class _Crash:
 
 
 def has_succeeded(worker: Worker, draft: Draft) -> bool:
-    """Exit code 0 alone proves nothing: an evicted trainer may save its state and exit 0."""
+    """Exit code 0 alone proves nothing: without the launcher, an evicted trainer may save and exit 0."""
     pod, child, inquest = worker.pod, draft.seen.child, draft.seen.inquest
     if not pod:
         gone_complete = child is not None and worker.index in child.completed
-        return gone_complete and inquest is not None and worker.index not in inquest.stopped
+        if not gone_complete or draft.status.current.exit_code_is_trusted:
+            return gone_complete
+        return inquest is not None and worker.index not in inquest.stopped and not _is_past_knowing(draft)
     trainer = worker.container(TRAINER)
-    if not trainer or trainer.exit_code != 0 or pod.disruption or pod.meta.deleted:
+    if not trainer or trainer.exit_code != 0:
         return False
+    if pod.disruption or pod.meta.deleted:
+        return draft.status.current.exit_code_is_trusted
     # The kubelet gives its own reason for ending a pod only with the final phase; but a container
     # of the user's that never ends would keep that phase from coming.
     return pod.finished or any(each.running and each.name != COLLECTOR for each in pod.containers)
+
+
+def _is_past_knowing(draft: Draft) -> bool:
+    child = draft.seen.child
+    return child is not None and draft.now > (child.completion_time or draft.now) + _EVENT_LIFETIME
 
 
 def root_cause(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
@@ -70,6 +86,7 @@ def root_cause(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
     return (
         _node_lost(draft, workers)
         or _gpu_fault(draft, workers)
+        or _own_limit(workers)
         or _disrupted(draft, workers)
         or _crashed(draft, workers)
         or _pod_vanished(draft)
@@ -113,6 +130,16 @@ def _gpu_fault(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
     return None
 
 
+def _own_limit(workers: Sequence[Worker]) -> Ending | None:
+    for worker in workers:
+        if worker.pod and _OWN_LIMIT.match(worker.pod.disruption):
+            message = (
+                f"The pod of {worker} went past a limit of its own, and was ended by {worker.pod.disruption}"
+            )
+            return Ending(Reason.CRASHED, message, worker, charged=True, needs_new_pods=True)
+    return None
+
+
 def _disrupted(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
     child, current = draft.seen.child, draft.status.current
     had_pods = current.start_time is not None or current.in_place
@@ -130,7 +157,14 @@ def _disrupted(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
     for worker in workers:
         gone = had_pods or (child is not None and worker.index in child.completed)
         if worker.pod.meta.deleted if worker.pod else gone:
-            return Ending(Reason.DISRUPTED, f"The pod of {worker} was deleted", worker)
+            is_unsure = child is not None and worker.index in child.completed and _is_past_knowing(draft)
+            doubt = ", too long ago to tell whether it had finished or was stopped" * is_unsure
+            return Ending(Reason.DISRUPTED, f"The pod of {worker} was deleted{doubt}", worker)
+    for worker in workers if current.start_time is not None else ():
+        if worker.is_running and (notice := worker.node and notice_on(worker.node)) and notice.is_certain:
+            return Ending(
+                Reason.DISRUPTED, f"The node of {worker} is about to be shut down ({notice.sign})", worker
+            )
     return None
 
 
@@ -173,7 +207,7 @@ def _crashed(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
             crash.age or -((crash.container and crash.container.finished) or 0),
         ),
     )
-    if _awaits_node_verdict(draft, workers):
+    if _awaits_node_verdict(draft, workers) or _awaits_kubelets_reason(draft, workers):
         return None
     if first.code not in fatal_codes and (stall := _gave_up_waiting(draft, first, crashes)):
         return stall
@@ -183,10 +217,14 @@ def _crashed(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
         what = f"failed: its container {first.container.name} {what}"
     if first.container and first.container.message:
         what += f": {printable(first.container.message, 300)}"
+    log = _log_of_attempt(draft, worker)
+    exception = exception_in(log) if first.code == 1 else ""
     message = f"W{str(worker)[1:]} {what}" + (", before all workers ran" if early else "")
+    message = f"{exception.rstrip('.')}. {message}" if exception else message
+    tail = last_lines(log)
     return Ending(
         Reason.OUT_OF_MEMORY if first.out_of_memory else Reason.CRASHED,
-        message + _single_process_advice(draft, worker) + _last_lines(draft, worker),
+        message + _single_process_advice(draft, worker) + (tail and f". Its log ends:\n{tail}"),
         worker,
         first.code,
         charged=not early,
@@ -231,7 +269,22 @@ def _single_process_advice(draft: Draft, worker: Worker) -> str:
 
 def _log_of_attempt(draft: Draft, worker: Worker) -> str:
     log = draft.seen.inquest.logs.get(worker.index, "") if draft.seen.inquest else ""
-    return log.rpartition(f"{PREFIX}starting attempt {draft.status.attempt}\n")[2]
+    return log_of_attempt(log, draft.status.attempt)
+
+
+def _awaits_kubelets_reason(draft: Draft, workers: Sequence[Worker]) -> bool:
+    """A kubelet that evicts a pod says so only when all of its containers have ended."""
+    is_stopping = any(worker.state and worker.state.terminating for worker in workers)
+    trainers = [worker.container(TRAINER) for worker in workers if worker.pod and not worker.pod.finished]
+    if not is_stopping and not any(each and each.exit_code in _STOP_CODES for each in trainers):
+        return False
+    since = draft.status.current.crash_time or draft.now
+    if draft.is_past(since + _REASON_PATIENCE + draft.spec.grace_seconds * is_stopping):
+        return False
+    draft.record_attempt(crash_time=since)
+    draft.wake_in(1)
+    draft.find("Progressing", False, "WorkerCrashed", "A worker is being stopped. Waiting to learn why.")
+    return True
 
 
 def _awaits_node_verdict(draft: Draft, workers: Sequence[Worker]) -> bool:
@@ -265,18 +318,3 @@ def _is_early(draft: Draft, crash: _Crash) -> bool:
 def _describe_code(code: int) -> str:
     killer = next((known.name for known in signal.Signals if known == code - 128), None)
     return f"code {code}" + (f" ({killer})" if killer else "")
-
-
-def _last_lines(draft: Draft, worker: Worker) -> str:
-    log = _log_of_attempt(draft, worker)
-    lines = [line.rpartition("\r")[2] for line in log.replace("\r\n", "\n").split("\n") if not is_ours(line)]
-    # torchrun ends with a long report of its own, which says less than the rank's last words.
-    ranks = [number for number, line in enumerate(lines) if line.startswith("[rank") and "]: " in line[:16]]
-    agent = [
-        number
-        for number, line in enumerate(lines)
-        if "torch/distributed/elastic/multiprocessing/api.py" in line
-    ]
-    end = ranks[-1] + 1 if ranks else agent[0] if agent else len(lines)
-    tail = "\n".join([line for line in lines[:end] if line.strip()][-_LOG_LINES:])
-    return f". Its log ends:\n{printable(tail[-_LOG_CHARACTERS:])}" if tail else ""

@@ -1,15 +1,22 @@
 """Ends an attempt or the whole job: what is charged, how long to wait, and whether the pods stay."""
 
+from collections.abc import Sequence
+
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.job_status import MAX_HISTORY, Attempt, EndedAttempt, Reason, Retry
 from trainwarden.decisions.job.causes import Ending
-from trainwarden.decisions.job.plan import Draft
+from trainwarden.decisions.job.goodput import with_training_time
+from trainwarden.decisions.job.plan import Draft, KeptLogs
+from trainwarden.decisions.job.saving import Report, checkpoint_time
+from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.protocol.layout import TRAINER
 
 _FIRST_BACKOFF = 5
 _LONGEST_BACKOFF = 600
 # An attempt whose steps cannot be counted is presumed to have made progress after this long.
 _PRESUMED_PROGRESS = 600
 _REMEMBERED_SUSPECTS = 16
+_LOG_PATIENCE = 10
 _ASKED_FOR = (Reason.SUSPENDED, Reason.SPEC_CHANGED, Reason.REQUESTED)
 _CURABLE_IN_PLACE = (Reason.STALLED, Reason.CRASHED, Reason.OUT_OF_MEMORY, Reason.REQUESTED)
 
@@ -32,6 +39,10 @@ def end_attempt(draft: Draft, ending: Ending) -> None:
     status, limit = draft.status, draft.spec.restarts.limit
     exhausted = ending.charged and status.restarts >= limit
     fails = bool(ending.fatal) or exhausted
+    states = [w.state for w in draft.seen.workers if w.state and w.state.attempt in (0, status.attempt)]
+    stepped = status.progress if status.current.first_step_time else None
+    steps = [each.step for each in (stepped, *(states if stepped else ())) if each and each.step is not None]
+    saved = checkpoint_time([Report(state, draft.now) for state in states])
     entry = EndedAttempt(
         attempt=status.attempt,
         reason=ending.reason,
@@ -40,13 +51,21 @@ def end_attempt(draft: Draft, ending: Ending) -> None:
         worker=ending.worker.index if ending.worker else None,
         node=(ending.worker.node_name or None) if ending.worker else None,
         exit_code=ending.exit_code,
-        step=status.progress.step if status.progress and status.current.first_step_time else None,
+        step=steps[0] if steps and draft.seen.log else max(steps, default=None),
+        first_step=status.current.first_step,
         start_time=status.current.start_time,
         first_step_time=status.current.first_step_time,
-        checkpoint_time=status.current.checkpoint_time,
-        last_progress_time=ending.stalled_since,
-        end_time=draft.now,
+        checkpoint_time=saved or status.current.checkpoint_time,
+        last_progress_time=ending.stalled_since or status.current.stall_time,
+        end_time=_end_time(draft, [ending.worker] if ending.worker else []),
     )
+    entry = with_training_time(entry, status)
+    if any(
+        not (w.pod and (w.pod.finished or (w.node and w.node.ready)))
+        for w in draft.seen.workers
+        if entry.start_time
+    ):
+        note_stray_pods(draft)
     draft.record(history=[*status.history, entry][-MAX_HISTORY:])
     if status.progress:
         draft.record(progress=status.progress.but(estimated_completion_time=None))
@@ -56,16 +75,49 @@ def end_attempt(draft: Draft, ending: Ending) -> None:
     draft.tell(ending.reason, f"Attempt {status.attempt} ended. {entry.message}", warning=warning)
     if fails:
         cause = {
-            "FatalExitCode": "The exit code is one of restarts.fatalExitCodes",
-            "Stalled": "stall.action is Fail",
-            "": f"No restart is left (restarts.limit is {limit})",
-        }[ending.fatal]
-        finish(draft, False, ending.fatal or "RestartLimitReached", f"{cause}. {entry.message}")
+            "FatalExitCode": "The exit code is one of restarts.fatalExitCodes. ",
+            "Stalled": "stall.action is Fail. ",
+            "": f"No restart is left (restarts.limit is {limit}). ",
+        }.get(ending.fatal, "")
+        _finish(draft, False, ending.fatal or "RestartLimitReached", cause + entry.message, entry.end_time)
     else:
-        _prepare_next(draft, ending)
+        _prepare_next(draft, ending, entry.end_time)
+    _keep_logs(draft, entry.attempt, entry.worker)
 
 
-def _prepare_next(draft: Draft, ending: Ending) -> None:
+def succeed(draft: Draft) -> None:
+    _finish(draft, True, "Succeeded", "All workers have finished.", _end_time(draft, draft.seen.workers))
+    _keep_logs(draft, draft.status.attempt, None)
+
+
+def note_stray_pods(draft: Draft) -> None:
+    if draft.spec.checkpoints and draft.status.completion_time is None:
+        draft.learn(stray_pods=True)
+
+
+def _end_time(draft: Draft, workers: Sequence[Worker]) -> float:
+    """When the last of them ended, if that was while no operator ran. A pod that is gone leaves no time."""
+    status = draft.status
+    if not draft.seen.is_unwatched or not workers:
+        return draft.now
+    times = [status.current.start_time or draft.now, status.goodput.update_time if status.goodput else 0]
+    times += [draft.now - w.state.quiet for w in draft.seen.workers if w.state and w.state.steps]
+    for worker in (worker for worker in workers if worker.pod):
+        trainer, age = worker.container(TRAINER), worker.state and worker.state.exit_age
+        times.append((trainer and trainer.finished) or draft.now - (age or 0))
+    return min(draft.now, max(times))
+
+
+def _keep_logs(draft: Draft, attempt: int, culprit: int | None) -> None:
+    workers = [
+        w for w in draft.seen.workers if w.index in (0, culprit) and w.has_run and w.node and w.node.ready
+    ]
+    if pods := {worker.index: worker.pod.meta for worker in workers if worker.pod}:
+        seconds = draft.spec.grace_seconds + _LOG_PATIENCE if any(w.is_running for w in workers) else 0
+        draft.plan.kept_logs = KeptLogs(attempt, pods, seconds, pods_go=not draft.status.current.in_place)
+
+
+def _prepare_next(draft: Draft, ending: Ending, ended: float) -> None:
     status, learned, child = draft.status, draft.status.learned, draft.seen.child
     fruitless = 0 if has_progressed(draft) else learned.fruitless_attempts + (ending.reason not in _ASKED_FOR)
     backs_off = fruitless > 1 and ending.reason not in _ASKED_FOR
@@ -77,7 +129,7 @@ def _prepare_next(draft: Draft, ending: Ending) -> None:
     )
     requeued = requeued and not status.current.succeeded_workers and not spec_has_changed(draft)
     draft.learn(fruitless_attempts=fruitless, early_crashes=learned.early_crashes + 1 if ending.early else 0)
-    _close_attempt(draft)
+    _close_attempt(draft, ended)
     draft.record(
         attempt=status.attempt + 1,
         restarts=status.restarts + ending.charged,
@@ -85,7 +137,9 @@ def _prepare_next(draft: Draft, ending: Ending) -> None:
         current=Attempt(),
     )
     if obstacle is None:
-        draft.record_attempt(in_place=True, stop_time=draft.now, dump=status.current.dump)
+        draft.record_attempt(
+            in_place=True, stop_time=draft.now, dump=status.current.dump, save=status.current.save
+        )
     elif not requeued:
         withdraw(draft)
     if ending.reason is not Reason.SUSPENDED:
@@ -129,18 +183,18 @@ def withdraw(draft: Draft) -> None:
     draft.record(placement=None, current=Attempt())
 
 
-def finish(draft: Draft, succeeded: bool, reason: str, message: str) -> None:
-    _close_attempt(draft)
+def _finish(draft: Draft, succeeded: bool, reason: str, message: str, ended: float) -> None:
+    _close_attempt(draft, ended)
     progress = draft.status.progress and draft.status.progress.but(estimated_completion_time=None)
-    draft.record(completion_time=draft.now, retry=None, current=Attempt(), progress=progress)
+    draft.record(completion_time=ended, retry=None, current=Attempt(), progress=progress)
     draft.find("Complete", succeeded, reason, message if succeeded else "")
     draft.find("Failed", not succeeded, reason, "" if succeeded else message)
     draft.find("Progressing", False, "Succeeded" if succeeded else "Failed", "The job has ended.")
     draft.tell(reason if succeeded else "Failed", message, warning=not succeeded)
 
 
-def _close_attempt(draft: Draft) -> None:
+def _close_attempt(draft: Draft, ended: float) -> None:
     if draft.status.accelerator and has_progressed(draft):
         draft.learn(vendor=draft.status.accelerator.vendor)
     if (started := draft.status.current.start_time) is not None:
-        draft.record(run_seconds=draft.status.run_seconds + max(0, int(draft.now - started)))
+        draft.record(run_seconds=draft.status.run_seconds + max(0, int(ended - started)))

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from trainwarden.api.job_spec import TrainingJobSpec
-from trainwarden.api.job_status import EndedAttempt, Goodput, Phase, Reason, TrainingJobStatus
+from trainwarden.api.job_status import EndedAttempt, Goodput, Phase, TrainingJobStatus
 from trainwarden.api.vendors import Vendor
 
 ACTIVITIES = ("queued", "starting", "training", "stalled", "restarting", "redone")
@@ -26,6 +26,17 @@ def newly_ended(before: TrainingJobStatus, after: TrainingJobStatus) -> EndedAtt
     return last if last and not (before.history and before.history[-1].attempt == last.attempt) else None
 
 
+def with_training_time(ended: EndedAttempt, status: TrainingJobStatus) -> EndedAttempt:
+    """`status` still has it as the present attempt."""
+    ended = ended.but(trained_seconds=_as_ended(status, ended, int(ended.end_time))["training"])
+    return ended.but(redone_seconds=unsaved_seconds(ended))
+
+
+def unsaved_seconds(ended: EndedAttempt) -> int:
+    since_save = int(ended.last_progress_time or ended.end_time) - int(ended.checkpoint_time or 0)
+    return max(0, min(ended.trained_seconds, since_save))
+
+
 def accounted(
     before: TrainingJobStatus, after: TrainingJobStatus, spec: TrainingJobSpec, now: float
 ) -> Goodput:
@@ -37,9 +48,13 @@ def accounted(
     if past and before.current.start_time is not None:
         # The attempt is booked anew each time, since its first step and a stall are known only later.
         seconds.subtract(_as_recorded(before, since))
-        seconds.update(_as_known(before, after, spec, until))
+        seconds.update(_as_known(before, after, until))
     else:
         seconds[_wait(before, after) if past else "queued"] += until - since
+    booked = {each.attempt: each.redone_seconds for each in before.history}
+    lost = sum(each.redone_seconds - booked.get(each.attempt, 0) for each in after.history)
+    lost = max(-seconds["redone"], min(seconds["training"], lost))
+    seconds.update(redone=lost, training=-lost)
     spent = seconds.total() - seconds["queued"]
     return Goodput(
         **{f"{activity}_seconds": seconds[activity] for activity in ACTIVITIES},
@@ -66,9 +81,7 @@ def _as_recorded(status: TrainingJobStatus, until: int) -> Counter[str]:
     return _split(status, until, first_step, current.stall_time, current.stalled_seconds)
 
 
-def _as_known(
-    before: TrainingJobStatus, after: TrainingJobStatus, spec: TrainingJobSpec, until: int
-) -> Counter[str]:
+def _as_known(before: TrainingJobStatus, after: TrainingJobStatus, until: int) -> Counter[str]:
     current, ended = before.current, newly_ended(before, after)
     if after.current.start_time is not None:
         return _as_recorded(after, until)
@@ -78,16 +91,14 @@ def _as_known(
         )
     if not ended:
         return _as_recorded(before, until)
-    stall = ended.last_progress_time if ended.reason is Reason.STALLED else current.stall_time
-    if ended.first_step_time is None:
-        return _as_recorded(before.but(current=current.but(stall_time=stall)), until)
-    split = _split(before, until, ended.first_step_time, stall, current.stalled_seconds)
-    # Without a checkpoint volume there is no telling what the job has saved elsewhere.
-    if spec.checkpoints and after.completion_time is None:
-        unsaved = int(stall or until) - int(ended.checkpoint_time or ended.first_step_time)
-        split["redone"] = max(0, min(split["training"], unsaved))
-        split["training"] -= split["redone"]
-    return split
+    end = min(until, int(ended.end_time))
+    return _as_ended(before, ended, end) + Counter(restarting=until - end)
+
+
+def _as_ended(status: TrainingJobStatus, ended: EndedAttempt, until: int) -> Counter[str]:
+    """With no step to go by, an attempt that wrote to the checkpoint volume has trained, and no other."""
+    first_step = ended.first_step_time or (ended.start_time if ended.checkpoint_time else None)
+    return _split(status, until, first_step, ended.last_progress_time, status.current.stalled_seconds)
 
 
 def _split(

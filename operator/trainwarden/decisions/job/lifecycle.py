@@ -10,11 +10,12 @@ from trainwarden.api.job_status import (
     TrainingJobStatus,
 )
 from trainwarden.api.names import QUEUE_LABEL, RESTART_ANNOTATION
-from trainwarden.decisions.job import caveats, delays, in_place, running, stalling, waiting
+from trainwarden.decisions.job import caveats, delays, in_place, running, saving, stalling, waiting
 from trainwarden.decisions.job.causes import Ending, has_succeeded, root_cause
-from trainwarden.decisions.job.endings import end_attempt, finish, has_progressed, spec_has_changed, withdraw
+from trainwarden.decisions.job.endings import end_attempt, has_progressed, spec_has_changed, succeed, withdraw
 from trainwarden.decisions.job.goodput import accounted
 from trainwarden.decisions.job.init_containers import follow_init_containers
+from trainwarden.decisions.job.last_words import note_last_words
 from trainwarden.decisions.job.plan import Draft, Plan
 from trainwarden.decisions.job.prerequisites import checkpoint_claim_name
 from trainwarden.decisions.job.signals import read_signals
@@ -36,6 +37,7 @@ def decide(seen: Snapshot, now: float) -> Plan:
         _advance(draft)
     elif (applied := draft.status.condition("SpecApplied")) and applied.reason == "InvalidSpec":
         caveats.note_spec(draft)  # it may have been mended since
+    note_last_words(draft)
     _expire_pods(draft)
     keep_children(draft)
     _report(draft)
@@ -57,7 +59,12 @@ def _unreadable(seen: Snapshot, now: float) -> Plan:
 def _begin_run(draft: Draft) -> None:
     status, run_id = draft.status, draft.spec.run_id
     if status.submit_time is None:
-        draft.record(submit_time=draft.meta.created, run_id=run_id, restart_request=_restart_request(draft))
+        draft.record(
+            submit_time=draft.meta.created,
+            run_id=run_id,
+            restart_request=_restart_request(draft),
+            save_request=saving.save_request(draft),
+        )
     elif run_id is not None and run_id != status.run_id:
         if status.completion_time is not None:
             draft.record(attempt=status.attempt + 1)
@@ -68,7 +75,12 @@ def _begin_run(draft: Draft) -> None:
             run_id=run_id,
             submit_time=draft.now,
             restart_request=_restart_request(draft),
-            learned=Learned(vendor=draft.status.learned.vendor),  # it goes with the checkpoints
+            save_request=saving.save_request(draft),
+            first_attempt=draft.status.attempt,
+            # These two go with the checkpoint volume.
+            learned=Learned(vendor=draft.status.learned.vendor, stray_pods=draft.status.learned.stray_pods),
+            conditions=[each for each in status.conditions if each.type not in ("Saving", "Resumed")],
+            checkpoints=None,
             current=Attempt(),
             restarts=0,
             run_seconds=0,
@@ -84,9 +96,9 @@ def _advance(draft: Draft) -> None:
     draft.find("Complete", False, "Unfinished")
     draft.find("Failed", False, "Unfinished")
     if draft.spec.checkpoints:
-        draft.record(
-            checkpoints=CheckpointClaim(claim_name=checkpoint_claim_name(draft.meta.name, draft.spec))
-        )
+        claim = checkpoint_claim_name(draft.meta.name, draft.spec)
+        if not draft.status.checkpoints or draft.status.checkpoints.claim_name != claim:
+            draft.record(checkpoints=CheckpointClaim(claim_name=claim))
     attempt = draft.status.attempt
     if placement := draft.status.placement:
         _follow_attempt(draft, placement)
@@ -94,6 +106,8 @@ def _advance(draft: Draft) -> None:
         return
     if draft.status.attempt != attempt:
         draft.find("Progressing", False, "Restarting", f"Attempt {attempt} has ended; see status.history.")
+        if draft.status.condition("Resumed") or "Resumed" in draft.findings:
+            draft.find("Resumed", None, "Starting")
         draft.wake_in(0)
     elif not draft.status.placement:
         draft.find("Progressing", False, "NotRunning")
@@ -139,7 +153,9 @@ def _follow_attempt(draft: Draft, placement: Placement) -> None:
         return _await_start(draft, placement)
     limit = draft.spec.max_run_time
     if limit and draft.is_past(started + limit.seconds - draft.status.run_seconds):
-        return finish(draft, False, "MaxRunTimeExceeded", f"The job has run for {limit} (maxRunTime).")
+        message = f"The job has run for {limit} (maxRunTime)."
+        return end_attempt(draft, Ending(Reason.MAX_RUN_TIME, message, fatal=Reason.MAX_RUN_TIME))
+    saving.ask_for_saves(draft)
     in_place.check_release(draft, started)
     if draft.status.placement and "Progressing" not in draft.findings:
         caveats.note_world_size(draft, placement, signals)
@@ -178,8 +194,7 @@ def _has_ended(draft: Draft, placement: Placement) -> bool:
     if len(done) > len(draft.status.current.succeeded_workers):
         draft.record_attempt(succeeded_workers=sorted(done), success_time=draft.now)
     if len(done) == placement.workers:
-        running.note_last_words(draft)
-        finish(draft, True, "Succeeded", "All workers have finished.")
+        succeed(draft)
         return True
     cause = root_cause(draft, [worker for worker in draft.seen.workers if worker.index not in done])
     if cause and draft.seen.inquest:
@@ -255,9 +270,7 @@ def _report(draft: Draft) -> None:
     if draft.plan.contender and not seen.allotment and not draft.status.condition("Scheduled"):
         draft.plan.status = seen.job.status
     # Time alone is no reason for a write, so the account is brought up to date with other changes.
-    if draft.status != seen.job.status and (
-        seen.job.status.completion_time is None or not draft.status.completion_time
-    ):
+    if draft.status != seen.job.status:
         draft.record(goodput=accounted(seen.job.status, draft.status, draft.spec, draft.now))
 
 

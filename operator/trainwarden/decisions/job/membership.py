@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from trainwarden.api.children import Job
 from trainwarden.api.cluster import Node, Pod
-from trainwarden.api.names import INDEX_LABEL, JOB_NAME_LABEL
+from trainwarden.api.names import INDEX_LABEL, JOB_NAME_LABEL, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.snapshot import Worker
 
@@ -25,7 +25,11 @@ def sort_pods(
             continue
         worker = Worker(int(index), pod, node_named(pod.node))
         prefix = f"{pod.meta.labels.get(JOB_NAME_LABEL, '')}-{index}-"[:_LONGEST_GENERATED_PREFIX]
-        if child and ours and owner and owner.uid == child.meta.uid:
+        if pod.meta.labels.get(UID_LABEL) != job.meta.uid:  # of a deleted TrainingJob of the same name
+            leftovers += (
+                [worker] if pod.training_job and pod.meta.name.startswith(prefix) and not pod.finished else []
+            )
+        elif child and ours and owner and owner.uid == child.meta.uid:
             # Before a start, a pod that is going may be of an attempt that Kueue evicted.
             if pod.meta.deleted and current.start_time is None and not current.in_place:
                 leftovers.append(worker)

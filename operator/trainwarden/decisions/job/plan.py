@@ -1,5 +1,6 @@
 """What a decision comes to, and the draft in which it is worked out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -27,6 +28,14 @@ class Deletion:
     force: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class KeptLogs:
+    attempt: int
+    pods: Mapping[int, Meta]  # by worker
+    stop_seconds: int  # for how long they may yet write
+    pods_go: bool
+
+
 @dataclass
 class Plan:
     """The status is written first. Every action follows from it, so a later pass would repeat them."""
@@ -42,6 +51,7 @@ class Plan:
     deletions: list[Deletion] = field(default_factory=list)
     commands: list[tuple[Meta, Command]] = field(default_factory=list)
     halts: list[Meta] = field(default_factory=list)  # pods to stop but keep, for their logs
+    kept_logs: KeptLogs | None = None
     renumber: Meta | None = None  # a suspended Job whose next pods belong to a later attempt
 
 

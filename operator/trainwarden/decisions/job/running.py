@@ -1,6 +1,5 @@
 """An attempt whose workers all run: its progress, and what it teaches."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 
@@ -9,9 +8,10 @@ from trainwarden.decisions.diagnosis.verdict import diagnose
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
+from trainwarden.decisions.job.resuming import note_resume
+from trainwarden.decisions.job.saving import Report, checkpoint_time, follow_saves
 from trainwarden.decisions.job.signals import Signals, fresh, gpus_of
 from trainwarden.decisions.job.stall import STRETCH, time_frozen, time_trained
-from trainwarden.protocol.layout import COLLECTOR
 from trainwarden.protocol.state import WorkerState
 
 _PROGRESS_WRITE_SECONDS = 60
@@ -30,7 +30,9 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         draft.learn(
             startup_seconds=max(math.ceil(first_step - started), status.learned.startup_seconds or 0),
         )
+        draft.learn(stray_pods=False)
     _note_recovery(draft, signals)
+    _note_checkpoints(draft, signals)
     if signals.is_guessed:
         draft.record_attempt(reads_log=True)
     if any(signals.gpus):
@@ -50,18 +52,32 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         draft.learn(frozen_rule_off_seconds=None)
     current = draft.status.current
     is_standing = (current.wait or current.stall_time is not None) and not draft.seen.inquest
-    if not signals.stepped or signals.quiet is None or is_standing:
+    if not signals.stepped or signals.quiet is None:
         return
     latest = draft.now - signals.quiet
+    if is_standing:  # the steps just before may have come too soon for a write
+        progress, known = progress_of(draft, signals.states, latest), draft.status.progress
+        if (progress.step or 0) > ((known and known.step) or 0):
+            draft.record(progress=progress)
+        return
     if status.restarts and latest - (draft.status.current.first_step_time or latest) >= _STEADY_SECONDS:
         draft.record(restarts=0)
         draft.tell(
             "RestartsCleared", "After an hour of steady progress, earlier restarts are no longer charged."
         )
     if _is_worth_writing(draft, latest) or first_sight or draft.seen.inquest:
-        draft.record(progress=_progress(draft, signals.states, latest))
-        if saves := [state.checkpoint_age for state in signals.states if state.checkpoint_age is not None]:
-            draft.record_attempt(checkpoint_time=draft.now - min(saves))
+        progress = progress_of(draft, signals.states, latest)
+        draft.record(progress=progress.but(estimated_completion_time=_estimate(draft, progress, latest)))
+        if saved := checkpoint_time([Report(state, draft.now) for state in signals.states]):
+            draft.record_attempt(checkpoint_time=saved)
+
+
+def _note_checkpoints(draft: Draft, signals: Signals) -> None:
+    follow_saves(draft, signals.states, stepped=signals.stepped)
+    if signals.stepped:
+        note_resume(draft, signals.states)
+    if sum(state.saving is not None for state in signals.states) == len(draft.seen.workers):
+        draft.record_attempt(exit_code_is_trusted=True)
 
 
 def _note_recovery(draft: Draft, signals: Signals) -> None:
@@ -96,20 +112,19 @@ def _is_worth_writing(draft: Draft, latest: float) -> bool:
     return advance >= _PROGRESS_WRITE_SECONDS / (4 if is_stale else 1)
 
 
-def _progress(draft: Draft, states: Sequence[WorkerState], latest: float) -> Progress:
+def progress_of(draft: Draft, states: Sequence[WorkerState], latest: float) -> Progress:
     log = draft.seen.log
     # The user's own numbers, from the log, come before the hook's count.
     sources: list[LogProgress | WorkerState] = [
         *([log] if log else []),
         *sorted(states, key=lambda state: -(state.step or 0)),
     ]
-    progress = Progress(
+    return Progress(
         step=next((source.step for source in sources if source.step is not None), None),
         total_steps=next((source.total_steps for source in sources if source.total_steps is not None), None),
         loss=next((float(f"{source.loss:.5g}") for source in sources if source.loss is not None), None),
         last_progress_time=latest,
     )
-    return progress.but(estimated_completion_time=_estimate(draft, progress, latest))
 
 
 def _estimate(draft: Draft, progress: Progress, latest: float) -> float | None:
@@ -123,18 +138,6 @@ def _estimate(draft: Draft, progress: Progress, latest: float) -> float | None:
         left = (progress.total_steps - progress.step) * (latest - origin.time) / (progress.step - origin.step)
         return latest + left if 0 < left < _LONGEST_ESTIMATE else None
     return None
-
-
-def note_last_words(draft: Draft) -> None:
-    """A collector that ends with its pod leaves its last state as its termination message."""
-    states = []
-    for collector in (worker.container(COLLECTOR) for worker in draft.seen.workers):
-        with contextlib.suppress(ValueError):
-            states.append(WorkerState.decode(collector.message.encode() if collector else b""))
-    quiet = min((state.quiet for state in states), default=0)
-    last, known = _progress(draft, states, draft.now - quiet), draft.status.progress
-    if last.step is not None and last.step >= ((known and known.step) or 0):
-        draft.record(progress=last)
 
 
 def note_diagnosis(draft: Draft, *, stalled: bool) -> None:

@@ -72,6 +72,8 @@ class Snapshot:
     service: Service | None = None
     workers: Sequence[Worker] = ()  # by index, for the present placement
     leftovers: Sequence[Worker] = ()  # pods of earlier Jobs
+    departed: Sequence[Pod] = ()  # those that have gone since the last pass, as they were last seen
+    is_unwatched: bool = False  # the operator has just started, so what it sees may have happened long ago
     claims: Mapping[str, Claim] = field(default_factory=dict)
     relatives: Mapping[str, TrainingJob] = field(default_factory=dict)  # its ancestors and `fromJob`s
     complaints: Mapping[str, Sequence[Complaint]] = field(default_factory=dict)  # by UID, latest last

@@ -2,9 +2,10 @@
 
 from trainwarden.api import children
 from trainwarden.api.cluster import Meta
-from trainwarden.api.names import JOBS, PODS, SERVICES
+from trainwarden.api.names import JOBS, PODS, SERVICES, UID_LABEL
 from trainwarden.decisions.job.delays import NOT_OURS
-from trainwarden.decisions.job.in_place import issue_commands
+from trainwarden.decisions.job.endings import note_stray_pods
+from trainwarden.decisions.job.in_place import issue_commands, stop_without_saving
 from trainwarden.decisions.job.plan import Child, Deletion, Draft
 from trainwarden.decisions.job.prerequisites import Obstacle
 from trainwarden.decisions.job.waiting import awaits_leftovers, hold_up
@@ -22,6 +23,8 @@ def keep_children(draft: Draft) -> None:
     unwanted = [*seen.other_children, *([child] if child and not kept else [])]
     plan.deletions += [Deletion(JOBS, job.meta) for job in unwanted if not job.meta.deleted]
     _remove_leftovers(draft)
+    if finished or not kept:
+        stop_without_saving(draft)
     if finished:
         if kept:
             _halt_pods(draft)
@@ -53,6 +56,8 @@ def _create_missing(draft: Draft, *, has_job: bool) -> None:
     if not seen.service:
         draft.plan.creations.append(Child.SERVICE)
     if not has_job and not seen.child and not awaits_leftovers(draft):
+        if any(worker.pod and not worker.pod.finished for worker in seen.leftovers):
+            note_stray_pods(draft)
         draft.plan.creations.append(Child.JOB)
     return None
 
@@ -64,7 +69,10 @@ def _remove_leftovers(draft: Draft) -> None:
         # No kubelet will ever confirm the end of a pod on a dead node.
         stranded = bool(pod.node) and not (worker.node and worker.node.ready)
         orphaned = pod.meta.owner is None and not pod.meta.deleted
-        if stranded or orphaned:
+        is_ours = pod.meta.labels.get(UID_LABEL) == draft.meta.uid
+        if stranded and not pod.finished:
+            note_stray_pods(draft)
+        if (stranded or orphaned) and (is_ours or pod.meta.deleted):
             draft.plan.deletions.append(Deletion(PODS, pod.meta, force=stranded))
 
 

@@ -3,7 +3,7 @@
 from trainwarden.api import children
 from trainwarden.api.base import format_duration, format_time
 from trainwarden.api.job_status import Placement, Retry
-from trainwarden.api.names import QUEUE_LABEL
+from trainwarden.api.names import QUEUE_LABEL, UID_LABEL
 from trainwarden.api.vendors import Vendor
 from trainwarden.decisions.job import delays
 from trainwarden.decisions.job.endings import withdraw
@@ -51,7 +51,9 @@ def seek_placement(draft: Draft) -> None:
         return hold_up(draft, Obstacle("BackOff", message, needs_attention=False))
     draft.plan.contender = _contender(draft)
     if awaits_leftovers(draft):
-        message = "Waiting for the pods of the last attempt to end."
+        is_ours = all(w.pod.meta.labels.get(UID_LABEL) == draft.meta.uid for w in seen.leftovers if w.pod)
+        whose = "the last attempt" if is_ours else "a deleted TrainingJob of this name"
+        message = f"Waiting for the pods of {whose} to end."
         return hold_up(draft, Obstacle("StoppingOldPods", message, needs_attention=False))
     if not (allotment := seen.allotment):
         return None

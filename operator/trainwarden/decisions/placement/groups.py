@@ -10,6 +10,7 @@ from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
 from trainwarden.decisions.placement.hardware import Match, match, stated_models
+from trainwarden.decisions.preemption import is_going
 from trainwarden.decisions.scheduling import barring_taints, lasting_taints, selects
 
 
@@ -79,6 +80,9 @@ def survey(option: Option, workers: int, fleet: Fleet) -> Survey:
         if accelerator.vendor is not Vendor.CPU and is_unhealthy(node, fleet.faults):
             result.unhealthy.append(node.name)
             verdict = "GPU fault"
+        elif is_going(node):
+            result.unhealthy.append(node.name)
+            verdict = "about to be shut down"
         if isinstance(verdict, str):
             result.passed_over[verdict] += exists
         else:

@@ -1,11 +1,13 @@
 /* Small file operations. None of them may stop the trainer, so most failures are ignored. */
 #include "launcher.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -69,6 +71,28 @@ size_t say(const char *format, ...) {
     line[length++] = '\n';
     write_all(STDERR_FILENO, line, length);
     return length;
+}
+
+/* All at once, and readable by the collector, which may be another user. */
+bool replace_file(const char *path, const char *text) {
+    char staged[2 * PATH_MAX];
+    snprintf(staged, sizeof staged, "%s.XXXXXX", path);
+    int fd = mkostemp(staged, O_CLOEXEC);
+    if (fd < 0) return false;
+    fchmod(fd, 0644);
+    bool is_written = write_all(fd, text, strlen(text));
+    if (close(fd) == 0 && is_written && rename(staged, path) == 0) return true;
+    int cause = errno;
+    unlink(staged);
+    errno = cause;
+    return false;
+}
+
+void clear_notes(void) {
+    DIR *folder = opendir(path_of(NOTES_DIR));
+    if (!folder) return;
+    for (struct dirent *entry; (entry = readdir(folder));) unlinkat(dirfd(folder), entry->d_name, 0);
+    closedir(folder);
 }
 
 /* Writable by all, since the trainer and the collector may be different users. */

@@ -19,6 +19,8 @@
 #define RANK_EXITS "shared/state/exits"
 #define DELIVERED_COMMAND "shared/state/command"
 #define DOORBELL "shared/state/doorbell"
+#define NOTES_DIR "shared/notes"
+#define FENCED "shared/state/fenced"
 #define PROGRESS_FILE "progress/progress.jsonl"
 #define COMMAND_FILE "command/command"
 #define REQUEST_FILE "command/request"
@@ -26,6 +28,17 @@
 #define ATTEMPT_VARIABLE "TRAINWARDEN_ATTEMPT"
 #define ROOT_VARIABLE "TRAINWARDEN_ROOT"
 #define ENTRY_VARIABLE "TRAINWARDEN_ENTRY"
+#define CHECKPOINT_DIR_VARIABLE "TRAINWARDEN_CHECKPOINT_DIR"
+#define RESUME_VARIABLE "TRAINWARDEN_RESUME"
+#define RESUME_ARGUMENT_VARIABLE "TRAINWARDEN_RESUME_ARGUMENT_"
+#define INDEX_VARIABLE "TRAINWARDEN_CHECKPOINT_INDEX"
+#define RUN_VARIABLE "TRAINWARDEN_RUN"
+#define SAVE_TIMEOUT_VARIABLE "TRAINWARDEN_SAVE_TIMEOUT"
+#define PLACED_VARIABLE "TRAINWARDEN_PLACED"
+#define FENCE_VARIABLE "TRAINWARDEN_FENCE"
+#define LATEST_FILE "latest"
+#define FENCE_FILE "fence"
+#define FENCE_WAIT_SECONDS 5
 #define PREFIX "[trainwarden] "
 #define MAX_DUMP_BYTES 131072
 #define MAX_PROFILE_BYTES 1048576
@@ -38,6 +51,8 @@ const char *path_of(const char *format, ...) __attribute__((format(printf, 1, 2)
 size_t read_text(const char *path, char *text, size_t size);
 bool write_all(int fd, const char *bytes, size_t size);
 size_t say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool replace_file(const char *path, const char *text);
+void clear_notes(void);
 void make_progress_file(void);
 void bound_progress_file(void);
 
@@ -55,6 +70,7 @@ struct process {
     char state;
     bool is_python;
     bool is_descendant;
+    unsigned long ignored, caught; /* signals, a bit for each */
     unsigned long long reaped_ticks; /* CPU time of the children that it has waited for */
 };
 struct processes {
@@ -62,20 +78,44 @@ struct processes {
     size_t count;
 };
 struct processes list_processes(void);
-void signal_everyone(int signal, pid_t child);
+struct process *parent_of(const struct process *process, struct processes list);
+void kill_everyone(pid_t child);
 bool anyone_left(void);
 
 /* records.c: the start of what the hook keeps for a process, as in protocol/records.py */
 #define RECORD_BYTES 4096
 #define PROFILE_SLOT 35
+#define LIFE_SLOT 44
+#define EXIT_SLOT 47
 enum role { PROGRAM, RANK, SUPERVISOR, LOADER, HELPER, ROLES };
 enum waiting { NOT_WAITING, FOR_RANKS, FOR_DATA };
 struct record {
     double role, rank, watcher_id, thread_id, file_descriptor, dump_asked, dump_done, waiting, sampled_at;
 };
+enum parentage { OTHER, SHELL, TIMEOUT };
+struct life { /* from LIFE_SLOT on */
+    double started_at, parentage, has_trained, exit_status, can_save, is_writing, stop_asked, save_asked;
+};
 int open_record(pid_t pid);
 bool read_record(int fd, struct record *record);
+bool read_life(pid_t pid, struct record *record, struct life *life);
+void write_life(pid_t pid, size_t offset, double value);
 void remove_records(bool only_stale);
+void note_dead_records(void);
+
+/* outcome.c */
+void forget_endings(void);
+void note_ending(const struct record *record, const struct life *life);
+int dropped_exit_code(bool was_out_of_memory);
+
+/* stop.c */
+void begin_stop(int save_seconds);
+void limit_stop(int save_seconds, int grace_seconds);
+bool advance_stop(pid_t child);
+
+/* volume.c */
+void fence_off_earlier_pods(void);
+char **with_resume(char **argv, int attempt);
 
 /* dump.c */
 void dump_stacks(int number);
@@ -92,6 +132,7 @@ struct attempt {
     double began_at, exited_at, stopping_at;
     bool stopped;
     bool can_restart;
+    bool terminating;
     long oom_kills_before;
 };
 long oom_kills(void);

@@ -20,7 +20,7 @@
 enum phase { RUNNING, HOLDING, STOPPING, STOPPED };
 
 struct command {
-    int run, stop, grace, dump;
+    int run, stop, grace, dump, save_timeout, save;
 };
 
 static struct {
@@ -35,8 +35,9 @@ static struct attempt attempt;
 static enum phase phase;
 static double deadline; /* when the phase runs out */
 static pid_t live_child;
+static int child_code;
 static int dumped;
-static bool terminating;
+static int saves_asked; /* before this attempt began */
 static sigset_t inherited_mask;
 static struct sigaction inherited_sigchld;
 
@@ -60,6 +61,8 @@ static struct command parse_command(const char *path) {
         parse_setting(word, "stop=", &command.stop);
         parse_setting(word, "grace=", &command.grace);
         parse_setting(word, "dump=", &command.dump);
+        parse_setting(word, "save_timeout=", &command.save_timeout);
+        parse_setting(word, "save=", &command.save);
     }
     return command;
 }
@@ -68,7 +71,12 @@ static struct command parse_command(const char *path) {
 static struct command read_command(void) {
     struct command command = parse_command(path_of(COMMAND_FILE));
     struct command delivered = parse_command(path_of(DELIVERED_COMMAND));
-    if (delivered.stop > command.stop) command.stop = delivered.stop, command.grace = delivered.grace;
+    if (delivered.stop > command.stop) {
+        command.stop = delivered.stop;
+        command.grace = delivered.grace;
+        command.save_timeout = delivered.save_timeout;
+    }
+    if (delivered.save > command.save) command.save = delivered.save;
     if (delivered.run > command.run) command.run = delivered.run;
     if (delivered.dump > command.dump) command.dump = delivered.dump;
     return command;
@@ -114,13 +122,16 @@ static void set_variables(void) {
     setenv(ROOT_VARIABLE, root, true);
 }
 
-static _Noreturn void become_command(void) {
+static _Noreturn void become_command(bool is_first) {
     /* It would have led its own session, so `kill 0` must not reach us. A terminal stays shared. */
     if (!isatty(STDIN_FILENO)) setsid();
     set_variables();
     sigaction(SIGCHLD, &inherited_sigchld, NULL);
     sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
-    execvp(options.program ? options.program : options.argv[0], options.argv);
+    /* Here, so that a volume that hangs holds up only this process. */
+    if (is_first) fence_off_earlier_pods();
+    char **argv = with_resume(options.argv, attempt.number);
+    execvp(options.program ? options.program : argv[0], argv);
     int cause = errno;
     /* Without our prefix: this is the last line that the user needs to see. */
     dprintf(STDERR_FILENO, "cannot run %s: %s\n", options.argv[0], strerror(cause));
@@ -135,20 +146,26 @@ static void enter_stopped(void) {
 }
 
 static void begin(int number, struct command command) {
+    static int commands_run;
     remove_records(false);
+    forget_endings();
+    clear_notes();
+    saves_asked = command.save;
     unlink(path_of(RANK_EXITS));
     unlink(path_of(PROGRESS_FILE));
     make_progress_file();
     attempt = (struct attempt){.number = number, .exit_code = -1, .began_at = now()};
     attempt.oom_kills_before = oom_kills();
     attempt.can_restart = !options.program;
+    child_code = 0;
     if (command.stop >= number) {
         enter_stopped();
         return;
     }
     phase = RUNNING;
     attempt.child = live_child = fork();
-    if (live_child == 0) become_command();
+    if (live_child == 0) become_command(commands_run == 0);
+    commands_run++;
     if (live_child < 0) {
         say("cannot start a process: %s", strerror(errno));
         exit(126);
@@ -156,22 +173,26 @@ static void begin(int number, struct command command) {
     announce();
 }
 
-static void begin_stop(int grace) {
-    say("stopping attempt %d", attempt.number);
+static void enter_stopping(int save_seconds) {
     phase = STOPPING;
     attempt.stopping_at = now();
-    deadline = now() + grace;
     announce(); /* first, so that the collector takes nothing that follows for a crash */
-    signal_everyone(SIGTERM, live_child);
-    signal_everyone(SIGCONT, live_child);
+    begin_stop(save_seconds);
 }
 
-static _Noreturn void give_up(void) { exit(attempt.exit_code > 0 ? attempt.exit_code : TERMINATED); }
+/* Never with 0: a trainer that saves and leaves when it is stopped has not finished. */
+static _Noreturn void give_up(void) {
+    announce();
+    exit(child_code > 0 && (attempt.terminating || attempt.exit_code > 0) ? child_code : TERMINATED);
+}
 
 static void command_ended(int code) {
     live_child = 0;
+    child_code = code;
     if (phase == STOPPING) return;
-    if (terminating) exit(code);
+    note_dead_records();
+    if (code == 0 && (code = child_code = dropped_exit_code(oom_kills() > attempt.oom_kills_before)))
+        say("the command exited with 0, but its last training process had failed with %d", code);
     attempt.exit_code = code;
     attempt.exited_at = now();
     announce();
@@ -189,14 +210,20 @@ static void reap(void) {
 static void handle(const siginfo_t *signal) {
     /* Our own SIGPIPE is not theirs, and a terminal has already signalled the whole group. */
     if (signal->si_signo == SIGCHLD || signal->si_pid == getpid() || signal->si_code == SI_KERNEL) return;
-    if (live_child) kill(live_child, signal->si_signo);
     /* An image may name another stop signal. With nobody to pass it to, it is meant for us. */
     bool is_stop_signal = signal->si_signo == SIGINT || signal->si_signo == SIGQUIT;
     if (signal->si_signo == SIGTERM || (is_stop_signal && !live_child)) {
-        terminating = true;
-        if (!attempt.stopping_at) attempt.stopping_at = now();
-        announce();
+        attempt.terminating = true;
+        if (phase == RUNNING) enter_stopping(parse_count(getenv(SAVE_TIMEOUT_VARIABLE)));
+    } else if (live_child) {
+        kill(live_child, signal->si_signo);
     }
+}
+
+static void ask_for_save(int number) {
+    struct processes list = list_processes();
+    for (size_t i = 0; i < list.count; i++) write_life(list.all[i].pid, offsetof(struct life, save_asked), number);
+    saves_asked = number;
 }
 
 static void obey(struct command command) {
@@ -206,24 +233,38 @@ static void obey(struct command command) {
         announce();
         reap(); /* an exit during the dump was not caused by the stop */
     }
-    if (terminating || !attempt.can_restart) return;
-    if (phase < STOPPING && (command.stop >= attempt.number || command.run > attempt.number)) {
-        begin_stop(command.grace);
-    } else if (phase == STOPPED && command.run > attempt.number) {
+    if (phase == RUNNING && command.save > saves_asked) ask_for_save(command.save);
+    bool is_over = command.stop >= attempt.number || command.run > attempt.number;
+    if (is_over && phase < STOPPING) {
+        say("stopping attempt %d", attempt.number);
+        enter_stopping(command.save_timeout);
+    }
+    if (is_over && phase == STOPPING) limit_stop(command.save_timeout, command.grace);
+    if (phase == STOPPED && command.run > attempt.number && attempt.can_restart && !attempt.terminating) {
         say("starting attempt %d", command.run);
         begin(command.run, command);
     }
 }
 
 static void advance(void) {
-    if (phase == STOPPING && !anyone_left()) enter_stopped();
-    if (phase == STOPPING && now() >= deadline) signal_everyone(SIGKILL, live_child);
+    if (phase == STOPPING && advance_stop(live_child)) {
+        reap();
+        if (attempt.terminating || !attempt.can_restart) give_up();
+        if (!anyone_left()) enter_stopped();
+    }
     if (phase != HOLDING && phase != STOPPED) return;
-    if (terminating) give_up();
+    if (attempt.terminating) give_up();
     if (now() >= deadline) {
         say("the operator has not asked for another attempt, so this container ends");
         give_up();
     }
+}
+
+static void leave_if_fenced(void) {
+    if (access(path_of(FENCED), F_OK) != 0) return;
+    kill_everyone(live_child);
+    say("newer pods of this job have taken over the checkpoint volume, so this one ends");
+    exit(128 + SIGKILL);
 }
 
 static _Noreturn void supervise(void) {
@@ -241,6 +282,7 @@ static _Noreturn void supervise(void) {
         siginfo_t signal;
         struct timespec tick = {.tv_nsec = phase == RUNNING ? IDLE_TICK_NS : RESTART_TICK_NS};
         if (sigtimedwait(&all, &signal, &tick) > 0) handle(&signal);
+        leave_if_fenced();
         reap();
         obey(read_command());
         advance();
@@ -249,7 +291,10 @@ static _Noreturn void supervise(void) {
         if (now() - reported_at >= REPORT_SECONDS) {
             reported_at = now();
             write_report(&attempt, dumped);
-            if (phase == RUNNING) remove_records(true);
+            if (phase == RUNNING) {
+                note_dead_records();
+                remove_records(true);
+            }
         }
     }
 }

@@ -22,8 +22,11 @@ static bool read_process(pid_t pid, struct process *process) {
     read_text(path, text, sizeof text);
     const char *after_name = strrchr(text, ')');
     *process = (struct process){.pid = pid};
-    if (!after_name || sscanf(after_name, ") %c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %llu %llu",
-                              &process->state, &process->parent, &user, &system) != 4)
+    if (!after_name || sscanf(after_name,
+                              ") %c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %llu %llu"
+                              " %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %lu %lu",
+                              &process->state, &process->parent, &user, &system, &process->ignored,
+                              &process->caught) != 6)
         return false;
     process->reaped_ticks = user + system;
     process->is_python = strstr(text, " (python") != NULL;
@@ -34,13 +37,17 @@ static int by_pid(const void *a, const void *b) {
     return ((const struct process *)a)->pid - ((const struct process *)b)->pid;
 }
 
+struct process *parent_of(const struct process *process, struct processes list) {
+    struct process key = {.pid = process->parent};
+    return bsearch(&key, list.all, list.count, sizeof key, by_pid);
+}
+
 static void mark_descendants(struct processes list) {
     pid_t self = getpid();
     for (bool changed = true; changed;) {
         changed = false;
         for (struct process *each = list.all; each < list.all + list.count; each++) {
-            struct process key = {.pid = each->parent};
-            const struct process *parent = bsearch(&key, list.all, list.count, sizeof key, by_pid);
+            const struct process *parent = parent_of(each, list);
             if (!each->is_descendant && (each->parent == self || (parent && parent->is_descendant)))
                 each->is_descendant = changed = true;
         }
@@ -75,15 +82,15 @@ struct processes list_processes(void) {
 }
 
 /* As PID 1, the whole container. Otherwise the PID namespace is shared, so only our own descendants. */
-void signal_everyone(int signal, pid_t child) {
+void kill_everyone(pid_t child) {
     if (getpid() == 1) {
-        kill(-1, signal);
+        kill(-1, SIGKILL);
         return;
     }
-    if (child > 0) kill(child, signal);
+    if (child > 0) kill(child, SIGKILL);
     struct processes list = list_processes();
     for (size_t i = 0; i < list.count; i++)
-        if (list.all[i].is_descendant && list.all[i].pid != child) kill(list.all[i].pid, signal);
+        if (list.all[i].is_descendant && list.all[i].pid != child) kill(list.all[i].pid, SIGKILL);
 }
 
 bool anyone_left(void) {

@@ -28,8 +28,39 @@ bool read_record(int fd, struct record *record) {
            within(record->thread_id, 0, 1e18) && within(record->file_descriptor, 0, 1e9);
 }
 
+bool read_life(pid_t pid, struct record *record, struct life *life) {
+    int fd = open_record(pid);
+    if (fd < 0) return false;
+    bool is_read = read_record(fd, record) && pread(fd, life, sizeof *life, LIFE_SLOT * sizeof(double)) == sizeof *life;
+    close(fd);
+    return is_read && within(life->exit_status, 0, 257);
+}
+
+/* `offset` is that of a field of `struct life`. */
+void write_life(pid_t pid, size_t offset, double value) {
+    int fd = open_record(pid);
+    if (fd < 0) return;
+    if (lseek(fd, (off_t)(LIFE_SLOT * sizeof value + offset), SEEK_SET) > 0)
+        write_all(fd, (const char *)&value, sizeof value);
+    close(fd);
+}
+
+static bool is_alive(pid_t pid) { return pid > 0 && (kill(pid, 0) == 0 || errno != ESRCH); }
+
+void note_dead_records(void) {
+    DIR *folder = opendir(path_of(RECORDS_DIR));
+    if (!folder) return;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        struct record record;
+        struct life life;
+        pid_t pid = atoi(entry->d_name);
+        if (!is_alive(pid) && read_life(pid, &record, &life)) note_ending(&record, &life);
+    }
+    closedir(folder);
+}
+
 static bool is_stale(pid_t pid) {
-    if (pid > 0 && (kill(pid, 0) == 0 || errno != ESRCH)) return false;
+    if (is_alive(pid)) return false;
     struct record record;
     int fd = open_record(pid);
     bool is_recent = fd >= 0 && read_record(fd, &record) && within(now() - record.sampled_at, 0, STALE_SECONDS);

@@ -65,10 +65,10 @@ void write_report(const struct attempt *attempt, int dumped) {
     fchmod(fileno(report), 0644);
     fprintf(report,
             "attempt=%d is_init=%d runs_once=%d child=%d exit_code=%d stopped=%d oom_kills=%ld dumped=%d "
-            "began_at=%.6f exited_at=%.6f stopping_at=%.6f written_at=%.6f\n",
+            "began_at=%.6f exited_at=%.6f stopping_at=%.6f written_at=%.6f terminating=%d\n",
             attempt->number, getpid() == 1, !attempt->can_restart, attempt->child, attempt->exit_code, attempt->stopped,
             oom_kills() - attempt->oom_kills_before, dumped, attempt->began_at, attempt->exited_at,
-            attempt->stopping_at, now());
+            attempt->stopping_at, now(), attempt->terminating);
     struct processes list = list_processes();
     int room = MAX_REPORTED_PROCESSES;
     for (size_t i = 0; i < list.count; i++)

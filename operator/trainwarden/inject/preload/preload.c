@@ -1,5 +1,5 @@
 /* Loaded by LD_PRELOAD into the trainer's programs. It puts the hook back on a Python's PYTHONPATH, whatever
- * a script has set that to, and replaces no function of anyone's.
+ * a script has set that to, and notes that Python's exit code. It replaces no function of anyone's.
  *
  * It is linked against no C library, and uses the one that the program has, be that glibc or musl. */
 #include "../launcher/launcher.h"
@@ -18,7 +18,10 @@
 #pragma weak environ
 #pragma weak execve
 #pragma weak free
+#pragma weak getpid
+#pragma weak on_exit
 #pragma weak open
+#pragma weak pwrite
 #pragma weak read
 #pragma weak readlink
 #pragma weak setenv
@@ -53,6 +56,16 @@ static void attach_hook(const char *root_dir) {
     free(hook);
 }
 
+/* Python does not tell its own exit handlers the code, and a shell may drop it. */
+static void note_exit(int code, void *records) {
+    char *path;
+    if (asprintf(&path, "%s/%d", (const char *)records, getpid()) < 0) return;
+    int fd = open(path, O_WRONLY | O_NONBLOCK | O_NOFOLLOW);
+    double status = (code & 0xff) + 1;
+    if (fd >= 0 && pwrite(fd, &status, sizeof status, EXIT_SLOT * sizeof status) > 0) close(fd);
+    free(path);
+}
+
 /* Returns only if it fails, and the program then runs unwatched. */
 static void run_launcher(const char *root_dir, char *program) {
     char *command = calloc(MAX_COMMAND_BYTES + 1, 1);
@@ -81,5 +94,8 @@ __attribute__((constructor)) static void start(void) {
     if (variable(ENTRY_VARIABLE "=")) return run_launcher(root_dir, program);
     for (const char *each = program; *each; each++)
         if (*each == '/') name = each + 1;
-    if (after("python", name)) attach_hook(root_dir);
+    if (!after("python", name)) return;
+    attach_hook(root_dir);
+    static char *records;
+    if (on_exit && asprintf(&records, "%s/" RECORDS_DIR, root_dir) > 0) on_exit(note_exit, records); /* not in musl */
 }

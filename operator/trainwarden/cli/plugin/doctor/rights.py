@@ -23,6 +23,7 @@ _JOB_NEEDS = (
     ("get list watch create", "jobs.batch services persistentvolumeclaims"),
     ("patch delete", "pods jobs.batch"),
     ("delete", "services"),
+    ("create", "secrets"),
     ("get", "pods pods/log"),
 )
 OPERATOR_NEEDS = (*_CLUSTER_NEEDS, *_JOB_NEEDS)

@@ -60,6 +60,17 @@ def call_after(
     setattr(owner, name, wrapper)
 
 
+def wrap(owner: object, name: str, replacement: Callable[..., object]) -> None:
+    """The replacement gets the original, and then the arguments."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        return replacement(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
 def is_from_signal_handler(error: Exception) -> bool:
     """The program's handler runs in whichever frame is current, and what it raises is the program's.
 
@@ -93,6 +104,7 @@ def count_step(counter: int = record.STEPS, steps: float = 1) -> None:
             values[record.ROLE] = record.ROLE_RANK
             watcher.follow_this_thread()
         values[record.FIRST_STEP_AT] = values[record.STEPPED_AT]
+        record.note_training()
         _note_jax_world()
         record.ring_doorbell()
 
@@ -112,6 +124,8 @@ def note_world(size: int, rank: int | None = None) -> None:
 def note_step(step: float, total: float) -> None:
     """As the framework counts, so going on from a checkpoint's."""
     count_progress()
+    if not record.values[record.STEP_READINGS]:
+        record.values[record.FIRST_STEP] = step
     record.values[record.STEP] = step
     record.values[record.TOTAL_STEPS] = total if 0 < total < 2**53 else 0
     record.values[record.STEP_READINGS] += 1

@@ -1,4 +1,4 @@
-"""Records when and how a rank ended, which torchrun and accelerate both hide behind exit code 1."""
+"""Records when and how a process ended, which a shell may drop, and torchrun hides behind exit code 1."""
 
 from __future__ import annotations
 
@@ -18,7 +18,53 @@ _SUPERVISORS = ("/torch/distributed/elastic/multiprocessing/", "/accelerate/comm
 _OUT_OF_MEMORY = ("OutOfMemoryError", "CUDA out of memory", "HIP out of memory", "error: out of memory")
 _LOST_PEER = ("closed by peer", "reset by peer", "DistNetworkError", "ncclRemoteError", "/gloo/transport/")
 
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "busybox", "launcher")
+_WRAPPERS = (
+    "time",
+    "timeout",
+    "uv",
+    "sudo",
+    "flock",
+    "tini",
+    "dumb-init",
+    "catatonit",
+)  # these pass the code on
+
 _is_attached = False
+_ranks: list[Any] = []  # a supervisor's processes
+
+
+def watch_program() -> None:
+    """For a Python process that no other one started."""
+    record.values[record.PARENTAGE] = _parentage()
+    for name in ("_exit", "execv", "execve"):
+        counting.wrap(os, name, _leave)
+
+
+def _parentage() -> int:
+    pid, parentage = os.getppid(), record.PARENTAGE_SHELL
+    while pid > 0:
+        try:
+            name = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+        except OSError:
+            break
+        if name == "launcher":
+            return parentage
+        if name not in _SHELLS + _WRAPPERS:
+            break
+        parentage = record.PARENTAGE_TIMEOUT if name == "timeout" else parentage
+        pid = record.parent_of(pid)
+    return record.PARENTAGE_OTHER
+
+
+def _leave(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Past the exit handlers. Without a status, it would be taken to have been killed."""
+    code = (args or (kwargs.get("status"),))[0]
+    record.values[record.EXIT_STATUS] = (code & 0xFF if isinstance(code, int) else 0) + 1
+    try:
+        return original(*args, **kwargs)
+    finally:
+        record.values[record.EXIT_STATUS] = 0
 
 
 def note_ending() -> None:
@@ -30,6 +76,14 @@ def note_ending() -> None:
     elif any(sign in text for sign in _LOST_PEER):
         record.values[record.ENDING] = record.ENDING_LOST_PEER
     record.values[record.ENDED_AT] = monotonic()
+    # The preloaded library puts the exact code in its place, which Python does not tell us.
+    record.values[record.EXIT_STATUS] = 2 if has_failed() else 1
+
+
+def has_failed() -> bool:
+    """By an exception that nothing caught. pytest and notebooks set `last_value` for those that they do."""
+    trace = getattr(sys, "last_traceback", None)
+    return trace is not None and trace.tb_frame.f_back is None
 
 
 def attach(_: object) -> None:
@@ -56,9 +110,19 @@ def attach(_: object) -> None:
 @counting.guarded
 def _follow(process: Any, env: dict[str, str] | None) -> None:
     env = env or {}
+    _ranks[:] = [*(each for each in _ranks if each.returncode is None), process]
+    counting.wrap(process, "poll", _poll)
     # With restarts of its own left, torchrun deals with the failure and the command goes on.
     if int(env.get("TORCHELASTIC_RESTART_COUNT", 0)) >= int(env.get("TORCHELASTIC_MAX_RESTARTS", 0)):
         _thread.start_new_thread(_await_exit, (process,))
+
+
+def _poll(original: Any) -> Any:
+    """In a stop, the first rank to end would have the supervisor end the others, and their loaders."""
+    code = original()
+    if code is not None and record.values[record.STOP_ASKED]:
+        return None if any(type(each).poll(each) is None for each in _ranks) else code
+    return code
 
 
 @counting.guarded

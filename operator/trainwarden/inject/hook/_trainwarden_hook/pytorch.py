@@ -7,7 +7,8 @@ from functools import wraps
 from time import monotonic
 from types import CodeType
 
-from . import counting, flight_recorder, readings, record, watcher
+from . import counting, flight_recorder, notes, readings, record, watcher
+from .saving import guard, index, script_saves
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +65,17 @@ def attach_deepspeed(engine: Any) -> None:
 
 def hide_from_compiler(eval_frame: Any) -> None:
     """After a graph break, the compiler takes up each function that is called next. Not ours, though."""
-    modules = (counting, flight_recorder, readings, record, sys.modules[__name__])
+    modules = (
+        counting,
+        flight_recorder,
+        guard,
+        index,
+        notes,
+        readings,
+        record,
+        script_saves,
+        sys.modules[__name__],
+    )
     functions = [getattr(each, "__wrapped__", each) for module in modules for each in vars(module).values()]
     names = {module.__name__ for module in modules}
     codes = [each.__code__ for each in functions if hasattr(each, "__code__") and each.__module__ in names]

@@ -53,11 +53,23 @@ TEXT_OFFSET = 512
     TOTAL_STEPS,
     PARENT,
     IS_ELASTIC,
-) = range(43)
+    FIRST_STEP,
+    STARTED_AT,
+    PARENTAGE,
+    HAS_TRAINED,
+    EXIT_STATUS,
+    CAN_SAVE,
+    IS_WRITING,
+    STOP_ASKED,
+    SAVE_ASKED,
+) = range(52)
 ROLE_PROGRAM, ROLE_RANK, ROLE_SUPERVISOR, ROLE_LOADER, ROLE_HELPER = range(5)
 WAITING_NOT, WAITING_FOR_RANKS, WAITING_FOR_DATA = range(3)
 PHASE_COMPUTE, PHASE_DATA_WAIT, PHASE_COMMUNICATION, PHASE_CHECKPOINT = range(4)
 ENDING_PLAIN, ENDING_OUT_OF_MEMORY, ENDING_LOST_PEER = range(3)
+PARENTAGE_OTHER, PARENTAGE_SHELL, PARENTAGE_TIMEOUT = range(3)
+NOTES_DIR = "shared/notes"
+FENCED = "shared/state/fenced"
 RECORDS_DIR = "shared/records"
 RANK_EXITS = "shared/state/exits"
 DOORBELL = "shared/state/doorbell"
@@ -65,6 +77,8 @@ PROFILE_PREFIX = "shared/state/profile."
 PROGRESS_FILE = "progress/progress.jsonl"
 
 _ROOT = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../../.."))
+
+_ONE = bytes.fromhex("000000000000f03f")  # 1.0, on the little-endian machines that we run on
 
 values = memoryview(bytearray(RECORD_BYTES)).cast("d")
 fd = -1  # of the file behind `values`, to which stacks are appended; -1 while there is none
@@ -89,7 +103,7 @@ def create(role: int) -> None:
     values[RANK] = int(rank) if rank.isdecimal() and len(rank) < 9 else -1
     values[ROLE] = role
     values[FILE_DESCRIPTOR] = fd
-    values[SAMPLED_AT] = values[MOVED_AT] = created_at = monotonic()
+    values[SAMPLED_AT] = values[MOVED_AT] = values[STARTED_AT] = created_at = monotonic()
     values[IS_ELASTIC] = os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"
 
 
@@ -108,6 +122,26 @@ def read_number(pid: int, slot: int) -> float | None:
             return memoryview(file.read(TEXT_OFFSET)).cast("d")[slot]
     except (OSError, IndexError, TypeError):
         return None
+
+
+def note_training() -> None:
+    """In the record of every Python process above this one too, since its exit code is the training's."""
+    pid = os.getpid()
+    while pid > 1:
+        try:
+            with open(f"{_ROOT}/{RECORDS_DIR}/{pid}", "r+b", buffering=0) as file:
+                os.pwrite(file.fileno(), _ONE, 8 * HAS_TRAINED)
+        except OSError:
+            pass  # a shell
+        pid = parent_of(pid)
+
+
+def parent_of(pid: int) -> int:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return int(file.read().rpartition(b") ")[2].split()[1])
+    except (OSError, IndexError, ValueError):
+        return 0
 
 
 def write_rows(rows: list[tuple[object, ...]]) -> None:

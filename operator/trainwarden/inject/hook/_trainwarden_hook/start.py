@@ -6,7 +6,8 @@ import atexit
 import os
 import sys
 
-from . import counting, exits, loops, pytorch, record, single_process, trainers, watcher
+from . import counting, exits, lingering, loops, pytorch, record, single_process, trainers, watcher
+from .saving import script_saves
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,18 +15,32 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable
 
-_ADAPTERS: dict[str, Callable[[Any], None]] = {
-    "torch": pytorch.attach,
-    "torch._dynamo.eval_frame": pytorch.hide_from_compiler,
-    "torch.distributed.elastic.multiprocessing": exits.attach,
-    "accelerate.commands": exits.attach,
-    "deepspeed.runtime.engine": pytorch.attach_deepspeed,
-    "transformers.trainer_callback": trainers.attach_transformers,
-    "lightning.pytorch.trainer.call": trainers.attach_lightning,
-    "pytorch_lightning.trainer.call": trainers.attach_lightning,
-    "keras": trainers.attach_keras,
-    "tf_keras": trainers.attach_keras,
-    "tqdm.std": loops.attach_tqdm,
+
+def _saving(name: str, function: str = "attach") -> Callable[[Any], None]:
+    """Imported only with its framework, as every Python in the pod pays for what is imported here."""
+    return lambda module: getattr(__import__(f"{__package__}.saving.{name}", fromlist=["_"]), function)(
+        module
+    )
+
+
+_ADAPTERS: dict[str, list[Callable[[Any], None]]] = {
+    "threading": [lingering.attach],
+    "torch": [pytorch.attach, script_saves.attach_torch],
+    "torch._dynamo.eval_frame": [pytorch.hide_from_compiler],
+    "torch.distributed.elastic.multiprocessing": [exits.attach],
+    "safetensors.torch": [script_saves.attach_safetensors],
+    "accelerate.commands": [exits.attach],
+    "deepspeed.runtime.engine": [pytorch.attach_deepspeed],
+    "transformers.trainer_callback": [trainers.attach_transformers],
+    "transformers.trainer_utils": [_saving("resuming", "set_aside_unfinished")],
+    "transformers.trainer": [_saving("hugging_face")],
+    "lightning.pytorch.trainer.call": [trainers.attach_lightning],
+    "lightning.pytorch.trainer.trainer": [_saving("lightning")],
+    "pytorch_lightning.trainer.call": [trainers.attach_lightning],
+    "pytorch_lightning.trainer.trainer": [_saving("lightning")],
+    "keras": [trainers.attach_keras, _saving("keras")],
+    "tf_keras": [trainers.attach_keras],
+    "tqdm.std": [loops.attach_tqdm],
 }
 
 
@@ -57,10 +72,14 @@ def _attach_after_loading(name: str, loader: Any) -> None:
         execute(module)
         if module.__name__ == name:  # one loader may serve many modules
             vars(loader).pop("exec_module", None)
-            if name in _ADAPTERS:
-                counting.guarded(_ADAPTERS.pop(name))(module)
+            _attach(module)
 
     loader.exec_module = exec_module
+
+
+def _attach(module: ModuleType) -> None:
+    for adapter in _ADAPTERS.pop(module.__name__, ()):
+        counting.guarded(adapter)(module)
 
 
 @counting.guarded
@@ -73,6 +92,7 @@ def _before_fork() -> None:
 
 def _at_exit() -> None:
     counting.guarded(exits.note_ending)()
+    script_saves.at_exit(has_failed=exits.has_failed())
     watcher.stop()
 
 
@@ -86,5 +106,11 @@ def _role() -> int:
 watcher.start(_role())
 atexit.register(_at_exit)
 os.register_at_fork(before=_before_fork, after_in_child=watcher.leave_to_parent)
+os.register_at_fork(after_in_child=script_saves.leave_to_parent)
+if record.values[record.ROLE] == record.ROLE_PROGRAM:
+    exits.watch_program()
+if "threading" in sys.modules:  # by a .pth file
+    _attach(sys.modules["threading"])
 single_process.attach()
+script_saves.attach()
 sys.meta_path.insert(0, _ImportWatcher())

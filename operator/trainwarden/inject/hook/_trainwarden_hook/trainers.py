@@ -1,10 +1,10 @@
-"""Takes the step, the total and the loss from Hugging Face Trainer, Lightning and Keras, as they log them."""
+"""Takes the step, total, loss and results from Hugging Face Trainer, Lightning and Keras."""
 
 from __future__ import annotations
 
 from time import monotonic
 
-from . import counting, record
+from . import counting, notes, record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # A version that lays its numbers out in another way, or a loss that is not one number on this host.
 _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError, RuntimeError)
+
+_TIMINGS = ("_runtime", "_per_second", "_flos", "_preparation_time")
 
 _next_loss = 0.0
 _epoch = 0
@@ -30,6 +32,7 @@ def attach_lightning(module: Any) -> None:
 def attach_keras(keras: Any) -> None:
     callbacks = keras.callbacks.CallbackList
     counting.call_after(callbacks, "on_epoch_begin", _note_epoch)
+    counting.call_after(callbacks, "on_epoch_end", lambda _, __, logs=None: _note_results(logs), _UNREADABLE)
     counting.call_after(callbacks, "on_train_batch_end", _count_keras_step, _UNREADABLE)
     for name in ("on_test_batch_end", "on_predict_batch_end"):
         counting.call_after(callbacks, name, lambda *_, **__: counting.count_progress())
@@ -43,6 +46,14 @@ def _read_trainer(
     counting.note_step(state.global_step, state.max_steps)
     if logs and "loss" in logs:
         counting.note_loss(float(logs["loss"]))
+    elif logs:  # of an evaluation, or of the whole training
+        _note_results({name: value for name, value in logs.items() if not name.endswith(_TIMINGS)})
+
+
+def _note_results(values: Any) -> None:
+    if record.values[record.RANK] <= 0:
+        numbers = {str(name): value for name, value in values.items() if getattr(value, "ndim", 0) == 0}
+        notes.metrics({name: float(value) for name, value in numbers.items() if hasattr(value, "__float__")})
 
 
 def _read_lightning(trainer: Any, event: str, outputs: Any = None, *_: object, **__: object) -> None:
@@ -50,6 +61,8 @@ def _read_lightning(trainer: Any, event: str, outputs: Any = None, *_: object, *
         counting.has_own_loss = trainer.lightning_module.automatic_optimization
         # With manual optimization, `global_step` counts the steps of every optimizer.
         counting.note_step(trainer.global_step, trainer.estimated_stepping_batches * counting.has_own_loss)
+    elif event in ("on_validation_end", "on_test_end", "on_train_end") and not trainer.sanity_checking:
+        _note_results(trainer._logger_connector._callback_metrics)  # the public one would start a collective
     elif event == "on_train_batch_end":
         counting.note_step(trainer.global_step, record.values[record.TOTAL_STEPS])
         if counting.has_own_loss and _is_loss_due():

@@ -1,0 +1,54 @@
+"""`save`: asks a running job for a checkpoint, and waits for it."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+import click
+
+from trainwarden.api.base import format_duration, printable
+from trainwarden.api.job_status import Phase, TrainingJobStatus
+from trainwarden.api.names import GROUP, SAVE_ANNOTATION
+from trainwarden.cli.plugin.session import Session
+from trainwarden.protocol.saving import FAILURES
+
+_LOOK_SECONDS = 0.5
+
+
+async def save(session: Session, name: str, wait_seconds: int) -> None:
+    job = await session.job(name)
+    if job.status.phase is not Phase.RUNNING:
+        raise click.ClickException(f"{name} is {job.status.phase or 'new'}, so it has nothing to save")
+    if job.spec and not job.spec.save_seconds:
+        cause = "checkpoints.save is Never" if job.spec.checkpoints else "it has no spec.checkpoints"
+        raise click.ClickException(f"{name} does not save on demand: {cause}")
+    request = datetime.now(UTC).isoformat(timespec="microseconds")
+    await session.annotate(job.meta, {SAVE_ANNOTATION: request}, job=True)
+    deadline, is_taken_up = time.monotonic() + wait_seconds, False
+    while time.monotonic() < deadline:
+        status = (await session.job(name)).status
+        if status.attempt != job.status.attempt or status.completion_time is not None:
+            raise click.ClickException(f"attempt {job.status.attempt} of {name} ended before it had answered")
+        is_taken_up = status.save_request not in (None, job.status.save_request)
+        if is_taken_up and status.current.save_answered >= status.current.save > job.status.current.save:
+            return _report(name, status)
+        if is_taken_up and not status.current.saves_on_demand:
+            raise click.ClickException(
+                f"{name} cannot save now: only Hugging Face Trainer, Lightning and Keras save on demand, "
+                "from their first step to their last"
+            )
+        await asyncio.sleep(_LOOK_SECONDS)
+    state = (
+        "has not saved yet"
+        if is_taken_up
+        else "has not been asked; `kubectl trainwarden doctor` checks the operator"
+    )
+    raise click.ClickException(f"after {format_duration(wait_seconds)}, {name} {state}")
+
+
+def _report(name: str, status: TrainingJobStatus) -> None:
+    saving, saved = status.condition("Saving"), status.checkpoints
+    if saving and saving.reason in FAILURES:
+        raise click.ClickException(printable(saving.message))
+    assert saved is not None
+    click.echo(printable(f"trainingjob.{GROUP}/{name} saved step {saved.step} in {saved.path}"))

@@ -1,0 +1,75 @@
+"""Copies the end of an attempt's logs into a Secret that lives as long as the TrainingJob."""
+
+import asyncio
+import contextlib
+import logging
+
+from trainwarden.api.cluster import Meta
+from trainwarden.api.names import SECRETS, TRAINING_JOBS
+from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.clients.logs import Tail
+from trainwarden.controllers.events import post_event
+from trainwarden.decisions.job.plan import KeptLogs
+from trainwarden.decisions.reporting import Notice
+from trainwarden.manifests import children as manifests
+from trainwarden.protocol.stacks import log_of_attempt, start_line
+
+_LINES = 2000
+_MOST_FOLLOWED = 6  # each holds one of the connections to the API server
+_READ_AT_ONCE = 6
+_RETRY_SECONDS = (1, 5, 30)
+
+logger = logging.getLogger(__name__)
+
+
+class LogKeeper:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._following, self._reading = asyncio.Semaphore(_MOST_FOLLOWED), asyncio.Semaphore(_READ_AT_ONCE)
+
+    async def keep(self, job: Meta, wanted: KeptLogs) -> None:
+        """Returns once the pods may go. What they write while they stop is read in the background."""
+        tails = {index: Tail(self._kube, pod, _LINES) for index, pod in wanted.pods.items()}
+        if wanted.pods_go:
+            await asyncio.gather(*map(_read, tails.values()))
+        task = asyncio.create_task(self._finish(job, wanted, tails))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def _finish(self, job: Meta, wanted: KeptLogs, tails: dict[int, Tail]) -> None:
+        await asyncio.gather(*(self._follow(tail, wanted) for tail in tails.values()))
+        logs = {
+            index: log_of_attempt(tail.text, wanted.attempt) for index, tail in tails.items() if tail.text
+        }
+        for pause in _RETRY_SECONDS if logs else ():
+            try:
+                await self._kube.create(SECRETS, manifests.kept_logs(job, wanted.attempt, logs))
+            except ApiError as error:
+                if error.status != 409 and error.passing:
+                    await asyncio.sleep(pause)
+                    continue
+                if error.status != 409:
+                    message = f"The logs of attempt {wanted.attempt} will go with its pods: {error}"
+                    await post_event(self._kube, TRAINING_JOBS, job, Notice("LogsNotKept", message, True))
+            return
+
+    async def _follow(self, tail: Tail, wanted: KeptLogs) -> None:
+        if wanted.stop_seconds and not self._following.locked():
+            async with self._following:
+                with contextlib.suppress(ApiError):
+                    await tail.read(follow_seconds=wanted.stop_seconds, until=start_line(wanted.attempt + 1))
+        if not tail.text:
+            async with self._reading:
+                await _read(tail)
+
+
+async def _read(tail: Tail) -> None:
+    try:
+        await tail.read()
+    except ApiError as error:
+        logger.info("A log could not be kept: %s", error)

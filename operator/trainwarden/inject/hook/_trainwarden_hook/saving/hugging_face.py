@@ -1,0 +1,184 @@
+"""Saves and resumes Hugging Face's Trainer, and so those built on it, through its own checkpoints."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..counting import wrap
+from . import saver, script_saves
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .index import Entry
+
+_PRIVATE = ("_maybe_log_save_evaluate", "_save_checkpoint", "_save_rng_state", "_get_output_dir")
+_SETTINGS = (
+    "output_dir", "learning_rate", "weight_decay", "seed", "max_steps", "num_train_epochs",
+    "per_device_train_batch_size", "gradient_accumulation_steps", "world_size",
+)  # fmt: skip
+_LOADERS = ("_load_", "load_from_json", "deepspeed_load_checkpoint")
+
+
+class _Training:
+    def __init__(self, trainer: Any, saving: saver.Saver) -> None:
+        self.trainer, self.saver = trainer, saving
+        self.step = 0
+        self.script_save: Entry | None = None  # while the Trainer writes one of its own
+
+
+_training: _Training | None = None
+
+
+def attach(module: Any) -> None:
+    kind = module.Trainer
+    if not all(hasattr(kind, name) for name in _PRIVATE):
+        wrap(kind, "train", _train_unsupported)
+        return
+    wrap(kind, "train", _train)
+    wrap(kind, "_maybe_log_save_evaluate", _after_step)
+    wrap(kind, "_save_checkpoint", _save_checkpoint)
+    wrap(kind, "_save_rng_state", _save_rng_state)
+    wrap(module.TrainerState, "save_to_json", _save_state)
+    if hasattr(kind, "get_batch_samples"):
+        wrap(kind, "get_batch_samples", _get_batch_samples)
+
+
+def _training_of(trainer: Any) -> _Training | None:
+    return _training if _training and _training.trainer is trainer else None
+
+
+def _train_unsupported(original: Any, *args: Any, **kwargs: Any) -> Any:
+    saver.decline("This version of Transformers")
+    return original(*args, **kwargs)
+
+
+def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+    global _training
+    saving = None
+    if kwargs.get("trial", args[0] if args else None) is not None:
+        saver.decline("A hyperparameter search")
+    elif _training is None:
+        saving = script_saves.quietly(_begin, trainer)
+    if saving is None:
+        return original(trainer, resume_from_checkpoint, *args, **kwargs)
+    _training = _Training(trainer, saving)
+    try:
+        entry = saving.resume(_own_choice(trainer, resume_from_checkpoint))
+        result = original(trainer, entry.path if entry else resume_from_checkpoint, *args, **kwargs)
+    except BaseException as error:
+        saving.close(error, _LOADERS)
+        raise
+    finally:
+        _training = None
+    saving.finish()
+    return result
+
+
+def _begin(trainer: Any) -> saver.Saver | None:
+    settings, data = trainer.args, trainer.train_dataset
+    setup = [
+        type(trainer).__name__,
+        type(trainer.model).__name__,
+        sum(weight.numel() for weight in trainer.model.parameters()),
+        script_saves.quietly(len, data),
+        *(getattr(settings, name, None) for name in _SETTINGS),
+    ]
+    return saver.begin(setup, str(settings.output_dir), settings.process_index, settings.world_size)
+
+
+def _own_choice(trainer: Any, given: Any) -> str | None:
+    if given is True:
+        utilities = sys.modules["transformers.trainer_utils"]
+        return str(script_saves.quietly(utilities.get_last_checkpoint, trainer.args.output_dir) or "")
+    return None if given is None else str(given or "")
+
+
+def _after_step(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(trainer, *args, **kwargs)
+    if not (training := _training_of(trainer)):
+        return result
+    state = trainer.state
+    is_new, training.step = state.global_step != training.step, state.global_step
+    # This is called again at the end of an epoch, after that epoch's own evaluation and save.
+    if not (is_new and float(state.epoch or 0).is_integer()):
+        place = os.path.join(trainer.args.output_dir, f"checkpoint-{state.global_step}")
+        training.saver.at_step(state.global_step, lambda folder: _write(trainer, folder), place=place)
+    return result
+
+
+def _write(trainer: Any, folder: str) -> str:
+    settings = trainer.args
+    # With a save strategy, a rank that fails would leave the others in a barrier.
+    ours = {
+        "save_only_model": False,
+        "push_to_hub": False,
+        "save_strategy": type(settings.save_strategy)("no"),
+    }
+    theirs = {name: getattr(settings, name) for name in ours if hasattr(settings, name)}
+    vars(settings).update({name: ours[name] for name in theirs})
+    trainer._get_output_dir = lambda *_, **__: folder
+    try:
+        trainer._save_checkpoint(trainer.model_wrapped, None)
+    finally:
+        del trainer._get_output_dir
+        vars(settings).update(theirs)
+    path = f"{folder}/checkpoint-{trainer.state.global_step}"
+    if settings.process_index == 0 and not os.path.exists(f"{path}/trainer_state.json"):
+        raise FileNotFoundError(
+            f"{type(trainer).__name__} has not written trainer_state.json where it was asked to"
+        )
+    return path
+
+
+def _save_checkpoint(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    training = _training_of(trainer)
+    if not training or training.saver.is_saving:
+        return original(trainer, *args, **kwargs)
+    step = trainer.state.global_step
+    training.script_save = training.saver.begin_script_save(
+        os.path.join(trainer._get_output_dir(None), f"checkpoint-{step}"),
+        step,
+        can_resume=not getattr(trainer.args, "save_only_model", False),
+        in_place=True,
+    )
+    try:
+        result = original(trainer, *args, **kwargs)
+    except Exception as error:
+        training.script_save = None
+        script_saves.quietly(script_saves.note_failure, error)
+        raise
+    _end_script_save()
+    return result
+
+
+def _save_rng_state(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """The last that any rank but the first writes."""
+    result = original(trainer, *args, **kwargs)
+    if trainer.args.process_index:
+        _end_script_save()
+    return result
+
+
+def _save_state(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """The last that rank 0 writes. It then deletes older checkpoints, so it waits here for the others."""
+    result = original(*args, **kwargs)
+    _end_script_save()
+    return result
+
+
+def _end_script_save() -> None:
+    if _training and (entry := _training.script_save):
+        _training.script_save = None
+        _training.saver.end_script_save(entry)
+
+
+def _get_batch_samples(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Resumed at its last step, the Trainer would take one more."""
+    training, state = _training_of(trainer), trainer.state
+    if training and not training.step and 0 < state.max_steps <= state.global_step:
+        trainer.control.should_training_stop = True
+        return [], None
+    return original(trainer, *args, **kwargs)

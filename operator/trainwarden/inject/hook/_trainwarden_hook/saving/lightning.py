@@ -1,0 +1,152 @@
+"""Saves and resumes Lightning's Trainer through its own checkpoints."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+from time import monotonic, sleep
+
+from ..counting import wrap
+from . import index, saver, script_saves
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_LOADERS = ("resume_start", "restore_", "load_checkpoint")
+
+_fitting: tuple[Any, saver.Saver] | None = None
+
+
+def attach(module: Any) -> None:
+    """`module` is trainer.trainer, under either of the package's names."""
+    connector = getattr(module, "_CheckpointConnector", None)
+    calls = getattr(module, "call", None)
+    if not (hasattr(connector, "_restore_modules_and_callbacks") and hasattr(calls, "_call_callback_hooks")):
+        wrap(module.Trainer, "fit", _fit_unsupported)
+        return
+    wrap(module.Trainer, "_run", _run)
+    wrap(module.Trainer, "save_checkpoint", _save_checkpoint)
+    wrap(connector, "_restore_modules_and_callbacks", _restore)
+    wrap(calls, "_call_callback_hooks", _after_callbacks)
+    wrap(
+        sys.modules[module.__name__.replace("trainer.trainer", "plugins")].TorchCheckpointIO,
+        "save_checkpoint",
+        _write_file,
+    )
+
+
+def _saver_of(trainer: Any) -> saver.Saver | None:
+    return _fitting[1] if _fitting and _fitting[0] is trainer else None
+
+
+def _fit_unsupported(original: Any, *args: Any, **kwargs: Any) -> Any:
+    saver.decline("This version of Lightning")
+    return original(*args, **kwargs)
+
+
+def _run(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    global _fitting
+    if _fitting:  # a callback that tests while it fits
+        return original(trainer, *args, **kwargs)
+    try:
+        result = original(trainer, *args, **kwargs)
+        if saving := _saver_of(trainer):
+            saving.finish()
+        return result
+    except BaseException as error:
+        if saving := _saver_of(trainer):
+            saving.close(error, _LOADERS)
+        raise
+    finally:
+        _fitting = None
+
+
+def _restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """By now the ranks have met, and the model is made."""
+    global _fitting
+    trainer = connector.trainer
+    is_tuning = any(type(each).__name__.endswith("Finder") for each in trainer.callbacks)
+    if _fitting or trainer.state.fn != "fit" or trainer.fast_dev_run or is_tuning or trainer.global_step:
+        return original(connector, path, *args, **kwargs)
+    if not (saving := script_saves.quietly(_begin, trainer)):
+        return original(connector, path, *args, **kwargs)
+    _fitting = trainer, saving
+    # "last" is the newest of ModelCheckpoint's, which knows nothing of ours.
+    wants_newest = not path or (os.path.basename(path).startswith("last") and saving.has_written(path))
+    if not (entry := saving.resume(None if wants_newest else str(path))):
+        return original(connector, path, *args, **kwargs)
+    # This run wrote it, and its hyperparameters may be any objects.
+    trusted = {"weights_only": False} if "weights_only" in original.__code__.co_varnames else {}
+    return original(connector, entry.path, **trusted)
+
+
+def _begin(trainer: Any) -> saver.Saver | None:
+    model = trainer.lightning_module
+    settings = {
+        name: value for name, value in dict(model.hparams).items() if type(value) in (int, float, str, bool)
+    }
+    folder = getattr(trainer.checkpoint_callback, "dirpath", None) or ""
+    setup = [
+        type(model).__name__,
+        script_saves.quietly(lambda: sum(weight.numel() for weight in model.parameters())),
+        sorted(settings.items()),
+        [trainer.max_epochs, trainer.max_steps, trainer.accumulate_grad_batches, trainer.world_size],
+        # A logger makes a new folder for each start.
+        re.sub(r"version_\d+|/\w{8}/checkpoints$|/\w{32}/checkpoints$", "", str(folder)),
+    ]
+    return saver.begin(setup, str(folder), trainer.global_rank, trainer.world_size)
+
+
+def _after_callbacks(original: Any, trainer: Any, event: str, *args: Any, **kwargs: Any) -> Any:
+    result = original(trainer, event, *args, **kwargs)
+    saving = _saver_of(trainer) if event == "on_train_batch_end" else None
+    if saving and not trainer.fit_loop._should_accumulate():
+        # Lightning's own handler starts a collective, which the other ranks would not join.
+        handler = trainer._signal_connector._original_handlers.get(signal.SIGTERM) or signal.SIG_DFL
+        saving.at_step(trainer.global_step, lambda folder: _write(trainer, folder), handler=handler)
+    return result
+
+
+def _write(trainer: Any, folder: str) -> str:
+    path = f"{folder}/step-{trainer.global_step}.ckpt"
+    try:
+        trainer.save_checkpoint(path)
+    except Exception:
+        trainer.strategy.barrier()  # in which the other ranks wait
+        raise
+    deadline = monotonic() + index.SAVE_TIMEOUT
+    while (
+        trainer.is_global_zero and _is_async(trainer) and not os.path.exists(path) and monotonic() < deadline
+    ):
+        sleep(0.05)
+    return path
+
+
+def _is_async(trainer: Any) -> bool:
+    return "Async" in type(getattr(trainer.strategy, "_checkpoint_io", None)).__name__
+
+
+def _save_checkpoint(original: Any, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    saving, entry = _saver_of(trainer), None
+    if saving and not saving.is_saving and "://" not in str(filepath) and not _is_async(trainer):
+        weights_only = kwargs.get("weights_only", args[0] if args else False)
+        path = str(filepath)
+        entry = saving.begin_script_save(
+            path, trainer.global_step, can_resume=not weights_only, in_place=os.path.isdir(path)
+        )
+    result = original(trainer, filepath, *args, **kwargs)
+    if saving and entry:
+        saving.end_script_save(entry)
+    return result
+
+
+def _write_file(original: Any, plugin: Any, checkpoint: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+    """Lightning writes to the temporary folder, and from there copies over the last checkpoint."""
+    target = os.path.realpath(path)
+    if not _fitting or "://" in str(path) or not index.is_on_volume(target):
+        return original(plugin, checkpoint, path, *args, **kwargs)
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    return index.write_aside(target, lambda each: original(plugin, checkpoint, each, *args, **kwargs))

@@ -1,0 +1,263 @@
+"""Trainer, Lightning and Keras save before a stop and resume, with no line of ours in the script."""
+
+import os
+import re
+import signal
+import textwrap
+
+import pytest
+
+from dev import REPO, tools
+from dev.waiting import holds, wait_for
+from trainwarden.protocol import saving
+from trainwarden.protocol.commands import Command
+
+PROGRAMS = REPO / "tests/e2e/programs"
+
+
+def start(job, framework="hugging_face", steps=60, *more, slow=True, source=None, output=None, **options):
+    """`source` stands in for the script's last line, and can change the rest."""
+    python = tools.environment("tensorflow" if framework == "keras" else "transformers") / "bin/python"
+    output = output or job.checkpoints / "out"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.with_name("slow").touch()
+    if not slow:
+        output.with_name("slow").unlink()
+    script = PROGRAMS / "stock_trainers.py"
+    if source:
+        script = job.folder / "train.py"
+        head = f"import sys; sys.path.append({str(PROGRAMS)!r}); OUTPUT = sys.argv[2]\n"
+        script.write_text(f"{head}from stock_trainers import *\n{textwrap.dedent(source)}")
+    return job.start(python, script, framework, output, str(steps), *map(str, more), **options)
+
+
+def steps_of(job):
+    return [int(step) for step in re.findall(r"took step (\d+)", job.pods[0].stdout())]
+
+
+def reach(job, step):
+    try:
+        wait_for(lambda: steps_of(job)[-1] >= step or not job.pods[0].is_running, timeout=180)
+    finally:
+        assert steps_of(job) and steps_of(job)[-1] >= step, job.logs()
+
+
+def finish(job):
+    assert set(job.exit_codes()) == {0}, job.logs()
+    return re.search(r"weights (\w+)", job.pods[0].stdout())[1]
+
+
+def stop(job):
+    for pod in job.pods:
+        pod.terminate()
+    assert set(job.exit_codes()) == {143}, job.logs()
+    return job.pods[0].last_words().saving
+
+
+def kill(job):
+    for pod in job.pods:
+        os.kill(pod.launcher_pid, signal.SIGKILL)
+    job.exit_codes()
+
+
+@pytest.mark.parametrize("framework", ["hugging_face", pytest.param("lightning", marks=pytest.mark.long)])
+def test_when_one_worker_is_evicted_all_save_one_step_and_the_weights_end_as_if_unbroken(new_job, framework):
+    unbroken, job = new_job(2), new_job(2)
+    start(unbroken, framework, slow=False)
+    expected = finish(unbroken)
+
+    survivor, evicted = start(job, framework)
+    reach(job, 3)
+    survivor.tell(Command(save=1))
+    asked = survivor.wait(lambda state: state.saving.answered == 1).saving.saved
+    reach(job, asked.step + 1)
+    evicted.terminate()
+    assert evicted.exit_code() == 143
+    holds(lambda: survivor.is_running and "weights" not in survivor.stdout(), seconds=1)
+    saved, last = evicted.last_words().saving.saved, steps_of(job)[-1]
+    assert saved.step == last > asked.step and os.path.exists(saved.path) and os.path.exists(asked.path)
+    survivor.terminate()
+    assert survivor.exit_code() == 143
+
+    first, _ = start(job, framework, slow=False)
+    assert finish(job) == expected
+    assert steps_of(job) == list(range(last + 1, 61))
+    words = first.last_words()
+    assert (words.saving.resumed.step, words.saving.failure, words.saving.caveat) == (last, None, None)
+    assert "train_loss" in [each.name for each in words.reported]
+
+
+@pytest.mark.long
+def test_keras_gets_its_weights_and_optimizer_back_and_begins_the_epoch_again(job):
+    start(job, "keras", 100)
+    reach(job, 7)
+    saved, last = stop(job).saved, steps_of(job)[-1]
+    assert saved.step == last
+    [pod] = start(job, "keras", 100, slow=False)
+    finish(job)
+    assert steps_of(job) == list(range(last + 1, 101 + last % 5))
+    assert [each.name for each in pod.last_words().reported] == ["loss"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("framework", ["hugging_face", "lightning"])
+def test_after_a_kill_it_resumes_from_the_scripts_own_checkpoint_and_a_finished_one_takes_no_step(
+    job, framework
+):
+    start(job, framework, 30, 10)
+    reach(job, 12)
+    kill(job)
+    saved = steps_of(job)[-1] // 10 * 10
+    start(job, framework, 30, 10, slow=False)
+    weights = finish(job)
+    assert steps_of(job)[0] == saved + 1
+    start(job, framework, 30, 10, slow=False)
+    assert (finish(job), steps_of(job)) == (weights, [])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("source", "env", "reason"),
+    [
+        (None, {saving.COMMAND_DIGEST_VARIABLE: "other"}, "CommandChanged"),
+        ("hugging_face(OUTPUT, 30, 5, seed=int(os.environ['TRAINWARDEN_ATTEMPT']))", {}, "StartedOver"),
+    ],
+)
+def test_an_attempt_that_starts_over_cannot_rotate_the_good_checkpoint_away(job, source, env, reason):
+    start(job, "hugging_face", 30, 5, source=source)
+    reach(job, 12)
+    saved = stop(job).saved
+    content = (job.checkpoints / saved.path / "model.safetensors").read_bytes()
+    [pod] = start(job, "hugging_face", 30, 5, source=source, env=env, slow=False)
+    finish(job)
+    said = pod.last_words().saving
+    assert (steps_of(job)[0], said.resumed, said.not_resumed.reason) == (1, None, reason)
+    assert said.kept.step == saved.step and not os.path.exists(saved.path)
+    assert (job.checkpoints / said.kept.path / "model.safetensors").read_bytes() == content
+
+
+@pytest.mark.long
+def test_a_checkpoint_that_does_not_load_is_named_and_the_one_before_is_used(job):
+    [pod] = start(job, env={saving.SAVE_EVERY_VARIABLE: "1"})
+    reach(job, 15)
+    saved = stop(job).saved
+    assert len(list((job.checkpoints / "out").iterdir())) == 2
+    (job.checkpoints / saved.path / "optimizer.pt").write_bytes(b"rotten")
+    [pod] = start(job)
+    assert job.exit_codes() == [1]
+    problem = pod.last_words().saving.not_resumed
+    assert problem.reason == "CheckpointUnreadable" and saved.path in problem.message
+    [pod] = start(job, slow=False)
+    finish(job)
+    assert 0 < pod.last_words().saving.resumed.step < saved.step
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("folders", ["ab", "aa"])
+def test_several_trainers_each_get_their_own_checkpoint_or_none(job, folders):
+    source = f"for folder in {folders!r}: hugging_face(f'{{OUTPUT}}/{{folder}}', 12)"
+    start(job, source=source)
+    wait_for(lambda: len(steps_of(job)) >= 15, timeout=180)
+    saved = stop(job).saved
+    [pod] = start(job, source=source, slow=False)
+    finish(job)
+    said = pod.last_words().saving
+    if folders == "ab":
+        assert steps_of(job) == list(range(saved.step + 1, 13))
+    else:
+        assert (steps_of(job), said.not_resumed.reason) == (2 * list(range(1, 13)), "SeveralTrainers")
+
+
+@pytest.mark.long
+def test_with_the_output_on_no_volume_it_says_so_and_still_loses_nothing(job):
+    start(job, output=job.folder / "container/out")
+    reach(job, 3)
+    said = stop(job)
+    assert said.caveat.reason == "OutputNotOnVolume" and said.saved.path.startswith(str(job.index))
+    start(job, output=job.folder / "container/out", slow=False)
+    finish(job)
+    assert steps_of(job)[0] == said.saved.step + 1
+
+
+FAILING_SAVE = """
+import errno, transformers
+original = transformers.Trainer._save_optimizer_and_scheduler
+def save(*args):
+    if Path(OUTPUT).with_name("broken").exists() and {rank}:
+        {fault}
+    original(*args)
+transformers.Trainer._save_optimizer_and_scheduler = save
+hugging_face(OUTPUT, 5000)
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("rank", "fault", "reason", "words"),
+    [
+        ("IS_FIRST", "open('/dev/full', 'wb', buffering=0).write(b'x')", "VolumeFull", "is full"),
+        ("not IS_FIRST", "raise ValueError('no pickle')", "SaveFailed", "On rank 1: .*no pickle"),
+        ("not IS_FIRST", "time.sleep(8)", "SaveTimedOut", "rank 1 did not finish"),
+    ],
+)
+def test_a_save_that_fails_is_explained_and_training_goes_on(new_job, rank, fault, reason, words):
+    job = new_job(2)
+    pod, _ = start(
+        job, source=FAILING_SAVE.format(rank=rank, fault=fault), env={saving.SAVE_TIMEOUT_VARIABLE: "5"}
+    )
+    reach(job, 2)
+    pod.tell(Command(save=1))
+    good = pod.wait(lambda state: state.saving.answered == 1).saving.saved
+    (job.checkpoints / "broken").touch()
+    pod.tell(Command(save=2))
+    said = pod.wait(lambda state: state.saving.answered == 2).saving
+    assert (said.failure.reason, said.saved.path) == (reason, good.path)
+    assert re.search(words, said.failure.message)
+    assert os.listdir(job.checkpoints / "out") == [os.path.basename(good.path)]
+    (job.checkpoints / "broken").unlink()
+    reach(job, steps_of(job)[-1] + 2)
+    said = stop(job)
+    assert (said.failure, said.saved.step) == (None, steps_of(job)[-1])
+
+
+@pytest.mark.long
+def test_a_rank_that_does_not_answer_is_named_and_the_stop_goes_on(new_job):
+    job = new_job(2)
+    source = """
+        import stock_trainers
+        if not IS_FIRST:
+            stock_trainers.took = lambda step: step == 4 and os.kill(os.getpid(), 19)
+        hugging_face(OUTPUT, 60)
+    """
+    pod, _ = start(job, source=source, env={saving.SAVE_TIMEOUT_VARIABLE: "8"})
+    reach(job, 4)
+    pod.terminate()
+    assert pod.exit_code() == 143
+    failure = pod.last_words().saving.failure
+    assert failure.reason == "RankDidNotAnswer" and "rank 1 did not answer within 4 s" in failure.message
+
+
+@pytest.mark.long
+def test_a_half_written_checkpoint_is_kept_from_a_script_that_looks_for_the_newest(job):
+    source = """
+        import transformers
+        from transformers.trainer_utils import get_last_checkpoint
+        last = get_last_checkpoint(OUTPUT) if os.path.isdir(OUTPUT) else None
+        train, save = transformers.Trainer.train, transformers.Trainer._save_rng_state
+        transformers.Trainer.train = lambda self: train(self, last)
+        dies = lambda self: self.state.global_step == 10 and not last
+        transformers.Trainer._save_rng_state = lambda self, to: os._exit(9) if dies(self) else save(self, to)
+        hugging_face(OUTPUT, 20, 5)
+    """
+    start(job, source=source, slow=False)
+    assert job.exit_codes() == [9] and (job.checkpoints / "out/checkpoint-10").exists()
+    [pod] = start(job, source=source, slow=False)
+    finish(job)
+    assert (steps_of(job)[0], pod.last_words().saving.resumed.step) == (6, 5)
+
+
+@pytest.mark.long
+def test_with_save_never_a_stop_is_only_a_signal(job):
+    start(job, env={saving.SAVE_TIMEOUT_VARIABLE: ""})
+    reach(job, 3)
+    assert stop(job) == saving.Saving()
