@@ -51,7 +51,8 @@ def _hook_cost(payload: Path, folder: Path, python: Path) -> None:
 
     def run(*options: str) -> tuple[float, float]:
         with LocalPod(payload, folder / f"hook-{next(numbers)}") as pod:
-            pod.start(python, "-c", _STEPS, options=[*options, "--hold=0"], env={"OMP_NUM_THREADS": "1"})
+            env = {"OMP_NUM_THREADS": "1", **pod.saving_variables()}
+            pod.start(python, "-c", _STEPS, options=[*options, "--hold=0"], env=env)
             if pod.exit_code():
                 sys.exit(pod.stderr())
             per_step, per_second = map(float, pod.stdout().split())

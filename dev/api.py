@@ -3,6 +3,7 @@
 import base64
 import copy
 import json
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -125,6 +126,11 @@ class Api:
 
     def kubectl(self, *arguments: str | Path) -> str:
         return self._client("kubectl", *arguments)
+
+    def plugin(self, *arguments: str) -> str:
+        """`kubectl trainwarden`."""
+        target = [f"--kubeconfig={self.kubeconfig}", f"--namespace={self.namespace}"]
+        return run([Path(sys.executable).with_name("kubectl-trainwarden"), *arguments, *target], timeout=300)
 
     def helm(self, *arguments: str | Path) -> str:
         return self._client("helm", *arguments)

@@ -11,7 +11,7 @@ from dev.stand_ins import GpuExporter, PowerWebhook
 from dev.story import Narrator, Story
 
 _INTRODUCTION = """
-trainwarden restarts training jobs that hang, and turns off GPU nodes that nobody uses.
+trainwarden restarts training jobs that hang, saves them before an eviction, and turns off idle GPU nodes.
 
 Real here:  Kubernetes and its containers, the operator, Prometheus, PyTorch and the data.
 Stand-ins:  the GPUs, their metrics exporter, and the power switch, which does stop and start the node.
@@ -26,6 +26,7 @@ def prepare() -> None:
         clusters.prepare,
         lambda: images.archive(images.OPERATOR),
         lambda: tools.environment("pytorch"),
+        lambda: tools.environment("transformers"),
         lambda: tools.program("prometheus"),
     )
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -26,27 +26,23 @@ class LocalJob:
         self._stack = contextlib.ExitStack()
 
     def start(
-        self, *command: str | Path, env: Mapping[str, str] | None = None, hold: int = 0
+        self, *command: str | Path, env: Mapping[str, str] | None = None, options: Sequence[str] = ()
     ) -> list[LocalPod]:
         """The next attempt, in new pods."""
         self.attempt += 1
         placed, port = next(self._placements), free_port()
         self.pods = []
         for worker in range(self._workers):
-            root, options = (
+            root, fence = (
                 self.folder / f"pod-{self.attempt}-{worker}",
                 [f"--job={NAME}", f"--placed={placed}"],
             )
-            pod = self._stack.enter_context(LocalPod(self._payload, root, self.checkpoints, options))
+            pod = self._stack.enter_context(LocalPod(self._payload, root, self.checkpoints, fence))
             pod.share_token()
             pod.start_collector()
-            variables = {
+            variables: dict[str, object] = {
                 layout.ATTEMPT_VARIABLE: self.attempt,
-                layout.CHECKPOINT_DIR_VARIABLE: self.checkpoints,
-                saving.INDEX_VARIABLE: self.index,
-                saving.RUN_VARIABLE: self._run,
-                saving.COMMAND_DIGEST_VARIABLE: "same",
-                saving.SAVE_TIMEOUT_VARIABLE: 120,
+                **pod.saving_variables(NAME, self._run),
                 saving.PLACED_VARIABLE: placed,
                 "HOME": root,
                 "OMP_NUM_THREADS": 1,
@@ -61,7 +57,7 @@ class LocalJob:
                     "LOCAL_RANK": 0,
                 }
             settings = {name: str(value) for name, value in variables.items()} | dict(env or {})
-            pod.start(*command, env=settings, options=[f"--hold={hold}"])
+            pod.start(*command, env=settings, options=["--hold=0", *options])
             self.pods.append(pod)
         return self.pods
 

@@ -18,7 +18,7 @@ from dev import REPO
 from dev.processes import Command as Arguments
 from dev.processes import Process, free_port, require, run, spawn
 from dev.waiting import wait_for
-from trainwarden.protocol import delivery, layout
+from trainwarden.protocol import delivery, layout, saving
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.records import LauncherReport, Record
 from trainwarden.protocol.state import WorkerState
@@ -96,6 +96,16 @@ class LocalPod:
         (self.root / "digest").write_text(delivery.digest(token))
         (self.root / layout.TOKEN_DIGEST_FILE).symlink_to(self.root / "digest")
         self._credentials = {delivery.TOKEN_HEADER: token}
+
+    def saving_variables(self, job: str = "job", run: str = "1-0b1c2d3e") -> dict[str, str]:
+        """As for a job with `checkpoints`."""
+        return {
+            layout.CHECKPOINT_DIR_VARIABLE: str(self.checkpoints),
+            saving.INDEX_VARIABLE: str(self.checkpoints / saving.INDEX_ROOT / job),
+            saving.RUN_VARIABLE: run,
+            saving.COMMAND_DIGEST_VARIABLE: "same",
+            saving.SAVE_TIMEOUT_VARIABLE: "120",
+        }
 
     def start_collector(self) -> None:
         self.collector.start()

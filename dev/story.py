@@ -34,7 +34,8 @@ class Narrator:
         print(margin + f"\n{' ' * len(margin)}".join(lines), flush=True)
 
     def show(self, api: Api, *arguments: str) -> None:
-        output = f"$ kubectl {' '.join(arguments)}\n{api.kubectl(*arguments)}"
+        said = api.plugin(*arguments[1:]) if arguments[0] == "trainwarden" else api.kubectl(*arguments)
+        output = f"$ kubectl {' '.join(arguments)}\n{said}"
         print(f"\n{textwrap.indent(output, ' ' * 6)}", flush=True)
 
 
@@ -45,6 +46,8 @@ class Outcome:
     training_log: list[str] = field(default_factory=list)
     utilization_while_hung: list[float] = field(default_factory=list)
     first_job: Object = field(default_factory=dict)
+    evicted_job: Object = field(default_factory=dict)
+    evicted_log: str = ""
     node_while_off: Object = field(default_factory=dict)
     bystander_nodes: list[str] = field(default_factory=list)
     second_job: Object = field(default_factory=dict)
@@ -64,6 +67,7 @@ class Story:
         """From a cluster on which the operator already runs."""
         self._train()
         self._recover()
+        self._evict()
         self._power_off()
         self._power_on()
         return self.outcome
@@ -97,9 +101,33 @@ class Story:
         self.outcome.first_job = self._follow_to_the_end("digits")
         self.narrator.show(self.api, "get", "trainingjobs")
 
+    def _evict(self) -> None:
+        name = "digits-trainer"
+        self.narrator.chapter("4. A Hugging Face Trainer is evicted, and loses no step")
+        shutil.copy(_EXAMPLE / "with_trainer.py", self.cluster.folder(self.api, "digits"))
+        self.narrator.say(
+            "examples/digits/with_trainer.py never saves, never resumes, and handles no signal."
+        )
+        self._submit("trainer-job.yaml", "transformers")
+        self._follow(name, lambda job: job["status"]["current"]["savesOnDemand"], "the first step")
+        self.narrator.show(self.api, "trainwarden", "save", name)
+        [pod] = self.api.list("Pod", labels=f"trainwarden.dev/job={name}")
+        self.narrator.say("It trains on. Evicting its pod, as a drain or a preemption would.")
+        self.api.evict(pod["metadata"]["name"])
+        self.outcome.evicted_job = self._follow(
+            name, lambda job: condition(job, "Resumed")["message"], "the resume"
+        )
+        self.narrator.show(self.api, "trainwarden", "logs", name, "--previous", "--tail=3")
+        self.outcome.evicted_log = self.api.plugin("logs", name, "--previous")
+        [ended] = self.outcome.evicted_job["status"]["history"]
+        self.narrator.say(
+            f"Attempt 1 got to step {ended['step']}, and {ended['redoneSeconds']} s of it were redone."
+        )
+        self.api.delete("TrainingJob", name)
+
     def _power_off(self) -> None:
         node = self.cluster.rocm.name
-        self.narrator.chapter("4. The idle node is powered off, and on again when a job needs it")
+        self.narrator.chapter("5. The idle node is powered off, and on again when a job needs it")
         self.api.apply(_bystander(node))
         self._note_bystander()
         self.narrator.say(f"{node} has used no GPU. It runs only a small Deployment, `web`, which can move.")
@@ -123,10 +151,10 @@ class Story:
         self.outcome.second_job = self._follow_to_the_end("digits-rocm")
         self.narrator.show(self.api, "get", "trainingjobs")
 
-    def _submit(self, file: str) -> None:
+    def _submit(self, file: str, environment: str = "pytorch") -> None:
         """Apply a job of the example, with this machine's CPU PyTorch in place of the vendors' images."""
         job = yaml.safe_load((_EXAMPLE / file).read_text())
-        local = self.cluster.environment(self.api, "pytorch")
+        local = self.cluster.environment(self.api, environment)
         for accelerator in job["spec"]["accelerators"]:
             accelerator["image"] = local["image"]
         job["spec"]["data"] += local["data"]

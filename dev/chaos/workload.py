@@ -1,6 +1,7 @@
 """The jobs that run through the faults, and the judgement of how they fared."""
 
 import itertools
+import pickle
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,7 +50,7 @@ class Workload:
         script = list(_SCRIPTS)[number % len(_SCRIPTS)]
         spec = {
             "image": images.BASE,
-            "command": ["python", "/proof/trainer.py", script, str(_STEPS)],
+            "command": ["sh", "-c", f"python /proof/trainer.py {script} {_STEPS} | cat"],
             "framework": "None",
             "workers": 2,
             # Seldom enough for the pool to turn its node off in between.
@@ -79,6 +80,8 @@ class Workload:
         jobs = {job["metadata"]["name"]: job for job in self._api.list("TrainingJob")}
         for name, script in self.scripts.items():
             found = list(overlaps(self._lives(name)))
+            for journal in self._proof.glob(f"{name}.journal-*"):
+                found += losses(journal.read_text())
             if name in jobs:
                 found += self._wrongs_of(jobs[name], script)
             elif name not in self.deleted:
@@ -99,8 +102,13 @@ class Workload:
             yield f"ended as {reason}, not {ending}: {status.get('conditions')}"
         elif ending == "Succeeded":
             folder = self._cluster.folder(self._api, children.claim_name(name))
-            if (saved := [path.stat().st_size for path in folder.glob("steps-*")]) != [_STEPS, _STEPS]:
+            if (saved := [pickle.loads(path.read_bytes()) for path in folder.glob("steps-*.pkl")]) != [
+                _STEPS,
+                _STEPS,
+            ]:
                 yield f"succeeded with {saved} of {_STEPS} steps saved"
+        if condition(job, "Resumed").get("reason") == "StartedOver":
+            yield f"is said to have lost its checkpoint: {condition(job, 'Resumed')}"
         misdeeds = self._proof / f"{name}.misdeeds"
         guilty = set(map(int, misdeeds.read_text().split())) if misdeeds.exists() else set()
         yield from miscounts(status, guilty, misdeed)
@@ -124,6 +132,15 @@ def overlaps(lives: list[tuple[int, int, float, float]]) -> Iterator[str]:
         are_peers = one[0] == other[0] and one[1] != other[1]
         if not are_peers and (both := min(one[3], other[3]) - max(one[2], other[2])) > 0:
             yield f"ran attempts {one[0]} and {other[0]} at once for {both:.1f} s"
+
+
+def losses(journal: str) -> Iterator[str]:
+    """Of one worker's lines `saved STEP` and `resumed STEP`."""
+    furthest = 0
+    for event, step in map(str.split, journal.splitlines()):
+        if int(step) < furthest:
+            yield f"{event} at step {step}, though step {furthest} had been saved"
+        furthest = max(furthest, int(step))
 
 
 def miscounts(status: Object, guilty: set[int], misdeed: str) -> Iterator[str]:

@@ -15,7 +15,7 @@ _TARGET = 0.01
 
 def _run(lab: Lab, name: str, *, hook: bool) -> list[float]:
     with tempfile.TemporaryDirectory() as folder, LocalPod(lab.payload, Path(folder)) as pod:
-        env = lab.variables() | ({} if hook else {"TORCH_FR_BUFFER_SIZE": "0"})
+        env = lab.variables() | pod.saving_variables() | ({} if hook else {"TORCH_FR_BUFFER_SIZE": "0"})
         options = ["--hold=0", *([] if hook else ["--no-hook"])]
         pod.start(lab.python, PROGRAMS / "costs.py", name, options=options, env=env, is_init=False)
         if pod.exit_code(timeout=400):

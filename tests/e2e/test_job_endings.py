@@ -62,7 +62,7 @@ def test_an_evicted_trainer_that_exits_0_goes_on_and_an_outage_of_the_operator_h
     with stopped(operator):
         began = time.monotonic()
         api.evict(pod)
-        api.wait("Job", "unseen-1", lambda job: job["status"]["succeeded"])
+        api.wait("Job", "unseen-1", lambda job: job["status"]["failed"])
         wait_for(lambda: api.get("Pod", pod) is None and time.monotonic() - began > 6)
     assert reasons(in_phase(api, "Succeeded", "unseen")) == ["Disrupted"]
     holds(

@@ -37,7 +37,7 @@ def steps_of(job):
 
 def reach(job, step):
     try:
-        wait_for(lambda: steps_of(job)[-1] >= step or not job.pods[0].is_running, timeout=180)
+        wait_for(lambda: not job.pods[0].is_running or steps_of(job)[-1] >= step, timeout=180)
     finally:
         assert steps_of(job) and steps_of(job)[-1] >= step, job.logs()
 

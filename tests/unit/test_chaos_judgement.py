@@ -1,6 +1,6 @@
 """The chaos run is worth only as much as its judge."""
 
-from dev.chaos.workload import miscounts, overlaps
+from dev.chaos.workload import losses, miscounts, overlaps
 
 
 def entry(attempt, reason, charged=False):
@@ -24,3 +24,10 @@ def test_every_restart_must_be_deserved_and_counted_once():
     assert "history of [1, 1]" in judged(crash, crash, restarts=2)
     assert "wrongly restarted" in judged(crash, entry(2, "Crashed", charged=True), restarts=2)
     assert "wrongly restarted" in judged(crash, entry(2, "Stalled"))
+
+
+def test_no_attempt_may_begin_before_the_last_save():
+    assert list(losses("resumed 0\nsaved 5\nsaved 7\nresumed 7\nsaved 10\n")) == []
+    assert list(losses("saved 5\nsaved 7\nresumed 5\n")) == [
+        "resumed at step 5, though step 7 had been saved"
+    ]

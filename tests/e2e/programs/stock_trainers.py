@@ -31,9 +31,8 @@ def hugging_face(output, steps, save_steps=500, **more):
     import transformers
 
     # With several ranks on CPUs, Trainer loads its optimizer onto a device that PyTorch does not know.
-    torch.serialization.register_package(
-        5, lambda _: None, lambda data, place: data if "cpu" in place else None
-    )
+    if WORKERS > 1:
+        torch.serialization.register_package(5, lambda _: None, lambda data, _: data)
 
     class Report(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, **_):
@@ -112,7 +111,7 @@ def keras(output, steps):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile(keras.optimizers.Adam(0.01), "mse")
     report = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: took(int(model.optimizer.iterations))
+        on_train_batch_end=lambda *_, **__: took(int(model.optimizer.iterations))
     )
     model.fit(
         numpy.ones((10, 4)), numpy.ones(10), batch_size=2, epochs=steps // 5, callbacks=[report], verbose=0
@@ -121,4 +120,5 @@ def keras(output, steps):
 
 
 if __name__ == "__main__":
+    print("began", flush=True)
     globals()[sys.argv[1]](sys.argv[2], *map(int, sys.argv[3:]))

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 
 from trainwarden.api.cluster import Meta
 from trainwarden.api.names import SECRETS, TRAINING_JOBS
@@ -12,14 +11,12 @@ from trainwarden.controllers.events import post_event
 from trainwarden.decisions.job.plan import KeptLogs
 from trainwarden.decisions.reporting import Notice
 from trainwarden.manifests import children as manifests
-from trainwarden.protocol.stacks import log_of_attempt, start_line
+from trainwarden.protocol.stacks import PREFIX, log_of_attempt, start_line
 
 _LINES = 2000
 _MOST_FOLLOWED = 6  # each holds one of the connections to the API server
 _READ_AT_ONCE = 6
 _RETRY_SECONDS = (1, 5, 30)
-
-logger = logging.getLogger(__name__)
 
 
 class LogKeeper:
@@ -43,10 +40,8 @@ class LogKeeper:
 
     async def _finish(self, job: Meta, wanted: KeptLogs, tails: dict[int, Tail]) -> None:
         await asyncio.gather(*(self._follow(tail, wanted) for tail in tails.values()))
-        logs = {
-            index: log_of_attempt(tail.text, wanted.attempt) for index, tail in tails.items() if tail.text
-        }
-        for pause in _RETRY_SECONDS if logs else ():
+        logs = {index: log_of_attempt(tail.text, wanted.attempt) for index, tail in tails.items()}
+        for pause in _RETRY_SECONDS:
             try:
                 await self._kube.create(SECRETS, manifests.kept_logs(job, wanted.attempt, logs))
             except ApiError as error:
@@ -65,11 +60,13 @@ class LogKeeper:
                     await tail.read(follow_seconds=wanted.stop_seconds, until=start_line(wanted.attempt + 1))
         if not tail.text:
             async with self._reading:
-                await _read(tail)
+                if (error := await _read(tail)) and not tail.text:
+                    tail.text = f"{PREFIX}this log could not be read: {error}\n"
 
 
-async def _read(tail: Tail) -> None:
+async def _read(tail: Tail) -> ApiError | None:
     try:
         await tail.read()
     except ApiError as error:
-        logger.info("A log could not be kept: %s", error)
+        return error
+    return None

@@ -59,7 +59,7 @@ def choose(trainer: str, own_choice: str | None) -> tuple[Entry | None, tuple[st
         return known, None if known or not earlier else (notes.STARTED_OVER, message)
     mine = [each for each in earlier if each.trainer == trainer and each.command == index.COMMAND]
     usable = [each for each in mine if each.state == index.WHOLE and each.can_resume]
-    if mine and os.path.exists(f"{index.FOLDER}/repeated/{trainer}"):
+    if os.path.exists(f"{index.FOLDER}/repeated/{trainer}"):
         return None, (
             notes.SEVERAL_TRAINERS,
             "The script trains several times with the same settings, so their checkpoints cannot be told "

@@ -1,0 +1,263 @@
+"""What a stop costs an unmodified Trainer or Lightning script, beside the same script in a plain Job."""
+
+import argparse
+import itertools
+import re
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+
+from bench.figures import verdict
+from dev import REPO, SetupError, images, tools
+from dev import cluster as clusters
+from dev.api import Object, condition
+from dev.local_job import LocalJob
+from dev.local_pod import build_payload
+from dev.operators import HelmOperator
+from dev.trials import Trials
+from dev.waiting import wait_for
+
+_PROGRAMS = REPO / "tests/e2e/programs"
+_FRAMEWORKS = ("hugging_face", "lightning")
+_SAVE_STEPS = 50
+_STEPS_A_TRIAL = 100  # more than are taken, at a fifth of a second each
+_PLAIN_TRIALS = 3
+
+# Kills the trainer just before the file operation of its save that KILL_AT counts to.
+_KILLED = """
+import os, sys
+sys.path.append(os.environ["PROGRAMS"])
+import stock_trainers
+left, volume = [int(os.environ["KILL_AT"])], os.environ["TRAINWARDEN_CHECKPOINT_DIR"]
+def count(event, arguments):
+    is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and volume in str(arguments[0])
+    if is_write or event in ("os.rename", "os.remove", "os.rmdir") and "/shared/" not in str(arguments[0]):
+        left[0] -= 1
+        if left[0] == 0:
+            os.kill(os.getpid(), 9)
+def took(step, is_armed=[]):
+    print("took step", step)
+    if not is_armed:
+        is_armed.append(sys.addaudithook(count))
+    if sys.argv[4] != "1":
+        stock_trainers.time.sleep(1.1)
+stock_trainers.took = took
+getattr(stock_trainers, sys.argv[1])(sys.argv[2], *map(int, sys.argv[3:]))
+"""
+# The CPU time of a step, with all of the hook's threads, on the smallest model.
+_TIMED = """
+import os, statistics, sys, time
+sys.path.append(os.environ["PROGRAMS"])
+import stock_trainers
+marks = []
+stock_trainers.took = lambda step: step % 50 or marks.append((time.process_time(), time.perf_counter()))
+stock_trainers.hugging_face(sys.argv[1], 1000, 5000, logging_steps=5000)
+print("cost", *(statistics.median(b[i] - a[i] for a, b in zip(marks, marks[1:])) / 50 for i in (0, 1)))
+"""
+
+
+def _steps(log: str) -> list[int]:
+    return [int(step) for step in re.findall(r"took step (\d+)", log)]
+
+
+class _Stops:
+    def __init__(self, cluster: clusters.Cluster, framework: str, count: int) -> None:
+        self.api = cluster.api.within(framework.replace("_", "-"))
+        self.api.ensure_namespace()
+        self.api.wait("ServiceAccount", "default")
+        self._trials, self._chance = Trials(cluster, self.api), Random(1)
+        self._environment = cluster.environment(self.api, "transformers")
+        self._folder, self._count = cluster.claim(self.api, "out"), count
+        self._command = f"python /programs/stock_trainers.py {framework} /out/$NAME {count * _STEPS_A_TRIAL} {_SAVE_STEPS}"
+
+    def ours(self) -> tuple[list[int], str]:
+        """The steps redone at each stop, and the final weights."""
+        stops = itertools.cycle((self._evict, self._drain, self._suspend, self._request))
+        self._submit("ours")
+        redone = [self._redone("ours", next(stops)) for _ in range(self._count)]
+        return redone, self._finish("ours")
+
+    def unbroken(self) -> str:
+        self._submit("unbroken")
+        return self._finish("unbroken")
+
+    def plain(self) -> list[int]:
+        """The same pods without anything of ours. The Job makes new ones when one is evicted."""
+        self._submit("template", collector={"enabled": False})
+        job = self.api.wait("Job", "template-1")
+        self.api.delete("TrainingJob", "template")
+        pod = job["spec"]["template"]["spec"] | {"subdomain": "plain"}
+        for variable in pod["containers"][0]["env"]:
+            renamed = variable.get("value", "").replace("template-1-0.template-workers", "plain-0.plain")
+            variable.update({"value": renamed.replace("template", "plain")} if renamed else {})
+        service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": "plain"}}
+        self.api.apply(
+            {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "plain"}, "spec": service}
+        )
+        spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": {"spec": pod}}
+        body = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "plain"}, "spec": spec}
+        self.api.apply(body)
+
+        def stop(_: str) -> None:
+            self.api.kubectl("delete", "job", "plain", "--cascade=foreground")
+            self.api.apply(body)
+
+        redone = [self._redone("plain", stop) for _ in range(_PLAIN_TRIALS)]
+        self.api.delete("Job", "plain")
+        return redone
+
+    def _submit(self, name: str, **more: object) -> None:
+        (self._folder / "slow").touch()
+        settings = {"NAME": name, "OMP_NUM_THREADS": "1"}
+        self._trials.submit(
+            name,
+            ["sh", "-c", f"{self._command} 2>&1 | tee -a /out/$NAME.$RANK.log"],
+            workers=2,
+            env=[
+                *self._environment["env"],
+                *({"name": key, "value": value} for key, value in settings.items()),
+            ],
+            data=[*self._environment["data"], {"claimName": "programs", "mountPath": "/programs"}],
+            checkpoints={"claimName": "out", "mountPath": "/out"},
+            **more,
+        )
+
+    def _log(self, name: str) -> str:
+        path = self._folder / f"{name}.0.log"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def _redone(self, name: str, stop: Callable[[str], None]) -> int:
+        def marked() -> list[list[int]]:
+            """The steps of each start."""
+            return [_steps(part) for part in self._log(name).split("began\n")[1:]]
+
+        starts = len(wait_for(marked, lambda found: len(found[-1]) > 1, timeout=300))
+        time.sleep(self._chance.uniform(0, 6))
+        stop(name)
+        *_, before, after = wait_for(marked, lambda found: len(found) > starts and found[-1], timeout=400)
+        return before[-1] + 1 - after[0]
+
+    def _finish(self, name: str) -> str:
+        (self._folder / "slow").unlink()
+        self.api.wait("TrainingJob", name, lambda job: condition(job, "Complete")["status"] == "True", 600)
+        return re.findall(r"weights (\w+)", self._log(name))[-1]
+
+    def _a_pod(self, name: str) -> Object:
+        return self._chance.choice(self._trials.pods(name))
+
+    def _evict(self, name: str) -> None:
+        self.api.evict(self._a_pod(name)["metadata"]["name"])
+
+    def _drain(self, name: str) -> None:
+        node = self._a_pod(name)["spec"]["nodeName"]
+        self.api.kubectl(
+            "drain", node, f"--pod-selector=trainwarden.dev/job={name}", "--delete-emptydir-data"
+        )
+        self.api.kubectl("uncordon", node)
+
+    def _suspend(self, name: str) -> None:
+        self.api.patch("TrainingJob", name, {"spec": {"suspend": True}})
+        self.api.wait("TrainingJob", name, lambda job: job["status"]["phase"] == "Suspended")
+        self.api.patch("TrainingJob", name, {"spec": {"suspend": False}})
+
+    def _request(self, name: str) -> None:
+        self.api.plugin("restart", name)
+
+
+def measure_stops(count: int) -> None:
+    images.archive(images.OPERATOR)
+    with clusters.cluster() as cluster:
+        cluster.load(images.OPERATOR)
+        HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
+        for framework in _FRAMEWORKS:
+            stops = _Stops(cluster, framework, count)
+            redone, weights = stops.ours()
+            is_met = all(0 <= steps <= 1 for steps in redone)
+            print(
+                f"{framework}: steps redone at {count} stops: {redone} (target: at most 1) {verdict(is_met)}"
+            )
+            if framework == "hugging_face":
+                print(
+                    f"  final weights as in an unbroken run (target: identical) {verdict(weights == stops.unbroken())}"
+                )
+            print(f"  in a plain Job: {stops.plain()}", flush=True)
+
+
+def measure_kills(_: int) -> None:
+    python, env = tools.environment("transformers") / "bin/python", {"PROGRAMS": str(_PROGRAMS)}
+    kinds = {
+        "the script's own save": ("1", {}),
+        "a save by the clock": ("5000", {"TRAINWARDEN_SAVE_EVERY": "1"}),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        payload = build_payload(Path(scratch, "payload"))
+        for framework, (kind, (save_steps, more)) in itertools.product(_FRAMEWORKS, kinds.items()):
+            with LocalJob(payload, Path(scratch, f"{framework}-{save_steps}")) as job:
+                command = (python, "-c", _KILLED, framework, job.checkpoints / "out", "100", save_steps)
+                kills, wrongs, saved = 0, [], 0
+                # The first two attempts make older checkpoints; the rest go on until a whole save is passed.
+                for stage in itertools.chain((60, 60), itertools.count(1)):
+                    [pod] = job.start(*command, env=env | more | {"KILL_AT": str(stage)})
+                    if pod.exit_code() != 137:
+                        wrongs.append(
+                            f"attempt {job.attempt} ended with {pod.exit_code()}: {pod.stderr()[-500:]}"
+                        )
+                        break
+                    steps, said = _steps(pod.stdout()), pod.last_words().saving
+                    if steps[0] <= saved:
+                        wrongs.append(f"began at step {steps[0]}, though step {saved} had been saved")
+                    saved = max(saved, (said and said.saved and said.saved.step) or 0, steps[0] - 1)
+                    kills += job.attempt > 2
+                    if job.attempt > 2 and len(steps) > 1 + (save_steps != "1"):
+                        break
+                print(f"{framework}, a kill at each of {kills} stages of {kind}: {wrongs or 'nothing lost'}")
+                print(
+                    f"  (target: no half-written checkpoint loaded, no good one lost) {verdict(not wrongs)}"
+                )
+
+
+def measure_cost(rounds: int) -> None:
+    """Of two workers, so that the thread which listens for a save runs too."""
+    python = tools.environment("transformers") / "bin/python"
+    with tempfile.TemporaryDirectory() as scratch:
+        payload, numbers = build_payload(Path(scratch, "payload")), itertools.count()
+
+        def run(*options: str) -> tuple[float, ...]:
+            with LocalJob(payload, Path(scratch, str(next(numbers))), workers=2) as job:
+                job.start(
+                    python,
+                    "-c",
+                    _TIMED,
+                    job.checkpoints / "out",
+                    env={"PROGRAMS": str(_PROGRAMS)},
+                    options=options,
+                )
+                if any(job.exit_codes()):
+                    raise SetupError(job.logs())
+                return tuple(map(float, job.pods[0].stdout().rpartition("cost")[2].split()))
+
+        pairs = [(run("--no-hook"), run()) for _ in range(min(rounds, 5))]
+    for column, name in enumerate(("CPU", "wall")):
+        off, on = (statistics.median(pair[side][column] for pair in pairs) for side in (0, 1))
+        each = ", ".join(f"{hooked[column] / plain[column] - 1:+.1%}" for plain, hooked in pairs)
+        print(
+            f"A Trainer step's {name} time: {off * 1e3:.2f} ms, and {on * 1e3:.2f} ms hooked. By round: {each}"
+        )
+    print(f"  {on / off - 1:+.2%} of wall time (target: under 1%) {verdict(on / off < 1.01)}")
+
+
+def main() -> None:
+    parts = {"stops": measure_stops, "kills": measure_kills, "cost": measure_cost}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--only", choices=parts, action="append")
+    options = parser.parse_args()
+    for name in options.only or parts:
+        parts[name](options.trials)
+
+
+if __name__ == "__main__":
+    main()
