@@ -71,7 +71,8 @@ class _Stops:
         self._trials, self._chance = Trials(cluster, self.api), Random(1)
         self._environment = cluster.environment(self.api, "transformers")
         self._folder, self._count = cluster.claim(self.api, "out"), count
-        self._command = f"python /programs/stock_trainers.py {framework} /out/$NAME {count * _STEPS_A_TRIAL} {_SAVE_STEPS}"
+        steps = count * _STEPS_A_TRIAL
+        self._command = f"python /programs/stock_trainers.py {framework} /out/$NAME {steps} {_SAVE_STEPS}"
 
     def ours(self) -> tuple[list[int], str]:
         """The steps redone at each stop, and the final weights."""
@@ -143,7 +144,7 @@ class _Stops:
     def _finish(self, name: str) -> str:
         (self._folder / "slow").unlink()
         self.api.wait("TrainingJob", name, lambda job: condition(job, "Complete")["status"] == "True", 600)
-        return re.findall(r"weights (\w+)", self._log(name))[-1]
+        return str(re.findall(r"weights (\w+)", self._log(name))[-1])
 
     def _a_pod(self, name: str) -> Object:
         return self._chance.choice(self._trials.pods(name))
@@ -180,9 +181,7 @@ def measure_stops(count: int) -> None:
                 f"{framework}: steps redone at {count} stops: {redone} (target: at most 1) {verdict(is_met)}"
             )
             if framework == "hugging_face":
-                print(
-                    f"  final weights as in an unbroken run (target: identical) {verdict(weights == stops.unbroken())}"
-                )
+                print(f"  final weights (target: as if unbroken) {verdict(weights == stops.unbroken())}")
             print(f"  in a plain Job: {stops.plain()}", flush=True)
 
 
@@ -243,9 +242,7 @@ def measure_cost(rounds: int) -> None:
     for column, name in enumerate(("CPU", "wall")):
         off, on = (statistics.median(pair[side][column] for pair in pairs) for side in (0, 1))
         each = ", ".join(f"{hooked[column] / plain[column] - 1:+.1%}" for plain, hooked in pairs)
-        print(
-            f"A Trainer step's {name} time: {off * 1e3:.2f} ms, and {on * 1e3:.2f} ms hooked. By round: {each}"
-        )
+        print(f"A step's {name} time: {off * 1e3:.2f} ms, and {on * 1e3:.2f} ms hooked. By round: {each}")
     print(f"  {on / off - 1:+.2%} of wall time (target: under 1%) {verdict(on / off < 1.01)}")
 
 

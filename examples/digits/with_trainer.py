@@ -1,4 +1,4 @@
-"""Train the network of train.py with Hugging Face Trainer. Nothing here saves, resumes or handles a signal."""
+"""Train the network of train.py with Hugging Face Trainer. Nothing here saves or resumes."""
 
 from torch import nn
 from train import network, read_digits

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dev import REPO
 from trainwarden.api.job_status import Reason
 from trainwarden.api.pool_replies import Cause
+from trainwarden.protocol.saving import Trouble
 
 # The names under which a reason is handed on.
 _CARRIERS = ("reason", "trouble", "fatal")
@@ -22,7 +23,7 @@ def reasons():
             assigned[node.targets[0].id].append(node.value)
         elif isinstance(node, ast.Call):
             calls.append(node)
-    found = {*Reason, *Cause}
+    found = {*Reason, *Cause, *Trouble}
     for call in calls:
         callee = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
         arguments = [argument for index, argument in enumerate(call.args) if index in positions[callee]]

@@ -22,7 +22,8 @@ step = pickle.load(open(sys.argv[2], "rb")) if sys.argv[1:2] == ["--resume"] els
 print("began at", step, time.time())
 while not stopped and not os.path.exists("/checkpoints/enough"):
     step += 1
-    print(json.dumps({"step": step, "accuracy": 0.75}), file=open(os.environ["TRAINWARDEN_PROGRESS"], "a"), flush=True)
+    with open(os.environ["TRAINWARDEN_PROGRESS"], "a") as file:
+        print(json.dumps({"step": step, "accuracy": 0.75}), file=file)
     time.sleep(0.1)
 time.sleep(2 * len(stopped))
 with open("/checkpoints/last.pkl", "wb") as file:

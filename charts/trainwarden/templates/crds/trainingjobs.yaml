@@ -609,8 +609,8 @@ spec:
                 description: The generation of the spec that this status reflects.
                 type: integer
               conditions:
-                description: '`Scheduled`, `Progressing`, `Complete` and `Failed`; `Saving`, `Resumed`, `SpecApplied`,
-                  `Watched`, `WorldSize`.'
+                description: '`Scheduled`, `Progressing`, `Complete` and `Failed`, which carry the state, and some
+                  that inform.'
                 items:
                   properties:
                     type:
@@ -691,8 +691,7 @@ spec:
                     description: How long the last save took.
                   keptPath:
                     type: string
-                    description: Where an earlier attempt's checkpoint is kept, which an attempt that started over
-                      would have destroyed.
+                    description: Where a checkpoint is kept that an attempt which started over would have destroyed.
                 required:
                 - claimName
                 type: object
