@@ -50,8 +50,8 @@ class Collectors(asyncio.DatagramProtocol):
         async def ask_one(pod: Pod) -> tuple[WorkerState | str, float]:
             async with slots:
                 answer, port = await self._find(pod)
-                # It has just shown that it is this pod, so it may have the token, and say where ranks are.
-                if isinstance(answer, WorkerState) and any(wait.seconds for wait in answer.waits):
+                # It has just shown that it is this pod, so it may have the token, and give its texts.
+                if isinstance(answer, WorkerState) and answer.lacks_text:
                     closer = await self._state_of(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
                     answer = closer if isinstance(closer, WorkerState) else answer
                 return answer, time.monotonic()

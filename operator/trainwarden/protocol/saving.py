@@ -82,14 +82,16 @@ class Saving:
     not_resumed: Problem | None = None
     kept: Checkpoint | None = None  # an earlier attempt's, which this one was about to destroy
 
-    def for_anyone(self) -> Self:
-        """Without the paths and messages, which are as private as the pod's log."""
-        blank: dict[type, dict[str, typing.Any]] = {Checkpoint: {"path": ""}, Problem: {"message": ""}}
+    def private_parts(self) -> dict[str, Checkpoint | Problem]:
+        """By field name. Their paths and messages are as private as the pod's log."""
         parts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        changes = {
+        return {name: part for name, part in parts.items() if isinstance(part, Checkpoint | Problem)}
+
+    def for_anyone(self) -> Self:
+        blank: dict[type, dict[str, typing.Any]] = {Checkpoint: {"path": ""}, Problem: {"message": ""}}
+        changes: dict[str, typing.Any] = {
             name: dataclasses.replace(part, **blank[type(part)])
-            for name, part in parts.items()
-            if type(part) in blank
+            for name, part in self.private_parts().items()
         }
         return dataclasses.replace(self, **changes)
 

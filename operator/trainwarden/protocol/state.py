@@ -76,6 +76,11 @@ class WorkerState:
     saving: Saving | None = None
     reported: tuple[Reported, ...] = ()  # only in the collector's termination message
 
+    @property
+    def lacks_text(self) -> bool:
+        """Of an answer to a request without the token: whether places, paths or messages were left out."""
+        return any(wait.seconds for wait in self.waits) or bool(self.saving and self.saving.private_parts())
+
     def encode(self) -> bytes:
         fields = dataclasses.asdict(self)
         fields = {

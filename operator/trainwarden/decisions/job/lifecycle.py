@@ -148,6 +148,7 @@ def _follow_attempt(draft: Draft, placement: Placement) -> None:
     if _obeys_user(draft, placement):
         return None
     if stopping:
+        note_last_words(draft)  # before the next attempt starts
         return in_place.await_barrier(draft)
     if started is None:
         return _await_start(draft, placement)
