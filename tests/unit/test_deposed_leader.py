@@ -1,5 +1,6 @@
 """A leader that thaws after its Lease has run out does nothing, by any route."""
 
+import asyncio
 from unittest.mock import AsyncMock, Mock
 
 import pytest
@@ -35,6 +36,24 @@ async def kube():
 async def test_it_writes_nothing(kube):
     with pytest.raises(**DEPOSED):
         await kube.patch(NODES, ("", "a"), {})
+
+
+async def test_a_write_that_was_waiting_for_its_connection_is_not_sent():
+    received = asyncio.Queue()
+
+    async def keep(reader, writer):
+        received.put_nowait(await reader.read(1))
+        writer.close()
+
+    async with await asyncio.start_server(keep, "127.0.0.1") as server:
+        kube = Kube(Configuration(host=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"))
+        write = asyncio.create_task(kube.patch(NODES, ("", "a"), {}))
+        await asyncio.sleep(0)  # it is connecting
+        kube.may_write = lambda: False
+        with pytest.raises(ApiError):
+            await write
+        await kube.close()
+        assert await received.get() == b""
 
 
 async def test_it_commands_no_collector(kube):

@@ -47,6 +47,9 @@ class Kube:
     def __init__(self, configuration: Configuration, context: str | None = None) -> None:
         self._configuration = configuration
         self._context = context
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_chunk_sent.append(self._before_sending)
+        configuration.trace_configs = [tracing]
         self._client = ApiClient(configuration)
         # Audit logs then tell the replicas apart.
         self._client.user_agent = f"trainwarden/{version('trainwarden')} ({socket.gethostname()})"
@@ -195,6 +198,13 @@ class Kube:
         """Also for what is done past the API server: a command to a collector, a call to a provider."""
         if not self.may_write():
             raise ApiError(0, "this replica no longer leads")
+
+    async def _before_sending(
+        self, _session: object, _context: object, chunk: aiohttp.TraceRequestChunkSentParams
+    ) -> None:
+        """The lead may have been lost while a write waited for a connection."""
+        if chunk.method != "GET":
+            self.require_lead()
 
     async def _address(
         self, path: str, query: dict[str, str], headers: dict[str, str]
