@@ -15,7 +15,7 @@ _MAX_DESCRIPTION = 700
 class Explanation:
     worker: int | None  # None when no worker stands out
     description: str
-    gist: str  # changes only with the suspects, their kind of wait, and whether any line is known
+    gist: str  # changes only with the suspects, their kind of wait, and whether a line or collective is known
 
 
 def explain(waiters: Sequence[Waiter]) -> Explanation | None:
@@ -33,6 +33,7 @@ def explain(waiters: Sequence[Waiter]) -> Explanation | None:
         clauses.append("more are elsewhere")
     gist = f"{_who(suspects)} {suspects[0].wait.kind}"[:100] if suspects else ""
     gist += " (no line)" * (not any(waiter.wait.place for waiter in waiters))
+    gist += " (collective)" * bool(inside)
     return Explanation(
         workers.pop() if len(workers) == 1 else None, "; ".join(clauses)[:_MAX_DESCRIPTION], gist
     )
