@@ -120,6 +120,7 @@ def test_torch_save_leaves_the_last_checkpoint_whole_and_a_stop_waits_for_it(job
 
     [pod] = job.start(torch_python, "-c", TORCH)
     wait_for(pod.stdout, lambda text: "saving" in text, timeout=120)
+    pod.wait(lambda state: (state.steps, state.step) == (2, 3))
     pod.terminate()
     pod.wait(lambda state: state.terminating)
     (pod.root / "go").touch()

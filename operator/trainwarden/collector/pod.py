@@ -65,7 +65,11 @@ class Pod:
         )
         self._notes.refresh()
         saving = self._notes.saving(sample.now) if launcher else None
-        self.state = dataclasses.replace(self._attempt.observe(sample), saving=saving)
+        state = self._attempt.observe(sample)
+        step = state.step
+        if step and self.memory.step is None and saving and saving.resumed:
+            step += saving.resumed.step or 0  # the hook counts only this attempt's
+        self.state = dataclasses.replace(state, saving=saving, step=step)
         self.measuring.observe(sample, self.memory)
         self._remember()
 
