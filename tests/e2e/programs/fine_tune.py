@@ -35,7 +35,6 @@ settings = transformers.TrainingArguments(
     gradient_accumulation_steps=2,
     logging_steps=10,
     save_steps=30,
-    save_only_model=True,  # with several ranks on CPUs, Trainer cannot load its own optimizer state
     use_cpu=True,
     ddp_backend="gloo",
     disable_tqdm=True,

@@ -30,10 +30,6 @@ def hugging_face(output, steps, save_steps=500, **more):
     import torch
     import transformers
 
-    # With several ranks on CPUs, Trainer loads its optimizer onto a device that PyTorch does not know.
-    if WORKERS > 1:
-        torch.serialization.register_package(5, lambda _: None, lambda data, _: data)
-
     class Report(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, **_):
             took(state.global_step)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import lru_cache
 
 from ..counting import wrap
 from . import saver, script_saves
@@ -20,6 +21,7 @@ _SETTINGS = (
     "per_device_train_batch_size", "gradient_accumulation_steps", "world_size",
 )  # fmt: skip
 _LOADERS = ("_load_", "load_from_json", "deepspeed_load_checkpoint")
+_LAST_PRIORITY = 9973  # of PyTorch's deserializers, of which no two may have the same
 
 
 class _Training:
@@ -79,6 +81,8 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
 
 def _begin(trainer: Any) -> saver.Saver | None:
     settings, data = trainer.args, trainer.train_dataset
+    if str(settings.device) == "cpu:0":
+        _allow_loading_to_numbered_cpu()
     setup = [
         type(trainer).__name__,
         type(trainer.model).__name__,
@@ -87,6 +91,14 @@ def _begin(trainer: Any) -> saver.Saver | None:
         *(getattr(settings, name, None) for name in _SETTINGS),
     ]
     return saver.begin(setup, str(settings.output_dir), settings.process_index, settings.world_size)
+
+
+@lru_cache(maxsize=1)
+def _allow_loading_to_numbered_cpu() -> None:
+    """With several ranks on CPUs, the Trainer loads its optimizer to `cpu:0`, which `torch.load` refuses."""
+    sys.modules["torch"].serialization.register_package(
+        _LAST_PRIORITY, lambda _: None, lambda storage, location: storage if location == "cpu:0" else None
+    )
 
 
 def _own_choice(trainer: Any, given: Any) -> str | None:
