@@ -55,6 +55,7 @@ import stock_trainers
 marks = []
 stock_trainers.took = lambda step: step % 50 or marks.append((time.process_time(), time.perf_counter()))
 stock_trainers.hugging_face(sys.argv[1], 1000, 5000, logging_steps=5000)
+stock_trainers.finish()
 print("cost", *(statistics.median(b[i] - a[i] for a, b in zip(marks, marks[1:])) / 50 for i in (0, 1)))
 """
 

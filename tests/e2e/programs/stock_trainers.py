@@ -26,6 +26,14 @@ def show(arrays):
         print("weights", hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest(), flush=True)
 
 
+def finish():
+    """Without this, Gloo's threads now and then abort a Python that is exiting."""
+    if WORKERS > 1:
+        import torch
+
+        torch.distributed.destroy_process_group()
+
+
 def hugging_face(output, steps, save_steps=500, **more):
     import torch
     import transformers
@@ -118,3 +126,4 @@ def keras(output, steps):
 if __name__ == "__main__":
     print("began", flush=True)
     globals()[sys.argv[1]](sys.argv[2], *map(int, sys.argv[3:]))
+    finish()
