@@ -25,6 +25,7 @@ _FRAMEWORKS = ("hugging_face", "lightning")
 _SAVE_STEPS = 50
 _STEPS_A_TRIAL = 100  # more than are taken, at a fifth of a second each
 _PLAIN_TRIALS = 3
+_STEP_SECONDS = 0.010
 
 # Kills the trainer just before the file operation of its save that KILL_AT counts to.
 _KILLED = """
@@ -47,16 +48,26 @@ def took(step, is_armed=[]):
 stock_trainers.took = took
 getattr(stock_trainers, sys.argv[1])(sys.argv[2], *map(int, sys.argv[3:]))
 """
-# The CPU time of a step, with all of the hook's threads, on the smallest model.
+# Whole steps differ by a third between runs. So this times the method in which the hook looks for a save that
+# is due, and then all threads while a step stands still.
 _TIMED = """
-import os, statistics, sys, time
+import os, statistics, sys, time, transformers
 sys.path.append(os.environ["PROGRAMS"])
 import stock_trainers
-marks = []
-stock_trainers.took = lambda step: step % 50 or marks.append((time.process_time(), time.perf_counter()))
-stock_trainers.hugging_face(sys.argv[1], 1000, 5000, logging_steps=5000)
+after_step, calls, idle = transformers.Trainer._maybe_log_save_evaluate, [], []
+def timed(*args, **kwargs):
+    before = time.thread_time()
+    after_step(*args, **kwargs)
+    calls.append(time.thread_time() - before)
+def took(step):
+    if step == 400:
+        before = time.process_time()
+        time.sleep(5)
+        idle.append((time.process_time() - before) / 5)
+transformers.Trainer._maybe_log_save_evaluate, stock_trainers.took = timed, took
+stock_trainers.hugging_face(sys.argv[1], 500, 5000, logging_steps=5000)
 stock_trainers.finish()
-print("cost", *(statistics.median(b[i] - a[i] for a, b in zip(marks, marks[1:])) / 50 for i in (0, 1)))
+print("cost", statistics.fmean(calls[10:400]), *idle)
 """
 
 
@@ -240,11 +251,14 @@ def measure_cost(rounds: int) -> None:
                 return tuple(map(float, job.pods[0].stdout().rpartition("cost")[2].split()))
 
         pairs = [(run("--no-hook"), run()) for _ in range(min(rounds, 5))]
-    for column, name in enumerate(("CPU", "wall")):
-        off, on = (statistics.median(pair[side][column] for pair in pairs) for side in (0, 1))
-        each = ", ".join(f"{hooked[column] / plain[column] - 1:+.1%}" for plain, hooked in pairs)
-        print(f"A step's {name} time: {off * 1e3:.2f} ms, and {on * 1e3:.2f} ms hooked. By round: {each}")
-    print(f"  {on / off - 1:+.2%} of wall time (target: under 1%) {verdict(on / off < 1.01)}")
+    per_step, threads = (
+        statistics.median(on[column] - off[column] for off, on in pairs) for column in (0, 1)
+    )
+    shares = [(on[0] - off[0]) / _STEP_SECONDS + on[1] - off[1] for off, on in pairs]
+    print(f"Looking for a save adds {per_step * 1e6:.1f} us to a step; threads use {threads:.2%} of a core")
+    print("By round, of a 10 ms step:", ", ".join(f"{share:.2%}" for share in shares))
+    share = statistics.median(shares)
+    print(f"  {share:.2%} (target: under 1%) {verdict(share < 0.01)}")
 
 
 def main() -> None:
