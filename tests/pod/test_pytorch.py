@@ -8,7 +8,7 @@ from dev.processes import free_port
 from dev.waiting import wait_for
 from tests.pod.steps import dump, start_script
 from trainwarden.decisions.suspect import find_suspect
-from trainwarden.protocol import stacks
+from trainwarden.protocol import layout, stacks
 from trainwarden.protocol.commands import Command
 
 TRAIN = """
@@ -103,8 +103,19 @@ def test_a_ranks_own_exit_code_is_seen_through_torchrun(pod, torch_python, failu
     assert (state.exit_code, state.rank_exit_code, state.out_of_memory) == (1, code, out_of_memory)
 
 
+# As on a busy machine, the hook's thread is late to write the code down.
+LATE_ACCELERATE = f"""
+import sys, time, accelerate.commands.launch as launch
+def delay(event, arguments):
+    if event == "open" and str(arguments[0]).endswith({layout.RANK_EXITS!r}):
+        time.sleep(0.5)
+sys.addaudithook(delay)
+launch.main()
+"""
+
+
 def test_a_ranks_own_exit_code_is_seen_through_accelerate(pod, torch_python):
-    launch = ["-m", "accelerate.commands.launch", "--cpu"]
+    launch = ["-c", LATE_ACCELERATE, "--cpu"]
     start_script(pod, torch_python, "raise SystemExit(3)", launch=launch, env={"HOME": str(pod.root)})
     state = pod.wait(lambda state: state.exit_code is not None)
     assert (state.exit_code, state.rank_exit_code) == (1, 3)

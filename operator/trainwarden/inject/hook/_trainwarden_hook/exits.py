@@ -30,8 +30,11 @@ _WRAPPERS = (
     "catatonit",
 )  # these pass the code on
 
+_REPORT_SECONDS = 5
+
 _is_attached = False
 _ranks: list[Any] = []  # a supervisor's processes
+_unreported: dict[Any, _thread.LockType] = {}  # those whose exit a thread awaits, and a lock that it holds
 
 
 def watch_program() -> None:
@@ -78,6 +81,10 @@ def note_ending() -> None:
     record.values[record.ENDED_AT] = monotonic()
     # The preloaded library puts the exact code in its place, which Python does not tell us.
     record.values[record.EXIT_STATUS] = 2 if has_failed() else 1
+    # Python stops the threads next, and one may not yet have reported the rank that ended this supervisor.
+    for process, reporting in _unreported.copy().items():
+        if process.returncode:
+            reporting.acquire(timeout=_REPORT_SECONDS)
 
 
 def has_failed() -> bool:
@@ -114,6 +121,8 @@ def _follow(process: Any, env: dict[str, str] | None) -> None:
     counting.wrap(process, "poll", _poll)
     # With restarts of its own left, torchrun deals with the failure and the command goes on.
     if int(env.get("TORCHELASTIC_RESTART_COUNT", 0)) >= int(env.get("TORCHELASTIC_MAX_RESTARTS", 0)):
+        _unreported[process] = _thread.allocate_lock()
+        _unreported[process].acquire()
         _thread.start_new_thread(_await_exit, (process,))
 
 
@@ -125,8 +134,13 @@ def _poll(original: Any) -> Any:
     return code
 
 
-@counting.guarded
 def _await_exit(process: Any) -> None:
+    _report_exit(process)
+    _unreported.pop(process).release()
+
+
+@counting.guarded
+def _report_exit(process: Any) -> None:
     watcher.block_signals()
     try:
         # Sooner than the supervisor's next poll, and it leaves the exit status for that to collect.
