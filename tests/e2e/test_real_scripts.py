@@ -54,7 +54,7 @@ def test_a_hugging_face_script_behind_a_wrapper_shows_its_numbers_may_wait_and_i
     status = ended(api, "tune")
     [stall] = status["history"]
     assert re.match(r"Frozen .* rank 1 is stopped by a signal", stall["message"]), stall["message"]
-    assert (status["phase"], status["progress"]["step"], stall["step"]) == ("Succeeded", 50, 44)
+    assert (status["phase"], status["progress"]["step"], stall["step"]) == ("Succeeded", 50, 45)
 
 
 def test_the_hosts_network_stale_locks_init_containers_and_plain_logs(trials, api, cluster):

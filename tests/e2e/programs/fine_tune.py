@@ -19,7 +19,7 @@ class AskForReview(transformers.TrainerCallback):
             wait = 'until [ -e "$0" ]; do sleep 1; done'
             subprocess.run(["sh", "-c", wait, Path(__file__).with_name("answer")], check=True)
 
-    def on_step_end(self, args, state, control, **_):
+    def on_step_begin(self, args, state, control, **_):
         if state.global_step == 45 and RANK == 1 and not resumed_from:
             subprocess.run(["sh", "-c", f"kill -STOP {os.getpid()}"], check=True)
 
