@@ -14,12 +14,12 @@ _TRANSFER_RATE = 16 * 1024  # bytes a second on one connection; keep-alives and 
 
 
 class Connection:
-    def __init__(self, peer: str, info: bytes) -> None:
-        """`info` is the kernel's `struct tcp_info`."""
+    def __init__(self, peer: str, info: bytes, asked_at: float) -> None:
+        """`info` is the kernel's `struct tcp_info`, whose ages count back from `asked_at`."""
         self.peer = peer
         since_sent, _, since_received = memoryview(info[44:56]).cast("I")
         acknowledged, received = memoryview(info[120:136]).cast("Q")
-        self.sent_at = monotonic() - since_sent / 1000
+        self.sent_at = asked_at - since_sent / 1000
         self.bytes_moved = acknowledged + received
         self.awaits_reply = (
             acknowledged > 1 and since_sent <= since_received and since_received > _UNANSWERED_MILLISECONDS
@@ -39,9 +39,11 @@ def connection_at(descriptor: int) -> Connection | None:
     except OSError:
         return None
     try:
+        # Before the call, as a wait for the GIL after it would make the last step's traffic look newer.
+        asked_at = monotonic()
         info = borrowed.getsockopt(sockets.IPPROTO_TCP, sockets.TCP_INFO, _TCP_INFO_BYTES)
         host, port = borrowed.getpeername()[:2]
-        return Connection(f"{host} port {port}", info.ljust(_TCP_INFO_BYTES, b"\0"))
+        return Connection(f"{host} port {port}", info.ljust(_TCP_INFO_BYTES, b"\0"), asked_at)
     except OSError:
         return None
     finally:
