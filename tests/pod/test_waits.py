@@ -118,3 +118,28 @@ def test_one_long_wait_for_the_gpu_is_told_from_a_loop_of_short_ones(pod, new_po
         return pod.state().still or 0
 
     wait_for(stillness, lambda seconds: seconds > 5)
+
+
+@pytest.mark.parametrize(
+    ("sent_after_step", "received_after_step", "received_bytes", "is_request"),
+    [
+        (3, 3, 100, False),  # the step's collective, seen late by a tick of the kernel's clock
+        (3, -5, 100, False),
+        (-50, -60, 100, False),
+        (3, 3, 0, True),  # a new connection
+        (3, -500, 100, True),  # one that was kept alive
+        (100, 100, 100, True),
+    ],
+)
+def test_the_last_steps_traffic_is_no_unanswered_request(
+    pod, sent_after_step, received_after_step, received_bytes, is_request
+):
+    ages = f"{10_000 - sent_after_step}, 0, {10_000 - received_after_step}"
+    source = f"""
+    import struct
+    from _trainwarden_hook.connections import Connection
+    connection = Connection("peer", struct.pack("=44x3I64x2Q", {ages}, 100, {received_bytes}), asked_at=1010)
+    print(connection.awaits_reply and connection.was_asked_after(1000))
+    """
+    start_script(pod, sys.executable, source, options=["--hold=0"])
+    assert (pod.exit_code(), pod.stdout()) == (0, f"{is_request}\n"), pod.stderr()

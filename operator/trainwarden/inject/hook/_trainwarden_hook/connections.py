@@ -10,6 +10,7 @@ from . import kernel, record
 
 _TCP_INFO_BYTES = 136
 _UNANSWERED_MILLISECONDS = 5000  # keep-alives are answered sooner
+_CLOCK_ERROR = 0.02  # the kernel counts these ages in ticks of up to 10 ms
 _TRANSFER_RATE = 16 * 1024  # bytes a second on one connection; keep-alives and heartbeats are a few hundred
 
 
@@ -19,11 +20,17 @@ class Connection:
         self.peer = peer
         since_sent, _, since_received = memoryview(info[44:56]).cast("I")
         acknowledged, received = memoryview(info[120:136]).cast("Q")
-        self.sent_at = asked_at - since_sent / 1000
+        self._sent_at = asked_at - since_sent / 1000
+        self._received_at = asked_at - since_received / 1000 if received else 0
         self.bytes_moved = acknowledged + received
         self.awaits_reply = (
             acknowledged > 1 and since_sent <= since_received and since_received > _UNANSWERED_MILLISECONDS
         )
+
+    def was_asked_after(self, step_end: float) -> bool:
+        """Data that went both ways just as the step ended is that step's collective, and no request."""
+        is_collective = self._sent_at - _CLOCK_ERROR < step_end < self._received_at + _CLOCK_ERROR
+        return self._sent_at > step_end and not is_collective
 
 
 def connection_at(descriptor: int) -> Connection | None:
@@ -84,7 +91,9 @@ class Transfers:
 
     def silent_peer(self, asked_after: float) -> str | None:
         """One that owed a reply when `busy_peer` last looked."""
-        unanswered = (each for each in self._connections if each.awaits_reply and each.sent_at > asked_after)
+        unanswered = (
+            each for each in self._connections if each.awaits_reply and each.was_asked_after(asked_after)
+        )
         return next((each.peer for each in unanswered), None)
 
     def busy_peer(self) -> str | None:
