@@ -21,10 +21,11 @@ check: $(VENV)
 	$(BIN)/python -m trainwarden.cli.generate --check
 	$(BIN)/pytest -m "not long" tests/unit
 
-# These parts mostly wait, so they run side by side. A cluster with real pods has the machine to itself.
+# These parts mostly wait, so they run side by side, the longest first.
+# A cluster with real pods has the machine to itself.
 test: $(VENV)
 	$(MAKE) --no-print-directory --jobs=3 --output-sync=target \
-	  test-pod test-integration test-stalls check test-others
+	  test-pod tools test-stalls test-integration check test-others
 	$(SHORT_TESTS) tests/e2e
 
 .PHONY: test-pod test-stalls test-integration test-others
@@ -34,7 +35,7 @@ test-pod: $(VENV)
 test-stalls: $(VENV)
 	$(SHORT_TESTS) tests/pod/test_stalls.py
 
-test-integration: tools
+test-integration: $(VENV)
 	$(SHORT_TESTS) tests/integration
 
 test-others: $(VENV)
