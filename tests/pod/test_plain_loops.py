@@ -40,11 +40,12 @@ RESUME_ARGUMENTS = {
 }
 
 
-def run(job, save, steps, env=None):
+def run(job, save, steps, env=None, before="true"):
     script = job.folder / "train.py"
     job.folder.mkdir(exist_ok=True)
     script.write_text(LOOP.replace("SAVE", textwrap.indent(save, " " * 8)))
-    [pod] = job.start(sys.executable, script, env={"STEPS": str(steps), **(env or {})})
+    command = ["sh", "-c", f'{before}; exec "$@"', "sh", sys.executable, script]
+    [pod] = job.start(*command, env={"STEPS": str(steps), **(env or {})})
     assert pod.exit_code() == 0, pod.stderr()
     return pod.stdout().strip(), pod.last_words().saving
 
@@ -59,6 +60,7 @@ def test_resume_arguments_come_once_there_is_a_checkpoint(job, save):
     told, said = run(job, save, 5, RESUME_ARGUMENTS)
     assert told == f'[["--resume", "{last}"], "{last}"]'
     assert (said.resumed.step, said.saved.step, said.kept) == (10, 15, None)
+    assert not list(job.index.glob("**/*.pkl"))
 
 
 @pytest.mark.parametrize("save", [IN_PLACE, RENAMED, ROTATED], ids=["in place", "renamed", "rotated"])
@@ -73,6 +75,34 @@ def test_only_the_furthest_checkpoint_is_kept_from_attempts_that_start_over(job,
     assert (said.kept.step, kept()) == (20, [20])
     _, said = run(job, save, 6)
     assert (said.kept.step, kept()) == (30, [30])
+
+
+CLEAN = 'rm -rf "$TRAINWARDEN_CHECKPOINT_DIR"/*'
+ROTATED_BY_RM = """
+os.makedirs(f"step_{step}", exist_ok=True); dump(step, f"step_{step}/state.pkl")
+os.system(f"ls | grep -vx step_{step} | xargs rm -rf")
+"""
+
+
+@pytest.mark.parametrize(
+    ("save", "before"),
+    [(IN_PLACE, CLEAN), (ROTATED, CLEAN), (ROTATED_BY_RM, "true")],
+    ids=["a file by the wrapper", "a folder by the wrapper", "by the script"],
+)
+def test_a_checkpoint_that_rm_deletes_is_kept(job, save, before):
+    run(job, save, 21, before=before)
+    _, said = run(job, save, 11, before=before)
+    assert (said.kept.step, said.saved.step) == (20, 10)
+    [kept] = job.index.glob("**/*.pkl")
+    assert kept.is_relative_to(said.kept.path) and pickle.loads(kept.read_bytes()) == 20
+
+
+def test_it_is_kept_though_the_attempt_that_deleted_it_never_ran_python(job):
+    run(job, IN_PLACE, 21)
+    job.start("sh", "-c", f"{CLEAN}; exit 1")
+    assert job.exit_codes() == [1]
+    _, said = run(job, IN_PLACE, 1)
+    assert pickle.loads((job.checkpoints / said.kept.path).read_bytes()) == 20
 
 
 def test_a_file_that_was_being_written_is_not_offered(job):

@@ -137,6 +137,20 @@ def test_an_attempt_that_starts_over_cannot_rotate_the_good_checkpoint_away(job,
 
 
 @pytest.mark.long
+def test_a_script_that_empties_its_output_folder_with_rm_cannot_destroy_the_checkpoint(job):
+    source = "os.system(f'rm -rf {OUTPUT}'); hugging_face(OUTPUT, 30)"
+    start(job, source=source)
+    reach(job, 3)
+    saved = stop(job).saved
+    content = (job.checkpoints / saved.path / "model.safetensors").read_bytes()
+    [pod] = start(job, source=source, slow=False)
+    finish(job)
+    kept = pod.last_words().saving.kept
+    assert kept.step == saved.step
+    assert (job.checkpoints / kept.path / "model.safetensors").read_bytes() == content
+
+
+@pytest.mark.long
 def test_a_checkpoint_that_does_not_load_is_named_and_the_one_before_is_used(job):
     [pod] = start(job, env={saving.SAVE_EVERY_VARIABLE: "1"})
     reach(job, 15)

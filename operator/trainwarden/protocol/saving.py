@@ -25,6 +25,7 @@ FENCE_VARIABLE = "TRAINWARDEN_FENCE"  # set if earlier pods may still run
 # On the checkpoint volume.
 INDEX_ROOT = ".trainwarden"
 LATEST_FILE = "latest"  # in a run's folder: the path of the newest whole checkpoint
+LINKED_FOLDER = "linked"  # there too: hard links to that checkpoint, in case a shell deletes it
 FENCE_FILE = "fence"  # in the job's folder: pods that were placed before this time must end
 FENCE_POLL_SECONDS = 2
 FENCE_WAIT_SECONDS = 5  # from writing that file to starting the trainer

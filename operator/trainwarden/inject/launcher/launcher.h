@@ -37,6 +37,7 @@
 #define PLACED_VARIABLE "TRAINWARDEN_PLACED"
 #define FENCE_VARIABLE "TRAINWARDEN_FENCE"
 #define LATEST_FILE "latest"
+#define LINKED_FOLDER "linked"
 #define FENCE_FILE "fence"
 #define FENCE_WAIT_SECONDS 5
 #define PREFIX "[trainwarden] "

@@ -19,6 +19,7 @@ static const char *const TEXT_SUFFIXES[] = {".log", ".out", ".err", ".txt", ".cs
 
 static time_t run_began_at;
 static int entries_left;
+static char links_folder[PATH_MAX];
 
 static void make_folders(const char *path) {
     char partial[PATH_MAX];
@@ -72,6 +73,23 @@ static bool find_checkpoint(char *latest, size_t size, bool may_search) {
     return nftw(volume, look_at, 16, FTW_ACTIONRETVAL | FTW_PHYS) == FTW_STOP && entries_left >= 0;
 }
 
+static int link_file(const char *path, const struct stat *file, int kind, struct FTW *position) {
+    (void)file;
+    char target[2 * PATH_MAX];
+    if (kind == FTW_D) return 0;
+    snprintf(target, sizeof target, "%s%.*s", links_folder, position->base, path);
+    make_folders(target);
+    snprintf(target, sizeof target, "%s%s", links_folder, path);
+    return link(path, target) != 0 && errno != EEXIST; /* every worker does this */
+}
+
+/* The hook does not see an `rm`. It drops these links once the attempt has resumed, and otherwise keeps them. */
+static void link_checkpoint(const char *path, int attempt) {
+    snprintf(links_folder, sizeof links_folder, "%s/%s/" LINKED_FOLDER "/%d", getenv(INDEX_VARIABLE),
+             getenv(RUN_VARIABLE), attempt);
+    nftw(path, link_file, 16, FTW_PHYS);
+}
+
 /* The kubelet leaves a reference to a variable that it does not know as it is. */
 static char *expanded(char *word, const char *latest) {
     char *reference = strstr(word, REFERENCE), *joined;
@@ -90,6 +108,7 @@ static char *resume_argument(size_t number) {
 char **with_resume(char **argv, int attempt) {
     char latest[PATH_MAX] = "";
     bool has_saved = attempt > 1 && find_checkpoint(latest, sizeof latest, resume_argument(0) != NULL);
+    if (*latest) link_checkpoint(latest, attempt);
     setenv(RESUME_VARIABLE, latest, true);
     size_t count = 0;
     while (argv[count]) count++;

@@ -8,7 +8,10 @@ from .. import notes
 from . import index
 from .index import Entry
 
+_LINKED = f"{index.FOLDER}/linked"
+
 _earlier: list[Entry] | None = None
+_linked: tuple[str, str] | None = None  # a checkpoint, and the launcher's links to it
 _resumed: dict[str, int] = {}  # the step, by trainer
 
 
@@ -22,10 +25,23 @@ def earlier_entries() -> list[Entry]:
     return _earlier
 
 
+def find_links() -> None:
+    """The launcher links the newest checkpoint before each restart, since an `rm` raises no audit event."""
+    global _linked
+    path = index.read_text(f"{index.FOLDER}/latest")
+    for attempt in range(index.START[0], 1, -1) if path and os.path.isdir(_LINKED) else ():
+        if _files_in(links := f"{_LINKED}/{attempt}{path}"):
+            _linked = path, links
+            break
+    if _linked and not os.path.exists(path):
+        keep_or_drop_links()
+
+
 def note_resumed(entry: Entry) -> None:
     if (entry.step or 0) >= _resumed.get(entry.trainer, 0):
         _resumed[entry.trainer] = entry.step or 0
         notes.checkpoint("resumed", entry.path, entry.step, entry.written)
+        keep_or_drop_links()
 
 
 def resumed_step(trainer: str = "") -> int | None:
@@ -35,9 +51,10 @@ def resumed_step(trainer: str = "") -> int | None:
 
 
 def before_destroying(path: str) -> None:
+    keep_or_drop_links()
     for entry in earlier_entries():
         if (index.is_within(path, entry.path) or index.is_within(entry.path, path)) and _must_keep(entry):
-            _keep(entry)
+            _keep(entry, entry.path)
 
 
 def before_truncating(path: str) -> None:
@@ -45,6 +62,20 @@ def before_truncating(path: str) -> None:
     before_destroying(path)
     if os.path.isfile(path) and os.stat(path).st_nlink > 1 and os.path.isdir(f"{index.FOLDER}/kept"):
         os.unlink(path)
+
+
+def keep_or_drop_links() -> None:
+    global _linked
+    if not _linked:
+        return
+    path, links = _linked
+    entry = index.entry_at(path)
+    if entry and _must_keep(entry):
+        if os.path.exists(path):
+            return
+        _keep(entry, links)
+    _linked = None
+    __import__("shutil").rmtree(_LINKED, ignore_errors=True)
 
 
 def _is_alike(one: Entry, other: Entry) -> bool:
@@ -56,13 +87,13 @@ def _must_keep(entry: Entry) -> bool:
     rivals = [each for each in earlier_entries() if _is_alike(each, entry) and each.state == entry.state]
     return (
         (resumed is None or resumed < step)
-        and step >= max(each.step or 0 for each in rivals)
+        and all(step >= (each.step or 0) for each in rivals)
         and present is not None
         and present.is_earlier
     )
 
 
-def _keep(entry: Entry) -> None:
+def _keep(entry: Entry, source: str) -> None:
     """Every rank may do this at once."""
     name = os.path.relpath(entry.path, os.path.realpath(index.VOLUME))
     name = os.path.basename(name) if name.startswith(".") else name
@@ -77,15 +108,20 @@ def _keep(entry: Entry) -> None:
     further = [each for each in known if (each.step or 0) > (kept.step or float("inf"))]
     if further:
         return notes.checkpoint("kept", further[-1].path, further[-1].step, further[-1].written)
-    files = [f"{folder}/{file}" for folder, _, names in os.walk(entry.path) for file in names]
-    for file in files if os.path.isdir(entry.path) else [entry.path]:
-        _link(file, kept.path + file[len(entry.path) :])
+    for file in _files_in(source):
+        _link(file, kept.path + file[len(source) :])
     index.put(kept)
     for each in known:
         if each.step and each.step < (kept.step or 0):
             index.delete(each.path)
     notes.say(f"this attempt did not go on from {entry.path}, so that is kept as {kept.path}")
     return notes.checkpoint("kept", kept.path, kept.step, kept.written)
+
+
+def _files_in(path: str) -> list[str]:
+    if os.path.isfile(path):
+        return [path]
+    return [f"{folder}/{file}" for folder, _, names in os.walk(path) for file in names]
 
 
 def _link(source: str, target: str) -> None:

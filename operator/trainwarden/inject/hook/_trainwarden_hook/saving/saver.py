@@ -75,6 +75,7 @@ class Saver:
     def resume(self, own_choice: str | None = None) -> Entry | None:
         """What to load. None if the script has chosen: a path, or an empty one for the beginning."""
         entry, excuse = None, None
+        script_saves.quietly(guard.keep_or_drop_links)
         if self._is_leader:
             try:
                 entry, excuse = resuming.choose(self._trainer, own_choice)
@@ -127,7 +128,7 @@ class Saver:
 
     def note_loaded(self) -> None:
         if self._resumed and not self._has_stepped:
-            guard.note_resumed(self._resumed)
+            script_saves.quietly(guard.note_resumed, self._resumed)
 
     def begin_script_save(self, path: str, step: int, *, can_resume: bool, in_place: bool) -> Entry | None:
         """On every rank. None unless the checkpoint will be there for a later attempt."""

@@ -59,6 +59,8 @@ class _Write:
 def attach() -> None:
     if index.FOLDER:
         sys.addaudithook(_audit)
+    if index.FOLDER and index.IS_RESTART:
+        quietly(guard.find_links)
 
 
 def attach_torch(torch: Any) -> None:
