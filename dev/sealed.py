@@ -240,7 +240,6 @@ class _Machine:
             "evictionHard": {"memory.available": "1Mi"},
             "failSwapOn": False,
             "imageGCHighThresholdPercent": 100,
-            "localStorageCapacityIsolation": False,
             "oomScoreAdj": 0,
             # With no control groups, the code that resizes a pod panics. From 1.35 it cannot be turned off.
             "featureGates": {"InPlacePodVerticalScaling": False} if tools.KUBE_VERSION < "1.35" else {},
