@@ -1,12 +1,14 @@
 """Child processes that cannot outlive this one, however it ends."""
 
 import contextlib
+import fcntl
 import os
 import shlex
 import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -24,6 +26,10 @@ CONTAINED = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-p
 
 # The kernel sends the death signal when the forking thread ends, so one long-lived thread forks them all.
 _FORKER = ThreadPoolExecutor(1, "forker")
+
+# Below the ports that the kernel hands out by itself, and below torchrun's and the node ports.
+_PORTS = range(20_000, 29_000)
+_PORT_COUNTER = Path(tempfile.gettempdir(), f"trainwarden-{os.getuid()}-ports")
 
 
 def require(program: str, package: str) -> str:
@@ -86,10 +92,27 @@ def in_parallel(action: Callable[[T], object], items: Iterable[T], at_once: int 
 
 
 def free_port() -> int:
+    """A port that no other caller on this machine gets, however late its server starts or restarts."""
+    descriptor = os.open(_PORT_COUNTER, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    with open(descriptor, "rb+") as counter:
+        fcntl.flock(counter, fcntl.LOCK_EX)
+        last = int.from_bytes(counter.read())
+        for number in range(last + 1, last + len(_PORTS)):
+            port = _PORTS[number % len(_PORTS)]
+            if _can_bind(port):
+                counter.seek(0)
+                counter.write(number.to_bytes(8))
+                return port
+    raise SetupError(f"every port from {_PORTS[0]} to {_PORTS[-1]} is in use")
+
+
+def _can_bind(port: int) -> bool:
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-    return port
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
 
 
 def _signal_group(child: "subprocess.Popen[str]", number: int) -> None:
