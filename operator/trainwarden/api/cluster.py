@@ -100,6 +100,7 @@ class Node:
     ready_changed: float = 0
     problems: tuple[str, ...] = ()  # conditions other than Ready that are True
     provider_id: str = ""
+    system_uuid: str = ""  # from the firmware
     addresses: tuple[str, ...] = ()
     scheduled_event: str = ""  # on AKS: what the platform is about to do to the machine
 
@@ -140,6 +141,7 @@ class Node:
                 if condition["status"] == "True" and condition["type"].endswith("Scheduled")
             ),
             provider_id=spec.get("providerID", ""),
+            system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
             addresses=tuple(address["address"] for address in status.get("addresses") or []),
         )
 

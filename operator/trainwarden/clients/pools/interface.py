@@ -35,6 +35,7 @@ class Machine:
 
     node: str
     provider_id: str = ""
+    system_uuid: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,14 @@ class Pool(ABC):
             return setback.answer
         return replace(inventory, owner=inventory.owner or _marked_owner(nodes))
 
+    async def check(self, machine: Machine) -> RetryAfter | Refused | None:
+        """Why `remove` would not get through. Asked before a drain, and changes nothing."""
+        try:
+            await _in_time(self._check(machine))
+        except Setback as setback:
+            return setback.answer
+        return None
+
     async def remove(self, machine: Machine, request: Request) -> Outcome:
         """Powers off or deletes that one machine."""
         return await _outcome(self._remove(machine, request), request)
@@ -88,6 +97,9 @@ class Pool(ABC):
 
     @abstractmethod
     async def _remove(self, machine: Machine, request: Request) -> Outcome: ...
+
+    async def _check(self, machine: Machine) -> None:
+        return None
 
     async def _power_on(self, machine: Machine, request: Request) -> Outcome:
         return Refused(Cause.MISCONFIGURED, f"This kind of pool cannot power {machine.node} on by name.")

@@ -48,6 +48,10 @@ class Owner(Protocol):
     def record_growth(self, growth: Growth | None) -> Awaitable[None]: ...
 
 
+def _machine(node: Node) -> Machine:
+    return Machine(node.name, node.provider_id, node.system_uuid)
+
+
 class PoolDriver:
     def __init__(self, context: Context, owner: Owner, provider: Pool) -> None:
         self.inventory: Inventory | None = None
@@ -152,7 +156,7 @@ class PoolDriver:
         node, mark = step.node, step.mark
         ask = self._provider.remove if mark.stage is Stage.STOPPING else self._provider.power_on
         self._context.kube.require_lead()
-        outcome = await ask(Machine(node.name, node.provider_id), Request(mark.request_id, mark.handle))
+        outcome = await ask(_machine(node), Request(mark.request_id, mark.handle))
         view, current = self._owner.view(), self._context.nodes.get(node.meta.key)
         if view and not view.pool.keeps_nodes:
             self._inspected = 0, None
