@@ -40,6 +40,9 @@ class FakeBmc(Platform):
     def provider_id(self, name):
         return f"k3s://{name}"
 
+    def system_uuid(self, name):
+        return self.ids.get(name, "")
+
     def running(self):
         return [name for name, id_ in self.ids.items() if main.app.systems.get_power_state(id_) == "On"]
 

@@ -114,10 +114,16 @@ class Platform(Server):
         return providers.open(PoolProvider.model_validate(self.settings), "v100")
 
     def machine(self, name):
-        return Machine(name, self.provider_id(name))
+        return Machine(name, self.provider_id(name), self.system_uuid(name))
+
+    def system_uuid(self, name):
+        return ""
 
     def nodes(self):
-        return [Node(Meta(name), provider_id=self.provider_id(name)) for name in self.running()]
+        return [
+            Node(Meta(name), provider_id=self.provider_id(name), system_uuid=self.system_uuid(name))
+            for name in self.running()
+        ]
 
     async def remove(self, name, request_id="removal", **options):
         machine = self.machine(name)

@@ -6,7 +6,7 @@ from aiohttp import web
 from tests.pools.fake_webhook import FakeWebhook
 from tests.pools.standin import LOSE_REPLY
 from trainwarden.api.pool_replies import Cause, Done, InProgress, Refused, RetryAfter
-from trainwarden.clients.pools.interface import Machine, Request
+from trainwarden.clients.pools.interface import Request
 
 
 @pytest.fixture
@@ -17,11 +17,11 @@ def provider():
 def report(platform, power="On", **reset):
     """Has the BMC describe its system in a way that the emulator never does."""
     system = {"PowerState": power, "Actions": {"#ComputerSystem.Reset": reset} if reset else {}}
-    platform.fault = lambda seen: web.json_response(system)
+    platform.fault = lambda seen: web.json_response(system | {"UUID": platform.ids["gpu-1"]})
 
 
 async def remove_once(platform, handle=""):
-    return await platform.pool.remove(Machine("gpu-1"), Request("removal", handle))
+    return await platform.pool.remove(platform.machine("gpu-1"), Request("removal", handle))
 
 
 async def test_shuts_down_gracefully_unless_told_otherwise(platform):
@@ -83,6 +83,37 @@ async def test_names_what_a_bmc_offers_instead(platform):
     report(platform)
     assert "it offers none" in (await remove_once(platform)).message
     assert not platform.writes
+
+
+async def test_a_machine_that_could_not_be_powered_on_again_stays_on(platform):
+    report(platform, target="/reset", **{"ResetType@Redfish.AllowableValues": ["GracefulShutdown"]})
+    for outcome in (await platform.pool.check(platform.machine("gpu-1")), await remove_once(platform)):
+        assert "does not offer On" in outcome.message
+    assert not platform.writes
+
+
+async def test_finds_what_is_offered_in_a_resource_of_its_own(platform):
+    report(platform, target="/reset", **{"@Redfish.ActionInfo": "/info"})
+    system = platform.fault
+    info = {"Parameters": [{"Name": "ResetType", "AllowableValues": ["On", "ForceOff"]}]}
+    platform.fault = lambda seen: web.json_response(info) if seen.path == "/info" else system(seen)
+    assert "(it offers On, ForceOff)" in (await platform.pool.check(platform.machine("gpu-1"))).message
+
+
+async def test_the_check_finds_a_wrong_password_and_a_running_node_said_to_be_off(platform):
+    machine = platform.machine("gpu-1")
+    platform.kube.secrets["login"]["password"] = "wrong"
+    assert (await platform.pool.check(machine)).cause == Cause.PERMISSION
+    report(platform, "Off", target="/reset")
+    assert "says that it is off" in (await platform.pool.check(machine)).message
+    report(platform, "PoweringOn", target="/reset")
+    assert isinstance(await platform.pool.check(machine), RetryAfter)
+
+
+async def test_quotes_an_error_whose_details_are_not_a_list(platform):
+    error = {"message": "A general error.", "@Message.ExtendedInfo": {"Message": "The host is locked."}}
+    platform.fail_once(web.json_response({"error": error}, status=400))
+    assert "The host is locked" in (await remove_once(platform)).message
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ class Cause(StrEnum):
     PERMISSION = "PermissionDenied"
     MISCONFIGURED = "PoolMisconfigured"
     NOT_A_MEMBER = "NotInPool"
+    WRONG_MACHINE = "WrongMachine"
+    UPGRADE_UNFINISHED = "UpgradeUnfinished"
     AUTOSCALED = "OwnedByAutoscaler"
     FAILED = "OperationFailed"
 
@@ -29,6 +31,7 @@ class Inventory:
     owner: str = ""  # the autoscaler that owns the pool, in words; then we add and remove nothing
     strangers: frozenset[str] = frozenset()  # nodes that are not this pool's: never drain them
     min_size: int = 0  # the platform's own floor
+    failed_order: bool = False  # the platform would still fill it some day: call `Pool.withdraw_order`
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,6 +49,10 @@ class RedfishMachine(Model):
     is enough where it manages one system."""
     secret_name: ObjectName | None = None
     """Overrides the pool's `secretName` for this machine."""
+    uuid: Annotated[str, Field(max_length=64)] | None = None
+    """The system's `UUID`, as its BMC reports it. Needed only where that is not the Node's `systemUUID`."""
+    serial_number: Annotated[str, Field(max_length=128)] | None = None
+    """The system's `SerialNumber`, as its BMC reports it. Needed only where the BMC has no UUID."""
 
 
 class Redfish(Model):
@@ -76,7 +80,8 @@ class Redfish(Model):
     insecure_skip_verify: bool = False
     """Accept any certificate. Whoever can intercept traffic to a BMC then gets its password."""
     power_off: Literal["GracefulShutdown", "ForceOff"] = "GracefulShutdown"
-    """How to turn a drained machine off. ForceOff cuts the power without telling the operating system."""
+    """How to turn a drained machine off. A BMC without GracefulShutdown gets one PushPowerButton instead.
+    ForceOff cuts the power without telling the operating system."""
 
 
 class Gke(Model):

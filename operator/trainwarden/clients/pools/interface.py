@@ -2,7 +2,8 @@
 
 It serves a controller that records its intent first and may be killed at any point. A call makes a
 few bounded requests and never waits for an operation to end. It can be repeated any number of times
-with the same request ID, with or without the last handle. Trouble is returned, never raised.
+with the same request ID, with or without the last handle; only a write that must never be repeated
+waits for its handle to come back. Trouble is returned, never raised.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ _AUTOSCALER_TAINTS = ("DeletionCandidateOfClusterAutoscaler", "ToBeDeletedByClus
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """Store both parts with the intent: the Node may go before its removal is confirmed."""
+    """Store it with the intent: the Node may go before its removal is confirmed."""
 
     node: str
     provider_id: str = ""
@@ -64,8 +65,11 @@ def owned_by(owner: str) -> Refused:
 class Pool(ABC):
     """Providers implement the underscored methods, from which they may raise Setback."""
 
+    _nodes: Sequence[Node] = ()  # as of the last `inspect`; they only ever add reasons to hold back
+
     async def inspect(self, nodes: Sequence[Node]) -> Inventory | RetryAfter | Refused:
         """The pool as its platform sees it, set against the nodes that the monitor selects."""
+        self._nodes = nodes
         try:
             inventory = await _in_time(self._inspect(nodes))
         except Setback as setback:
@@ -92,6 +96,13 @@ class Pool(ABC):
         """For pools that delete VMs: raises `Inventory.size` to `size`, and never lowers it."""
         return await _outcome(self._grow(size, request), request)
 
+    async def withdraw_order(self) -> RetryAfter | Refused | None:
+        """One step towards taking back `Inventory.failed_order`. It removes no machine that has run."""
+        try:
+            return await _in_time(self._withdraw_order())
+        except Setback as setback:
+            return setback.answer
+
     @abstractmethod
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory: ...
 
@@ -99,6 +110,9 @@ class Pool(ABC):
     async def _remove(self, machine: Machine, request: Request) -> Outcome: ...
 
     async def _check(self, machine: Machine) -> None:
+        return None
+
+    async def _withdraw_order(self) -> RetryAfter | Refused | None:
         return None
 
     async def _power_on(self, machine: Machine, request: Request) -> Outcome:

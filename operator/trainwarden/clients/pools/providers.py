@@ -23,7 +23,7 @@ class Providers:
     azure_url: str = "https://management.azure.com"
 
     def open(self, settings: PoolProvider, monitor: str) -> Pool:
-        """Does no I/O, and a pool holds no state: open one whenever it is needed."""
+        """Does no I/O. Keep the pool while its settings last: it remembers what `inspect` was shown."""
         if settings.webhook:
             return WebhookPool(settings.webhook, monitor, self.secrets)
         if settings.redfish:

@@ -1,13 +1,11 @@
 """Bare-metal machines, powered off and on through their BMCs."""
 
-import base64
+import uuid
 from collections.abc import Sequence
-from typing import Annotated
+from dataclasses import dataclass
 
-from pydantic import Field
 from yarl import URL
 
-from trainwarden.api.base import Model
 from trainwarden.api.cluster import Node
 from trainwarden.api.pool_replies import (
     UNANSWERED,
@@ -20,66 +18,40 @@ from trainwarden.api.pool_replies import (
     RetryAfter,
 )
 from trainwarden.api.pools import Redfish, RedfishMachine, SecretKey
+from trainwarden.clients.pools.bmc import Bmc, System, is_bare
 from trainwarden.clients.pools.credentials import obtain, trust
-from trainwarden.clients.pools.interface import MAX_HANDLE, Machine, Pool, Request, Setback
-from trainwarden.clients.pools.transport import Complaint, Reply, Server
+from trainwarden.clients.pools.identification import doubt_about
+from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback
 from trainwarden.clients.secrets import Secrets
 
-_SYSTEMS = "/redfish/v1/Systems"
 _ACCEPTED = "accepted"  # the handle, unless the BMC names a task: then it is the task's path
-_FIXES = {
-    Cause.PERMISSION: "Check the Secret's username and password, and that the account may control power.",
-    Cause.MISCONFIGURED: "Check this machine's `url` in `pool.redfish.machines`.",
-    Cause.UNREACHABLE: "Check that the operator's pod can reach the management network.",
-    Cause.FAILED: "See the BMC's event log.",
+_BUTTON = "PushPowerButton"
+# The reset types that will do, best first.
+_WAYS = {
+    "On": ("On", "ForceOn", _BUTTON),
+    "GracefulShutdown": ("GracefulShutdown", _BUTTON),
+    "ForceOff": ("ForceOff",),
 }
 
 
-class _Link(Model):
-    path: Annotated[str, Field(alias="@odata.id")]
+@dataclass(slots=True)
+class _Press:
+    """Leave to press a power button once. The button toggles, so a second press could undo the first.
 
+    It is pressed only when `handle` comes back, which shows that the caller has stored it. A later
+    process then finds a handle that is not its own, and presses nothing.
+    """
 
-class _Collection(Model):
-    members: Annotated[list[_Link], Field(alias="Members")]
-    next_page: Annotated[str, Field(alias="Members@odata.nextLink")] = ""
-
-
-class _Reset(Model):
-    target: str
-    allowed: Annotated[list[str] | None, Field(alias="ResetType@Redfish.AllowableValues")] = None
-
-
-class _Actions(Model):
-    reset: Annotated[_Reset | None, Field(alias="#ComputerSystem.Reset")] = None
-
-
-class _System(Model):
-    power: Annotated[str | None, Field(alias="PowerState")]
-    actions: Annotated[_Actions, Field(alias="Actions")] = _Actions()
-
-
-class _Message(Model):
-    text: Annotated[str, Field(alias="Message")] = ""
-
-
-class _Task(Model):
-    state: Annotated[str, Field(alias="TaskState")]
-    messages: Annotated[tuple[_Message, ...], Field(alias="Messages")] = ()
-
-
-class _Error(Model):
-    message: str = ""
-    details: Annotated[tuple[_Message, ...], Field(alias="@Message.ExtendedInfo")] = ()
-
-
-class _ErrorReply(Model):
-    error: _Error
+    request_id: str
+    handle: str
+    spent: bool = False
 
 
 class RedfishPool(Pool):
     def __init__(self, settings: Redfish, secrets: Secrets) -> None:
         self._settings = settings
         self._secrets = secrets
+        self._presses: dict[str, _Press] = {}  # each node's latest
 
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory:
         """Asks no BMC: they are slow, and there is one for every node."""
@@ -90,43 +62,77 @@ class RedfishPool(Pool):
         strangers = frozenset(node.name for node in nodes if node.name not in machines)
         return Inventory(len(nodes) - len(strangers), strangers=strangers)
 
+    async def _check(self, machine: Machine) -> None:
+        bmc = await self._connect(machine.node)
+        system = await bmc.system()
+        if doubt := self._doubt(machine, bmc, system):
+            raise Setback(doubt)
+        if system.power == "Off":
+            text = f"{bmc.server.name} says that it is off, yet the node is running"
+            raise Setback(bmc.server.answer(Cause.MISCONFIGURED, text))
+        if system.power not in ("On", "Paused"):
+            raise Setback(_unsettled(bmc, system))
+        await self._way_off(bmc, system)
+
     async def _remove(self, machine: Machine, request: Request) -> Outcome:
-        return await self._switch(machine.node, "Off", self._settings.power_off, request.handle)
+        bmc = await self._connect(machine.node)
+        system = await bmc.system()
+        if doubt := self._doubt(machine, bmc, system):
+            # It was identified before it was shut down, and what its host told the BMC may be gone now.
+            shut_down = _was_sent(request) and system.power in ("Off", "PoweringOff")
+            if doubt.cause == Cause.WRONG_MACHINE or not shut_down:
+                raise Setback(doubt)
+        return await self._switch(machine.node, bmc, system, "Off", request)
 
     async def _power_on(self, machine: Machine, request: Request) -> Outcome:
-        return await self._switch(machine.node, "On", "On", request.handle)
+        """Asks for no identity: starting the wrong machine loses nothing."""
+        bmc = await self._connect(machine.node)
+        return await self._switch(machine.node, bmc, await bmc.system(), "On", request)
 
-    async def _switch(self, node: str, goal: str, reset_type: str, handle: str) -> Outcome:
-        if (machine := self._machines().get(node)) is None:
-            message = f"Node {node} has no entry in `pool.redfish.machines`. Add it with its BMC's URL."
-            raise Setback(Refused(Cause.NOT_A_MEMBER, message))
-        bmc = await self._connect(machine)
-        system = await bmc.read(_System, await _system_link(bmc))
+    async def _switch(self, node: str, bmc: Bmc, system: System, goal: str, request: Request) -> Outcome:
         if system.power == goal:
             return Done()
-        waiting = f"Waiting for {node} to power {goal.lower()}."
-        if handle.startswith("/") and (failure := await _task_failure(bmc, handle)):
-            return bmc.failure(f"{bmc.name} could not power it {goal.lower()}", failure)
-        if handle not in ("", UNANSWERED) or system.power == f"Powering{goal}":
+        handle, waiting = request.handle, f"Waiting for {node} to power {goal.lower()}."
+        if handle.startswith("/") and (failure := await bmc.task_failure(handle)):
+            return bmc.server.failure(f"{bmc.server.name} could not power it {goal.lower()}", failure)
+        press = self._presses.get(node)
+        due = press if press and press.handle == handle and not press.spent else None
+        if (_was_sent(request) and not due) or system.power == f"Powering{goal}":
+            if due:
+                due.spent = True
             return InProgress(handle or _ACCEPTED, waiting, 5)
         if system.power not in ("On", "Off", "Paused"):
-            state = bmc.quote(system.power or "unknown")
-            return RetryAfter(Cause.BUSY, f"{bmc.name} reports the power state {state}.", 5)
+            return _unsettled(bmc, system)
 
-        reset = system.actions.reset
-        if reset is None or (reset.allowed and reset_type not in reset.allowed):
-            offered = bmc.quote(", ".join(reset.allowed or ())) if reset else "none"
-            fix = "Set `pool.redfish.powerOff`, or use" if goal == "Off" else "Use"
-            return Refused(
-                Cause.MISCONFIGURED,
-                f"{bmc.name} does not offer {reset_type} (it offers {offered}). {fix} a webhook.",
-            )
-        reply = await bmc.write("POST", reset.target, {"ResetType": reset_type})
+        way = await self._way_off(bmc, system) if goal == "Off" else _way(bmc, await bmc.offers(system), "On")
+        if way == _BUTTON:
+            if system.power == "Paused":  # there is no telling which way it would toggle
+                return _unsettled(bmc, system)
+            if not due:
+                return InProgress(self._announce_press(node, request), waiting, 1)
+            return await _press(bmc, system, due, waiting)
+        reply = await bmc.reset(system, way)
         if reply.ok:
-            return InProgress(_task_path(bmc, reply) or _ACCEPTED, waiting, reply.wait(5))
+            return InProgress(bmc.task_path(reply) or _ACCEPTED, waiting, reply.wait(5))
         if handle:  # many BMCs reject a reset while they carry out the one whose reply was lost
-            raise Setback(bmc.explain(reply))
-        return bmc.explain(reply)
+            raise Setback(bmc.server.explain(reply))
+        return bmc.server.explain(reply)
+
+    def _announce_press(self, node: str, request: Request) -> str:
+        if node not in self._presses or self._presses[node].request_id != request.id:
+            self._presses[node] = _Press(request.id, f"button-{uuid.uuid4().hex}")
+        return self._presses[node].handle
+
+    async def _way_off(self, bmc: Bmc, system: System) -> str:
+        """Refuses to turn off what could not be turned on again."""
+        offers = await bmc.offers(system)
+        way = _way(bmc, offers, self._settings.power_off)
+        _way(bmc, offers, "On")
+        return way
+
+    def _doubt(self, machine: Machine, bmc: Bmc, system: System) -> Refused | None:
+        others = [node for node in self._nodes if node.name != machine.node]
+        return doubt_about(machine, bmc.entry, system, others, bmc.server.quote)
 
     def _machines(self) -> dict[str, RedfishMachine]:
         """Refuses a URL that was copied and not edited: it would turn off a machine that is working."""
@@ -138,7 +144,7 @@ class RedfishPool(Pool):
             except ValueError:
                 message = f"The `url` of {machine.node} in `pool.redfish.machines` is not a valid URL."
                 raise Setback(Refused(Cause.MISCONFIGURED, message)) from None
-            path = "" if _is_bare(url) else url.path.rstrip("/")
+            path = "" if is_bare(url) else url.path.rstrip("/")
             twins = (node for other, node in systems.items() if other == path or not (other and path))
             if twin := next(twins, None):
                 message = (
@@ -153,50 +159,44 @@ class RedfishPool(Pool):
         username = await obtain(self._secrets.read(SecretKey(name=secret_name, key="username")))
         return username, await obtain(self._secrets.read(SecretKey(name=secret_name, key="password")))
 
-    async def _connect(self, machine: RedfishMachine) -> Server:
+    async def _connect(self, node: str) -> Bmc:
         settings = self._settings
-        username, password = await self._login(machine.secret_name or settings.secret_name)
-        basic = base64.b64encode(f"{username}:{password}".encode()).decode()
-        return Server(
-            f"The BMC of {machine.node}",
-            machine.url,
-            _FIXES,
-            headers={"Authorization": f"Basic {basic}", "OData-Version": "4.0"},
-            secrets=[password, basic],
-            tls=False if settings.insecure_skip_verify else await trust(self._secrets, settings.ca),
-            complaint=_complaint,
-        )
+        if (entry := self._machines().get(node)) is None:
+            message = f"Node {node} has no entry in `pool.redfish.machines`. Add it with its BMC's URL."
+            raise Setback(Refused(Cause.NOT_A_MEMBER, message))
+        username, password = await self._login(entry.secret_name or settings.secret_name)
+        tls = False if settings.insecure_skip_verify else await trust(self._secrets, settings.ca)
+        return Bmc(entry, username, password, tls)
 
 
-def _is_bare(url: URL) -> bool:
-    return url.path.rstrip("/") in ("", "/redfish/v1", _SYSTEMS)
+def _was_sent(request: Request) -> bool:
+    return request.handle not in ("", UNANSWERED)
 
 
-async def _system_link(bmc: Server) -> str:
-    if not _is_bare(URL(bmc.url)):
-        return ""
-    systems = await bmc.read(_Collection, _SYSTEMS)
-    if len(systems.members) != 1 or systems.next_page:
-        found = bmc.quote(", ".join(member.path for member in systems.members)) or "none"
-        text = f"{bmc.name} does not manage exactly one system (it has {found})"
-        raise Setback(bmc.answer(Cause.MISCONFIGURED, text))
-    return systems.members[0].path
+def _way(bmc: Bmc, offers: Sequence[str] | None, wanted: str) -> str:
+    if offers is None:
+        return wanted
+    if way := next((way for way in _WAYS[wanted] if way in offers), None):
+        return way
+    offered = bmc.server.quote(", ".join(offers)) or "none"
+    fix = "Use" if wanted == "On" else "Set `pool.redfish.powerOff`, or use"
+    message = f"{bmc.server.name} does not offer {wanted} (it offers {offered}). {fix} a webhook."
+    raise Setback(Refused(Cause.MISCONFIGURED, message))
 
 
-def _task_path(bmc: Server, reply: Reply) -> str:
-    link = reply.headers.get("Location") if reply.status == 202 else None
-    url = bmc.resolve(link) if link else None
-    return url.raw_path if url and len(url.raw_path) <= MAX_HANDLE else ""
+async def _press(bmc: Bmc, system: System, press: _Press, waiting: str) -> Outcome:
+    press.spent = True
+    try:
+        reply = await bmc.reset(system, _BUTTON)
+    except Setback as setback:
+        press.spent = setback.maybe_written
+        raise
+    if reply.ok:
+        return InProgress(bmc.task_path(reply) or press.handle, waiting, reply.wait(5))
+    press.spent = False
+    return bmc.server.explain(reply)
 
 
-async def _task_failure(bmc: Server, path: str) -> Complaint | None:
-    task = (await bmc.ask(path)).parsed(_Task)
-    if task is None or task.state not in ("Exception", "Killed", "Cancelled"):
-        return None
-    return Complaint(" ".join(message.text for message in task.messages))
-
-
-def _complaint(reply: Reply) -> Complaint:
-    if (parsed := reply.parsed(_ErrorReply)) is None:
-        return Complaint("")
-    return Complaint(" ".join(filter(None, (d.text for d in parsed.error.details))) or parsed.error.message)
+def _unsettled(bmc: Bmc, system: System) -> RetryAfter:
+    state = bmc.server.quote(system.power or "unknown")
+    return RetryAfter(Cause.BUSY, f"{bmc.server.name} reports the power state {state}.", 5)
