@@ -58,6 +58,10 @@ class FakeAzure(Platform):
         self.autoscaled = False
         self.busy = False
         self.operation_error = None
+        self.shortage = None  # the error that creating a VM ends in, once `stock` is used up
+        self.stock = 0
+        self.failures_listed = 0  # how many of the VMs that it could not create stay in the list
+        self.unallocated = []
         self.operation_header = "Azure-AsyncOperation"
         self.operations = []
         self.created = []
@@ -77,18 +81,17 @@ class FakeAzure(Platform):
         return "azure://" + self._resource_id(name).replace("MC_lab", "mc_lab")
 
     def running(self):
-        return list(self.vms)
+        return [name for name in self.vms if name not in self.unallocated]
 
     def advance(self):
         if self._pending is None:
             return
         effect, self._pending = self._pending, None
         self.version += 1
-        state = "Failed" if self.operation_error else "Succeeded"
-        self.operations[-1].update(status=state, error=self.operation_error)
-        self.properties.update(provisioningState=state, status={"provisioningError": self.operation_error})
-        if not self.operation_error:
-            effect()
+        error = self.operation_error or effect()
+        state = "Failed" if error else "Succeeded"
+        self.operations[-1].update(status=state, error=error)
+        self.properties.update(provisioningState=state, status={"provisioningError": error})
 
     async def serve(self, seen):
         if seen.headers.get("Authorization") != f"Bearer {SECRET}":
@@ -96,6 +99,8 @@ class FakeAzure(Platform):
         if seen.path.startswith(OPERATIONS):
             assert seen.query["api-version"] == "2017-08-31"
             return self._operation(self.operations[int(seen.path.removeprefix(OPERATIONS))])
+        if seen.path.endswith("/instanceView"):
+            return self._instance_view(seen.path.removesuffix("/instanceView"))
         assert seen.query["api-version"] == "2026-09-01"
         match seen.method, seen.path.replace(POOL, "POOL").replace(CLUSTER, "CLUSTER"):
             case "GET", "CLUSTER":
@@ -130,6 +135,13 @@ class FakeAzure(Platform):
             page["nextLink"] = f"{self.url}{POOL}/machines?api-version=2026-09-01&$skipToken={start + 2}"
         return page
 
+    def _instance_view(self, resource_id):
+        [name] = [name for name in self.vms if self._resource_id(name) == resource_id]
+        codes = ["ProvisioningState/succeeded", "PowerState/running"]
+        if name in self.unallocated:
+            codes = ["ProvisioningState/failed/AllocationFailed"]
+        return web.json_response({"statuses": [{"code": code} for code in codes]})
+
     def _operation(self, operation):
         if self.operation_header == "Location":
             status = {"InProgress": 202, "Succeeded": 204, "Failed": 400}[operation["status"]]
@@ -140,6 +152,7 @@ class FakeAzure(Platform):
         if headers["If-Match"].strip('"') != f"tag-{self.version}":
             return azure_error(412, "PreconditionFailed", "The ETag does not match.")
         assert properties["nodeTaints"] == self.properties["nodeTaints"], "a PUT resets what it leaves out"
+        assert "nodeImageVersion" not in properties, "that is a rollback"
         self.properties.update(properties)
         profile = properties.get("virtualMachinesProfile")
         count = (
@@ -158,10 +171,19 @@ class FakeAzure(Platform):
         return {self.operation_header: link}
 
     def _create(self, count):
-        while len(self.vms) < count:
+        while len(self.vms) < count and (self.stock or not self.shortage):
+            self.stock = max(0, self.stock - 1)
             self.created.append(self._new_name())
             self.vms.append(self.created[-1])
+        if not self.shortage:
+            self.created += self.unallocated
+            self.unallocated = []
+        while len(self.vms) < count and len(self.unallocated) < self.failures_listed:
+            self.unallocated.append(self._new_name())
+            self.vms.append(self.unallocated[-1])
+        return self.shortage if len(self.running()) < count else None
 
     def _delete(self, names):
         self.vms = [name for name in self.vms if name not in names]
-        self.properties["count"] = len(self.vms)
+        self.unallocated = [name for name in self.unallocated if name not in names]
+        self.properties["count"] -= len(names)

@@ -37,6 +37,7 @@ class FakeGoogle(Platform):
         self.outsiders = {"other-vm"}
         self.autoscaled = False
         self.busy = False
+        self.node_pool = {}  # fields that replace the usual ones
         self.shortage = {}  # zone: the error code that creating a VM there ends in
         self.operation_error = None
         self.operations = {}
@@ -108,6 +109,7 @@ class FakeGoogle(Platform):
             "status": "RECONCILING" if self.busy else "RUNNING",
             "autoscaling": {"enabled": True} if self.autoscaled else {},
             "instanceGroupUrls": [f"{_COMPUTE}/{z}/instanceGroupManagers/{_BASES[z]}-grp" for z in ZONES],
+            **self.node_pool,
         }
 
     def _page(self, zone, start):

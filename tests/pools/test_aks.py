@@ -14,8 +14,6 @@ from tests.pools.standin import SECRET
 from trainwarden.api.pool_replies import Cause, Done, Inventory, Refused, RetryAfter
 from trainwarden.clients.pools.interface import Machine, Request
 
-STOCK_OUT = {"code": "CreateVMSSAgentPoolFailed", "details": [{"code": "ZonalAllocationFailed"}]}
-
 
 @pytest.fixture
 def provider():
@@ -81,24 +79,6 @@ async def test_a_count_below_the_machines_that_exist_is_not_written_back(platfor
     platform.properties["count"] = 1
     assert await platform.grow(2) == Done()
     assert not platform.writes
-
-
-@pytest.mark.parametrize("polling", ["operation", "location", "forbidden"])
-async def test_a_stock_out_is_refused_and_a_later_request_tries_again(platform, polling):
-    if polling == "location":
-        platform.operation_header = "Location"
-    if polling == "forbidden":
-        platform.fault = lambda seen: web.Response(status=403) if is_poll(seen) else None
-    platform.operation_error = STOCK_OUT
-    outcome = await platform.grow(5)
-    assert (type(outcome), outcome.cause) == (Refused, Cause.STOCK_OUT)
-    assert await platform.pool.inspect(platform.nodes()) == Inventory(3)
-    assert (await platform.remove(platform.vms[0], "fails")).cause == Cause.STOCK_OUT
-
-    platform.operation_error = None
-    assert await platform.grow(5, "later") == Done()
-    assert await platform.remove(platform.vms[0]) == Done()
-    assert (len(platform.vms), len(platform.writes)) == (4, 4)
 
 
 @pytest.mark.parametrize(

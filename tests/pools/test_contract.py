@@ -124,6 +124,14 @@ async def test_refuses_a_node_that_is_not_a_member(platform):
     for provider_id in (stranger.provider_id, "", "aws:///eu-west-1a/i-0", "gce://lab/../../x"):
         outcome = await platform.pool.remove(Machine("other-vm", provider_id), Request("removal"))
         assert (type(outcome), outcome.cause) == (Refused, Cause.NOT_A_MEMBER)
+        assert await platform.pool.check(Machine("other-vm", provider_id)) == outcome
+    assert not platform.writes
+
+
+@every
+async def test_a_sound_pool_passes_the_check_and_has_no_order_to_withdraw(platform):
+    assert await platform.pool.check(platform.machine(platform.running()[0])) is None
+    assert await platform.pool.withdraw_order() is None
     assert not platform.writes
 
 
@@ -133,6 +141,7 @@ async def test_leaves_an_autoscaled_pool_alone(platform):
     assert "cluster autoscaler" in (await platform.pool.inspect(platform.nodes())).owner
     assert (await platform.remove(platform.running()[0])).cause == Cause.AUTOSCALED
     assert (await platform.grow(4)).cause == Cause.AUTOSCALED
+    assert (await platform.pool.check(platform.machine(platform.running()[0]))).cause == Cause.AUTOSCALED
     assert not platform.writes
 
 
@@ -158,7 +167,8 @@ async def test_the_autoscaler_provider_touches_nothing(settings, loopback_only):
 @clouds
 async def test_waits_for_someone_elses_operation(platform):
     platform.busy = True
-    for outcome in (await first_answer(platform), await platform.pool.grow(4, Request("growth"))):
+    check = await platform.pool.check(platform.machine(platform.running()[0]))
+    for outcome in (check, await first_answer(platform), await platform.pool.grow(4, Request("growth"))):
         assert (type(outcome), outcome.cause) == (RetryAfter, Cause.BUSY)
     assert not platform.writes
 

@@ -106,3 +106,26 @@ async def test_a_list_that_never_ends_is_given_up_on(platform):
     endless = {"nextPageToken": "again"}
     platform.fault = lambda seen: web.json_response(endless) if seen.method == "POST" else None
     assert "does not end" in (await platform.pool.inspect([])).message
+
+
+async def test_a_pool_halfway_through_a_blue_green_upgrade_is_left_alone(platform):
+    blue, green = platform._node_pool()["instanceGroupUrls"]
+    halves = {"blueInstanceGroupUrls": [blue], "greenInstanceGroupUrls": [green]}
+    platform.node_pool = {"updateInfo": {"blueGreenInfo": halves}}
+    name = platform.running()[-1]
+    check = await platform.pool.check(platform.machine(name))
+    for outcome in (check, await platform.remove(name), await platform.grow(4)):
+        assert (type(outcome), outcome.cause) == (Refused, Cause.UPGRADE_UNFINISHED)
+    assert not platform.writes
+    platform.node_pool["instanceGroupUrls"] = [green]
+    assert await platform.remove(name) == Done()
+
+
+async def test_a_broken_pool_is_not_shrunk(platform):
+    name = platform.running()[0]
+    platform.node_pool = {"status": "ERROR"}
+    for outcome in (await platform.pool.check(platform.machine(name)), await platform.remove(name)):
+        assert "might not come back" in outcome.message
+    assert not platform.writes
+    platform.node_pool = {"status": "RUNNING_WITH_ERROR"}
+    assert await platform.remove(name) == Done()

@@ -1,9 +1,8 @@
 """AKS agent pools, through Azure Resource Manager."""
 
-import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
@@ -20,19 +19,24 @@ from trainwarden.api.pool_replies import (
 )
 from trainwarden.api.pools import Aks
 from trainwarden.clients.identity import Identity
+from trainwarden.clients.pools.agent_pool import OWNER, AgentPool, State, Vm
 from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback, owned_by
+from trainwarden.clients.pools.interface import MAX_HANDLE, Machine, Pool, Request, Setback
 from trainwarden.clients.pools.resource_manager import (
-    FAILED_STATES,
+    SHORTAGES,
     Error,
     azure_complaint,
     follow,
     operation_handle,
 )
-from trainwarden.clients.pools.transport import MAX_PAGES, Complaint, Server
+from trainwarden.clients.pools.transport import MAX_PAGES, Complaint, Reply, Server
 
 _VERSION = "?api-version=2026-09-01"
-_OWNER = "AKS's cluster autoscaler"
+_COMPUTE_VERSION = "?api-version=2024-07-01"
+_MAX_VMS_ASKED = 32  # in one call
+# The handle of a growth that has failed. Taking its order back erases the cause from the pool.
+_FAILED = re.compile(rf"failed/({'|'.join(Cause)})/(.*)")
+_WITHDRAWING = "Taking back an order that Azure could not fill."
 _FIXES = {
     Cause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
     Cause.MISCONFIGURED: "Check `pool.aks`.",
@@ -42,84 +46,8 @@ _FIXES = {
 }
 
 
-class _Manual(Model):
-    count: int = 0
-
-
-class _Scale(Model):
-    manual: tuple[_Manual, ...] | None = None
-    autoscale: object = None
-
-
-class _VirtualMachines(Model):
-    scale: _Scale = _Scale()
-
-
-class _Status(Model):
-    provisioning_error: Error | None = None
-
-
-class _Power(Model):
-    code: str = "Running"
-
-
-class _Properties(Model):
-    provisioning_state: str
-    count: int | None = None
-    mode: str = "User"
-    e_tag: str | None = None
-    enable_auto_scaling: bool | None = None
-    scale_down_mode: str | None = None
-    power_state: _Power = _Power()
-    virtual_machines_profile: _VirtualMachines | None = None
-    status: _Status | None = None
-
-    @property
-    def scale(self) -> _Scale:
-        return (self.virtual_machines_profile or _VirtualMachines()).scale
-
-    @property
-    def ordered(self) -> int:
-        return sum(entry.count for entry in self.scale.manual) if self.scale.manual else self.count or 0
-
-    @property
-    def autoscaled(self) -> bool:
-        return bool(self.enable_auto_scaling or self.scale.autoscale)
-
-    @property
-    def failed(self) -> bool:
-        return self.provisioning_state in FAILED_STATES
-
-    @property
-    def busy(self) -> bool:
-        return not self.failed and self.provisioning_state != "Succeeded"
-
-    @property
-    def complaint(self) -> Complaint:
-        error = self.status.provisioning_error if self.status else None
-        return error.complaint if error else Complaint("")
-
-
-class _AgentPool(Model):
-    properties: _Properties
-
-
-class _VmProperties(Model):
-    resource_id: str = ""
-
-
-class _Vm(Model):
-    name: str
-    properties: _VmProperties = _VmProperties()
-
-    @property
-    def key(self) -> str:
-        """Azure's IDs are blind to case, and its APIs disagree about it."""
-        return f"azure://{self.properties.resource_id}".lower()
-
-
 class _Vms(Model):
-    value: tuple[_Vm, ...]
+    value: tuple[Vm, ...]
     next_link: str | None = None
 
 
@@ -131,41 +59,15 @@ class _Cluster(Model):
     properties: _ClusterProperties
 
 
-@dataclass(frozen=True, slots=True)
-class _State:
-    name: str
-    pool: _Properties
-    content: bytes  # the pool as Azure sent it
-    vms: list[_Vm]
+class _InstanceView(Model):
+    statuses: tuple[Error, ...] = ()
 
     @property
-    def size(self) -> int:
-        ordered, listed = self.pool.ordered, len(self.vms)
-        existing = min(ordered, listed) if self.pool.scale_down_mode == "Deallocate" else listed
-        # The count stays raised after a failed order.
-        return existing if self.pool.failed else max(ordered, existing)
-
-    @property
-    def obstacle(self) -> RetryAfter | Refused | None:
-        """Why no change may start now."""
-        if self.pool.autoscaled:
-            return owned_by(_OWNER)
-        if self.pool.busy:
-            return RetryAfter(Cause.BUSY, f"Another operation is running on agent pool {self.name}.", 30)
-        if self.pool.power_state.code == "Stopped":
-            return Refused(Cause.MISCONFIGURED, f"Agent pool {self.name} is stopped. Start it.")
-        return None
-
-    def raised_to(self, size: int) -> Json:
-        """The whole pool, since a PUT resets what it leaves out."""
-        properties: Json = json.loads(self.content)["properties"]
-        more = max(0, size - self.pool.ordered)
-        if manual := self.pool.scale.manual:
-            properties["virtualMachinesProfile"]["scale"]["manual"][0]["count"] = manual[0].count + more
-            properties.pop("count", None)
-        else:
-            properties["count"] = self.pool.ordered + more
-        return {"properties": properties}
+    def unallocated(self) -> bool:
+        codes = [(status.code or "").lower() for status in self.statuses]
+        failures = [Error(code=code) for code in codes if code.startswith("provisioningstate/failed")]
+        powered = any(code.startswith("powerstate/") and "deallocated" not in code for code in codes)
+        return not powered and any(failure.complaint.cause in SHORTAGES for failure in failures)
 
 
 class AksPool(Pool):
@@ -187,24 +89,25 @@ class AksPool(Pool):
         return Inventory(
             size=state.size,
             starting=max(0, state.size - registered),
-            owner=_OWNER if state.pool.autoscaled else "",
+            owner=OWNER if state.pool.autoscaled else "",
             strangers=frozenset(name for name, vm in found.items() if vm is None),
             min_size=1 if state.pool.mode == "System" else 0,
+            failed_order=state.has_failed_order,
         )
+
+    async def _check(self, machine: Machine) -> None:
+        state = await self._read(await self._connect())
+        if obstacle := state.obstacle if state.find(machine.provider_id) else self._stranger(machine):
+            raise Setback(obstacle)
 
     async def _remove(self, machine: Machine, request: Request) -> Outcome:
         azure = await self._connect()
         operation = await follow(azure, request.handle)
         state = await self._read(azure)
-        vm = next((vm for vm in state.vms if vm.key == machine.provider_id.lower()), None)
-        if vm is None:
-            if request.handle not in ("", UNANSWERED) or await self._was_member(azure, state, machine):
+        if (vm := state.find(machine.provider_id)) is None:
+            if request.handle not in ("", UNANSWERED) or await self._was_member(state, machine):
                 return Done()
-            return Refused(
-                Cause.NOT_A_MEMBER,
-                f"Node {machine.node} is not in agent pool {state.name}. "
-                "Narrow `nodeSelector` to the pool, with the label kubernetes.azure.com/agentpool.",
-            )
+            return self._stranger(machine)
 
         waiting = f"Waiting for Azure to delete {machine.node}."
         if operation and operation.failure:
@@ -215,63 +118,132 @@ class AksPool(Pool):
             return azure.failure(f"Deleting {machine.node} failed", state.pool.complaint)
         if state.obstacle:
             return state.obstacle
-        # Azure has no request IDs, but a repeat names the same machine.
-        reply = await azure.write(
-            "POST", f"{self._path}/deleteMachines{_VERSION}", {"machineNames": [vm.name]}
-        )
+        if state.has_failed_order:  # or Azure might replace the machine
+            return await self._withdraw_first(state)
+        reply = await self._delete(azure, [vm])
         if not reply.ok:
             return azure.explain(reply)
         return InProgress(operation_handle(azure, reply), waiting, reply.wait(15))
 
     async def _grow(self, size: int, request: Request) -> Outcome:
         azure = await self._connect()
+        if failed := _FAILED.fullmatch(request.handle):
+            return await self._end_growth(azure, request.handle, Complaint(failed[2], Cause(failed[1])))
         waiting = f"Waiting for Azure to grow agent pool {self._settings.agent_pool} to {size}."
-        failed = f"Growing agent pool {self._settings.agent_pool} failed"
         if operation := await follow(azure, request.handle):
             if operation.failure:
-                return azure.failure(failed, operation.failure)
+                return _note_failure(azure, operation.failure)
             if operation.running:
                 return InProgress(request.handle, waiting, operation.seconds)
         state = await self._read(azure)
+        if request.handle and not operation and state.pool.failed and state.pool.ordered >= size:
+            return _note_failure(azure, state.pool.complaint)
         if state.size >= size:
             return InProgress(request.handle or UNANSWERED, waiting, 15) if state.pool.busy else Done()
         if operation:
             return Done()  # it grew, and something else has shrunk it since
-        if request.handle and state.pool.failed and state.pool.ordered >= size:
-            return azure.failure(failed, state.pool.complaint)
         if state.obstacle:
             return state.obstacle
-        # Without If-Match, this would lower a count that someone has just raised further.
-        condition = {"If-Match": state.pool.e_tag} if state.pool.e_tag else {}
-        reply = await azure.write("PUT", self._path + _VERSION, state.raised_to(size), condition)
+        if state.unallocated:
+            return await self._withdraw_first(state)
+        reply = await self._put(state, state.resized(size))
         if not reply.ok:
             return azure.explain(reply)
         return InProgress(operation_handle(azure, reply), waiting, reply.wait(15))
 
+    async def _end_growth(self, azure: Server, handle: str, complaint: Complaint) -> Outcome:
+        state = await self._read(azure)
+        trouble = await self._withdraw(state) if state.has_failed_order else None
+        if (state.has_failed_order or state.pool.busy) and not isinstance(trouble, Refused):
+            return trouble or InProgress(handle, _WITHDRAWING, 15)
+        failure = azure.failure(f"Growing agent pool {state.name} failed", complaint)
+        if state.pool.failed and state.pool.ordered > state.size:
+            left = f"Its count stays at {state.pool.ordered}: set it with `az aks nodepool scale`."
+            return replace(failure, message=f"{failure.message} {left}")
+        return failure
+
+    async def _withdraw_order(self) -> RetryAfter | Refused | None:
+        state = await self._read(await self._connect())
+        return await self._withdraw(state) if state.has_failed_order else None
+
+    async def _withdraw_first(self, state: State) -> RetryAfter | Refused:
+        return await self._withdraw(state) or RetryAfter(Cause.BUSY, _WITHDRAWING, 15)
+
+    async def _withdraw(self, state: State) -> RetryAfter | Refused | None:
+        """The count goes first: after a deletion the pool may no longer show that it was raised in vain."""
+        if state.can_lower_count:
+            reply = await self._put(state, state.resized(0))
+        else:
+            reply = await self._delete(state.azure, state.unallocated)
+        return None if reply.ok else state.azure.explain(reply)
+
+    async def _put(self, state: State, body: Json) -> Reply:
+        # Without If-Match, this would undo what someone has just changed.
+        condition = {"If-Match": state.pool.e_tag} if state.pool.e_tag else {}
+        return await state.azure.write("PUT", self._path + _VERSION, body, condition)
+
+    async def _delete(self, azure: Server, vms: Sequence[Vm]) -> Reply:
+        # Azure has no request IDs, but a repeat names the same machines.
+        body = {"machineNames": [vm.name for vm in vms]}
+        return await azure.write("POST", f"{self._path}/deleteMachines{_VERSION}", body)
+
     async def _connect(self) -> Server:
         return await cloud_server(self._identity, "Azure", "Azure", self._url, _FIXES, azure_complaint)
 
-    async def _read(self, azure: Server) -> _State:
+    async def _read(self, azure: Server) -> State:
         reply = await azure.ask(self._path + _VERSION)
-        pool = azure.understand(_AgentPool, reply).properties
-        vms: list[_Vm] = []
+        pool = azure.understand(AgentPool, reply).properties
+        vms = await self._list_vms(azure)
+        state = State(azure, self._settings.agent_pool, pool, reply.content, vms, self._nodes)
+        # A deallocated VM that cannot start again still has its disk.
+        if pool.failed and pool.complaint.cause in SHORTAGES and not pool.deallocates:
+            joined = {node.provider_id.lower() for node in self._nodes}
+            newest = [vm for vm in vms if vm.key not in joined][-_MAX_VMS_ASKED:]
+            return replace(state, unallocated=[vm for vm in newest if await _is_unallocated(azure, vm)])
+        return state
+
+    async def _list_vms(self, azure: Server) -> list[Vm]:
+        vms: list[Vm] = []
         link = f"{self._path}/machines{_VERSION}"
         for _ in range(MAX_PAGES):
             page = await azure.read(_Vms, link)
             vms += page.value
             if not page.next_link:
-                return _State(self._settings.agent_pool, pool, reply.content, vms)
+                return vms
             link = page.next_link
         raise Setback(RetryAfter(Cause.UNREACHABLE, "Azure's list of the pool's machines does not end."))
 
-    async def _was_member(self, azure: Server, state: _State, machine: Machine) -> bool:
+    def _stranger(self, machine: Machine) -> Refused:
+        return Refused(
+            Cause.NOT_A_MEMBER,
+            f"Node {machine.node} is not in agent pool {self._settings.agent_pool}. "
+            "Narrow `nodeSelector` to the pool, with the label kubernetes.azure.com/agentpool.",
+        )
+
+    async def _was_member(self, state: State, machine: Machine) -> bool:
         """Tells a machine that we deleted, and whose handle was lost, from one of another pool."""
         if any(vm.name.lower() == machine.node for vm in state.vms):
             return False
-        cluster = await azure.read(_Cluster, self._cluster + _VERSION)
+        cluster = await state.azure.read(_Cluster, self._cluster + _VERSION)
         group = (
             f"azure:///subscriptions/{self._settings.subscription}"
             f"/resourceGroups/{cluster.properties.node_resource_group}/"
         )
         pattern = f"{re.escape(group)}.*/aks-{re.escape(state.name)}-.*"
         return re.fullmatch(pattern, machine.provider_id, re.IGNORECASE) is not None
+
+
+def _note_failure(azure: Server, complaint: Complaint) -> InProgress:
+    handle = f"failed/{complaint.cause or Cause.FAILED}/{azure.quote(complaint.text)}"
+    return InProgress(handle[:MAX_HANDLE], _WITHDRAWING, 1)
+
+
+async def _is_unallocated(azure: Server, vm: Vm) -> bool:
+    """That a VM has no Node proves nothing: it may be booting, or outside the monitor's selector."""
+    if not vm.properties.resource_id:
+        return False
+    reply = await azure.ask(f"{vm.properties.resource_id}/instanceView{_COMPUTE_VERSION}")
+    if reply.status in (401, 408, 429) or reply.status >= 500:
+        raise Setback(azure.explain(reply))
+    view = reply.parsed(_InstanceView) if reply.ok else None
+    return view is not None and view.unallocated

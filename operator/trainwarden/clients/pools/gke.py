@@ -19,7 +19,7 @@ from trainwarden.clients.pools.compute_engine import (
     instance_exists,
 )
 from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import Machine, Pool, Request, owned_by
+from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback, owned_by
 from trainwarden.clients.pools.transport import Complaint, Server
 
 _OWNER = "GKE's cluster autoscaler"
@@ -39,10 +39,20 @@ class _Autoscaling(Model):
     enabled: bool = False
 
 
+class _BlueGreen(Model):
+    blue_instance_group_urls: tuple[str, ...] = ()
+    green_instance_group_urls: tuple[str, ...] = ()
+
+
+class _Update(Model):
+    blue_green_info: _BlueGreen = _BlueGreen()
+
+
 class _NodePool(Model):
     status: str
     instance_group_urls: tuple[str, ...] = ()
     autoscaling: _Autoscaling = _Autoscaling()
+    update_info: _Update = _Update()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +69,40 @@ class _Layout:
             return owned_by(_OWNER)
         if self.pool.status in ("PROVISIONING", "RECONCILING", "STOPPING"):
             return RetryAfter(Cause.BUSY, f"Node pool {self.name} is {self.pool.status}.", 30)
+        if self._has_blue_and_green:
+            # A new VM might join the half that GKE is going to drain and delete.
+            return Refused(
+                Cause.UPGRADE_UNFINISHED,
+                f"Node pool {self.name} is in the middle of a blue-green upgrade. "
+                "Complete it, or roll it back.",
+            )
+        return None
+
+    @property
+    def removal_obstacle(self) -> RetryAfter | Refused | None:
+        if self.pool.status == "ERROR" and not self.obstacle:
+            return Refused(
+                Cause.FAILED,
+                f"Node pool {self.name} is in the state ERROR, so a deleted node might not come back. "
+                "Repair it: `gcloud container node-pools describe` shows the cause.",
+            )
+        return self.obstacle
+
+    @property
+    def _has_blue_and_green(self) -> bool:
+        halves = self.pool.update_info.blue_green_info
+        return all(
+            any(Group.at(self.compute, url) in self.groups for url in urls)
+            for urls in (halves.blue_instance_group_urls, halves.green_instance_group_urls)
+        )
+
+    def groups_near(self, project: str, zone: str) -> list[Group]:
+        return [group for group in self.groups if (group.project, group.zone) == (project, zone)]
+
+    async def find(self, project: str, zone: str, name: str) -> tuple[Group, Member] | None:
+        for group in self.groups_near(project, zone):
+            if member := next((each for each in await group.members() if each.name == name), None):
+                return group, member
         return None
 
 
@@ -80,30 +124,32 @@ class GkePool(Pool):
             strangers=frozenset(node.name for node in nodes if node.provider_id not in members),
         )
 
+    async def _check(self, machine: Machine) -> None:
+        layout = await self._layout()
+        match = _PROVIDER_ID.fullmatch(machine.provider_id)
+        if match is None or await layout.find(*match.groups()) is None:
+            raise Setback(self._stranger(machine))
+        if layout.removal_obstacle:
+            raise Setback(layout.removal_obstacle)
+
     async def _remove(self, machine: Machine, request: Request) -> Outcome:
-        stranger = Refused(
-            Cause.NOT_A_MEMBER,
-            f"Node {machine.node} is not in node pool {self._settings.node_pool}. "
-            "Narrow `nodeSelector` to the pool, with the label cloud.google.com/gke-nodepool.",
-        )
         if (match := _PROVIDER_ID.fullmatch(machine.provider_id)) is None:
-            return stranger
+            return self._stranger(machine)
         project, zone, name = match.groups()
         layout = await self._layout()
-        groups = [group for group in layout.groups if (group.project, group.zone) == (project, zone)]
-        found = [(group, m) for group in groups for m in await group.members() if m.name == name]
-        if not found:
-            gone = groups and not await instance_exists(layout.compute, project, zone, name)
-            return Done() if gone else stranger
+        if (found := await layout.find(project, zone, name)) is None:
+            ours = layout.groups_near(project, zone)
+            gone = ours and not await instance_exists(layout.compute, project, zone, name)
+            return Done() if gone else self._stranger(machine)
 
-        group, member = found[0]
+        group, member = found
         waiting = f"Waiting for Compute Engine to delete {name}."
         if member.leaving:
             return InProgress(request.handle or "0/", waiting)
         _, operation_name = _parse(request.handle)
         operation = await group.operation(operation_name) if operation_name else None
         if operation is None:
-            started = layout.obstacle or await group.delete([name], request.id)
+            started = layout.removal_obstacle or await group.delete([name], request.id)
             if not isinstance(started, Operation):
                 return started
             operation = started
@@ -156,6 +202,13 @@ class GkePool(Pool):
         if complaint.cause == Cause.STOCK_OUT and position + 1 < len(groups):
             return InProgress(f"{position + 1}/", f"{zone} is out of stock; trying the next zone.", 1)
         return layout.compute.failure(f"Creating VMs in {zone} failed", complaint)
+
+    def _stranger(self, machine: Machine) -> Refused:
+        return Refused(
+            Cause.NOT_A_MEMBER,
+            f"Node {machine.node} is not in node pool {self._settings.node_pool}. "
+            "Narrow `nodeSelector` to the pool, with the label cloud.google.com/gke-nodepool.",
+        )
 
     async def _layout(self) -> _Layout:
         settings = self._settings

@@ -8,6 +8,7 @@ from trainwarden.clients.pools.interface import MAX_HANDLE, Setback
 from trainwarden.clients.pools.transport import Complaint, Reply, Server
 
 FAILED_STATES = ("Failed", "Canceled")
+SHORTAGES = (Cause.STOCK_OUT, Cause.QUOTA)
 
 _UNTRACKED = "accepted"  # the handle when there is no operation to follow; else it is the operation's link
 # Found in the code or the message, since OperationNotAllowed stands for both "busy" and "no quota".

@@ -1,0 +1,228 @@
+"""An AKS agent pool as Azure reports it, and what may safely be written back.
+
+A PUT does more than set the count: AKS then works towards all that the pool was last asked to be. After
+an upgrade that stopped, it drains and reimages the remaining nodes, whatever runs on them.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainwarden.api.base import Json, Model, printable
+from trainwarden.api.cluster import Node
+from trainwarden.api.pool_replies import Cause, Refused, RetryAfter
+from trainwarden.clients.pools.interface import owned_by
+from trainwarden.clients.pools.resource_manager import FAILED_STATES, SHORTAGES, Error
+from trainwarden.clients.pools.transport import Complaint, Server
+
+OWNER = "AKS's cluster autoscaler"
+
+_DISRUPTION = re.compile("upgrad|surge|reimag|nodeimage|node image|rollback|drain|evict", re.IGNORECASE)
+_IMAGE_LABEL = "kubernetes.azure.com/node-image-version"
+_UPGRADE_LABEL = "kubernetes.azure.com/upgrade-status"
+
+
+class _SizeCount(Model):
+    size: str = ""
+    count: int = 0
+
+
+class _Scale(Model):
+    manual: tuple[_SizeCount, ...] | None = None
+    autoscale: object = None
+
+
+class _VirtualMachines(Model):
+    scale: _Scale = _Scale()
+
+
+class _Status(Model):
+    provisioning_error: Error | None = None
+
+
+class _Power(Model):
+    code: str = "Running"
+
+
+class Properties(Model):
+    provisioning_state: str
+    count: int | None = None
+    mode: str = "User"
+    e_tag: str | None = None
+    enable_auto_scaling: bool | None = None
+    scale_down_mode: str | None = None
+    orchestrator_version: str | None = None
+    current_orchestrator_version: str | None = None
+    node_image_version: str | None = None
+    power_state: _Power = _Power()
+    virtual_machines_profile: _VirtualMachines | None = None
+    virtual_machine_nodes_status: tuple[_SizeCount, ...] | None = None
+    status: _Status | None = None
+
+    @property
+    def scale(self) -> _Scale:
+        return (self.virtual_machines_profile or _VirtualMachines()).scale
+
+    @property
+    def counts(self) -> list[int]:
+        """One for each VM size."""
+        return [entry.count for entry in self.scale.manual] if self.scale.manual else [self.count or 0]
+
+    @property
+    def ordered(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def deallocates(self) -> bool:
+        return self.scale_down_mode == "Deallocate"
+
+    @property
+    def autoscaled(self) -> bool:
+        return bool(self.enable_auto_scaling or self.scale.autoscale)
+
+    @property
+    def failed(self) -> bool:
+        return self.provisioning_state in FAILED_STATES
+
+    @property
+    def busy(self) -> bool:
+        return not self.failed and self.provisioning_state != "Succeeded"
+
+    @property
+    def complaint(self) -> Complaint:
+        error = self.status.provisioning_error if self.status else None
+        return error.complaint if error else Complaint("")
+
+
+class AgentPool(Model):
+    properties: Properties
+
+
+class _VmProperties(Model):
+    resource_id: str = ""
+
+
+class Vm(Model):
+    name: str
+    properties: _VmProperties = _VmProperties()
+
+    @property
+    def key(self) -> str:
+        """Azure's IDs are blind to case, and its APIs disagree about it."""
+        return f"azure://{self.properties.resource_id}".lower()
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    azure: Server
+    name: str
+    pool: Properties
+    content: bytes  # the pool as Azure sent it
+    vms: Sequence[Vm]
+    nodes: Sequence[Node]  # the monitor's
+    unallocated: Sequence[Vm] = ()  # those of `vms` that Azure found no hardware for
+
+    def find(self, provider_id: str) -> Vm | None:
+        return next((vm for vm in self.vms if vm.key == provider_id.lower()), None)
+
+    @property
+    def size(self) -> int:
+        ordered, listed = self.pool.ordered, len(self.vms) - len(self.unallocated)
+        existing = min(ordered, listed) if self.pool.deallocates else listed
+        # The count stays raised after a failed order.
+        return existing if self.pool.failed else max(ordered, existing)
+
+    @property
+    def obstacle(self) -> RetryAfter | Refused | None:
+        """Why no change may start now. A pool that may not grow must not shrink either."""
+        pool = self.pool
+        if pool.autoscaled:
+            return owned_by(OWNER)
+        if pool.busy:
+            return RetryAfter(Cause.BUSY, f"Another operation is running on agent pool {self.name}.", 30)
+        if pool.power_state.code == "Stopped":
+            return Refused(Cause.MISCONFIGURED, f"Agent pool {self.name} is stopped. Start it.")
+        fix = "When its nodes may be drained, run `az aks nodepool update` on it."
+        if sign := self._sign_of_upgrade():
+            return Refused(
+                Cause.UPGRADE_UNFINISHED,
+                f"Agent pool {self.name} has an unfinished upgrade or drain ({sign}), "
+                f"which resizing it would resume. {fix}",
+            )
+        if pool.failed and not self._only_failed_to_grow():
+            return Refused(
+                Cause.FAILED,
+                f"Agent pool {self.name} is {pool.provisioning_state} ({self._error()}), "
+                f"and resizing it might resume an upgrade. {fix}",
+            )
+        return None
+
+    @property
+    def has_failed_order(self) -> bool:
+        """Whether one is left that can be taken back."""
+        return bool(self.unallocated or self.can_lower_count) and not self.obstacle
+
+    @property
+    def can_lower_count(self) -> bool:
+        return self._counts_to_keep() != self.pool.counts
+
+    def resized(self, size: int) -> Json:
+        """The body of a PUT that asks for `size`, or for the least that is safe if that is more."""
+        counts = self._counts_to_keep()
+        counts[0] += max(0, size - sum(counts))
+        # The whole pool, since a PUT resets what it leaves out. But to name an image asks for a rollback.
+        properties: Json = json.loads(self.content)["properties"]
+        properties.pop("nodeImageVersion", None)
+        if self.pool.scale.manual:
+            entries = properties["virtualMachinesProfile"]["scale"]["manual"]
+            for entry, count in zip(entries, counts, strict=True):
+                entry["count"] = count
+            properties.pop("count", None)
+        else:
+            properties["count"] = counts[0]
+        return {"properties": properties}
+
+    def _counts_to_keep(self) -> list[int]:
+        """Without what a failed order left unfilled. Below what exists, Azure would choose a victim."""
+        pool, listed = self.pool, len(self.vms)
+        if not (pool.failed and pool.e_tag and pool.ordered > listed) or self._list_lags():
+            return pool.counts
+        if not pool.scale.manual or len(pool.scale.manual) == 1:
+            return [listed]
+        existing = {each.size.lower(): each.count for each in pool.virtual_machine_nodes_status or ()}
+        counts = [existing.get(entry.size.lower(), 0) for entry in pool.scale.manual]
+        return counts if sum(counts) == listed else pool.counts
+
+    def _list_lags(self) -> bool:
+        keys = {vm.key for vm in self.vms}
+        ids = (node.provider_id.lower() for node in self.nodes)
+        return any(f"/aks-{self.name.lower()}-" in each and each not in keys for each in ids)
+
+    def _members(self) -> list[Node]:
+        keys = {vm.key for vm in self.vms}
+        return [node for node in self.nodes if node.provider_id.lower() in keys]
+
+    def _sign_of_upgrade(self) -> str:
+        wanted, current = self.pool.orchestrator_version, self.pool.current_orchestrator_version
+        # Asking for the same minor version again starts no upgrade to its latest patch.
+        if wanted and current and not f"{current}.".startswith(f"{wanted}."):
+            return self.azure.quote(f"from {current} to {wanted}")
+        for node in self._members():
+            if node.meta.labels.get(_UPGRADE_LABEL) == "Quarantined":
+                return f"{node.name} is quarantined"
+        return self._error() if self.pool.failed and _DISRUPTION.search(self.pool.complaint.text) else ""
+
+    def _only_failed_to_grow(self) -> bool:
+        pool = self.pool
+        if pool.provisioning_state != "Failed" or (pool.ordered < len(self.vms) and not pool.deallocates):
+            return False
+        if pool.complaint.text.startswith("Scale"):  # such as ScaleVMSSAgentPoolFailed
+            return True
+        # An upgrade's extra nodes can run into a shortage too.
+        images = {node.meta.labels.get(_IMAGE_LABEL) for node in self._members()} | {pool.node_image_version}
+        one_image = len({image.lower() for image in images if image}) <= 1
+        return pool.complaint.cause in SHORTAGES and pool.ordered > self.size and one_image
+
+    def _error(self) -> str:
+        return printable(self.azure.quote(self.pool.complaint.text), 100).rstrip(".") or "no cause given"
