@@ -55,3 +55,11 @@ def test_the_manual_has_a_valid_example_of_every_provider():
             PoolProvider.model_validate(example).model_dump(mode="json", by_alias=True, exclude_unset=True)
             == example
         )
+
+
+def test_the_aks_page_puts_the_exporter_on_the_nodes_that_it_makes():
+    page = (Path(__file__).parents[2] / "docs" / "aks.md").read_text()
+    label, value = re.findall(r"--labels (\S+)=(\S+)", page)[0]
+    [taint] = re.findall(r"--node-taints (\S+)=", page)
+    values = {name: yaml.safe_load(text) for name, text in re.findall(r"--set-json '(\w+)=(.*?)'", page)}
+    assert values == {"nodeSelector": {label: value}, "tolerations": [{"key": taint, "operator": "Exists"}]}
