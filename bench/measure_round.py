@@ -28,7 +28,7 @@ from trainwarden.clients.identity import Identity
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers import garbage
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.reader import Reader
+from trainwarden.controllers.monitor.reader import Reader, Subscription
 from trainwarden.decisions.monitor import status
 from trainwarden.decisions.monitor.observation import evidence_of
 from trainwarden.decisions.monitor.pool.plan import plan
@@ -101,15 +101,16 @@ async def _measure(url: str) -> None:
     context, client = _cluster(), PrometheusClient(spec.prometheus, cast(Any, None), Identity({}))
     garbage.collect_less_often()
     reader, stored, costs = Reader(context, spec, client), GPUMonitorStatus(), []
+    reader.subscriptions.append(monitor := Subscription(spec))
     for _ in range(_ROUNDS):
-        reader.seen = replace(
-            reader.seen, time=time.time() - spec.interval.seconds
+        monitor.seen = replace(
+            monitor.seen, time=time.time() - spec.interval.seconds
         )  # asks as far back as usual
         began = time.process_time()
         await reader.read()
-        evidence_of(spec, reader.seen, [], ())
+        evidence_of(spec, monitor.seen, [], ())
         nodes, pods = list(context.nodes), list(context.pods)
-        view = View("all", spec, time.time(), nodes, pods, reader.seen, 0, {}, str, Inventory(_NODES))
+        view = View("all", spec, time.time(), nodes, pods, monitor.seen, 0, {}, str, Inventory(_NODES))
         steps = plan(view)
         stored = status.reported(
             stored, view, status.verdicts(view, steps), status.readiness(view, steps, None), 1
@@ -118,7 +119,7 @@ async def _measure(url: str) -> None:
         costs.append(time.process_time() - began)
     client.close()
     if stored.gpus.busy != len(pods) * _GPUS:
-        raise SystemExit(f"the round did not read every GPU: {stored.gpus}; {reader.seen.finding.message}")
+        raise SystemExit(f"the round did not read every GPU: {stored.gpus}; {monitor.seen.finding.message}")
     print(f"A round over {_NODES} nodes of {_GPUS} GPUs, 90% of them busy:")
     median, most = statistics.median(costs), max(costs)
     print(

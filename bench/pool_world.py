@@ -5,27 +5,42 @@ samples to the steps that are taken is the real code.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainwarden.api.cluster import Meta, Node, Pod
+from trainwarden.api.local_data import local_data_of
 from trainwarden.api.monitor_spec import GPUMonitorSpec
-from trainwarden.api.names import POWER_ANNOTATION
+from trainwarden.api.names import LOCAL_DATA_ANNOTATION, POWER_ANNOTATION
 from trainwarden.api.pool_replies import Done, Inventory, Outcome
 from trainwarden.api.power import PowerMark, Stage
 from trainwarden.api.residents import Listing, Resident
 from trainwarden.decisions.monitor.attribution import Locator
+from trainwarden.decisions.monitor.exporters import EXPORTERS
 from trainwarden.decisions.monitor.observation import NOT_YET, lookback, observe
 from trainwarden.decisions.monitor.pool.lifecycle import after_call
 from trainwarden.decisions.monitor.pool.plan import Plan, plan
-from trainwarden.decisions.monitor.pool.steps import Call, Evict, Look, Pause, SetMark, Step, Topic
+from trainwarden.decisions.monitor.pool.steps import (
+    Call,
+    Evict,
+    Look,
+    Pause,
+    RecordData,
+    SetMark,
+    Step,
+    Topic,
+)
+from trainwarden.decisions.monitor.pool.storage import may_leave_data, with_data_of
 from trainwarden.decisions.monitor.pool.view import View
-from trainwarden.decisions.monitor.queries import sample_queries
+from trainwarden.decisions.monitor.queries import Query, sample_queries
 from trainwarden.decisions.monitor.readings import Readings
 
 GPU = "nvidia.com/gpu"
 POOL = {"pool": "gpus"}
 _NOTICED_AFTER = 40  # Kubernetes takes this long to see that a machine has gone
+_MEMORY, _ENERGY = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
+_DRIVER_MIB, _WORKLOAD_MIB = 500, 40_000
+_DETAILS = [Query("", EXPORTERS[0], row) for row in EXPORTERS[0].metrics if row.name in (_MEMORY, _ENERGY)]
 
 
 @dataclass
@@ -35,6 +50,9 @@ class Machine:
     powered: bool = True
     switched: float = 0
     samples: list[list[tuple[float, float]]] = field(default_factory=list)  # for each GPU
+    details: list[dict[str, float]] = field(
+        default_factory=list
+    )  # likewise: its other metrics, as last scraped
 
     @property
     def open(self) -> bool:
@@ -52,6 +70,7 @@ class World:
         }
         self.pods: dict[str, Pod] = {}
         self.pod_changes: dict[str, float] = {}
+        self.unrecorded: list[Pod] = []
 
     def pass_time(self, seconds: float) -> None:
         self.now += seconds
@@ -77,6 +96,7 @@ class World:
 
     def bind(self, pod: Pod, machine: Machine) -> None:
         self.pods[pod.meta.name] = replace(pod, node=machine.node.name, phase="Running", unschedulable="")
+        self.unrecorded += filter(may_leave_data, [self.pods[pod.meta.name]])
         for _ in range(int(pod.demand.requests.get(GPU, 0))):
             machine.slots[machine.slots.index("")] = pod.meta.name
             self.pod_changes[machine.node.name] = self.now
@@ -88,10 +108,15 @@ class World:
             machine.slots = ["" if holder == name else holder for holder in machine.slots]
             self.pod_changes[pod.node] = self.now
 
-    def scrape(self, machine: Machine, percents: Iterable[float]) -> None:
+    def scrape(self, machine: Machine, percents: Iterable[float], stray_memory: float = 0) -> None:
+        """`stray_memory` is the MiB that a process outside Kubernetes has on each GPU."""
         for samples, percent in zip(machine.samples, percents, strict=True):
             samples.append((self.now, percent))
             del samples[:-40]
+        machine.details = [
+            {_MEMORY: _DRIVER_MIB + stray_memory + (_WORKLOAD_MIB if holder else 0), _ENERGY: self.now}
+            for holder in machine.slots
+        ]
 
 
 class Monitor:
@@ -122,6 +147,14 @@ class Monitor:
             if (recent := [sample for sample in samples if sample[0] > world.now - seconds])
         ]
         readings.add_samples(next(sample_queries(spec, seconds)), reply)
+        for query in _DETAILS:
+            latest = [
+                {"metric": {"Hostname": name, "gpu": str(index)}, "value": (0, values[query.metric.name])}
+                for name, machine in world.machines.items()
+                for index, values in enumerate(machine.details)
+                if machine.samples[index][-1][0] > world.now - seconds
+            ]
+            readings.add_details(query, latest)
         self.seen = observe(spec, self.seen, readings, [], nodes, pods, world.now)
 
     def view(self) -> View:
@@ -139,6 +172,7 @@ class Monitor:
             Inventory(len(world.machines)),
             pauses=self.pauses,
             listings=self.listings,
+            unrecorded=world.unrecorded,
         )
 
     def reconcile(self) -> Plan:
@@ -158,7 +192,11 @@ class Monitor:
                 case Look(name):
                     there = (Resident(pod) for pod in world.pods.values() if pod.node == name)
                     self.listings[name] = Listing(tuple(there))
-                case SetMark(node, mark):
+                case RecordData(pods):
+                    for pod in pods:
+                        self.record(pod)
+                case SetMark(node, mark, annotations):
+                    self.annotate(world.machines[node.name], annotations)
                     self.set_mark(world.machines[node.name], mark)
                 case Evict(_, pods):
                     self.take([self.evict(step.node, pods)])
@@ -167,6 +205,18 @@ class Monitor:
                     self.take(after_call(self.view(), world.machines[node.name].node, mark, outcome))
                 case Pause(topic):
                     self.pauses[topic] = step
+
+    def record(self, pod: Pod) -> None:
+        machine = self.world.machines[pod.node]
+        data = with_data_of([pod], (), local_data_of(machine.node), self.view().pool)
+        self.annotate(machine, {LOCAL_DATA_ANNOTATION: data.encode()})
+        self.world.unrecorded.remove(pod)
+
+    def annotate(self, machine: Machine, annotations: Mapping[str, str]) -> None:
+        meta = machine.node.meta
+        machine.node = replace(
+            machine.node, meta=replace(meta, annotations={**meta.annotations, **annotations})
+        )
 
     def set_mark(self, machine: Machine, mark: PowerMark | None) -> None:
         node = machine.node

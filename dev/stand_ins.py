@@ -61,6 +61,9 @@ class GpuExporter(_Service):
         self._api = api.within("")
         self._readings: dict[str, tuple[float | None, float | None]] = {}
         self._hidden: set[str] = set()
+        self.more: dict[
+            str, Object
+        ] = {}  # for a node: metrics of all its GPUs, added or in place of the usual
         self.scrape_config = {
             "job_name": "gpus",
             "http_sd_configs": [{"url": f"{self.url}/targets", "refresh_interval": "1s"}],
@@ -76,6 +79,7 @@ class GpuExporter(_Service):
     def reset(self, node: str) -> None:
         self._readings.pop(node, None)
         self._hidden.discard(node)
+        self.more.pop(node, None)
 
     def _answer(self, path: str, body: bytes) -> tuple[int, str]:
         if path == "/targets":
@@ -98,6 +102,7 @@ class GpuExporter(_Service):
                 percent = (100 if holder else 0) if set_percent is None else set_percent
                 watts = (_WORKING_WATTS if percent else _IDLE_WATTS) if set_watts is None else set_watts
                 labels, values = _FORMATS[vendor](name, index, percent, watts)
+                values |= self.more.get(name, {})
                 pairs = ",".join(f'{key}="{value}"' for key, value in (labels | holder).items())
                 yield from (f"{metric}{{{pairs}}} {value}\n" for metric, value in values.items())
 

@@ -25,7 +25,7 @@ from trainwarden.collector.measuring import Measuring
 from trainwarden.collector.traffic import TrafficMeter
 from trainwarden.controllers import vitals
 from trainwarden.controllers.job.metrics import JobMetrics
-from trainwarden.controllers.monitor.metrics import MonitorMetrics
+from trainwarden.controllers.monitor.metrics import GPU_LABELS, PER_GPU, MonitorMetrics
 from trainwarden.manifests.environment import variables
 from trainwarden.protocol import (
     commands,
@@ -87,6 +87,8 @@ def metrics() -> Entries:
     families: list[Any] = [*JobMetrics(nothing).collect(), *MonitorMetrics(nothing, nothing, {}).collect()]
     for family in families:
         yield _metric(family.name, family.type, family._labelnames)
+    for name in PER_GPU:
+        yield _metric(f"trainwarden_gpu_{name}", "gauge", GPU_LABELS)
     for own in vars(vitals).values():
         if isinstance(own, MetricWrapperBase):
             yield _metric(own._name, str(own._type), own._labelnames)

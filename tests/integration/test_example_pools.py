@@ -83,6 +83,7 @@ def test_redfish(api, control_plane, operator, prometheus, serve, tmp_path, monk
     bmc = serve(FakeBmc(tmp_path, monkeypatch), tls)
     for node in bmc.running():
         control_plane.add_node(node)
+        api.patch("Node", node, {"status": {"nodeInfo": {"systemUUID": bmc.ids[node]}}}, "status")
     login = {"username": "admin", "password": SECRET, "ca.crt": authority.cert_pem.bytes().decode()}
     store_secret(api, "bmc", login)
     monitor = hurried_monitor("pools/redfish.yaml", prometheus.url)

@@ -220,7 +220,19 @@ def test_a_refusal_uncordons_and_says_why(api, control_plane, operator, promethe
     assert len(power.calls) == 1
 
 
-def test_what_keeps_a_node_on_is_named(api, control_plane, operator, prometheus, power):
+def test_what_keeps_a_node_on_is_named(api, control_plane, operator, prometheus, gpus, power):
+    control_plane.add_node("loaded", "ROCm", labels=POOL)
+    gpus.more["loaded"] = {"gpu_used_vram": 77_581}
+    for name, zone in (("zoned", "east"), ("west-1", "west"), ("west-2", "west")):
+        is_gpu = name == "zoned"
+        control_plane.add_node(
+            name, "CUDA" if is_gpu else None, labels={"zone": zone, **(POOL if is_gpu else {})}
+        )
+    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "apart"}}}
+    zoned = {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}
+    rule = "requiredDuringSchedulingIgnoredDuringExecution"
+    affinity = {"podAntiAffinity": {rule: [term]}, "nodeAffinity": {rule: {"nodeSelectorTerms": [zoned]}}}
+    api.apply(workload("Deployment", "apart", replicas=2, affinity=affinity))
     control_plane.add_node("master", labels={**POOL, "node-role.kubernetes.io/control-plane": "true"})
     control_plane.add_node("cordoned", labels=POOL, spec={"unschedulable": True})
     control_plane.add_node("claimed", labels={**POOL, "other": "pool"})
@@ -245,6 +257,7 @@ def test_what_keeps_a_node_on_is_named(api, control_plane, operator, prometheus,
             },
         }
     )
+    wait_for(lambda: api.list("Pod", fields="spec.nodeName!="), lambda pods: len(pods) == 4)
     api.apply(pool_monitor(prometheus.url, power.url, "rival", {"other": "pool"}))
     api.apply(pool_monitor(prometheus.url, power.url, dryRun=True))
 
@@ -255,6 +268,8 @@ def test_what_keeps_a_node_on_is_named(api, control_plane, operator, prometheus,
         "bare": "shell has no controller",
         "stored": f"local volume {api.namespace}",
         "pinned": "has no other node to go to",
+        "loaded": "the memory of GPU 0 is in use",
+        "zoned": "anti-affinity or a spread constraint",
         "spare": "dry run",
     }.items():
         obj = wait_state(api, node, "Idle", why)
@@ -262,6 +277,48 @@ def test_what_keeps_a_node_on_is_named(api, control_plane, operator, prometheus,
     assert [action["action"] for action in obj["status"]["actions"]] == ["WouldTurnOff"]
     assert not any(map(mark, api.list("Node")))
     assert not power.calls
+    api.delete("PersistentVolume", api.namespace)
+
+
+def test_data_on_a_node_outlives_its_pod_and_the_operator(api, control_plane, operator, prometheus, power):
+    for name in ("path", "volume"):
+        control_plane.add_node(name, labels=POOL)
+    claim = {"namespace": api.namespace, "name": "checkpoints"}
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "claimRef": claim}
+    meta = {"name": api.namespace}
+    api.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": meta,
+            "spec": spec | {"hostPath": {"path": "/ckpt"}},
+        }
+    )
+    api.apply(pool_monitor(prometheus.url, power.url, dryRun=True))
+    wait_condition(api, "Ready", "DryRun")
+    sources = {
+        "path": {"hostPath": {"path": "/results"}},
+        "volume": {"persistentVolumeClaim": {"claimName": "checkpoints"}},
+    }
+    for node, source in sources.items():
+        api.apply(pod(node, nodeName=node, volumes=[{"name": "out", **source}]))
+        run(api, node)
+        api.delete("Pod", node, grace=0)
+        api.wait(
+            "Node", node, lambda obj: "trainwarden.dev/local-data" in obj["metadata"].get("annotations", {})
+        )
+    operator.stop()
+    operator.start()
+    api.apply(pool_monitor(prometheus.url, power.url, dryRun=False))
+
+    wait_state(api, "volume", "Idle", f"hostPath volume {api.namespace}")
+    reason = node_report(wait_state(api, "path", "Idle", "may have written to /results"), "path")["reason"]
+    assert not power.calls
+    api.kubectl(*reason.partition("run: kubectl ")[2].removesuffix(".").split())
+    wait_stage(api, "path", "Off")
+    api.apply(pod("tolerant", nodeName="path"))
+    api.wait("Node", "path", untouched)
+    assert asked(power) == [("PowerOff", "path"), ("PowerOn", "path")]
     api.delete("PersistentVolume", api.namespace)
 
 

@@ -121,11 +121,13 @@ def test_reclaim_stops_each_kind_in_its_own_way(api, control_plane, operator, pr
     )
     api.apply(pod("guarded", 1, {"labels": {"app": "guarded"}}, nodeName="idle"))
     api.apply(budget("guarded"))
+    api.apply(workload("Deployment", "served", 1, nodeName="idle"))
+    api.apply(budget("served"))
     other = api.within("default")
     other.apply(pod("unselected", 1, nodeName="idle"))
     ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
     other.patch("Pod", "unselected", ready, "status")
-    for each in wait_for(lambda: api.list("Pod", fields="spec.nodeName!="), lambda pods: len(pods) == 7):
+    for each in wait_for(lambda: api.list("Pod", fields="spec.nodeName!="), lambda pods: len(pods) == 8):
         api.patch("Pod", each["metadata"]["name"], ready, "status")
 
     selector = {"matchLabels": {"kubernetes.io/metadata.name": api.namespace}}
@@ -139,7 +141,8 @@ def test_reclaim_stops_each_kind_in_its_own_way(api, control_plane, operator, pr
         "Notebook", "lab", lambda obj: "kubeflow-resource-stopped" in obj["metadata"].get("annotations", {})
     )
     api.wait("StatefulSet", "store", lambda obj: obj["spec"]["replicas"] == 0)
-    assert "disruption budget guarded" in wait_action(api, "ReclaimFailed")
+    for app in ("guarded", "served"):
+        api.wait("GPUMonitor", "gpus", lambda obj, app=app: f"disruption budget {app}" in str(obj["status"]))
     wait_for(
         lambda: api.events("lab"),
         lambda events: any("kubeflow-resource-stopped-" in e["message"] for e in events),
@@ -148,6 +151,7 @@ def test_reclaim_stops_each_kind_in_its_own_way(api, control_plane, operator, pr
     assert {each["metadata"]["name"]: each["spec"]["replicas"] for each in api.list("Deployment")} == {
         "half": 2,
         "kept": 1,
+        "served": 1,
     }
     [worker] = api.list("Pod", labels="job-name=batch")
     assert any("belongs to a Job" in event["message"] for event in api.events(worker["metadata"]["name"]))

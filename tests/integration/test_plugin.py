@@ -8,6 +8,7 @@ import yaml
 from dev.operators import NAME
 from tests.integration import workers
 from tests.jobs import in_phase, reasons, status_when
+from tests.monitor.objects import monitor, wait_state
 from tests.views.user import User
 
 
@@ -60,6 +61,16 @@ def test_doctor_names_each_fault(control_plane, api, operator_kubeconfig, admin)
         "Warning Exporters: No GPUMonitor watches no-model.$",
     ):
         assert re.search(pattern, found, re.MULTILINE), found
+
+
+@pytest.mark.long
+def test_doctor_names_the_counters_that_are_off(control_plane, api, operator, prometheus, admin):
+    control_plane.add_node("gpu-1", vendor="CUDA")
+    api.apply(monitor(prometheus.url))
+    wait_state(api, "gpu-1", "Idle")
+    found = findings(admin, code=0)
+    assert "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL, to see uncorrectable memory errors" in found
+    assert "DCGM_FI_DEV_FB_USED" not in found
 
 
 @pytest.mark.long

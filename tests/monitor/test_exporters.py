@@ -13,8 +13,8 @@ from tests.monitor.records import NVIDIA, node_of, pod_of, spec_of, view_of
 from tests.monitor.traps import CASES, HISTORY, STALE_AFTER
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.metrics import gpu_values
-from trainwarden.controllers.monitor.reader import Reader
+from trainwarden.controllers.monitor.metrics import PER_GPU
+from trainwarden.controllers.monitor.reader import Reader, Subscription
 from trainwarden.decisions.monitor.pool.plan import Plan
 from trainwarden.decisions.monitor.status import verdicts
 
@@ -74,6 +74,8 @@ class ExporterPods:
 
     async def list(self, kind, fields):
         self.listings += 1
+        for pod in PODS:
+            yield {"metadata": {"name": pod.meta.name}, "spec": {"nodeName": pod.node}, "status": {}}
         for name, place in PLACES.items():
             status = {"podIP": place["pod_ip"]}
             yield {"metadata": {"name": f"exporter-on-{name}"}, "spec": {"nodeName": name}, "status": status}
@@ -84,11 +86,12 @@ async def read(url, nodes=NODES, prometheus=None, rounds=1, **fields):
     spec = spec_of(prometheus=settings, interval="4m", idle={"for": "4m"}, **fields)
     client = PrometheusClient(spec.prometheus, None, None)
     reader = Reader(context := Context(ExporterPods(), "trainwarden", nodes, PODS), spec, client)
+    reader.subscriptions.append(monitor := Subscription(spec))
     for _ in range(rounds):
         await reader.read()
     client.close()
-    assert context.kube.listings <= 1
-    return reader.seen, verdicts(view_of(spec, nodes, reader.seen, time.time(), PODS), Plan([]))
+    assert context.kube.listings <= 2
+    return monitor.seen, verdicts(view_of(spec, nodes, monitor.seen, time.time(), PODS), Plan([]))
 
 
 @pytest.mark.parametrize("rounds", [1, 2])
@@ -113,7 +116,9 @@ async def test_units_are_the_same_for_every_exporter(server):
 
     def values(node):
         [gpu] = seen.nodes[node].gpus.values()
-        return {name: value for name, value in gpu_values(gpu.reading).items() if value is not None}
+        return {
+            name: value for name, (_, read) in PER_GPU.items() if (value := read(gpu.reading)) is not None
+        }
 
     basic = {"utilization_ratio": 0.8, "power_watts": 300}
     memory = {**basic, "memory_used_bytes": 2**30, "memory_total_bytes": 2**32}
@@ -124,6 +129,8 @@ async def test_units_are_the_same_for_every_exporter(server):
     assert values("amd-units") == pytest.approx(
         {**full, "temperature_celsius": 70, "throttled": 0, "healthy": 0}
     )
+    assert values("xid-overwritten")["healthy"] == 0
+    assert "DCGM_EXP_XID_ERRORS_COUNT" not in seen.missing_metrics
     assert [gpu.reading.holders for gpu in seen.nodes["dcgm-units"].gpus.values()] == [{("team", "holder")}]
 
 

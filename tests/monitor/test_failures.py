@@ -9,29 +9,34 @@ from tests.monitor.records import NVIDIA, pod_of, spec_of
 from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.clients.prometheus import QueryError
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.reader import Reader
+from trainwarden.controllers.monitor.reader import Reader, Readers, Subscription
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
 from trainwarden.decisions.monitor.observation import NOT_YET, Holding
+from trainwarden.decisions.monitor.queries import sample_queries
 
 
 class EmptyPrometheus:
     def __init__(self, delay=0):
         self.delay = delay
 
-    async def query(self, promql, samples=False):
+    async def query(self, promql, take, **options):
         await asyncio.sleep(self.delay)
-        return []
+        return take([])
+
+    def close(self):
+        pass
 
 
 async def test_rounds_go_on_after_a_listener_raises():
     reader, rounds = Reader(Context(None, ""), spec_of(), EmptyPrometheus()), asyncio.Queue()
 
     def listener():
-        rounds.put_nowait(reader.seen)
+        rounds.put_nowait(monitor.seen)
         reader.hurry()
         raise RuntimeError
 
-    task = asyncio.create_task(reader.run(listener))
+    reader.subscriptions.append(monitor := Subscription(spec_of(), listener))
+    task = asyncio.create_task(reader.run())
     for _ in range(2):
         assert (await asyncio.wait_for(rounds.get(), 30)).finding.holds
     task.cancel()
@@ -40,21 +45,22 @@ async def test_rounds_go_on_after_a_listener_raises():
 async def test_a_round_too_slow_to_be_of_use_says_so():
     spec = spec_of(interval="1s", prometheus={"url": "http://127.0.0.1:1", "timeout": "1s"})
     reader = Reader(Context(None, ""), spec, EmptyPrometheus(delay=60))
+    reader.subscriptions.append(monitor := Subscription(spec))
     await reader.read()
-    assert reader.seen.finding.reason == "TimedOut"
+    assert monitor.seen.finding.reason == "TimedOut"
 
 
 @pytest.mark.parametrize("turns", range(6))
 async def test_a_reader_ends_though_a_query_fails_as_it_is_cancelled(turns):
     asked, refused = asyncio.Event(), asyncio.Event()
 
-    class Failing:
-        async def query(self, promql, samples=False):
+    class Failing(EmptyPrometheus):
+        async def query(self, promql, take, **options):
             asked.set()
             await refused.wait()
             raise QueryError("Unreachable", "down")
 
-    task = asyncio.create_task(Reader(Context(None, ""), spec_of(), Failing()).run(lambda: None))
+    task = asyncio.create_task(Reader(Context(None, ""), spec_of(), Failing()).run())
     await asked.wait()
     refused.set()
     for _ in range(turns):
@@ -62,6 +68,38 @@ async def test_a_reader_ends_though_a_query_fails_as_it_is_cancelled(turns):
     task.cancel()
     await asyncio.wait([task], timeout=5)
     assert task.cancelled()
+
+
+async def test_monitors_that_read_alike_share_their_queries():
+    asked, rounds = [], asyncio.Queue()
+
+    class Counting(EmptyPrometheus):
+        async def query(self, promql, take, **options):
+            asked.append(promql)
+            return take([])
+
+    readers = Readers(Context(None, ""), lambda _: Counting())
+    specs = [spec_of(nodeSelector={"pool": str(number)}) for number in range(20)] + [spec_of(interval="1m")]
+    monitors = [Subscription(spec, lambda: rounds.put_nowait(None)) for spec in specs]
+    used = [readers.subscribe(monitor) for monitor in monitors]
+    for _ in monitors:
+        await asyncio.wait_for(rounds.get(), 30)
+    assert all(monitor.seen.finding.holds for monitor in monitors)
+    assert len(asked) == 2 * len(list(sample_queries(specs[0], 150)))
+    for reader, monitor in zip(used, monitors, strict=True):
+        readers.unsubscribe(reader, monitor)
+
+
+async def test_an_expression_may_not_repeat_a_lost_series_for_longer_than_a_sample_is_good():
+    ages = {}
+
+    class Recording(EmptyPrometheus):
+        async def query(self, promql, take, samples=False, max_age=0):
+            ages[promql] = max_age
+            return take([])
+
+    await Reader(Context(None, ""), spec_of(queries={"utilization": "max(load)"}), Recording()).read()
+    assert {("load" in promql, age) for promql, age in ages.items()} == {(True, 120), (False, 0)}
 
 
 class RecordingKube:

@@ -17,6 +17,8 @@ from trainwarden.decisions.monitor.readings import Readings
 
 ROWS = {metric.name: (exporter, metric) for exporter in EXPORTERS for metric in exporter.metrics}
 XID, ECC, POWER = "DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", "DCGM_FI_DEV_POWER_USAGE"
+XID_COUNT, REMAPPED = "DCGM_EXP_XID_ERRORS_COUNT", "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS"
+ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
 
 
 class Rounds:
@@ -39,7 +41,13 @@ class Rounds:
 
     def _read(self, details, progress):
         def labels(index):
-            return {"Hostname": "a", "gpu": str(index), "gpu_id": str(index), "namespace": "team"}
+            return {
+                "Hostname": "a",
+                "gpu": str(index),
+                "gpu_id": str(index),
+                "uuid": str(index),
+                "namespace": "team",
+            }
 
         start = self.now - lookback(self.spec, self.seen, self.now)
         readings = Readings(self.spec, Locator([self.node], self.pods, {}, None), {"a"}, self.now)
@@ -54,6 +62,7 @@ class Rounds:
         for name, value in {"DCGM_FI_DEV_GPU_TEMP": 50, **details}.items():
             if value is None:
                 continue
+            value = value(self.now) if callable(value) else value
             readings.add_details(
                 Query("", *ROWS[name]), [{"metric": labels(0), "value": [self.now, str(value)]}]
             )
@@ -152,6 +161,11 @@ def test_a_gpu_that_waits_at_full_utilisation_is_not_at_working_power():
         ([{XID: 0}, {XID: 79}], "XID 79"),
         ([{}, {XID: 48}], "XID 48"),
         ([{XID: 13}, {XID: 119}], "XID 119"),
+        ([{XID: 0}, {XID: 154}], "XID 154"),
+        ([{XID: 79}, {XID: 154}], ""),
+        ([{XID_COUNT: 0}, {XID: 45, XID_COUNT: 1}], "calls for a reset"),
+        ([{REMAPPED: 2}, {XID: 45, REMAPPED: 3}], "ECC"),
+        ([{REMAPPED: 2}, {REMAPPED: 2}], ""),
         ([{ECC: 2}, {ECC: 3}], "ECC"),
         ([{"gpu_health": 1}, {"gpu_health": 0}], "unhealthy"),
         ([{"gpu_ecc_uncorrect_total": 0}, {"gpu_ecc_uncorrect_total": 1}], "ECC"),
@@ -174,6 +188,49 @@ def test_only_a_new_hardware_fault_is_blamed_and_only_on_its_gpus_pod(history, f
     assert fault in blamed
     assert bool(blamed) == bool(fault)
     assert not rounds.gpus("beside").fault
+
+
+def test_one_bad_poll_of_amds_exporter_passes_and_a_lasting_one_persists():
+    rounds = Rounds(holder("rank", 2)).run(60, (98, 98), {"gpu_health": 1})
+    blip = rounds.run(90, (98, 98), {"gpu_health": 0}).gpus("rank")
+    assert (blip.fault_may_pass, blip.fault_persists) == (True, False)
+    assert not rounds.run(30, (98, 98), {"gpu_health": 1}).gpus("rank").fault
+    assert not rounds.run(30, (98, 98), {"gpu_health": 0}).run(300, (98, 98)).gpus("rank").fault_persists
+    assert rounds.run(30, (98, 98), {"gpu_health": 0}).gpus("rank").fault_persists
+
+
+def test_a_count_of_recent_xids_going_back_to_zero_repairs_nothing():
+    rounds = Rounds().run(30, details={XID_COUNT: 0}).run(30, details={XID_COUNT: 1})
+    faults = rounds.seen.new_faults
+    rounds.run(330, details={XID_COUNT: 0})
+    assert standing_faults(faults, {"a": rounds.node}, rounds.seen.nodes, rounds.now)
+
+
+@pytest.mark.parametrize("name", [ENERGY, "gpu_energy_consumed", "nvidia_smi_energy_joules_total"])
+def test_a_stuck_exporters_last_zero_is_not_idleness(name):
+    def rising(now):
+        return 1e14 + now
+
+    rounds = Rounds(holder("pod", 2)).run(630, details={name: rising})
+    assert rounds.gpus("pod").idle_seconds == 600
+    rounds.run(3 * 3600, details={name: rising(rounds.now)})
+    assert rounds.gpus("pod") is None
+    assert not reclaim.idlers(Reclaim(), rounds.pods, rounds.seen)
+    assert "exporter is stuck" in rounds.seen.nodes["a"].problem
+    assert rounds.run(120, details={name: rising}).gpus("pod").idle_seconds == 90
+
+
+def test_idle_time_needs_a_rise_of_the_energy_counter_only_where_there_is_one():
+    assert Rounds().run(120, details={ENERGY: 5}).quiet == 0
+    assert Rounds().run(630, details={ENERGY: 0}).quiet == 600
+    assert Rounds().run(630, details={ENERGY: 9223372036854775794}).quiet == 600
+    assert Rounds().run(630, details={ENERGY: lambda now: now // 60}).quiet == 600
+
+
+def test_the_counters_that_are_off_are_named():
+    default = {"DCGM_FI_DEV_FB_USED": 0, "DCGM_FI_DEV_FB_RESERVED": 500, ENERGY: 1}
+    assert Rounds().run(30, details=default).seen.missing_metrics == (XID_COUNT, ECC)
+    assert not Rounds().run(30, details={**default, XID_COUNT: 0, ECC: 0}).seen.missing_metrics
 
 
 def test_a_fault_is_blamed_even_if_the_gpu_stops_reporting():
@@ -227,6 +284,8 @@ def test_queried_progress_is_a_change_and_quiet_time_needs_answers():
         (holder("pod", labels={"trainwarden.dev/job": "bert"}), True),
         (holder("pod", annotations={"trainwarden.dev/keep": "true"}), False),
         (holder("pod", owner="DaemonSet"), False),
+        (holder("pod", annotations={"kubernetes.io/config.mirror": "1"}), False),
+        (holder("gpu-reservation-a-x"), False),
         (holder("pod", phase="Pending"), False),
         (holder("pod", 0, claims_devices=True), False),
     ],
@@ -234,6 +293,25 @@ def test_queried_progress_is_a_change_and_quiet_time_needs_answers():
 def test_which_pods_are_reclaimed(pod, reclaimed):
     rounds = Rounds(pod).run(2 * 3600)
     assert bool(reclaim.idlers(Reclaim(), rounds.pods, rounds.seen)) == reclaimed
+
+
+@pytest.mark.parametrize(
+    ("annotations", "due"),
+    [
+        ({}, True),
+        ({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}, False),
+        ({"karpenter.sh/do-not-disrupt": "true"}, False),
+        ({"karpenter.sh/do-not-disrupt": "8h"}, False),
+        ({"karpenter.sh/do-not-disrupt": "1.5h"}, True),
+    ],
+)
+def test_a_pod_with_an_autoscalers_opt_out_is_only_warned(annotations, due):
+    rounds = Rounds(holder("pod", annotations=annotations, started=10_000)).run(2 * 3600 + 60)
+    rules = Reclaim(action="Release")
+    [idler] = reclaim.idlers(rules, rounds.pods, rounds.seen)
+    assert reclaim.is_due(rules, idler, 0, rounds.now) == due
+    warning = reclaim.warning(rules, idler, Workload(DEPLOYMENTS, idler.pod.meta), dry_run=False)
+    assert ("left to you" in warning.message) != due
 
 
 def test_nobody_is_released_without_the_full_notice():
@@ -244,7 +322,7 @@ def test_nobody_is_released_without_the_full_notice():
 
 def test_a_round_has_a_fixed_number_of_queries_of_one_metric_each():
     queries = [*sample_queries(spec_of(), 150), *detail_queries(spec_of(), 150, EXPORTERS[:1], ["node"])]
-    assert len(queries) == 33
+    assert len(queries) == 37
     assert all(query.text.count(query.metric.name) == 1 and "__name__" not in query.text for query in queries)
 
 

@@ -45,12 +45,18 @@ def waiting(*gpus, **fields):
     return [pod_of(f"waiter-{index}", "", {NVIDIA: count}, **fields) for index, count in enumerate(gpus)]
 
 
-def resident(owner="ReplicaSet", annotations=None, labels=None, demand=None, **fields):
-    return Resident(pod_of("web", "a", None, owner, labels, annotations, demand=demand), **fields)
+def resident(owner="ReplicaSet", annotations=None, labels=None, demand=None, claims=(), shuns=(), **fields):
+    pod = pod_of(
+        "web", "a", None, owner, labels, annotations, demand=demand, claims=claims, anti_affinity=shuns
+    )
+    return Resident(pod, **fields)
 
 
 HOST_PATH = Volume.from_body(
-    {"metadata": {"name": "pv"}, "spec": {"hostPath": {}, "claimRef": {"namespace": "team", "name": "data"}}}
+    {
+        "metadata": {"name": "pv"},
+        "spec": {"hostPath": {"path": "/data"}, "claimRef": {"namespace": "team", "name": "data"}},
+    }
 )
 
 
@@ -61,7 +67,9 @@ def term(key, *values):
 @pytest.mark.parametrize(
     ("listing", "why"),
     [
-        (Listing((resident(), resident("StatefulSet"), resident(None, mirror=True))), ""),
+        (Listing((resident(), resident(None, {"kubernetes.io/config.mirror": "1"}))), ""),
+        (Listing((resident("StatefulSet"),)), "belongs to a StatefulSet"),
+        (Listing((resident("StatefulSet", {f"{CA}safe-to-evict": "true"}),)), ""),
         (Listing((resident("DaemonSet", local_volumes=("logs",)),)), ""),
         (Listing((resident("DaemonSet", demand=Demand({NVIDIA: 1})),)), "holds a GPU"),
         (Listing((resident(None),)), "no controller"),
@@ -87,15 +95,23 @@ def term(key, *values):
         (Listing((resident(claims=("data",)),), (HOST_PATH,)), "team/data"),
         (Listing((resident(),), (HOST_PATH,)), ""),
         (
-            Listing(volumes=(Volume("pv", ("team", "data"), term("kubernetes.io/hostname", "a")),)),
+            Listing(
+                volumes=(Volume("pv", ("team", "data"), "topolvm.io", term("kubernetes.io/hostname", "a")),)
+            ),
             "team/data",
         ),
-        (Listing(volumes=(Volume("pv", ("team", "data"), term("kubernetes.io/hostname", "b"), True),)), ""),
-        (Listing(volumes=(Volume("zonal", ("team", "data"), term("pool", "gpus")),)), ""),
+        (
+            Listing(volumes=(Volume("pv", ("team", "data"), "local", term("kubernetes.io/hostname", "b")),)),
+            "",
+        ),
+        (
+            Listing(volumes=(Volume("zonal", ("team", "data"), "disk.csi.azure.com", term("pool", "gpus")),)),
+            "",
+        ),
     ],
 )
 def test_what_cannot_simply_move(listing, why):
-    found = resident_blocker(node_of("a"), listing)
+    found = resident_blocker(view(WEBHOOK), node_of("a"), listing)
     assert why in found
     assert bool(found) == bool(why)
 
@@ -118,7 +134,9 @@ SHUN = ({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kuber
     ],
 )
 def test_a_pod_needs_somewhere_to_go(moving, other, there, fits):
-    listing = Listing(tuple(moving), (Volume("disk", ("team", "data"), term("zone", "east")),))
+    listing = Listing(
+        tuple(moving), (Volume("disk", ("team", "data"), "disk.csi.azure.com", term("zone", "east")),)
+    )
     snapshot = view(WEBHOOK, [node_of("a"), other], listings={"b": Listing(tuple(there))})
     assert (homeless(snapshot, node_of("a"), listing) == "") == fits
 

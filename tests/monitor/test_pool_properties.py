@@ -11,6 +11,7 @@ from tests.monitor.records import pod_of, spec_of
 from trainwarden.api.pool_replies import UNANSWERED, Cause, Done, InProgress, Refused
 from trainwarden.api.power import Stage, mark_of
 from trainwarden.decisions.monitor.observation import failed
+from trainwarden.decisions.monitor.pool.lifecycle import STOP_TIMEOUT
 from trainwarden.decisions.monitor.pool.steps import Look, Pause
 
 IDLE_FOR, TICK, MIN_NODES = 40, 5, 1
@@ -33,6 +34,9 @@ class Trial:
         self.world = World(7, 2, boot=60, now=1_000_000)
         self.tally, self.chaos = Counter(), True
         self.hidden, self.outage_ends = {}, 0
+        self.stuck, self.loaded = {}, {}  # until when an exporter is stuck, and a host process has a model
+        self.stuck_since, self.written, self.stranded = {}, set(), Counter()
+        self.miswired, self.ignored = self.draw.choice([None, None, "node-06"]), Counter()
         self.disturbed = dict.fromkeys(self.world.machines, self.world.now)  # what really happened
         self._edit(CONTROL_PLANE, labels={**POOL, "node-role.kubernetes.io/control-plane": ""})
         self._edit(KEPT, annotations={"trainwarden.dev/keep": "true"})
@@ -51,8 +55,28 @@ class Trial:
         machine = self.draw.choice(list(self.world.machines.values()))
         gpus = self.draw.randint(0, min(1, machine.slots.count("")))
         owner = self.draw.choice([None, "Job", "ReplicaSet"])
+        paths = (("out", "/mnt/results"),) if self.happens(0.05) else ()
+        pod = pod_of(f"landed-{self.draw.random()}", "", {GPU: gpus}, owner, host_paths=paths)
         if machine.powered and machine.node.ready:
-            self.world.bind(pod_of(f"landed-{self.draw.random()}", "", {GPU: gpus}, owner), machine)
+            self.world.bind(pod, machine)
+            self.written |= {machine.node.name} if paths else set()
+        elif (mark := mark_of(machine.node)) and mark.stage is Stage.OFF and self.happens(0.3):
+            self.world.bind(replace(pod, host_paths=()), machine)
+            self.tally["bound while off"] += 1
+
+    def scrape(self, name, machine):
+        world, now = self.world, self.world.now
+        stray = self.happens(0.005)  # a process that asked Kubernetes for no GPU
+        if now < self.stuck.get(name, 0) and machine.details:
+            self.stuck_since.setdefault(name, now)
+            details = machine.details
+            world.scrape(machine, [samples[-1][1] for samples in machine.samples])
+            machine.details = details
+            return
+        self.stuck_since.pop(name, None)
+        percents = (90 if stray or (held and self.draw.random() < 0.5) else 0 for held in machine.slots)
+        world.scrape(machine, percents, 20_000 * (now < self.loaded.get(name, 0)))
+        self.disturbed[name] = now if stray else self.disturbed[name]
 
     def tick(self):
         world, draw = self.world, self.draw
@@ -69,14 +93,13 @@ class Trial:
             self.hidden[draw.choice(list(world.machines))] = world.now + draw.choice([10, 120])
         if self.happens(0.005):
             self.outage_ends = world.now + draw.choice([10, 200])
+        for spells in (self.stuck, self.loaded):
+            if self.happens(0.01):
+                spells[draw.choice(list(world.machines))] = world.now + draw.choice([60, 400])
         world.schedule()
         for name, machine in world.machines.items():
-            stray = self.happens(0.005)  # a process that asked Kubernetes for no GPU
             if machine.powered and machine.node.ready and world.now >= self.hidden.get(name, 0):
-                world.scrape(
-                    machine, (90 if stray or (held and draw.random() < 0.5) else 0 for held in machine.slots)
-                )
-                self.disturbed[name] = world.now if stray else self.disturbed[name]
+                self.scrape(name, machine)
             if any(machine.slots) or not machine.powered:
                 self.disturbed[name] = world.now
         try:
@@ -96,6 +119,11 @@ class Trial:
         )
         assert machines[CORDONED].node.unschedulable
         assert not any(machines[name].node.parked for name in UNTOUCHABLE)
+        for pod in self.world.pods.values():
+            mark = pod.node and mark_of(machines[pod.node].node)
+            if mark and mark.stage is Stage.OFF and not self.monitor.view().paused(("start", pod.node)):
+                self.stranded[pod.meta.name] += 1
+                assert self.stranded[pod.meta.name] < 10, "bound to a node that stays off"
         for machine in machines.values():
             up = machine.powered and self.world.now >= machine.switched + self.world.boot
             assert up or (machine.node.unschedulable and machine.node.parked), "down, but open to pods"
@@ -126,9 +154,15 @@ class CheckedMonitor(Monitor):
             assert now - before.since >= 5
             assert now - max(self.trial.disturbed[name], self.started) >= IDLE_FOR
             assert now >= self.trial.outage_ends
+            assert name not in self.trial.written, "it has the only copy of somebody's data"
+            assert all(gpu["DCGM_FI_DEV_FB_USED"] < 1000 for gpu in machine.details), "a model is loaded"
+            assert now - self.trial.stuck_since.get(name, now) <= 100, "its exporter is stuck"
+            assert not self.trial.ignored[name], "its last power-off reached another machine"
             assert now - machine.samples[0][-1][0] <= SPEC.stale_seconds
             assert all(pod.node for pod in self.world.pods.values()), "a waiting pod could use it"
             assert sum(other.open for other in self.world.machines.values()) >= MIN_NODES
+        if mark and mark.stage is Stage.STARTING and before.answered and now > before.since + STOP_TIMEOUT:
+            self.trial.ignored[name] += before.stage is Stage.STOPPING
         self.trial.tally["aborts"] += not mark and before.stage is Stage.DRAINING
         super().set_mark(machine, mark)
 
@@ -149,7 +183,8 @@ class CheckedMonitor(Monitor):
             return Refused(Cause.PERMISSION, "no")
         if trial.happens(0.2):  # the request is lost
             return unanswered
-        super().call(node, mark)
+        if node != trial.miswired:
+            super().call(node, mark)
         trial.tally[mark.stage] += 1
         return unanswered if trial.happens(0.2) else Done()  # the reply is lost
 
@@ -168,7 +203,9 @@ def run(seeds):
         for _ in range(1000):
             trial.tick()
             stages = {name: (mark := mark_of(each.node)) and mark.stage for name, each in machines.items()}
-            if all(stages[name] is Stage.OFF for name in machines if name not in UNTOUCHABLE):
+            needed = {*UNTOUCHABLE, *trial.written, *(+trial.ignored)}
+            if all(stages[name] is (None if name in needed else Stage.OFF) for name in machines):
+                tally += Counter(written=len(trial.written), ignored=len(+trial.ignored))
                 break
         else:
             pytest.fail(f"seed {seed} ends in {stages}")
@@ -179,7 +216,20 @@ def run(seeds):
 def test_the_rules_hold(seeds):
     tally = run(seeds)
     assert (
-        min(tally[event] for event in (Stage.STOPPING, Stage.STARTING, "kills", "aborts", "evictions")) >= 3
+        min(
+            tally[event]
+            for event in (
+                Stage.STOPPING,
+                Stage.STARTING,
+                "kills",
+                "aborts",
+                "evictions",
+                "written",
+                "ignored",
+                "bound while off",
+            )
+        )
+        >= 3
     ), tally
 
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import json
 import logging
 import ssl
 import time
+import tracemalloc
 
 import aiohttp
 import pytest
@@ -63,7 +65,7 @@ async def ask(url, ca=AUTHORITY, **settings):
     spec = spec_of(prometheus={"url": url, "ca": {"name": "login", "key": "ca"}, **settings})
     client = PrometheusClient(spec.prometheus, Secrets(kube, "trainwarden"), identity)
     try:
-        return await client.query("vector(7)")
+        return await client.query("vector(7)", list)
     finally:
         client.close()
 
@@ -131,6 +133,34 @@ async def test_a_remark_on_the_promql_is_not_partial_data(gateway):
         {**EMPTY, "warnings": ["PromQL info: might not be a counter"]}
     )
     assert await ask(gateway.url) == []
+
+
+async def test_a_large_reply_is_read_in_little_more_memory_than_its_text():
+    series = json.dumps({"metric": {"gpu": "0"}, "values": [[1000.5, "0"]] * 100})
+    body = json.dumps(EMPTY).replace("[]", f"[{','.join([series] * 12_000)}]").encode()
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+        for start in range(0, len(body), 2**16):
+            writer.write(body[start : start + 2**16])
+            await writer.drain()
+        writer.close()
+
+    def count(reply):
+        first, peak = next(reply), tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return 1 + sum(each == first for each in reply), peak
+
+    async with await asyncio.start_server(answer, "127.0.0.1") as server:
+        spec = spec_of(prometheus={"url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"})
+        client = PrometheusClient(spec.prometheus, None, None)
+        for _ in range(2):  # the first must have made way
+            tracemalloc.start()
+            read, peak = await client.query("x[1m]", count, samples=True)
+            assert read == 12_000
+            assert 16 * 2**20 < peak < 1.5 * len(body)
+        client.close()
 
 
 async def test_a_closed_port_gives_the_same_message_each_time():

@@ -130,6 +130,8 @@ CASES = {
     "time-sliced-idle": Case("Idle", dcgm(0, 0), {NVIDIA: 8}, _SHARED),
     "time-sliced-one-sharer": Case("Busy", dcgm(0, 0) + dcgm(60, pod="b"), {f"{NVIDIA}.shared": 8}, _SHARED),
     "time-sliced-card-missing": Case("Unknown", dcgm(0, pod="a") + dcgm(0, pod="b"), {NVIDIA: 8}, _SHARED),
+    "shared-with-only-a-count": Case("Idle", dcgm(0, 0), {NVIDIA: 20}, {"nvidia.com/gpu.count": "2"}),
+    "shared-with-no-sign": Case("Unknown", dcgm(0, 0), {NVIDIA: 20}, reason="nvidia.com/gpu.count=2"),
     # Signals that mislead.
     "profiling-reads-zero": Case("Busy", dcgm(0, 95) + dcgm(0, 0, metric=ENGINE)),
     "profiling-alone": Case("Unknown", dcgm(0, 0, metric=ENGINE)),
@@ -192,6 +194,14 @@ CASES = {
         + smi(0x1 | 0x4, metric="clocks_event_reasons_active")
         + smi(3, metric="xid_errors_total", xid=13)
         + smi(1, metric="xid_errors_total", xid=79),
+        {NVIDIA: 1},
+    ),
+    "xid-overwritten": Case(
+        "Idle",
+        dcgm(0)
+        + dcgm(lambda age: 79 if age >= 20 else None, metric="DCGM_FI_DEV_XID_ERRORS", err_code=79)
+        + dcgm(lambda age: 109 if age < 20 else None, metric="DCGM_FI_DEV_XID_ERRORS", err_code=109)
+        + dcgm(0, metric="DCGM_EXP_XID_ERRORS_COUNT"),
         {NVIDIA: 1},
     ),
     "legacy-units": Case("Busy", legacy(80) + legacy(300_000, metric="power_usage_milliwatts"), {NVIDIA: 1}),

@@ -18,7 +18,7 @@ from trainwarden.controllers.job.actions import Actions
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
 from trainwarden.decisions.job.plan import Plan
 from trainwarden.decisions.job.snapshot import Snapshot, Worker
-from trainwarden.decisions.monitor.pool.steps import Call, Grow
+from trainwarden.decisions.monitor.pool.steps import Call, Grow, WithdrawOrder
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.state import WorkerState
 
@@ -71,10 +71,11 @@ async def test_it_commands_no_collector(kube):
     [
         Call(Node(Meta("a")), PowerMark(monitor="gpus", stage=Stage.STOPPING, since=0, gpus={})),
         Grow(Growth(request_id="1", size=2, since=0)),
+        WithdrawOrder(),
     ],
 )
 async def test_it_calls_no_provider(kube, step):
     provider = AsyncMock()
     with pytest.raises(**DEPOSED):
-        await PoolDriver(Context(kube, "own"), Mock(), provider)._take([step])
+        await PoolDriver(Context(kube, "own"), Mock(), provider, Mock())._take([step])
     assert provider.mock_calls == []

@@ -1,7 +1,8 @@
 """Slim records of built-in objects: only what decisions read, since thousands are cached."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Self
@@ -13,7 +14,18 @@ from trainwarden.api.vendors import vendor_of
 Key = tuple[str, str]  # namespace ("" for a cluster-scoped object) and name
 Resources = Mapping[str, float]
 
-_KEPT_ANNOTATIONS = (f"{GROUP}/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/", "cluster.x-k8s.io/")
+HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_MIRROR = "kubernetes.io/config.mirror"
+_KEPT_ANNOTATIONS = (
+    f"{GROUP}/",
+    "cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/",
+    "cluster.x-k8s.io/",
+    "machine.openshift.io/",
+    _MIRROR,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -103,6 +115,7 @@ class Node:
     system_uuid: str = ""  # from the firmware
     addresses: tuple[str, ...] = ()
     scheduled_event: str = ""  # on AKS: what the platform is about to do to the machine
+    hami_gpus: int = 0  # the physical GPUs that HAMi shares out, advertising each several times
 
     @property
     def name(self) -> str:
@@ -141,9 +154,16 @@ class Node:
                 if condition["status"] == "True" and condition["type"].endswith("Scheduled")
             ),
             provider_id=spec.get("providerID", ""),
+            hami_gpus=_hami_gpus(body),
             system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
             addresses=tuple(address["address"] for address in status.get("addresses") or []),
         )
+
+
+def _hami_gpus(node: Json) -> int:
+    """Its register is JSON or a list with colons, by version. Either names each GPU's UUID."""
+    register = (node["metadata"].get("annotations") or {}).get("hami.io/node-nvidia-register", "")
+    return len(set(re.findall(r"GPU-[0-9a-f][-0-9a-f]*", register)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +182,7 @@ class Demand:
     @staticmethod
     def from_pod_spec(spec: Json) -> "Demand":
         affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-        required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+        required = affinity.get(REQUIRED) or {}
         terms, tolerations = required.get("nodeSelectorTerms") or [], spec.get("tolerations") or []
         return _shared_demand(
             json.dumps([pod_requests(spec), spec.get("nodeSelector") or {}, terms, tolerations])
@@ -214,6 +234,23 @@ class Pod:
     containers: tuple[Container, ...] = ()
     initializing: str = ""  # the init container that it waits for
     host_network: bool = False
+    started: float | None = None
+    claims: tuple[str, ...] = ()
+    host_paths: tuple[tuple[str, str], ...] = ()  # the name and path of each hostPath that it may write to
+    anti_affinity: tuple[Json, ...] = ()  # the required terms
+
+    @property
+    def has_run(self) -> bool:
+        ran = (container.running or container.exit_code is not None for container in self.containers)
+        return self.phase != "Pending" or any(ran)
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """It is on the node for the node's sake, and is needed nowhere else."""
+        meta = self.meta
+        # Longhorn's own pods matter only if they serve replicas, and those are counted apart.
+        longhorn = meta.labels.get("longhorn.io/component") == "instance-manager"
+        return _MIRROR in meta.annotations or longhorn or bool(meta.owner and meta.owner.kind == "DaemonSet")
 
     @property
     def finished(self) -> bool:
@@ -249,7 +286,32 @@ class Pod:
             containers=tuple(map(Container.from_status, containers)),
             initializing=_initializing(body),
             host_network=spec.get("hostNetwork", False),
+            started=optional_time(status.get("startTime")),
+            claims=tuple(
+                _shared(volume["persistentVolumeClaim"]["claimName"])
+                for volume in spec.get("volumes") or []
+                if "persistentVolumeClaim" in volume
+            ),
+            host_paths=tuple(_writable_host_paths(spec)),
+            anti_affinity=anti_affinity_terms(spec),
         )
+
+
+def anti_affinity_terms(spec: Json) -> tuple[Json, ...]:
+    return tuple(((spec.get("affinity") or {}).get("podAntiAffinity") or {}).get(REQUIRED) or ())
+
+
+def containers_of(spec: Json) -> list[Json]:
+    return [*(spec.get("initContainers") or []), *spec["containers"]]
+
+
+def _writable_host_paths(spec: Json) -> Iterator[tuple[str, str]]:
+    for volume in spec.get("volumes") or []:
+        if (source := volume.get("hostPath")) and source.get("type") not in ("Socket", "CharDevice"):
+            mounts = (mount for each in containers_of(spec) for mount in each.get("volumeMounts") or [])
+            read_only = [mount.get("readOnly") for mount in mounts if mount["name"] == volume["name"]]
+            if not (read_only and all(read_only)):
+                yield _shared(volume["name"]), _shared(source["path"])
 
 
 def _initializing(pod: Json) -> str:

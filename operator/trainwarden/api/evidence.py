@@ -17,6 +17,8 @@ class PodGpus:
     utilization: tuple[float, ...] = ()  # of each, from 0 to 1: its highest in the last few rounds
     throttled: int = 0  # how many of them are
     temperature: float | None = None  # of the hottest
+    fault_persists: bool = False  # for longer than one bad reading can last
+    fault_may_pass: bool = False  # it is a health check's verdict, which a failed poll gives too
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from trainwarden.api.base import Duration, LabelMap, Model, rules
+from trainwarden.api.base import Duration, LabelMap, Model, Size, rules
 from trainwarden.api.pools import PoolProvider, SecretKey, Url
 from trainwarden.api.vendors import VendorName
 
@@ -86,6 +86,9 @@ class Idle(Model):
     """Every sample of every activity signal must be below this."""
     for_: Annotated[Duration, Field(alias="for")] = Duration("10m")
     """How long that must last, without a gap."""
+    memory_below: Size | None = None
+    """A pool keeps a node on while one of its GPUs has this much memory in use. Default: what the driver
+    itself uses, and 128Mi."""
 
 
 class Queries(Model):
@@ -171,6 +174,15 @@ class Pool(PoolProvider):
     """How long to try evictions, as against a disruption budget, before the node is put back to work."""
     node_template: NodeTemplate | None = None
     """Lets a pool grow from zero before any of its nodes has been seen."""
+    ignore_host_paths: Annotated[
+        list[Annotated[str, Field(max_length=1024, pattern="^/")]], Field(max_length=64)
+    ] = Field(default=[])
+    """Folders of the nodes whose data keeps no node on once its pod has ended: caches, and mounts of a
+    network file system."""
+    remote_storage_drivers: Annotated[list[Annotated[str, Field(max_length=63)]], Field(max_length=64)] = (
+        Field(default=[])
+    )
+    """CSI drivers that keep no data on the pool's nodes, besides the well-known ones."""
 
 
 class GPUMonitorSpec(Model):

@@ -116,6 +116,8 @@ class GPUMonitorStatus(Model):
     """Ready and MetricsAvailable."""
     exporters: Annotated[list[_Word], Field(max_length=16)] = Field(default=[])
     """The exporters that were recognised."""
+    missing_metrics: Annotated[list[_Word], Field(max_length=32)] = Field(default=[])
+    """Metrics that those exporters can give, and that Prometheus lacks. `doctor` says what each is for."""
     gpus: GpuCounts = GpuCounts()
     """The GPUs of the nodes that are on."""
     idle_gpu_hours: Annotated[float, Field(alias="idleGPUHours")] = 0

@@ -22,6 +22,12 @@ TEMPLATE_ANNOTATION = f"{GROUP}/template"
 KEEP_ANNOTATION = f"{GROUP}/keep"
 # On a node that a GPUMonitor has cordoned, turned off or is starting again.
 POWER_ANNOTATION = f"{GROUP}/power"
+# On a node of a pool: where pods have written to its own disks.
+LOCAL_DATA_ANNOTATION = f"{GROUP}/local-data"
+# On a node that stayed up though its provider had accepted the power-off.
+POWER_OFF_FAILED_ANNOTATION = f"{GROUP}/power-off-failed"
+# Set by an administrator: the node's machine manager will not replace it while it is off.
+NO_REMEDIATION_ANNOTATION = f"{GROUP}/remediation-disabled"
 
 
 @dataclass(frozen=True)

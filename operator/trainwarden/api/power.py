@@ -29,6 +29,7 @@ class PowerMark(Model):
     handle: str = ""
     answered: bool = False  # the request needs no repeating
     went_down: bool = False  # so Ready now means that it has come back, not that it has yet to go
+    start_failed: bool = False  # at least once since it was turned off
     stop_asked: Time = 0  # the last time that the provider may have been asked to remove it
     gpus: dict[str, float] = Field(default={})  # a node that is down may advertise none
     note: str = ""  # for whoever finds the node once the operator is gone

@@ -4,67 +4,96 @@ from dataclasses import dataclass
 from typing import Self
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Key, Pod
+from trainwarden.api.cluster import REQUIRED, Key, Pod, containers_of, optional_time
+from trainwarden.api.pool_replies import Refused, RetryAfter
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_VISIBLE_DEVICES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES")
+# The one other key of a PersistentVolume's spec is its source.
+_VOLUME_SETTINGS = {
+    "accessModes",
+    "capacity",
+    "claimRef",
+    "mountOptions",
+    "nodeAffinity",
+    "persistentVolumeReclaimPolicy",
+    "storageClassName",
+    "volumeAttributesClassName",
+    "volumeMode",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Resident:
     pod: Pod
-    mirror: bool = False  # of a static pod
-    local_volumes: tuple[str, ...] = ()  # hostPath, and emptyDir on disk
-    claims: tuple[str, ...] = ()
+    local_volumes: tuple[str, ...] = ()  # hostPath, emptyDir on disk, and ephemeral claims
     host_ports: frozenset[int] = frozenset()
     needs_company: bool = False  # required pod affinity
-    shuns: tuple[Json, ...] = ()  # required pod anti-affinity terms
+    spread: tuple[Json, ...] = ()  # the topology spread constraints that bar a node
+    images: tuple[str, ...] = ()
+    gpu_variable: str = ""  # which gives it GPUs without a request
 
     @classmethod
     def from_body(cls, body: Json) -> Self:
         spec = body["spec"]
-        volumes, affinity = spec.get("volumes") or [], spec.get("affinity") or {}
-        ports = (port for container in spec["containers"] for port in container.get("ports") or [])
+        containers, affinity = containers_of(spec), spec.get("affinity") or {}
+        ports = (port for container in containers for port in container.get("ports") or [])
+        gpu_variables = (
+            variable["name"]
+            for container in containers
+            for variable in container.get("env") or []
+            if variable["name"] in _VISIBLE_DEVICES
+            and ("valueFrom" in variable or variable.get("value", "") not in ("", "none", "void"))
+        )
         return cls(
             pod=Pod.from_body(body),
-            mirror="kubernetes.io/config.mirror" in (body["metadata"].get("annotations") or {}),
             local_volumes=tuple(
                 volume["name"]
-                for volume in volumes
+                for volume in spec.get("volumes") or []
                 if "hostPath" in volume
+                or "ephemeral" in volume
                 or ("emptyDir" in volume and volume["emptyDir"].get("medium") != "Memory")
             ),
-            claims=tuple(
-                volume["persistentVolumeClaim"]["claimName"]
-                for volume in volumes
-                if "persistentVolumeClaim" in volume
-            ),
             host_ports=frozenset(port["hostPort"] for port in ports if port.get("hostPort")),
-            needs_company=bool((affinity.get("podAffinity") or {}).get(_REQUIRED)),
-            shuns=tuple((affinity.get("podAntiAffinity") or {}).get(_REQUIRED) or ()),
+            needs_company=bool((affinity.get("podAffinity") or {}).get(REQUIRED)),
+            spread=tuple(
+                constraint
+                for constraint in spec.get("topologySpreadConstraints") or []
+                if constraint["whenUnsatisfiable"] == "DoNotSchedule"
+            ),
+            images=tuple(container.get("image", "") for container in spec["containers"]),
+            gpu_variable=next(gpu_variables, ""),
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Volume:
-    """A claimed PersistentVolume that only some nodes can reach."""
+    """A PersistentVolume that has, or had, a claim."""
 
     name: str
     claim: Key
-    node_terms: tuple[Json, ...]
-    on_host: bool = False
+    driver: str  # the CSI driver, or the kind of source, such as hostPath
+    node_terms: tuple[Json, ...] = ()
+    path: str = ""  # on the node
+    created: float = 0
+
+    @property
+    def on_host(self) -> bool:
+        return self.driver in ("local", "hostPath")
 
     @classmethod
     def from_body(cls, body: Json) -> Self | None:
         spec = body["spec"]
-        terms = ((spec.get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms")
-        on_host = "local" in spec or "hostPath" in spec
-        if not ((terms or on_host) and (claim := spec.get("claimRef"))):
+        if not (claim := spec.get("claimRef")):
             return None
+        terms = ((spec.get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms")
+        source = min(spec.keys() - _VOLUME_SETTINGS, default="")
         return cls(
             name=body["metadata"]["name"],
             claim=(claim.get("namespace", ""), claim.get("name", "")),
+            driver=spec["csi"]["driver"] if "csi" in spec else source,
             node_terms=tuple(terms or ()),
-            on_host=on_host,
+            path=(spec.get("hostPath") or spec.get("local") or {}).get("path", ""),
+            created=optional_time(body["metadata"].get("creationTimestamp")) or 0,
         )
 
 
@@ -73,3 +102,5 @@ class Listing:
     residents: tuple[Resident, ...] = ()
     volumes: tuple[Volume, ...] = ()  # of the whole cluster
     storage_replicas: int = 0  # Longhorn's
+    finished: tuple[Pod, ...] = ()
+    refusal: RetryAfter | Refused | None = None  # why the provider would not remove the node

@@ -2,15 +2,17 @@
 
 import asyncio
 import base64
-import json
 import re
 import ssl
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import requests
 import urllib3
 from prometheus_api_client import PrometheusConnect
@@ -24,11 +26,16 @@ from trainwarden.clients.secrets import SecretError, Secrets
 
 CONCURRENT_QUERIES = 4
 _MAX_REPLY = 128 * 2**20
+_MAX_SERIES = 4 * 2**20
+_LARGE_REPLY = 16 * 2**20
+_ONE_LARGE_REPLY = threading.Lock()  # in memory at a time, over all servers
 _SCOPES = {
     "Google": "https://www.googleapis.com/auth/monitoring.read",
     "Azure": "https://prometheus.monitor.azure.com/.default",
 }
 _CHECK_URL = "Check prometheus.url: it is what comes before /api/v1/query."
+
+T = TypeVar("T")
 
 
 class QueryError(Exception):
@@ -52,37 +59,51 @@ class PrometheusClient:
         self._secrets = secrets
         self._identity = identity
         self._threads = ThreadPoolExecutor(CONCURRENT_QUERIES, "prometheus")
-        self._connection: tuple[_Access, PrometheusConnect] | None = None
+        self._adapter: tuple[str, HTTPAdapter] | None = None  # and the CA that it trusts
+        self._parameters: dict[str, str] = {}
 
-    async def query(self, promql: str, *, samples: bool = False) -> list[Json]:
-        """Series with a `value` each, or for a range (`samples`) with `values`."""
-        connection = await self._connect()
-        loop = asyncio.get_running_loop()
+    async def query(
+        self, promql: str, take: Callable[[Iterable[Json]], T], *, samples: bool = False, max_age: int = 0
+    ) -> T:
+        """`take` gets series with a `value` each, or for a range (`samples`) with `values`.
+
+        It runs in another thread. With `max_age`, no sample stands for longer than that many seconds.
+        """
+        access, adapter = await self._connect()
+        parameters = self._parameters | ({"lookback_delta": f"{max_age}s"} if max_age else {})
+
+        def ask() -> T:
+            with ExitStack() as held:
+                session = _CheckingSession(access.secrets, held)
+                result = _connection(self._settings, access, session, adapter).custom_query(
+                    promql, parameters
+                )
+                if session.is_victoria_metrics:
+                    # It otherwise hides the newest 30 s. Other servers may refuse a strange parameter.
+                    self._parameters = {"nocache": "1"}
+                return take(_series(result, "values" if samples else "value"))
+
         try:
-            result = await loop.run_in_executor(self._threads, connection.custom_query, promql)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, ask)
         except QueryError as error:
             if error.reason == "Unauthorized" and (cloud := self._settings.identity):
                 self._identity.forget(cloud, _SCOPES[cloud])
             raise
-        key = "values" if samples else "value"
-        if not all(isinstance(series, dict) and "metric" in series and key in series for series in result):
-            raise QueryError("BadQuery", "The result is not a set of series. It must be an instant vector.")
-        return list(result)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        if self._connection:
-            self._connection[1].close()
+        if self._adapter:
+            self._adapter[1].close()
 
-    async def _connect(self) -> PrometheusConnect:
+    async def _connect(self) -> tuple[_Access, HTTPAdapter]:
         """Credentials are looked up each time, so that rotated ones take effect."""
         try:
             access = await self._access()
         except (SecretError, IdentityError) as error:
             raise QueryError("NoCredentials", str(error)) from None
-        if not self._connection or self._connection[0] != access:
-            self._connection = access, _connection(self._settings, access)
-        return self._connection[1]
+        if not self._adapter or self._adapter[0] != access.ca:
+            self._adapter = access.ca, _PrivateTrust(access.ca) if access.ca else HTTPAdapter()
+        return access, self._adapter[1]
 
     async def _access(self) -> _Access:
         settings = self._settings
@@ -103,19 +124,28 @@ class PrometheusClient:
         return _Access(f"Bearer {token}", ca, (token,))
 
 
-def _connection(settings: Prometheus, access: _Access) -> PrometheusConnect:
-    url, session = settings.url.rstrip("/"), _CheckingSession(access.secrets)
+def _connection(
+    settings: Prometheus, access: _Access, session: requests.Session, adapter: HTTPAdapter
+) -> PrometheusConnect:
+    url = settings.url.rstrip("/")
     headers = {
         **settings.headers,
         **({"Authorization": access.authorization} if access.authorization else {}),
     }
-    # No retries: the next round is one.
-    connection = PrometheusConnect(
-        url, headers, retry=urllib3.Retry(0, read=False), session=session, timeout=settings.timeout.seconds
-    )
-    if access.ca:
-        session.mount(url, _PrivateTrust(access.ca))
+    connection = PrometheusConnect(url, headers, session=session, timeout=settings.timeout.seconds)
+    session.mount(url, adapter)  # it keeps the connections, and does not retry: the next round does
     return connection
+
+
+def _series(result: Iterable[msgspec.Raw], key: str) -> Iterator[Json]:
+    """One at a time: decoded all at once, a reply takes eight times its size."""
+    for text in result:
+        if len(text) > _MAX_SERIES:
+            raise QueryError("ReplyTooLarge", "One series of a reply is over 4 MiB. Scrape less often.")
+        series = msgspec.json.decode(text)
+        if not (isinstance(series, dict) and "metric" in series and key in series):
+            raise QueryError("BadQuery", "The result is not a set of series. It must be an instant vector.")
+        yield series
 
 
 class _PrivateTrust(HTTPAdapter):
@@ -138,63 +168,74 @@ class _PrivateTrust(HTTPAdapter):
         """The original would add the public CAs to ours."""
 
 
+class _Data(msgspec.Struct):
+    result: list[msgspec.Raw] | None = None
+
+
+class _Document(msgspec.Struct, rename="camel"):
+    status: object = None
+    data: _Data | None = None
+    error: object = ""
+    warnings: list[object] | None = None
+    is_partial: object = False
+
+
 class _Answer(requests.Response):
-    def __init__(self, document: Json) -> None:
+    def __init__(self, result: list[msgspec.Raw]) -> None:
         super().__init__()
-        self.status_code, self._document = 200, document
+        self.status_code, self._result = 200, result
 
     def json(self, **_: Any) -> Json:
-        return self._document
+        return {"data": {"result": self._result}}
 
 
 class _CheckingSession(requests.Session):
     """Sees each reply before the library does, which drops the flags of a partial one and bounds nothing."""
 
-    def __init__(self, secrets: Sequence[str]) -> None:
+    def __init__(self, secrets: Sequence[str], held: ExitStack) -> None:
+        """`held` is closed when the reply is no longer needed."""
         super().__init__()
+        self.is_victoria_metrics = False
         self._secrets = secrets
-        self._extra_parameters: dict[str, str] = {}
+        self._held = held
 
     def request(self, *args: Any, **options: Any) -> requests.Response:
         deadline = time.monotonic() + options["timeout"]
-        options.update(stream=True, allow_redirects=False, params=options["params"] | self._extra_parameters)
+        options.update(stream=True, allow_redirects=False)
         try:
             with super().request(*args, **options) as response:
-                content = _read(response, deadline)
+                content = _read(response, deadline, self._held)
         except (OSError, urllib3.exceptions.HTTPError, ValueError) as error:
             raise _no_reply(error, options["timeout"]) from None
-        if "X-Server-Hostname" in response.headers:
-            # VictoriaMetrics otherwise hides the newest 30 s. Other servers may refuse a strange parameter.
-            self._extra_parameters = {"nocache": "1"}
+        self.is_victoria_metrics = "X-Server-Hostname" in response.headers
         try:
-            document = json.loads(content)
-        except ValueError:
-            document = None
-        return _Answer(self._checked(response.status_code, document if isinstance(document, dict) else {}))
+            document = msgspec.json.decode(content, type=_Document)
+        except msgspec.DecodeError:
+            document = _Document()
+        return _Answer(self._result(response.status_code, document))
 
-    def _checked(self, status: int, document: Json) -> Json:
+    def _result(self, status: int, document: _Document) -> list[msgspec.Raw]:
         if status in (401, 403):
             fix = "Check prometheus.token, basicAuth or identity, and any tenant header."
             raise QueryError("Unauthorized", f"Prometheus refused the login (HTTP {status}). {fix}")
-        said = self._quote(document.get("error", ""))
+        said = self._quote(document.error)
         if status in (400, 422) and said:
             raise QueryError("BadQuery", f"Prometheus rejected the query: {said}. Correct the PromQL.")
         if status == 429 or status >= 500:
             problem = f"Prometheus failed (HTTP {status}{said and ': '}{said})."
             raise QueryError("ServerError", f"{problem} Check its health and its limits.")
-        data = document.get("data")
-        if status != 200 or not isinstance(data, dict) or not isinstance(data.get("result"), list):
+        if status != 200 or not document.data or document.data.result is None:
             raise QueryError(
                 "NotPrometheus", f"The reply (HTTP {status}) is not the query API's. {_CHECK_URL}"
             )
         # Remarks on the PromQL come by the same way as word of a store that did not answer.
-        warnings = [text for text in document.get("warnings") or () if not str(text).startswith("PromQL ")]
-        if warnings or document.get("isPartial") or document.get("status") != "success":
+        warnings = [text for text in document.warnings or () if not str(text).startswith("PromQL ")]
+        if warnings or document.is_partial or document.status != "success":
             detail = f" ({self._quote(warnings[0])})" if warnings else ""
             raise QueryError(
                 "PartialData", f"The reply is flagged as partial{detail}. Check the server's stores."
             )
-        return document
+        return document.data.result
 
     def _quote(self, text: object) -> str:
         quoted = redacted(str(text), self._secrets)
@@ -203,16 +244,20 @@ class _CheckingSession(requests.Session):
         return printable(" ".join(quoted.split()), 300).removesuffix(".")
 
 
-def _read(response: requests.Response, deadline: float) -> bytes:
+def _read(response: requests.Response, deadline: float, held: ExitStack) -> bytearray:
     """The library's timeout is for each read, which a server that trickles never runs into."""
     content = bytearray()
     while chunk := response.raw.read1(2**18, decode_content=True):
+        if len(content) <= _LARGE_REPLY < len(content) + len(chunk):
+            if not _ONE_LARGE_REPLY.acquire(timeout=max(0, deadline - time.monotonic())):
+                raise TimeoutError
+            held.callback(_ONE_LARGE_REPLY.release)
         content += chunk
         if time.monotonic() > deadline:
             raise TimeoutError
         if len(content) > _MAX_REPLY:
             raise QueryError("ReplyTooLarge", "A reply is over 128 MiB. Narrow it with prometheus.matchers.")
-    return bytes(content)
+    return content
 
 
 def _no_reply(error: Exception, timeout: float) -> QueryError:

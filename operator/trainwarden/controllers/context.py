@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Node, Pod, gpus_in, pod_requests
+from trainwarden.api.cluster import HOSTNAME, Node, Pod, anti_affinity_terms, gpus_in, pod_requests
 from trainwarden.api.evidence import Evidence
 from trainwarden.api.names import JOB_LABEL, NODES, PODS
 from trainwarden.clients.kube import Kube
@@ -15,10 +15,20 @@ from trainwarden.controllers.store import Store
 
 
 def _pod_of_interest(body: Json) -> Pod | None:
-    """Our workers and whatever asks for GPUs: no selector can pick those out on the server."""
+    """Our workers, whatever asks for GPUs, and what pools must know of. No selector can pick those out."""
     spec = body["spec"]
     ours = JOB_LABEL in (body["metadata"].get("labels") or {})
-    return Pod.from_body(body) if ours or spec.get("resourceClaims") or gpus_in(pod_requests(spec)) else None
+    if ours or spec.get("resourceClaims") or gpus_in(pod_requests(spec)):
+        return Pod.from_body(body)
+    if not spec.get("nodeName"):
+        return None
+    may_store = any(
+        "hostPath" in each or "persistentVolumeClaim" in each for each in spec.get("volumes") or []
+    )
+    may_wait_for_power = body.get("status", {}).get("phase") == "Pending"
+    bars_other_nodes = any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(spec))
+    pod = Pod.from_body(body) if may_store or may_wait_for_power or bars_other_nodes else None
+    return pod if pod and (bars_other_nodes or not pod.belongs_to_node) else None
 
 
 class EvidenceBoard:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Metric, generate_latest
@@ -36,7 +37,7 @@ class _OneFamily(Collector):
         return [self.family]
 
 
-async def _metrics(request: web.Request) -> web.StreamResponse:
+async def _metrics(more: Callable[[], Iterable[str]], request: web.Request) -> web.StreamResponse:
     """A family at a time: all at once would take a large fleet 10 MB, and stop other work for 0.4 s."""
     reply = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_LATEST})
     with suppress(ConnectionError):
@@ -44,18 +45,27 @@ async def _metrics(request: web.Request) -> web.StreamResponse:
         for family in REGISTRY.collect():
             await reply.write(generate_latest(_OneFamily(family)))
             await asyncio.sleep(0)
+        for text in filter(None, more()):
+            await reply.write(text.encode())
+            await asyncio.sleep(0)
     return reply
 
 
 @asynccontextmanager
-async def serving(address: tuple[str, int], *, live: Check, ready: Check) -> AsyncIterator[None]:
+async def serving(
+    address: tuple[str, int], *, live: Check, ready: Check, more_metrics: Callable[[], Iterable[str]] = tuple
+) -> AsyncIterator[None]:
     async def probe(request: web.Request) -> web.Response:
         trouble = (ready if request.path == "/readyz" else live)()
         return web.Response(text=trouble or "ok", status=503 if trouble else 200)
 
     application = web.Application()
     application.add_routes(
-        [web.get("/healthz", probe), web.get("/readyz", probe), web.get("/metrics", _metrics)]
+        [
+            web.get("/healthz", probe),
+            web.get("/readyz", probe),
+            web.get("/metrics", partial(_metrics, more_metrics)),
+        ]
     )
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()

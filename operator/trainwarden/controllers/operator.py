@@ -49,10 +49,8 @@ async def run(settings: Settings) -> None:
 
 
 async def _operate(context: Context, leadership: Leadership, settings: Settings, closed: list[str]) -> None:
-    controllers: list[Controller] = [
-        JobController(context, settings.pods, settings.address),
-        MonitorController(context),
-    ]
+    jobs, monitors = JobController(context, settings.pods, settings.address), MonitorController(context)
+    controllers: list[Controller] = [jobs, monitors]
     stores = [store for each in controllers for store in each.stores]
     watches = Watches(context.kube, [context.nodes, context.pods, *stores])
     synced = asyncio.Event()
@@ -72,7 +70,12 @@ async def _operate(context: Context, leadership: Leadership, settings: Settings,
         return liveness([each.queue for each in controllers], watches, time.monotonic())
 
     async with (
-        serving(settings.address, live=trouble, ready=lambda: "" if synced.is_set() else "still listing"),
+        serving(
+            settings.address,
+            live=trouble,
+            ready=lambda: "" if synced.is_set() else "still listing",
+            more_metrics=monitors.metrics.gpu_text,
+        ),
         asyncio.TaskGroup() as group,
     ):
         leading = group.create_task(lead())

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Demand, Node, Pod, Resources, Taint
 
+# HAMi's own scheduler counts these, and no node advertises them.
+_HAMI_SHARES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/priority")
+
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return all(labels.get(key) == value for key, value in wanted.items())
@@ -68,8 +71,11 @@ def lasting_taints(node: Node) -> list[Taint]:
 
 
 def copies_that_fit(requests: Resources, free: Resources, at_most: int) -> int:
-    # The allowance absorbs rounding in sums of millicores.
-    counts = [free.get(name, 0) / amount + 1e-9 for name, amount in requests.items() if amount > 0]
+    counts = [
+        free.get(name, 0) / amount + 1e-9  # the allowance absorbs rounding in sums of millicores
+        for name, amount in requests.items()
+        if amount > 0 and (name in free or not name.startswith(_HAMI_SHARES))
+    ]
     return int(max(0, min([at_most, *counts])))
 
 

@@ -110,9 +110,28 @@ def test_a_node_that_is_not_ready_but_still_trains_is_left_alone():
 
 def test_a_gpu_fault_is_free_and_needs_new_pods():
     world = training()
-    fault = {world.workers[1].pod.meta.key: PodGpus(fault="XID 79")}
+    fault = {world.workers[1].pod.meta.key: PodGpus(fault="XID 79", fault_persists=True)}
     world.evidence = [Evidence(world.now, world.now + 60, pod_gpus=fault)]
     assert (world.settle().reasons, world.status.restarts, world.status.placements) == (["GPUFault"], 0, 2)
+
+
+def reading_of_a_fault(world, **fields):
+    fault = {world.workers[1].pod.meta.key: PodGpus(fault="bad", **fields)}
+    world.evidence = [Evidence(world.now, world.now + 600, pod_gpus=fault)]
+    return world
+
+
+def test_one_reading_of_a_fault_ends_no_job_that_takes_steps():
+    world = reading_of_a_fault(training())
+    assert world.train(30).reasons == []
+    assert world.hang(20).reasons == ["GPUFault"]
+
+
+def test_one_failed_health_check_ends_no_job_in_a_pause_but_explains_a_crash():
+    world = reading_of_a_fault(training(), fault_may_pass=True)
+    assert world.hang(45).reasons == []
+    world.workers[0].exit(1)
+    assert (world.settle().reasons, world.status.restarts) == (["GPUFault"], 0)
 
 
 def test_a_crash_before_all_workers_ran_is_free_but_not_for_ever():

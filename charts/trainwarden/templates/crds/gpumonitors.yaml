@@ -243,6 +243,14 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
                       rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
+                  memoryBelow:
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)
+                      rule: self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')
+                    description: 'A pool keeps a node on while one of its GPUs has this much memory in use. Default:
+                      what the driver itself uses, and 128Mi.'
                 type: object
                 default: {}
               queries:
@@ -432,6 +440,16 @@ spec:
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                               description: Overrides the pool's `secretName` for this machine.
+                            uuid:
+                              maxLength: 64
+                              type: string
+                              description: The system's `UUID`, as its BMC reports it. Needed only where that is
+                                not the Node's `systemUUID`.
+                            serialNumber:
+                              maxLength: 128
+                              type: string
+                              description: The system's `SerialNumber`, as its BMC reports it. Needed only where
+                                the BMC has no UUID.
                           required:
                           - node
                           - url
@@ -471,8 +489,8 @@ spec:
                         type: boolean
                       powerOff:
                         default: GracefulShutdown
-                        description: How to turn a drained machine off. ForceOff cuts the power without telling
-                          the operating system.
+                        description: How to turn a drained machine off. A BMC without GracefulShutdown gets one
+                          PushPowerButton instead. ForceOff cuts the power without telling the operating system.
                         enum:
                         - GracefulShutdown
                         - ForceOff
@@ -604,6 +622,22 @@ spec:
                     - vendor
                     - gpus
                     type: object
+                  ignoreHostPaths:
+                    description: 'Folders of the nodes whose data keeps no node on once its pod has ended: caches,
+                      and mounts of a network file system.'
+                    items:
+                      maxLength: 1024
+                      pattern: ^/
+                      type: string
+                    maxItems: 64
+                    type: array
+                  remoteStorageDrivers:
+                    description: CSI drivers that keep no data on the pool's nodes, besides the well-known ones.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of webhook, redfish, gke, aks, autoscaler
@@ -670,6 +704,14 @@ spec:
                   maxLength: 63
                   type: string
                 maxItems: 16
+                type: array
+              missingMetrics:
+                description: Metrics that those exporters can give, and that Prometheus lacks. `doctor` says what
+                  each is for.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 32
                 type: array
               gpus:
                 description: The GPUs of the nodes that are on.

@@ -56,7 +56,7 @@ class Planner:
             evidence = fresh(self._context.evidence.rounds(), time.time())
             fleet = Fleet(
                 nodes=sorted(self._context.nodes, key=lambda node: node.name),
-                pods=list(self._context.pods),
+                pods=list(filter(_counts, self._context.pods)),
                 possible_nodes=[node for each in evidence for node in each.possible_nodes],
                 faults={node: fault for each in evidence for node, fault in each.faulty_nodes.items()},
             )
@@ -84,5 +84,12 @@ def _can_be_served(fleet: Fleet, contender: Contender) -> bool:
     return True
 
 
+def _counts(pod: Pod) -> bool:
+    """The cache has other pods too, which only pools need."""
+    return pod.wants_gpus or bool(pod.training_job)
+
+
 def _occupies(pod: Pod | None) -> tuple[str, bool] | None:
-    return (pod.node, pod.meta.deleted is None) if pod and pod.node and not pod.finished else None
+    if not (pod and pod.node and not pod.finished and _counts(pod)):
+        return None
+    return pod.node, pod.meta.deleted is None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from prometheus_client import REGISTRY
@@ -13,11 +14,13 @@ from trainwarden.api.power import PowerMark, mark_of
 from trainwarden.api.resource import is_edit
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.providers import Providers
+from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.clients.secrets import Secrets
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.events import post_event
 from trainwarden.controllers.monitor.metrics import MonitorMetrics
 from trainwarden.controllers.monitor.nodes import set_mark
+from trainwarden.controllers.monitor.reader import Readers
 from trainwarden.controllers.monitor.session import Session, Shared
 from trainwarden.controllers.queue import WorkQueue
 from trainwarden.controllers.store import Store
@@ -37,8 +40,10 @@ class MonitorController:
         self._context = context
         self._monitors: Store[GPUMonitor] = Store(GPU_MONITORS, parse_monitor)
         providers = providers or Providers(Secrets(context.kube, context.namespace), Identity())
-        self._shared = Shared(context, self._monitors, providers)
+        connect = partial(PrometheusClient, secrets=providers.secrets, identity=providers.identity)
+        self._shared = Shared(context, self._monitors, providers, Readers(context, connect))
         self._sessions: dict[str, Session] = {}
+        self.metrics = MonitorMetrics(context, self._monitors, self._sessions)
         self.queue = WorkQueue(GPU_MONITORS.name, self._reconcile)
         self._monitors.subscribe(self._monitor_changed)
         context.nodes.subscribe(self._node_changed)
@@ -51,14 +56,13 @@ class MonitorController:
     async def run(self) -> None:
         self._shared.watched_since = time.time()
         self._shared.pod_changes.clear()
-        metrics = MonitorMetrics(self._context, self._monitors, self._sessions)
-        REGISTRY.register(metrics)
+        REGISTRY.register(self.metrics)
         try:
             await self.queue.run(_WORKERS)
         finally:
-            REGISTRY.unregister(metrics)
-            for session in self._sessions.values():
-                session.close()
+            REGISTRY.unregister(self.metrics)
+            while self._sessions:
+                self._sessions.popitem()[1].close()
 
     def _monitor_changed(self, old: GPUMonitor | None, new: GPUMonitor | None) -> None:
         if (monitor := new or old) and is_edit(old, new):
@@ -79,8 +83,14 @@ class MonitorController:
             for node in filter(None, nodes):
                 if self._context.nodes.get(("", node)):
                     self._shared.pod_changes[node] = time.time()
-        if nodes[0] != nodes[1] or "" in nodes:
+        host = self._context.nodes.get(("", new.node)) if new else None
+        if nodes[0] != nodes[1] or "" in nodes or (host and host.parked):
             self._wake_pools()
+        for session in self._sessions.values():
+            if old and not (new and new.meta.uid == old.meta.uid):
+                session.note_pod(old, is_gone=True)
+            if new:
+                session.note_pod(new, is_gone=False)
 
     def _wake_pools(self) -> None:
         for monitor in self._monitors:

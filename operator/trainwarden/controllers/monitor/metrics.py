@@ -3,7 +3,8 @@ outlives what it is about."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -18,38 +19,35 @@ from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import healthy
 from trainwarden.decisions.monitor.readings import Reading
 
-_GPU_LABELS = ("monitor", "node", "gpu", "namespace", "workload_pod", "trainingjob", "worker")
-_PER_GPU = {
-    "utilization_ratio": "Share of the time in which the GPU ran a kernel.",
-    "tensor_activity_ratio": "Share of the time in which its tensor or matrix cores were active.",
-    "memory_used_bytes": "GPU memory in use.",
-    "memory_total_bytes": "GPU memory in all.",
-    "power_watts": "Power drawn.",
-    "temperature_celsius": "Temperature.",
-    "throttled": "1 if heat or the power brake slows it down.",
-    "healthy": "0 if its exporter shows a hardware fault, new or old.",
-    "link_transmit_bytes_per_second": "Traffic sent over NVLink or XGMI.",
-    "link_receive_bytes_per_second": "Traffic received over NVLink or XGMI.",
-}
+GPU_LABELS = ("gpu", "monitor", "namespace", "node", "trainingjob", "worker", "workload_pod")
+_LINES_AT_A_TIME = 5000
 
 
-def gpu_values(reading: Reading) -> dict[str, float | None]:
+def _gauge(signal: Signal) -> Callable[[Reading], float | None]:
+    return lambda reading: reading.gauges.get(signal)
+
+
+def _total_memory(reading: Reading) -> float | None:
     gauges = reading.gauges
     used, free = gauges.get(Signal.MEMORY_USED), gauges.get(Signal.MEMORY_FREE)
-    return {
-        "utilization_ratio": reading.utilization,
-        "tensor_activity_ratio": gauges.get(Signal.TENSOR),
-        "memory_used_bytes": used,
-        "memory_total_bytes": gauges.get(
-            Signal.MEMORY_TOTAL, None if used is None or free is None else used + free
-        ),
-        "power_watts": gauges.get(Signal.POWER),
-        "temperature_celsius": gauges.get(Signal.TEMPERATURE),
-        "throttled": gauges.get(Signal.THROTTLED),
-        "healthy": healthy(reading),
-        "link_transmit_bytes_per_second": gauges.get(Signal.LINK_SENT),
-        "link_receive_bytes_per_second": gauges.get(Signal.LINK_RECEIVED),
-    }
+    return gauges.get(Signal.MEMORY_TOTAL, None if used is None or free is None else used + free)
+
+
+PER_GPU: Mapping[str, tuple[str, Callable[[Reading], float | None]]] = {
+    "utilization_ratio": ("Share of the time in which the GPU ran a kernel.", attrgetter("utilization")),
+    "tensor_activity_ratio": (
+        "Share of the time in which its tensor or matrix cores were active.",
+        _gauge(Signal.TENSOR),
+    ),
+    "memory_used_bytes": ("GPU memory in use.", _gauge(Signal.MEMORY_USED)),
+    "memory_total_bytes": ("GPU memory in all.", _total_memory),
+    "power_watts": ("Power drawn.", _gauge(Signal.POWER)),
+    "temperature_celsius": ("Temperature.", _gauge(Signal.TEMPERATURE)),
+    "throttled": ("1 if heat or the power brake slows it down.", _gauge(Signal.THROTTLED)),
+    "healthy": ("0 if its exporter shows a hardware fault, new or old.", healthy),
+    "link_transmit_bytes_per_second": ("Traffic sent over NVLink or XGMI.", _gauge(Signal.LINK_SENT)),
+    "link_receive_bytes_per_second": ("Traffic received over NVLink or XGMI.", _gauge(Signal.LINK_RECEIVED)),
+}
 
 
 class MonitorMetrics(Collector):
@@ -61,11 +59,6 @@ class MonitorMetrics(Collector):
         self._sessions = sessions
 
     def collect(self) -> Iterator[Metric]:
-        sessions = dict(self._sessions)
-        yield from self._of_monitors(sessions)
-        yield from self._of_gpus(sessions)
-
-    def _of_monitors(self, sessions: Mapping[str, Session]) -> Iterator[Metric]:
         def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"trainwarden_{name}", text, labels=("monitor", *labels))
 
@@ -78,7 +71,7 @@ class MonitorMetrics(Collector):
         idle = CounterMetricFamily(
             "trainwarden_monitor_idle_gpu_seconds", "Time that GPUs were on and Idle.", labels=["monitor"]
         )
-        for name, session in sessions.items():
+        for name, session in self._sessions.items():
             if not (monitor := self._monitors.get(("", name))):
                 continue
             status, counts = monitor.status, Counter(state for state, _ in session.states.values())
@@ -96,22 +89,28 @@ class MonitorMetrics(Collector):
             idle.add_metric([name], session.idle_gpu_seconds)
         yield from (conditions, gpus, allocated, nodes, states, faults, idle)
 
-    def _of_gpus(self, sessions: Mapping[str, Session]) -> Iterator[Metric]:
-        families = {
-            name: GaugeMetricFamily(f"trainwarden_gpu_{name}", text, labels=_GPU_LABELS)
-            for name, text in _PER_GPU.items()
-        }
-        for monitor, session in sessions.items():
-            seen = session.reader.seen
-            for node, use in seen.nodes.items() if seen.current(session.reader.spec, time.time()) else ():
+    def gpu_text(self) -> Iterator[str]:
+        """In the text format. Through prometheus_client, a scrape of 40,000 GPUs takes seconds."""
+        gpus = list(self._gpus())
+        for name, (meaning, value_of) in PER_GPU.items():
+            metric = f"trainwarden_gpu_{name}"
+            yield f"# HELP {metric} {meaning}\n# TYPE {metric} gauge\n"
+            for start in range(0, len(gpus), _LINES_AT_A_TIME):
+                values = (
+                    (labels, value_of(reading)) for labels, reading in gpus[start : start + _LINES_AT_A_TIME]
+                )
+                yield "".join([f"{metric}{{{labels}}} {float(v)}\n" for labels, v in values if v is not None])
+
+    def _gpus(self) -> Iterator[tuple[str, Reading]]:
+        template = ",".join(f'{name}="{{}}"' for name in GPU_LABELS)
+        for monitor, session in self._sessions.items():
+            seen = session.reading.seen
+            for node, use in seen.nodes.items() if seen.current(session.reading.spec, time.time()) else ():
                 for reading in (gpu.reading for gpu in use.counted if gpu.readable):
-                    holder = min(reading.holders, default=("", ""))
-                    pod = self._context.pods.get(holder)
+                    namespace, holder = min(reading.holders, default=("", ""))
+                    pod = self._context.pods.get((namespace, holder))
                     job = pod.training_job if pod else ""
                     worker = pod.meta.labels.get(INDEX_LABEL, "") if pod and job else ""
-                    for name, value in gpu_values(reading).items():
-                        if value is not None:
-                            families[name].add_metric(
-                                [monitor, node, reading.device.name, *holder, job, worker], value
-                            )
-        yield from families.values()
+                    # The rest are names and labels of Kubernetes objects, which have nothing to escape.
+                    gpu = reading.device.name.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+                    yield template.format(gpu, monitor, namespace, node, job, worker, holder), reading

@@ -4,22 +4,32 @@ from collections.abc import Sequence
 
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Pod
-from trainwarden.api.names import NODES, PODS, POWER_ANNOTATION, Kind
+from trainwarden.api.names import KEEP_ANNOTATION, NODES, PODS, POWER_ANNOTATION, Kind
 from trainwarden.api.residents import Listing, Resident, Volume
 from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.controllers.context import Context
-from trainwarden.decisions.monitor.pool.steps import SetMark
+from trainwarden.controllers.events import post_event
+from trainwarden.decisions.monitor.pool.steps import FindPods, SetMark
+from trainwarden.decisions.reporting import Notice
 
 _VOLUMES = Kind("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 _LONGHORN_REPLICAS = Kind("longhorn.io", "v1beta2", "replicas", "Replica")
 
 
 async def list_node(kube: Kube, node: str, *, with_storage: bool) -> Listing:
-    volumes = [Volume.from_body(body) async for body in kube.list(_VOLUMES)] if with_storage else []
+    volumes = await list_volumes(kube) if with_storage else ()
     replicas = await _storage_replicas(kube, node) if with_storage else 0
     # Last, so that it is as fresh as can be when it is acted on.
     residents = [Resident.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
-    return Listing(tuple(residents), tuple(filter(None, volumes)), replicas)
+    return Listing(tuple(residents), volumes, replicas)
+
+
+async def list_volumes(kube: Kube) -> tuple[Volume, ...]:
+    return tuple(filter(None, [Volume.from_body(body) async for body in kube.list(_VOLUMES)]))
+
+
+async def find_pods(kube: Kube, search: FindPods) -> list[Pod]:
+    return [Pod.from_body(body) async for body in kube.list(PODS, search.namespace, labels=search.labels)]
 
 
 async def _storage_replicas(kube: Kube, node: str) -> int:
@@ -36,7 +46,8 @@ async def set_mark(context: Context, step: SetMark) -> bool:
     seen, current = step.node, context.nodes.get(step.node.meta.key)
     if not current or (current.meta.uid, current.meta.annotations) != (seen.meta.uid, seen.meta.annotations):
         return False
-    patch: Json = {"metadata": {"annotations": {POWER_ANNOTATION: step.mark and step.mark.encode()}}}
+    annotations = {**step.annotations, POWER_ANNOTATION: step.mark and step.mark.encode()}
+    patch: Json = {"metadata": {"annotations": annotations}}
     if step.mark and current.parked:
         # A provider's answer must be recorded even as the node goes down in response.
         patch["metadata"]["uid"] = current.meta.uid
@@ -55,6 +66,9 @@ async def evict_all(kube: Kube, pods: Sequence[Pod]) -> str:
         for pod in pods:
             if refusal := await evict(kube, pod, dry_run=dry_run):
                 return refusal
+            if not dry_run:
+                message = f"Evicted, to turn off the idle node {pod.node}. To prevent that, annotate the pod "
+                await post_event(kube, PODS, pod.meta, Notice("Evicted", f"{message}{KEEP_ANNOTATION}=true."))
     return ""
 
 

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Protocol, assert_never
 
-from trainwarden.api.cluster import Node
+from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.monitor_status import Growth
 from trainwarden.api.pool_replies import Done, Inventory, Refused
 from trainwarden.api.power import Stage, mark_of
@@ -12,20 +13,25 @@ from trainwarden.api.residents import Listing
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.pools.interface import Machine, Pool, Request
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.nodes import evict_all, list_node, set_mark
+from trainwarden.controllers.monitor.local_data import LocalDataRecorder
+from trainwarden.controllers.monitor.nodes import evict_all, find_pods, list_node, set_mark
+from trainwarden.decisions.monitor.pool.blockers import resident_blocker
 from trainwarden.decisions.monitor.pool.lifecycle import after_call, removed
-from trainwarden.decisions.monitor.pool.plan import Plan, after_growth_call, plan
+from trainwarden.decisions.monitor.pool.plan import RECORDING, Plan, after_growth_call, after_withdrawal, plan
 from trainwarden.decisions.monitor.pool.steps import (
     Announce,
     Call,
     Evict,
+    FindPods,
     Grow,
     Look,
     Pause,
+    RecordData,
     SetGrowth,
     SetMark,
     Step,
     Topic,
+    WithdrawOrder,
 )
 from trainwarden.decisions.monitor.pool.view import View
 from trainwarden.decisions.monitor.status import READY, not_joining
@@ -53,11 +59,13 @@ def _machine(node: Node) -> Machine:
 
 
 class PoolDriver:
-    def __init__(self, context: Context, owner: Owner, provider: Pool) -> None:
+    def __init__(self, context: Context, owner: Owner, provider: Pool, recorder: LocalDataRecorder) -> None:
         self.inventory: Inventory | None = None
         self.trouble: Finding | None = None  # what inspecting the pool ran into
         self.pauses: dict[Topic, Pause] = {}
         self.listings: dict[str, Listing] = {}
+        self.found: dict[FindPods, list[Pod]] = {}
+        self._recorder = recorder
         self._context = context
         self._owner = owner
         self._provider = provider
@@ -68,8 +76,9 @@ class PoolDriver:
     async def turn(self, on_plan: Callable[[Plan], None]) -> None:
         """Plans afresh after each batch of steps, so that nothing is done on an old snapshot."""
         deadline = time.monotonic() + _SECONDS_PER_TURN
+        batches = 0
         try:
-            for _ in range(_PLANS_PER_TURN):
+            while batches < _PLANS_PER_TURN:
                 await self._note_deletions()
                 await self._inspect()
                 if not (view := self._owner.view()):
@@ -78,8 +87,12 @@ class PoolDriver:
                 if not current.steps or (time.monotonic() > deadline and not self.listings):
                     return
                 await self._take(current.steps)
+                batches += not self.listings  # lists would be lost, and asked for again, if it ended here
         finally:
-            self.listings = {}
+            self._forget_lists()
+
+    def _forget_lists(self) -> None:
+        self.listings, self.found = {}, {}
 
     async def _note_deletions(self) -> None:
         """A cloud often deletes the Node, and with it the mark, before it has confirmed the VM gone."""
@@ -95,7 +108,7 @@ class PoolDriver:
         if view.now < self._inspected[0] and (names == self._inspected[1] or not self.inventory):
             return
         answer = await self._provider.inspect(view.selected)
-        self.listings = {}
+        self._forget_lists()
         if isinstance(answer, Inventory):
             if not (self.inventory and 0 < self.inventory.starting <= answer.starting):
                 self._last_joined = view.now
@@ -106,11 +119,13 @@ class PoolDriver:
 
     async def _take(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            if not isinstance(step, Look):
-                self.listings = {}
+            if not isinstance(step, Look | FindPods):
+                self._forget_lists()
             match step:
-                case Look(node):
-                    await self._look(node)
+                case Look() | FindPods():
+                    await self._list(step)
+                case RecordData(pods):
+                    await self._record(pods)
                 case SetMark():
                     if not await set_mark(self._context, step):
                         return
@@ -131,6 +146,8 @@ class PoolDriver:
                     self._inspected = 0, None
                     if view := self._owner.view():
                         await self._take(after_growth_call(view, growth, outcome))
+                case WithdrawOrder():
+                    await self._withdraw_order()
                 case Pause(topic):
                     self.pauses = {
                         key: pause for key, pause in self.pauses.items() if pause.matters(step.since)
@@ -141,13 +158,45 @@ class PoolDriver:
                 case _:
                     assert_never(step)
 
-    async def _look(self, node: str) -> None:
+    async def _withdraw_order(self) -> None:
+        self._context.kube.require_lead()
+        refusal = await self._provider.withdraw_order()
+        self._inspected = 0, None
+        if view := self._owner.view():
+            await self._take(after_withdrawal(view, refusal))
+
+    async def _record(self, pods: Sequence[Pod]) -> None:
         try:
-            # The first node looked at is the one that may go; the others are where its pods might.
-            self.listings[node] = await list_node(self._context.kube, node, with_storage=not self.listings)
+            if view := self._owner.view():
+                await self._recorder.record(pods, view.pool)
+        except ApiError as error:  # the pool must still grow
+            message = f"What pods wrote to their nodes cannot be recorded, so those stay on: {error}"
+            seconds, trouble = (1, "") if error.passing or error.status == 409 else (60, "ListingFailed")
+            await self._take([Pause(RECORDING, time.time(), seconds, message, trouble)])
+
+    async def _look(self, step: Look) -> None:
+        # The first node looked at is the one that may go; the others are where its pods might.
+        listing = await list_node(self._context.kube, step.node, with_storage=not self.listings)
+        self.listings[step.node] = listing
+        view, node = self._owner.view(), self._context.nodes.get(("", step.node))
+        if (
+            step.ask_provider
+            and view
+            and node
+            and not resident_blocker(view, node, view.listing(node.name) or listing)
+        ):
+            self.listings[step.node] = replace(listing, refusal=await self._provider.check(_machine(node)))
+
+    async def _list(self, step: Look | FindPods) -> None:
+        try:
+            if isinstance(step, Look):
+                await self._look(step)
+            else:
+                self.found[step] = await find_pods(self._context.kube, step)
         except ApiError as error:
             if error.passing:
                 raise
+            node = next(iter(self.listings), step.node if isinstance(step, Look) else "")
             message = f"what is on {node} cannot be listed: {error}"
             topics = [("drain", ""), ("call", node)]
             await self._take([Pause(topic, time.time(), 60, message, "ListingFailed") for topic in topics])

@@ -25,6 +25,7 @@ from trainwarden.controllers.events import post_event
 from trainwarden.controllers.monitor.nodes import evict
 from trainwarden.decisions.monitor import reclaim as rules
 from trainwarden.decisions.monitor.observation import Observation
+from trainwarden.decisions.monitor.opt_outs import is_kept
 from trainwarden.decisions.monitor.reclaim import Idler
 from trainwarden.decisions.reporting import Notice
 
@@ -39,6 +40,7 @@ class _Case:
     workload: Workload | None = None  # None if reclaim does not apply to the pod
     looked: float = 0
     warned: float | None = None
+    opt_out: str = ""  # as it was at the warning
     said: str = ""  # the last Event after the warning, which is not repeated
 
 
@@ -54,8 +56,8 @@ class Reclaimer:
 
     async def act(self, reclaim: Reclaim, seen: Observation, now: float, *, dry_run: bool) -> None:
         idlers = rules.idlers(reclaim, self._context.pods, seen)
-        self._cases = {one.pod.meta.uid: self._cases.get(one.pod.meta.uid, _Case()) for one in idlers}
-        cases = [(idler, self._cases[idler.pod.meta.uid]) for idler in idlers]
+        cases = [(idler, self._case_of(idler)) for idler in idlers]
+        self._cases = {idler.pod.meta.uid: case for idler, case in cases}
         patience = min(_LOOK_AGAIN, rules.notice_seconds(reclaim))
         unsettled = [
             (idler, case)
@@ -74,6 +76,11 @@ class Reclaimer:
                 await self._settle(reclaim, idler, case, due, now, dry_run)
             except ApiError as error:
                 await self._say(idler.pod, case, _failure(idler.pod, str(error)))
+
+    def _case_of(self, idler: Idler) -> _Case:
+        """A pod whose opt-out has ended was never told of a release, so its notice starts afresh."""
+        case = self._cases.get(idler.pod.meta.uid)
+        return case if case and case.opt_out == idler.opt_out else _Case(opt_out=idler.opt_out)
 
     async def _settle(
         self, reclaim: Reclaim, idler: Idler, case: _Case, due: Counter[str], now: float, dry_run: bool
@@ -105,13 +112,16 @@ class Reclaimer:
             meta = Meta.from_body(body)
             replicas = body["spec"].get("replicas", workload.replicas)
             pods = body.get("status", {}).get("replicas", workload.pods)
-            workload = Workload(kind, meta, replicas, pods, workload.kept or rules.is_kept(meta.annotations))
+            workload = Workload(kind, meta, replicas, pods, workload.kept or is_kept(meta.annotations))
         return replace(workload, foreign_owner=workload.meta.owner.kind if workload.meta.owner else "")
 
     async def _release(self, pod: Pod, workload: Workload, now: float) -> str:
         kube, meta = self._context.kube, workload.meta
         if workload.kind == PODS:
             return await evict(kube, pod)
+        # Scaling down passes disruption budgets by, so they are asked first.
+        if refusal := await evict(kube, pod, dry_run=True):
+            return refusal
         unchanged: Json = {"resourceVersion": meta.version}
         if workload.kind == NOTEBOOKS:
             stop = {"metadata": {**unchanged, "annotations": {NOTEBOOK_STOPPED: format_time(now)}}}

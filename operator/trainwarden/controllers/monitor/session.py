@@ -1,22 +1,21 @@
 """All that runs, and is remembered, for one GPUMonitor."""
 
-import asyncio
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trainwarden.api.cluster import Key, Node
+from trainwarden.api.cluster import Key, Node, Pod
 from trainwarden.api.gpumonitor import GPUMonitor
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import GPU_MONITORS, NODES
 from trainwarden.clients.pools.providers import Providers
-from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.events import post_event
+from trainwarden.controllers.monitor.local_data import LocalDataRecorder
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
-from trainwarden.controllers.monitor.reader import Reader
+from trainwarden.controllers.monitor.reader import Readers, Subscription, way_of_reading
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
 from trainwarden.controllers.store import Store
 from trainwarden.decisions.monitor import status as reporting
@@ -26,8 +25,11 @@ from trainwarden.decisions.monitor.pool.plan import Plan
 from trainwarden.decisions.monitor.pool.shape import learned_shape, possible_nodes
 from trainwarden.decisions.monitor.pool.view import View
 from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.scheduling import has_labels
 
 _IDLE_HOURS_EVERY = 3600
+_EVENT_LIFETIME = 3600
+_EVENTS_PER_REPORT = 20
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Shared:
     context: Context
     monitors: Store[GPUMonitor]
     providers: Providers
+    readers: Readers
     watched_since: float = 0
     pod_changes: dict[str, float] = field(default_factory=dict)
     promised: dict[str, Sequence[Node]] = field(default_factory=dict)
@@ -49,10 +52,6 @@ class Shared:
             )
 
 
-def _way_of_reading(spec: GPUMonitorSpec) -> object:
-    return spec.prometheus, spec.queries, spec.idle.below_percent, spec.stale_seconds
-
-
 class Session:
     def __init__(
         self, shared: Shared, monitor: GPUMonitor, spec: GPUMonitorSpec, wake: Callable[[], None]
@@ -62,9 +61,10 @@ class Session:
         self._shared = shared
         self._key: Key = monitor.meta.key
         self._wake = wake
-        self._client = PrometheusClient(spec.prometheus, shared.providers.secrets, shared.providers.identity)
-        self.reader = Reader(shared.context, spec, self._client)
-        self._reading = asyncio.create_task(self.reader.run(self._on_round))
+        self.reading = Subscription(spec, self._on_round)
+        self._reader = shared.readers.subscribe(self.reading)
+        self._recorder: LocalDataRecorder | None = None
+        self._explained: dict[str, tuple[str, float]] = {}  # why a node stays on, and when an Event said so
         self._plan = Plan([])
         self._faults: list[Fault] = list(monitor.status.faults)
         self._unrecorded: list[tuple[float, Notice]] = []
@@ -75,13 +75,28 @@ class Session:
     def _adopt(self, spec: GPUMonitorSpec) -> None:
         """An edit ends every back-off, and every warning is given afresh under the new terms."""
         context, name = self._shared.context, self._key[1]
-        self.reader.spec = spec
+        self.reading.spec = spec
         self._plan = Plan([])
         self._reclaimer = Reclaimer(context, self.announce, lambda: self.view() is not None)
-        self._pool = (
-            PoolDriver(context, self, self._shared.providers.open(spec.pool, name)) if spec.pool else None
-        )
         self._shared.promised.pop(name, None)
+        self._pool: PoolDriver | None = None
+        self._recorder = (self._recorder or LocalDataRecorder(context)) if spec.pool else None
+        if spec.pool and self._recorder:
+            self._pool = PoolDriver(
+                context, self, self._shared.providers.open(spec.pool, name), self._recorder
+            )
+            for pod in context.pods:
+                self.note_pod(pod, is_gone=False)
+
+    def note_pod(self, pod: Pod, *, is_gone: bool) -> None:
+        """At each change, since a pod may write to its node and go between two rounds."""
+        spec, node = self.reading.spec, self._shared.context.nodes.get(("", pod.node))
+        if not (self._recorder and spec.pool) or spec.pool.autoscaler:
+            return
+        if node and has_labels(node.meta.labels, spec.node_selector) and self._recorder.notice(pod):
+            self._wake()
+        if is_gone:
+            self._recorder.forget(pod)
 
     def follows(self, monitor: GPUMonitor) -> bool:
         """Whether what has been read so far still holds for the monitor as it now is."""
@@ -89,26 +104,25 @@ class Session:
         return bool(
             spec
             and monitor.meta.uid == self.uid
-            and _way_of_reading(spec) == _way_of_reading(self.reader.spec)
+            and way_of_reading(spec) == way_of_reading(self.reading.spec)
         )
 
     def close(self) -> None:
-        self._reading.cancel()
-        self._client.close()
+        self._shared.readers.unsubscribe(self._reader, self.reading)
         self._shared.promised.pop(self._key[1], None)
 
     @property
     def idle_gpu_seconds(self) -> float:
-        return self._hours_before * 3600 + self.reader.seen.idle_gpu_seconds
+        return self._hours_before * 3600 + self.reading.seen.idle_gpu_seconds
 
     async def reconcile(self, spec: GPUMonitorSpec) -> float:
-        if spec != self.reader.spec:
+        if spec != self.reading.spec:
             self._adopt(spec)
-            self.reader.hurry()
+            self._reader.hurry()
         try:
             if self._pool:
                 await self._pool.turn(self._on_plan)
-            seen = self.reader.seen
+            seen = self.reading.seen
             if spec.reclaim and seen.time > self._reclaimed_at and seen.current(spec, time.time()):
                 self._reclaimed_at = seen.time
                 await self._reclaimer.act(spec.reclaim, seen, time.time(), dry_run=spec.dry_run)
@@ -121,7 +135,7 @@ class Session:
         return max(0.1, min(moment for moment in times if moment > time.time() - 1) - time.time() + 0.01)
 
     def view(self) -> View | None:
-        shared, name, spec = self._shared, self._key[1], self.reader.spec
+        shared, name, spec = self._shared, self._key[1], self.reading.spec
         monitor = shared.monitors.get(self._key)
         if not monitor or monitor.meta.uid != self.uid or monitor.spec != spec:
             return None
@@ -131,12 +145,12 @@ class Session:
             now=time.time(),
             cluster=list(shared.context.nodes),
             pods=list(shared.context.pods),
-            seen=self.reader.seen,
+            seen=self.reading.seen,
             watched_since=shared.watched_since,
             pod_changes=shared.pod_changes,
             new_id=lambda: str(uuid.uuid4()),
         )
-        if not self._pool:
+        if not (self._pool and self._recorder):
             return view
         view = replace(
             view,
@@ -152,6 +166,9 @@ class Session:
             shape=monitor.status.node_shape,
             pauses=self._pool.pauses,
             listings=self._pool.listings,
+            found=self._pool.found,
+            unrecorded=list(self._recorder.unrecorded.values()),
+            recording_since=self._recorder.since,
         )
         return replace(view, shape=learned_shape(view))
 
@@ -171,11 +188,11 @@ class Session:
         self._plan = plan
         self._shared.promised[self._key[1]] = plan.promised
         if plan.wants_round:
-            self.reader.hurry()
+            self._reader.hurry()
 
     def _on_round(self) -> None:
         """Jobs get their evidence at once, whatever the pool's provider is keeping us waiting for."""
-        seen, nodes = self.reader.seen, {node.name: node for node in self._shared.context.nodes}
+        seen, nodes = self.reading.seen, {node.name: node for node in self._shared.context.nodes}
         self._faults = standing_faults([*self._faults, *seen.new_faults], nodes, seen.nodes, time.time())
         if view := self.view():
             possible = possible_nodes(view) if view.spec.pool else ()
@@ -200,8 +217,23 @@ class Session:
             del self._unrecorded[:recorded]
         for notice in reporting.news(before, status):
             await post_event(self._shared.context.kube, GPU_MONITORS, monitor.meta, notice)
+        await self._explain(view, {report.name for report in status.nodes})
         known = {fault.node for fault in before.faults}
         for fault in faults:
             if fault.node not in known:
                 await self.announce(fault_notice(fault), self._shared.context.nodes.get(("", fault.node)))
                 self._wake()
+
+    async def _explain(self, view: View, in_status: set[str]) -> None:
+        """A node that the status has no room for says in an Event of its own why it stays on."""
+        kept_on = {name: why for name, why in self._plan.kept_on.items() if name not in in_status}
+        self._explained = {
+            name: (why, when)
+            for name, (why, when) in self._explained.items()
+            if kept_on.get(name) == why and view.now - when < _EVENT_LIFETIME
+        }
+        for name in [name for name in kept_on if name not in self._explained][:_EVENTS_PER_REPORT]:
+            self._explained[name] = kept_on[name], view.now
+            if node := self._shared.context.nodes.get(("", name)):
+                notice = Notice("KeptOn", f"It is idle, but stays on: {kept_on[name].removesuffix('.')}.")
+                await post_event(self._shared.context.kube, NODES, node.meta, notice)

@@ -10,7 +10,8 @@ from trainwarden.decisions.job.snapshot import Worker
 
 def find_fault(workers: Sequence[Worker], gpus: Mapping[int, PodGpus]) -> Clue | None:
     for worker in workers:
-        if fault := gpus.get(worker.index, PodGpus()).fault:
+        seen = gpus.get(worker.index, PodGpus())
+        if (fault := seen.fault) and (seen.fault_persists or not seen.fault_may_pass):
             message = f"A GPU of {worker} has failed: {fault.rstrip('.')}. Have the GPU reset or replaced."
             return Clue(Cause.GPU_FAULT, message, worker.index)
     return None

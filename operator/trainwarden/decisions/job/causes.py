@@ -123,11 +123,21 @@ def _has_rebooted(worker: Worker) -> bool:
 
 
 def _gpu_fault(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+    """One reading may be wrong, so it ends no job that may still be training."""
     evidence = fresh(draft.seen.evidence, draft.now)
     for worker in workers:
-        if (gpus := gpus_of(worker, evidence)) and gpus.fault:
+        if not (gpus := gpus_of(worker, evidence)) or not gpus.fault:
+            continue
+        may_be_fine = gpus.fault_may_pass or _may_be_stepping(draft, workers)
+        if gpus.fault_persists or not may_be_fine or any(map(_crash_of, workers)):
             return Ending(Reason.GPU_FAULT, f"A GPU of {worker} has failed: {gpus.fault}", worker)
     return None
+
+
+def _may_be_stepping(draft: Draft, workers: Sequence[Worker]) -> bool:
+    if counting := [worker.state for worker in workers if worker.state and worker.state.steps]:
+        return any(state.quiet < max(_RECENT_PROGRESS, 2 * state.longest_pause) for state in counting)
+    return draft.status.current.first_step_time is not None  # by its log, or by a query
 
 
 def _own_limit(workers: Sequence[Worker]) -> Ending | None:

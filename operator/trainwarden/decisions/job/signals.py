@@ -70,10 +70,9 @@ def gpus_of(worker: Worker, evidence: Sequence[Evidence]) -> PodGpus | None:
     if not readings:
         return None
     return replace(
-        readings[0],
+        max(readings, key=lambda reading: (reading.fault_persists, bool(reading.fault))),
         idle_seconds=min(reading.idle_seconds for reading in readings),
         working_power=any(reading.working_power for reading in readings),
-        fault=max(reading.fault for reading in readings),
     )
 
 

@@ -9,8 +9,10 @@ _SHARING_LABELS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-c
 
 
 def sharers(node: Node) -> int:
-    """How many pods time-slicing lets onto one GPU."""
-    return max(1, *(_number(node, label) for label in _SHARING_LABELS))
+    """How many pods time-slicing or HAMi lets onto one GPU."""
+    labelled = max(1, *(_number(node, label) for label in _SHARING_LABELS))
+    physical = node.hami_gpus or (labelled == 1 and _number(node, "nvidia.com/gpu.count"))
+    return max(labelled, math.ceil(node.gpus.get("nvidia.com/gpu", 0) / physical) if physical else 1)
 
 
 def expected_devices(node: Node) -> tuple[int, int]:
@@ -19,7 +21,7 @@ def expected_devices(node: Node) -> tuple[int, int]:
     slices = sum(count for name, count in gpus.items() if is_slice(name))
     whole = math.ceil((sum(gpus.values()) - slices) / sharers(node))
     if not slices:  # the label also counts a GPU that the device plugin has withdrawn
-        whole = max(whole, _number(node, "nvidia.com/gpu.count"))
+        whole = max(whole, _number(node, "nvidia.com/gpu.count"), node.hami_gpus)
     if (
         "-MIG-" in labels.get(PRODUCT_LABELS[Vendor.CUDA], "")
         or "cloud.google.com/gke-gpu-partition-size" in labels

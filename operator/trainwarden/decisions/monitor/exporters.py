@@ -14,6 +14,8 @@ class Signal(IntEnum):
     MEMORY_USED = auto()
     MEMORY_FREE = auto()
     MEMORY_TOTAL = auto()
+    MEMORY_RESERVED = auto()  # the driver's own, which MEMORY_USED then leaves out
+    ENERGY = auto()  # a counter, in any unit: it rises for as long as the exporter reads the GPU
     POWER = auto()
     POWER_LIMIT = auto()
     TEMPERATURE = auto()
@@ -36,6 +38,8 @@ class Metric:
     mask: int = 0  # the bits that count, in a bit field
     cumulative: bool = False  # a counter whose rate is the signal
     meaning: str = ""  # of a fault
+    only_rise: bool = False  # a rise is a fault, but the value does not say whether the GPU is sound now
+    needed: str = ""  # what cannot be done without it, if `doctor` is to ask for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,7 @@ class Exporter:
 
 WHOLE_MODES = ("", "none", "spx")
 
+RECOVERY_XID = 154  # follows a fatal one within milliseconds, and so hides it
 # Codes that call for a reset or a repair. The rest are the application's doing, or only informative.
 HARDWARE_XIDS = {
     48: "double-bit ECC error",
@@ -64,6 +69,7 @@ HARDWARE_XIDS = {
     119: "GSP timeout",
     120: "GSP error",
     140: "unrecovered ECC error",
+    RECOVERY_XID: "the driver asks for a reset",
 }
 
 _PERCENT = 0.01
@@ -72,6 +78,9 @@ _MIB = 2.0**20
 _SLOWDOWN_BITS = 0x8 | 0x20 | 0x40 | 0x80
 _ECC = "uncorrectable ECC error"
 _REMAP = "memory row could not be remapped"
+_FOR_MEMORY = "to see a process that holds GPU memory without a request"
+_FOR_ENERGY = "to tell a stuck exporter from an idle GPU"
+_FOR_ECC = "to see uncorrectable memory errors"
 
 _DCGM = Exporter(
     "dcgm-exporter",
@@ -86,7 +95,14 @@ _DCGM = Exporter(
         Metric("DCGM_FI_DEV_ENC_UTIL", Signal.OTHER_ACTIVITY, _PERCENT),
         Metric("DCGM_FI_DEV_DEC_UTIL", Signal.OTHER_ACTIVITY, _PERCENT),
         Metric("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", Signal.TENSOR),
-        Metric("DCGM_FI_DEV_FB_USED", Signal.MEMORY_USED, _MIB),
+        Metric("DCGM_FI_DEV_FB_USED", Signal.MEMORY_USED, _MIB, needed=_FOR_MEMORY),
+        Metric(
+            "DCGM_FI_DEV_FB_RESERVED",
+            Signal.MEMORY_RESERVED,
+            _MIB,
+            needed="to tell a small process's memory from the driver's",
+        ),
+        Metric("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", Signal.ENERGY, needed=_FOR_ENERGY),
         Metric("DCGM_FI_DEV_FB_FREE", Signal.MEMORY_FREE, _MIB),
         Metric("DCGM_FI_DEV_POWER_USAGE", Signal.POWER),
         Metric("DCGM_FI_DEV_POWER_MGMT_LIMIT", Signal.POWER_LIMIT),
@@ -96,7 +112,14 @@ _DCGM = Exporter(
         Metric("DCGM_FI_PROF_NVLINK_TX_BYTES", Signal.LINK_SENT),
         Metric("DCGM_FI_PROF_NVLINK_RX_BYTES", Signal.LINK_RECEIVED),
         Metric("DCGM_FI_DEV_XID_ERRORS", Signal.LAST_XID),
-        Metric("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", Signal.ERROR_COUNT, meaning=_ECC),
+        Metric(
+            "DCGM_EXP_XID_ERRORS_COUNT",  # over the last 5 minutes
+            Signal.XID_COUNT,
+            only_rise=True,
+            needed="to see a fatal XID that another has followed",
+        ),
+        Metric("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", Signal.ERROR_COUNT, meaning=_ECC, needed=_FOR_ECC),
+        Metric("DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS", Signal.ERROR_COUNT, meaning=_ECC, only_rise=True),
         Metric("DCGM_FI_DEV_ROW_REMAP_FAILURE", Signal.FAILED, meaning=_REMAP),
     ),
     card_labels=("UUID", "gpu"),
@@ -111,7 +134,8 @@ _AMD = Exporter(
         Metric("gpu_umc_activity", Signal.OTHER_ACTIVITY, _PERCENT),
         Metric("gpu_prof_sm_active", Signal.OTHER_ACTIVITY, _PERCENT),
         Metric("gpu_prof_tensor_active_percent", Signal.TENSOR, _PERCENT),
-        Metric("gpu_used_vram", Signal.MEMORY_USED, _MIB),
+        Metric("gpu_used_vram", Signal.MEMORY_USED, _MIB, needed=_FOR_MEMORY),
+        Metric("gpu_energy_consumed", Signal.ENERGY, needed=_FOR_ENERGY),
         Metric("gpu_total_vram", Signal.MEMORY_TOTAL, _MIB),
         Metric("gpu_power_usage", Signal.POWER),
         Metric("gpu_package_power", Signal.POWER),
@@ -122,8 +146,8 @@ _AMD = Exporter(
         Metric("gpu_violation_hbm_thermal_residency_accumulated", Signal.THROTTLED, cumulative=True),
         Metric("gpu_xgmi_link_tx", Signal.LINK_SENT, 1000, cumulative=True),
         Metric("gpu_xgmi_link_rx", Signal.LINK_RECEIVED, 1000, cumulative=True),
-        Metric("gpu_ecc_uncorrect_total", Signal.ERROR_COUNT, meaning=_ECC),
-        Metric("gpu_health", Signal.HEALTHY, meaning="reported unhealthy"),
+        Metric("gpu_ecc_uncorrect_total", Signal.ERROR_COUNT, meaning=_ECC, needed=_FOR_ECC),
+        Metric("gpu_health", Signal.HEALTHY, meaning="reported unhealthy", needed="to see a GPU fail"),
     ),
     card_labels=("gpu_id",),  # in a VM the serial number is empty and the UUID all zeros
     slice_labels=("gpu_partition_id",),
@@ -139,8 +163,10 @@ _NVIDIA_SMI = Exporter(
         Metric("utilization_encoder_ratio", Signal.OTHER_ACTIVITY),
         Metric("utilization_decoder_ratio", Signal.OTHER_ACTIVITY),
         Metric("mig_tensor_activity_ratio", Signal.TENSOR),
-        Metric("memory_used_bytes", Signal.MEMORY_USED),
+        Metric("memory_used_bytes", Signal.MEMORY_USED, needed=_FOR_MEMORY),
+        Metric("memory_reserved_bytes", Signal.MEMORY_RESERVED),
         Metric("memory_total_bytes", Signal.MEMORY_TOTAL),
+        Metric("energy_joules_total", Signal.ENERGY),
         Metric("power_draw_watts", Signal.POWER),
         Metric("enforced_power_limit_watts", Signal.POWER_LIMIT),
         Metric("temperature_gpu", Signal.TEMPERATURE),
@@ -159,7 +185,7 @@ _GKE = Exporter(
     (
         Metric("duty_cycle_gpu_node", Signal.UTILIZATION, _PERCENT),
         Metric("duty_cycle", Signal.UTILIZATION, _PERCENT),  # only of GPUs that a container holds
-        Metric("memory_used_gpu_node", Signal.MEMORY_USED),
+        Metric("memory_used_gpu_node", Signal.MEMORY_USED, needed=_FOR_MEMORY),
         Metric("memory_used", Signal.MEMORY_USED),
         Metric("memory_total_gpu_node", Signal.MEMORY_TOTAL),
         Metric("memory_total", Signal.MEMORY_TOTAL),
@@ -180,6 +206,12 @@ _LEGACY = Exporter(
 ).prefixed("nvidia_gpu_")
 
 EXPORTERS = (_DCGM, _AMD, _AMD.prefixed("amd_"), _NVIDIA_SMI, _GKE, _LEGACY)
+
+
+def purpose_of(name: str) -> str:
+    metrics = (metric for exporter in EXPORTERS for metric in exporter.metrics)
+    return next((metric.needed for metric in metrics if metric.name == name), "which a newer operator reads")
+
 
 # Stands for `queries.utilization`, whose series may come from any of the above or from elsewhere.
 CUSTOM = Exporter(

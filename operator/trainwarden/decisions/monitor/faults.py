@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from trainwarden.api.cluster import Node
 from trainwarden.api.monitor_status import MAX_FAULTS, Fault
 from trainwarden.decisions.monitor.attribution import Device
-from trainwarden.decisions.monitor.exporters import HARDWARE_XIDS, Metric, Signal
+from trainwarden.decisions.monitor.exporters import EXPORTERS, HARDWARE_XIDS, RECOVERY_XID, Metric, Signal
 from trainwarden.decisions.monitor.readings import Reading
 from trainwarden.decisions.monitor.usage import NodeUse
 from trainwarden.decisions.reporting import Notice
 
+# Longer than a bad poll shows: 30 s until the next one, 15 s in the exporter's cache, 30 s until a scrape.
+_PERSISTS_AFTER = 90
 _AVOID_FOR = 24 * 3600
+_HEALTH_METRICS = {row.name for each in EXPORTERS for row in each.metrics if row.signal is Signal.HEALTHY}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +39,9 @@ def _change(metric: Metric, before: float | None, value: float) -> str:
     if before is None:
         return ""
     if metric.signal is Signal.LAST_XID:
-        code = int(value)
-        return f"XID {code}, {HARDWARE_XIDS[code]}" if code in HARDWARE_XIDS and value != before else ""
+        code, is_sequel = int(value), value == RECOVERY_XID and before in HARDWARE_XIDS
+        is_new = code in HARDWARE_XIDS and value != before and not is_sequel
+        return f"XID {code}, {HARDWARE_XIDS[code]}" if is_new else ""
     if metric.signal is Signal.XID_COUNT:
         return "an XID that calls for a reset" if value > before else ""
     return metric.meaning if (value < before if metric.signal is Signal.HEALTHY else value > before) else ""
@@ -48,6 +52,7 @@ def next_baselines(
 ) -> dict[Device, Baseline]:
     """A value outlasts its series, so that one which drops out and returns is not taken for news."""
     baselines = {device: old for device, old in before.items() if now - old.time < _AVOID_FOR}
+    alike: dict[object, dict[str, float]] = {}  # one copy for a node's GPUs
     for device, reading in readings.items():
         # Samples linger in a range after an exporter has gone, and say nothing about its other series.
         if reading.faults or reading.gauges:
@@ -55,14 +60,13 @@ def next_baselines(
             values = dict.fromkeys(reading.xid_metrics, 0.0)
             values.update(before[device].values if device in before else {})
             values.update((name, value) for name, (_, value) in reading.faults.items())
-            baselines[device] = Baseline(values, now)
+            baselines[device] = Baseline(alike.setdefault(tuple(values.items()), values), now)
     return baselines
 
 
 def healthy(reading: Reading) -> bool | None:
-    if not reading.faults:
-        return None
-    return not any(_shows_fault(metric, value) for metric, value in reading.faults.values())
+    shown = [_shows_fault(metric, value) for metric, value in reading.faults.values() if not metric.only_rise]
+    return not any(shown) if shown else None
 
 
 def _shows_fault(metric: Metric, value: float) -> bool:
@@ -80,17 +84,31 @@ def standing_faults(
         node = nodes.get(fault.node)
         if not node or now - fault.time > _AVOID_FOR or (node.ready and node.ready_changed > fault.time):
             continue
-        if not _cleared(fault, uses.get(fault.node)):
+        if not is_cleared(fault, uses.get(fault.node)):
             standing.setdefault(fault.node, fault)
     return list(standing.values())[-MAX_FAULTS:]
 
 
-def _cleared(fault: Fault, use: NodeUse | None) -> bool:
-    for device, gpu in use.gpus.items() if use else ():
-        if device.name == fault.gpu and fault.metric in gpu.reading.faults:
-            metric, value = gpu.reading.faults[fault.metric]
-            return value == (1 if metric.signal is Signal.HEALTHY else 0)
-    return False
+def _shown_now(fault: Fault, use: NodeUse | None) -> tuple[Metric, float] | None:
+    gpus = (gpu for device, gpu in use.gpus.items() if device.name == fault.gpu) if use else ()
+    return next((gpu.reading.faults.get(fault.metric) for gpu in gpus), None)
+
+
+def is_cleared(fault: Fault, use: NodeUse | None) -> bool:
+    if not (shown := _shown_now(fault, use)):
+        return False
+    metric, value = shown
+    return not metric.only_rise and value == (1 if metric.signal is Signal.HEALTHY else 0)
+
+
+def persists(fault: Fault, use: NodeUse, now: float) -> bool:
+    """Of a fault that has not cleared. An exporter that fails a poll and then goes silent proves nothing."""
+    return now - fault.time >= _PERSISTS_AFTER and not (may_pass(fault) and not _shown_now(fault, use))
+
+
+def may_pass(fault: Fault) -> bool:
+    """AMD's exporter calls every GPU unhealthy when one poll of its agent fails."""
+    return fault.metric in _HEALTH_METRICS
 
 
 def fault_notice(fault: Fault) -> Notice:

@@ -1,26 +1,36 @@
 """All that a monitor knows after a round, worked out from that round and the one before."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Key, Node, Pod
 from trainwarden.api.evidence import Evidence, PodGpus
 from trainwarden.api.monitor_spec import GPUMonitorSpec
-from trainwarden.api.monitor_status import Fault
+from trainwarden.api.monitor_status import MAX_FAULTS, Fault
 from trainwarden.decisions.monitor.attribution import Device
+from trainwarden.decisions.monitor.clusters import doubt
 from trainwarden.decisions.monitor.devices import gpu_count, sharers
-from trainwarden.decisions.monitor.exporters import Signal
-from trainwarden.decisions.monitor.faults import Baseline, new_fault, next_baselines
+from trainwarden.decisions.monitor.exporters import Exporter, Signal
+from trainwarden.decisions.monitor.faults import (
+    Baseline,
+    is_cleared,
+    may_pass,
+    new_fault,
+    next_baselines,
+    persists,
+)
 from trainwarden.decisions.monitor.progress import Course, Subject, follow, progress_of
 from trainwarden.decisions.monitor.readings import Readings
-from trainwarden.decisions.monitor.usage import NodeUse, gpus_of, node_use, quiet_seconds
+from trainwarden.decisions.monitor.usage import NodeUse, cards_of, gpus_of, node_use, quiet_seconds
 from trainwarden.decisions.reporting import Finding
 
 METRICS_AVAILABLE = "MetricsAvailable"
 
 _LATELY_SECONDS = 25
+
+Boot = tuple[str, float]  # a node, and when it became Ready
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +41,8 @@ class Holding:
     since: float  # when we first saw it run
     idle_seconds: float | None = None  # None unless all its GPUs were read
     working_power: bool = False
-    fault: str = ""
+    faults: tuple[Fault, ...] = ()  # oldest first
+    fault_persists: bool = False
     utilization: tuple[tuple[float, tuple[float, ...]], ...] = ()  # recent rounds: the time, and each GPU's
     throttled: int = 0
     temperature: float | None = None
@@ -51,10 +62,12 @@ class Observation:
     # The rest is from the latest round that got its answers.
     time: float = 0
     exporters: tuple[str, ...] = ()
+    missing_metrics: tuple[str, ...] = ()
     nodes: Mapping[str, NodeUse] = field(default_factory=dict)
     holdings: Mapping[Key, Holding] = field(default_factory=dict)
     new_faults: tuple[Fault, ...] = ()
-    baselines: Mapping[tuple[str, float], Mapping[Device, Baseline]] = field(default_factory=dict)
+    baselines: Mapping[Boot, Mapping[Device, Baseline]] = field(default_factory=dict)
+    cards: Mapping[Boot, frozenset[str]] = field(default_factory=dict)
     courses: Mapping[Subject, Course] = field(default_factory=dict)
     idle_gpus: int = 0
     idle_gpu_seconds: float = 0  # since the operator started
@@ -100,11 +113,15 @@ def observe(
     now: float,
 ) -> Observation:
     bridged = 0 <= now - before.time <= _reach(spec)
-    uses, baselines, faults = {}, {}, {}
+    uses, baselines, cards, faults = {}, {}, {}, {}
     for node in nodes:
         devices = readings.by_node.get(node.name, {})
-        uses[node.name] = node_use(node, devices, before.nodes.get(node.name) if bridged else None, spec, now)
         boot = node.name, node.ready_changed  # a restart clears the counters
+        # Just after one, the range still has samples of a GPU that may have been taken out.
+        is_settled = now - node.ready_changed > lookback(spec, before, now)
+        cards[boot] = cards_of(devices if is_settled else (), before.cards.get(boot, frozenset()))
+        last_use = before.nodes.get(node.name) if bridged else None
+        uses[node.name] = node_use(node, devices, last_use, cards[boot], spec, now)
         known = before.baselines.get(boot, {})
         baselines[boot] = next_baselines(devices, known, now)
         for device, reading in devices.items():
@@ -117,13 +134,18 @@ def observe(
         for pod in pods
         if pod.node in uses and pod.wants_gpus and pod.phase == "Running"
     }
+    exporters = {each: ours for each, names in readings.exporters.items() if (ours := names & uses.keys())}
+    # Samples outlast a node that has gone, and its other series do not.
+    at_work = {node.name for node in nodes if node.ready and not node.parked}
     window = spec.idle.for_.seconds
     idle = sum(gpu.quiet_seconds() >= window for use in uses.values() for gpu in use.counted)
     return Observation(
         _finding(spec, readings, nodes),
         attempted=now,
         time=now,
-        exporters=tuple(sorted({exporter.name for exporter in readings.exporters})),
+        exporters=tuple(sorted({exporter.name for exporter in exporters})),
+        missing_metrics=tuple(sorted(_missing_metrics(exporters, readings, at_work))),
+        cards=cards,
         nodes=uses,
         holdings=holdings,
         new_faults=tuple(fault for fault, _ in faults.values()),
@@ -133,6 +155,16 @@ def observe(
         idle_gpu_seconds=before.idle_gpu_seconds
         + min(idle, before.idle_gpus) * (now - before.time) * bridged,
     )
+
+
+def _missing_metrics(
+    exporters: Mapping[Exporter, set[str]], readings: Readings, at_work: set[str]
+) -> Iterator[str]:
+    for exporter, nodes in exporters.items():
+        gpus = [reading for node in nodes & at_work for reading in readings.by_node[node].values()]
+        for metric in exporter.metrics if gpus else ():
+            if metric.needed and not any(metric.signal in g.gauges or metric.name in g.faults for g in gpus):
+                yield metric.name
 
 
 def _holding(
@@ -147,29 +179,32 @@ def _holding(
     if not old or old.uid != pod.meta.uid:
         old = Holding(pod.meta.uid, now)
     gpus = gpus_of(pod, node, use)
-    blamed = old.fault or (_fault_of(pod, node, use, before, faults, old.since) if faults else "")
+    standing = (fault for fault in old.faults if not is_cleared(fault, use))
+    new = _faults_of(pod, node, use, before, faults, old.since) if faults else ()
+    blamed = (*standing, *new)[:MAX_FAULTS]
+    lasting = any(persists(fault, use, now) for fault in blamed)
     idle = quiet_seconds(use, gpus, old.since) if gpus else None
     working = any(gpu.at_working_power for gpu in gpus)
     if not gpus or len(gpus) > gpu_count(pod.demand.gpus):  # some of them may be another pod's
-        return Holding(old.uid, old.since, idle, working, blamed)
+        return Holding(old.uid, old.since, idle, working, blamed, lasting)
     readings = sorted((gpu.reading for gpu in gpus), key=lambda reading: reading.device.name)
     rounds = (*old.utilization, (now, tuple(reading.utilization or 0 for reading in readings)))
     while len(rounds) > 1 and now - rounds[1][0] >= _LATELY_SECONDS:
         rounds = rounds[1:]
     throttled = sum(bool(reading.gauges.get(Signal.THROTTLED)) for reading in readings)
     heat = max(reading.gauges.get(Signal.TEMPERATURE, 0) for reading in readings)
-    return Holding(old.uid, old.since, idle, working, blamed, rounds, throttled, heat or None)
+    return Holding(old.uid, old.since, idle, working, blamed, lasting, rounds, throttled, heat or None)
 
 
-def _fault_of(
+def _faults_of(
     pod: Pod,
     node: Node,
     use: NodeUse,
     before: Observation,
     faults: Mapping[tuple[str, Device], tuple[Fault, float]],
     held_since: float,
-) -> str:
-    """A fault on a GPU that was surely the pod's, and was last seen sound while the pod held it."""
+) -> Iterator[Fault]:
+    """Each fault on a GPU that was surely the pod's, and was last seen sound while the pod held it."""
     # A GPU that has just failed may have lost its utilisation series, and with it the pod's name.
     views = [view for view in (use, before.nodes.get(node.name)) if view]
     # Not by what the node offers now: the device plugin withdraws a GPU that has failed.
@@ -180,19 +215,19 @@ def _fault_of(
             pod.meta.key in view.gpus[device].reading.holders for view in views if device in view.gpus
         )
         if name == node.name and held_since <= last_sound and (named or holds_all):
-            return fault.message
-    return ""
+            yield fault
 
 
 def _finding(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) -> Finding:
-    if any(
-        reading.times or reading.garbled for gpus in readings.by_node.values() for reading in gpus.values()
-    ):
+    gpus = (reading for node in nodes for reading in readings.by_node.get(node.name, {}).values())
+    if any(reading.times or reading.garbled for reading in gpus):
         return Finding(METRICS_AVAILABLE, True, "Reading", "Prometheus has GPU series of these nodes.")
     if not any(node.ready and node.gpus and not node.parked for node in nodes):
         return Finding(
             METRICS_AVAILABLE, True, "NoNodesOn", "Prometheus answers; no GPU node is on to be read."
         )
+    if readings.foreign:
+        return Finding(METRICS_AVAILABLE, False, "OtherCluster", doubt(readings.foreign))
     if readings.elsewhere:
         message = (
             "Prometheus has GPU series, but no label of theirs leads to a node of this cluster. "
@@ -210,6 +245,20 @@ def _finding(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) ->
     return Finding(METRICS_AVAILABLE, False, "NoExporter", message)
 
 
+def _pod_gpus(holding: Holding) -> PodGpus:
+    fault = min(holding.faults, key=may_pass, default=None)
+    return PodGpus(
+        holding.idle_seconds or 0,
+        holding.working_power,
+        fault.message if fault else "",
+        holding.highest_utilization,
+        holding.throttled,
+        holding.temperature,
+        fault_persists=holding.fault_persists,
+        fault_may_pass=fault is not None and may_pass(fault),
+    )
+
+
 def evidence_of(
     spec: GPUMonitorSpec, seen: Observation, faults: Iterable[Fault], possible_nodes: tuple[Node, ...]
 ) -> Evidence:
@@ -220,16 +269,9 @@ def evidence_of(
         expires=seen.expires(spec),
         progress_unknown=spec.queries.progress is not None and not answered,
         pod_gpus={
-            key: PodGpus(
-                holding.idle_seconds or 0,
-                holding.working_power,
-                holding.fault,
-                holding.highest_utilization,
-                holding.throttled,
-                holding.temperature,
-            )
+            key: _pod_gpus(holding)
             for key, holding in seen.holdings.items()
-            if answered and (holding.idle_seconds is not None or holding.fault)
+            if answered and (holding.idle_seconds is not None or holding.faults)
         },
         job_progress=progress_of("trainingjob", courses, seen.time),
         pod_progress=progress_of("pod", courses, seen.time),

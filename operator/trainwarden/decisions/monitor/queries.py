@@ -58,10 +58,15 @@ def detail_queries(
                 text = f"max {by} (max_over_time({series}[{lookback}s])) >= {threshold:g}"
                 yield Query(text, exporter, metric, peak=True)
             if metric.signal is Signal.XID_COUNT:
-                codes = f'xid=~"{"|".join(map(str, HARDWARE_XIDS))}"'
+                # A GPU with no errors has a series with no code, which shows that the counter is on.
+                codes = f'xid=~"{"|".join(map(str, HARDWARE_XIDS))}|0|"'
                 yield Query(
                     f"sum {by} ({_selector(metric, spec.prometheus.matchers, codes)})", exporter, metric
                 )
+            elif metric.signal is Signal.LAST_XID:
+                # Each code is a series of its own, and the next code ends it.
+                text = f"max {by[:-1]},err_code) (max_over_time({series}[{lookback}s]))"
+                yield Query(text, exporter, metric)
             elif metric.cumulative:
                 yield Query(f"sum {by} (rate({series}[{lookback}s]))", exporter, metric)
             elif metric.signal not in (Signal.UTILIZATION, Signal.SLICE_UTILIZATION, Signal.OTHER_ACTIVITY):

@@ -1,13 +1,22 @@
 """Folds the replies of one round into a vendor-neutral record for each GPU."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from trainwarden.api.base import Json
 from trainwarden.api.cluster import Key
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device, Labels, Locator, device_of
-from trainwarden.decisions.monitor.exporters import CUSTOM, Exporter, Metric, Signal
+from trainwarden.decisions.monitor.clusters import BLENDED, Census, Cluster, cluster_of
+from trainwarden.decisions.monitor.exporters import (
+    CUSTOM,
+    HARDWARE_XIDS,
+    RECOVERY_XID,
+    Exporter,
+    Metric,
+    Signal,
+)
 from trainwarden.decisions.monitor.queries import Query
 
 FAULT_SIGNALS = (Signal.LAST_XID, Signal.XID_COUNT, Signal.ERROR_COUNT, Signal.FAILED, Signal.HEALTHY)
@@ -18,6 +27,8 @@ _LIMITS = {
     Signal.MEMORY_USED: 2.0**42,
     Signal.MEMORY_FREE: 2.0**42,
     Signal.MEMORY_TOTAL: 2.0**42,
+    Signal.MEMORY_RESERVED: 2.0**42,
+    Signal.ENERGY: 9e18,
     Signal.POWER: 10_000.0,
     Signal.POWER_LIMIT: 10_000.0,
     Signal.TEMPERATURE: 200.0,
@@ -29,11 +40,13 @@ _LIMITS = {
 }
 _LOWEST_MARKER = 2_147_483_632.0
 
+T = TypeVar("T", bound=Hashable)
+
 
 @dataclass(slots=True)
 class Reading:
     device: Device
-    times: set[float] = field(default_factory=set)  # of valid samples of a kind that can show idleness
+    times: tuple[float, ...] = ()  # in order, of valid samples of a kind that can show idleness
     used: float = 0  # the latest sample at or above the threshold
     used_lately: bool = False  # by another signal, at some time in the range that was asked for
     garbled: float = 0  # the latest sample that should have shown idleness, but was no percentage
@@ -41,33 +54,43 @@ class Reading:
     utilization_time: float = 0
     gauges: dict[Signal, float] = field(default_factory=dict)
     faults: dict[str, tuple[Metric, float]] = field(default_factory=dict)
-    xid_metrics: set[str] = field(default_factory=set)  # of the exporters that report on it right now
-    holders: set[Key] = field(default_factory=set)
+    xid_metrics: frozenset[str] = frozenset()  # of the exporters that report on it right now
+    holders: frozenset[Key] = frozenset()
 
 
 class Readings:
-    def __init__(self, spec: GPUMonitorSpec, locator: Locator, nodes: Collection[str], now: float) -> None:
+    def __init__(
+        self,
+        spec: GPUMonitorSpec,
+        locator: Locator,
+        nodes: Collection[str],
+        now: float,
+        foreign: frozenset[Cluster] = frozenset(),
+    ) -> None:
         self.by_node: dict[str, dict[Device, Reading]] = {}
-        self.exporters: dict[Exporter, None] = {}  # those with series of our nodes, in order
+        self.exporters: dict[Exporter, set[str]] = {}  # and the nodes that each has series of
+        self.census = Census()
+        self.foreign = foreign
         self.elsewhere = 0  # series of no node in this cluster
         self._locator = locator
         self._nodes = nodes
         self._threshold = spec.idle.below_percent / 100 - 1e-9
         self._fresh_from = now - spec.stale_seconds
         self._own_query = spec.queries.utilization is not None
-        self._found: dict[tuple[object, ...], Reading | None] = {}
+        self._found: dict[str, Reading | None] = {}
+        self._shared: dict[Any, Any] = {}
 
     def add_samples(self, query: Query, reply: Iterable[Json]) -> None:
         """Takes the reply to one of `sample_queries`."""
         scale, threshold = query.metric.scale, self._threshold
-        ours = False
+        nodes = set()
         for series in reply:
             labels = _lowered(series)
-            node, reading = self._locate(labels, query.exporter)
+            node, reading = self._locate(labels, query.exporter, series["metric"])
             if reading is None or not series.get("values"):
                 continue
-            ours = True
-            decisive = self._can_show_idleness(query, reading.device)
+            nodes.add(node)
+            decisive, times = self._can_show_idleness(query, reading.device), set(reading.times)
             for moment, text in series["values"]:
                 value = float("nan" if text is None else text) * scale
                 if not 0 <= value <= 1:
@@ -77,26 +100,30 @@ class Readings:
                 if value >= threshold and moment > reading.used:
                     reading.used = moment
                 if decisive:
-                    reading.times.add(moment)
+                    times.add(moment)
+            reading.times = self._one_copy(tuple(sorted(times)))
             newest = (moment, value)
             if decisive and 0 <= value <= 1 and newest > (reading.utilization_time, reading.utilization or 0):
                 reading.utilization_time, reading.utilization = newest
             if moment >= self._fresh_from and (holder := self._locator.holder(labels, node)):
-                reading.holders.add(holder)
-        if ours:
-            self.exporters[query.exporter] = None
+                reading.holders = self._one_copy(reading.holders | {holder})
+        if nodes:
+            self.exporters.setdefault(query.exporter, set()).update(nodes)
 
     def add_details(self, query: Query, reply: Iterable[Json]) -> None:
         """Takes the reply to one of `detail_queries`."""
         metric, signal, found = query.metric, query.metric.signal, self._found
         limit = 1 if query.peak else _LIMITS.get(signal, _LOWEST_MARKER - 1)
+        alike: dict[float, tuple[Metric, float]] = {}
         is_fault, exporter = signal in FAULT_SIGNALS, query.exporter.name
-        xids = [
+        xids = frozenset(
             row.name for row in query.exporter.metrics if row.signal in (Signal.LAST_XID, Signal.XID_COUNT)
-        ]
+        )
         for series in reply:
             # All replies about one GPU have the same labels, so this is worked out once a round.
-            identity = (exporter, *series["metric"].items())
+            labels = series["metric"]
+            labels.pop("err_code", None)
+            identity = "\0".join((exporter, *labels, *labels.values()))
             if (reading := found.get(identity)) is None:
                 if identity not in found:
                     reading = found[identity] = self._locate(_lowered(series), query.exporter)[1]
@@ -108,31 +135,53 @@ class Readings:
             if query.peak:
                 reading.used_lately = True
                 continue
-            reading.xid_metrics.update(xids)
+            if not xids <= reading.xid_metrics:
+                reading.xid_metrics = self._one_copy(reading.xid_metrics | xids)
             if is_fault:
-                reading.faults[metric.name] = metric, max(value, reading.faults.get(metric.name, (0, 0))[1])
+                if other := reading.faults.get(metric.name):
+                    value = (
+                        max(value, other[1], key=_gravity)
+                        if signal is Signal.LAST_XID
+                        else max(value, other[1])
+                    )
+                reading.faults[metric.name] = alike.setdefault(value, (metric, value))
             else:
                 if signal is Signal.THROTTLED:
                     value = float(bool(int(value) & metric.mask if metric.mask else value))
                 if value >= reading.gauges.get(signal, 0):
                     reading.gauges[signal] = value
 
+    def _one_copy(self, value: T) -> T:
+        """A node's GPUs mostly agree, and a fleet has tens of thousands."""
+        shared: T = self._shared.setdefault(value, value)
+        return shared
+
     def _can_show_idleness(self, query: Query, device: Device) -> bool:
         if self._own_query:
             return query.exporter is CUSTOM
         return (query.metric.signal is Signal.SLICE_UTILIZATION) == bool(device.part)
 
-    def _locate(self, labels: Labels, exporter: Exporter) -> tuple[str, Reading | None]:
+    def _locate(
+        self, labels: Labels, exporter: Exporter, spelt: Labels | None = None
+    ) -> tuple[str, Reading | None]:
+        """Given the labels as they are `spelt`, the series counts in the census."""
         if (device := device_of(labels, exporter)) is None:
             return "", None
         node = self._locator.node(labels)
-        if node not in self._nodes:
+        cluster = cluster_of(labels) or (BLENDED if exporter is CUSTOM else ())
+        if spelt is not None:
+            self.census.count(cluster, node, labels, spelt)
+        if node not in self._nodes or cluster in self.foreign:
             self.elsewhere += not node and (exporter is CUSTOM) == self._own_query
             return node, None
         devices = self.by_node.setdefault(node, {})
         if (reading := devices.get(device)) is None:
             reading = devices[device] = Reading(device)
         return node, reading
+
+
+def _gravity(xid: float) -> tuple[bool, bool, float]:
+    return xid in HARDWARE_XIDS, xid != RECOVERY_XID, xid
 
 
 def _lowered(series: Json) -> Labels:

@@ -9,6 +9,7 @@ from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.names import KEEP_ANNOTATION
 from trainwarden.api.workloads import NOTEBOOK_STOPPED, NOTEBOOKS, Workload
 from trainwarden.decisions.monitor.observation import Observation
+from trainwarden.decisions.monitor.opt_outs import is_kept, pod_opt_out
 from trainwarden.decisions.reporting import Notice, pod_name
 from trainwarden.decisions.scheduling import selector_matches
 
@@ -17,6 +18,7 @@ from trainwarden.decisions.scheduling import selector_matches
 class Idler:
     pod: Pod
     idle_seconds: float
+    opt_out: str = ""  # an autoscaler's annotation, for which it is only warned
 
 
 def notice_seconds(reclaim: Reclaim) -> float:
@@ -29,9 +31,7 @@ def idlers(reclaim: Reclaim, pods: Iterable[Pod], seen: Observation) -> list[Idl
     found = []
     for pod in pods:
         meta, holding = pod.meta, seen.holdings.get(pod.meta.key)
-        exempt = (
-            pod.training_job or is_kept(meta.annotations) or (meta.owner and meta.owner.kind == "DaemonSet")
-        )
+        exempt = pod.training_job or is_kept(meta.annotations) or pod.belongs_to_node or _reserves(pod)
         if (
             exempt
             or meta.deleted
@@ -42,12 +42,16 @@ def idlers(reclaim: Reclaim, pods: Iterable[Pod], seen: Observation) -> list[Idl
         ):
             continue
         if (holding.idle_seconds or 0) >= reclaim.after.seconds - notice_seconds(reclaim):
-            found.append(Idler(pod, holding.idle_seconds or 0))
+            found.append(Idler(pod, holding.idle_seconds or 0, pod_opt_out(pod, seen.time)))
     return sorted(found, key=lambda idler: -idler.idle_seconds)
 
 
-def is_kept(annotations: Mapping[str, str]) -> bool:
-    return annotations.get(KEEP_ANNOTATION, "").lower() == "true"
+def _reserves(pod: Pod) -> bool:
+    """KAI's and Run:ai's reservation pods hold a GPU for other pods, which ask for fractions of it."""
+    meta = pod.meta
+    return meta.namespace in ("kai-resource-reservation", "runai-reservation") or (
+        not meta.owner and meta.name.startswith("gpu-reservation-")
+    )
 
 
 def applies(reclaim: Reclaim, namespace_labels: Mapping[str, str], workload: Workload) -> bool:
@@ -58,6 +62,7 @@ def is_due(reclaim: Reclaim, idler: Idler, warned: float | None, now: float) -> 
     """However long it has been idle, nobody loses a pod without the full notice."""
     return (
         reclaim.action == "Release"
+        and not idler.opt_out
         and warned is not None
         and now - warned >= notice_seconds(reclaim)
         and idler.idle_seconds >= reclaim.after.seconds
@@ -74,6 +79,8 @@ def warning(reclaim: Reclaim, idler: Idler, workload: Workload, *, dry_run: bool
     held = f"Pod {pod_name(idler.pod)} has not used its GPUs for {format_duration(idler.idle_seconds)}."
     if reclaim.action == "Alert" or dry_run:
         sequel = "Stop it if you no longer need them."
+    elif idler.opt_out:
+        sequel = f"It has the annotation {idler.opt_out}, so stopping it is left to you."
     elif workload.foreign_owner:
         sequel = f"It belongs to a {workload.foreign_owner}, so stopping it is left to you."
     else:

@@ -63,7 +63,9 @@ def _verdict(view: View, node: Node, kept_on: str) -> Verdict:
         return NodeState.UNKNOWN, use.problem
     if holders:
         first = min(holders, key=lambda pod: pod.meta.key)
-        return NodeState.BUSY, f"Pod {pod_name(first)} holds GPUs, but no GPU is in use."
+        return NodeState.BUSY, (
+            f"Pod {pod_name(first)} holds GPUs, but no GPU is in use. Stop the pod, or have reclaim do that."
+        )
     if view.quiet_seconds(node) >= view.spec.idle.for_.seconds:
         idle = f"Every GPU has been below {view.spec.idle.below_percent}% for {window}."
         return NodeState.IDLE, f"{idle} It stays on: {kept_on.removesuffix('.')}." if kept_on else idle
@@ -147,6 +149,7 @@ def reported(
         observed_generation=generation,
         conditions=updated_conditions(before.conditions, findings, generation, view.now),
         exporters=list(view.seen.exporters),
+        missing_metrics=list(view.seen.missing_metrics),
         gpus=gpu_counts(view),
         nodes=_node_reports(before.nodes, states, view.now),
         node_shape=view.shape,

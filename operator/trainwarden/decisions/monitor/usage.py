@@ -15,6 +15,11 @@ from trainwarden.decisions.monitor.readings import Reading
 _ENOUGH_SAMPLES = 3
 # A GPU that waits in a collective reads 100%, but draws far less than one that computes.
 _WORKING_SHARE_OF_POWER = 0.5
+_SLOWEST_COLLECTION = 90  # dcgm-exporter reads a GPU every 30 s, however often it is scraped
+# Where an exporter counts the driver's memory as used: a few hundred MiB on either vendor's cards.
+_MOST_DRIVER_MEMORY = 640 * 2**20
+_MEMORY_ALLOWANCE = 128 * 2**20  # for a display server or an MPS daemon
+_UUID_LENGTH = 36
 
 
 @dataclass(slots=True)
@@ -30,9 +35,17 @@ class GpuUse:
     peak_power: float = 0
     readable: bool = False
     busy: bool = False  # used within the idle window
+    least_memory: float = math.inf
+    memory_in_use: bool = False  # beyond the driver's own
+    energy: float = 0  # 0 if it has no such counter
+    energy_since: float = 0  # when the counter was first seen at this value
+    energy_has_risen: bool = False
+    stuck: bool = False  # its exporter serves the same old reading
 
     def quiet_seconds(self, not_before: float = 0) -> float:
         if not self.readable or self.quiet_samples < _ENOUGH_SAMPLES:
+            return 0
+        if self.energy and not self.energy_has_risen:
             return 0
         return max(0, self.seen - max(self.quiet_since, not_before))
 
@@ -72,24 +85,60 @@ def quiet_seconds(node: NodeUse, gpus: Iterable[GpuUse], not_before: float) -> f
 
 
 def node_use(
-    node: Node, readings: Mapping[Device, Reading], before: NodeUse | None, spec: GPUMonitorSpec, now: float
+    node: Node,
+    readings: Mapping[Device, Reading],
+    before: NodeUse | None,
+    known_cards: frozenset[str],
+    spec: GPUMonitorSpec,
+    now: float,
 ) -> NodeUse:
     """`before` must be from a round that these readings reach back to."""
     earlier = before.gpus if before else {}
     stale, window = spec.stale_seconds, spec.idle.for_.seconds
-    gpus = {
-        device: _advance(earlier.get(device), reading, stale, window, now)
-        for device, reading in readings.items()
-    }
+    memory_limit = spec.idle.memory_below.bytes if spec.idle.memory_below else None
+    gpus = {}
+    for device, reading in readings.items():
+        old = earlier.get(device) or GpuUse(reading)
+        gpus[device] = gpu = _advance(old, reading, stale, window, now)
+        gpu.least_memory, gpu.memory_in_use = _memory(old, reading, memory_limit)
     whole, slices = expected_devices(node)
-    return NodeUse(gpus, whole + slices, _problem(NodeUse(gpus, 0).counted, whole, slices, stale))
+    problem = _problem(NodeUse(gpus, 0).counted, whole, slices, stale)
+    return NodeUse(gpus, whole + slices, problem or _vanished(known_cards, gpus))
 
 
-def _advance(before: GpuUse | None, reading: Reading, stale: float, window: float, now: float) -> GpuUse:
-    before = before or GpuUse(reading)
-    times = sorted(reading.times)
+def cards_of(readings: Iterable[Device], known: frozenset[str]) -> frozenset[str]:
+    """Those named by a UUID. An index can come to mean another GPU, as when AMD's are partitioned."""
+    cards = {device.card for device in readings if len(device.card) == _UUID_LENGTH}
+    return known if cards <= known else known | cards
+
+
+def _vanished(known_cards: frozenset[str], gpus: Mapping[Device, GpuUse]) -> str:
+    """The count may still be right, with an unlabelled cluster's series under the same node name."""
+    if missing := known_cards - {device.card for device, gpu in gpus.items() if gpu.readable}:
+        return (
+            f"GPU {min(missing)} has had no readings for a while. Check the node's exporter, and set "
+            "prometheus.matchers if the server holds several clusters. A restart of the node forgets the GPU."
+        )
+    return ""
+
+
+def _memory(before: GpuUse, reading: Reading, limit: float | None) -> tuple[float, bool]:
+    if (used := reading.gauges.get(Signal.MEMORY_USED)) is None:
+        return before.least_memory, before.memory_in_use
+    least = min(before.least_memory, used)
+    if limit is None:
+        drivers = 0 if reading.gauges.get(Signal.MEMORY_RESERVED) else min(least, _MOST_DRIVER_MEMORY)
+        limit = drivers + _MEMORY_ALLOWANCE
+    return least, used >= limit
+
+
+def _advance(before: GpuUse, reading: Reading, stale: float, window: float, now: float) -> GpuUse:
+    times = reading.times
+    energy = reading.gauges.get(Signal.ENERGY, 0)
+    energy_since = before.energy_since if energy == before.energy else now
+    stuck = energy > 0 and now - energy_since > max(stale, _SLOWEST_COLLECTION)
     used = max(before.used, reading.used, (times[-1] if times else now) if reading.used_lately else 0)
-    disturbed = max(before.disturbed, used, reading.garbled)
+    disturbed = max(before.disturbed, used, reading.garbled, now if stuck else 0)
     since, samples, last = before.quiet_since, before.quiet_samples, before.seen
     if disturbed >= since or not samples:
         since, samples, last = math.inf, 0, disturbed
@@ -107,8 +156,12 @@ def _advance(before: GpuUse | None, reading: Reading, stale: float, window: floa
         quiet_since=since,
         quiet_samples=samples,
         peak_power=max(before.peak_power, reading.gauges.get(Signal.POWER, 0)),
-        readable=bool(times) and now - seen <= stale and seen > reading.garbled,
-        busy=bool(used) and now - max(used, seen) <= stale and used + window > seen,
+        readable=bool(times) and now - seen <= stale and seen > reading.garbled and not stuck,
+        busy=bool(used) and now - max(used, seen) <= stale and used + window > seen and not stuck,
+        energy=energy,
+        energy_since=energy_since,
+        energy_has_risen=before.energy_has_risen or 0 < before.energy < energy,
+        stuck=stuck,
     )
 
 
@@ -122,6 +175,8 @@ def _problem(gpus: list[GpuUse], whole: int, slices: int, stale: float) -> str:
         return "Prometheus has no GPU series of this node. Check its exporter, and that it is scraped."
     if any(gpu.reading.garbled >= gpu.seen and gpu.reading.garbled for gpu in gpus):
         return "A GPU's utilisation is NaN or out of range. Check its exporter and driver."
+    if any(gpu.stuck for gpu in gpus):
+        return "A GPU's energy counter has stopped rising, so its exporter is stuck. Restart the exporter."
     if any(gpu.reading.times and not gpu.readable for gpu in gpus):
         return (
             f"A GPU's newest sample is over {format_duration(stale)} old. Check its exporter, or raise "
@@ -134,7 +189,13 @@ def _problem(gpus: list[GpuUse], whole: int, slices: int, stale: float) -> str:
             "or gpu_gfx_busy_instantaneous."
         )
     if len(readable) < whole + slices:
-        return f"Only {len(readable)} of {whole + slices} GPUs have readings. Check the node's exporter."
+        count = f"Only {len(readable)} of {whole + slices} GPUs have readings."
+        if readable and not slices and not whole % len(readable):
+            return (
+                f"{count} If the node advertises each GPU several times, label it "
+                f"nvidia.com/gpu.count={len(readable)}. Otherwise check its exporter."
+            )
+        return f"{count} Check the node's exporter."
     return ""
 
 

@@ -9,6 +9,7 @@ from trainwarden.api.vendors import Vendor, vendor_of
 from trainwarden.cli.plugin.doctor.outcomes import Outcomes, some_of
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import ApiError
+from trainwarden.decisions.monitor.exporters import purpose_of
 from trainwarden.decisions.placement.hardware import stated_models
 from trainwarden.decisions.scheduling import has_labels
 from trainwarden.protocol import layout, state
@@ -68,6 +69,10 @@ async def examine_exporters(session: Session) -> Outcomes:
             yield "Passed", f"GPUMonitor {name} reads {some_of(status.exporters)} through Prometheus.", None
         else:
             yield "Warning", f"GPUMonitor {name} has read no GPU yet.", "Check that its nodeSelector matches."
+        if status.missing_metrics:
+            lacking = "; ".join(f"{each}, {purpose_of(each)}" for each in status.missing_metrics)
+            fix = "Switch them on in the exporter (dcgm-exporter's counters file), and do not drop them."
+            yield "Warning", f"Prometheus lacks these for GPUMonitor {name}: {lacking}.", fix
         unknown = [node for node in status.nodes if node.state == NodeState.UNKNOWN]
         if unknown and not failing:
             finding = f"Unknown to {name}: {some_of([node.name for node in unknown])}. {unknown[0].reason}"

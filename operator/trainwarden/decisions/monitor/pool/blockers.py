@@ -1,127 +1,124 @@
-"""What keeps an idle node on."""
+"""What keeps an idle node on. Each answer has the cause, and after a semicolon how to let the node go."""
 
-from collections.abc import Mapping
+import re
 
-from trainwarden.api.cluster import Demand, Node
-from trainwarden.api.names import KEEP_ANNOTATION
-from trainwarden.api.residents import Listing, Resident, Volume
+from trainwarden.api.cluster import Node
+from trainwarden.api.names import KEEP_ANNOTATION, NO_REMEDIATION_ANNOTATION, POWER_OFF_FAILED_ANNOTATION
+from trainwarden.api.residents import Listing, Resident
+from trainwarden.decisions.monitor import opt_outs
+from trainwarden.decisions.monitor.pool.storage import storage_blocker
 from trainwarden.decisions.monitor.pool.view import View
 from trainwarden.decisions.reporting import pod_name
-from trainwarden.decisions.scheduling import has_labels, selects
+from trainwarden.decisions.scheduling import has_labels
 
-_AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
-_NODE_OPT_OUTS = {
-    KEEP_ANNOTATION: "true",
-    f"{_AUTOSCALER}scale-down-disabled": "true",
-    "karpenter.sh/do-not-disrupt": "true",
-}
-_POD_OPT_OUTS = {
-    KEEP_ANNOTATION: "true",
-    f"{_AUTOSCALER}safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
-}
+WAIVE = f'to allow its eviction, annotate it {opt_outs.SAFE_TO_EVICT}: "true"'
+
 _CONTROL_PLANE = tuple(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd"))
-_REPLACING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet")
-_HOSTNAME = "kubernetes.io/hostname"
+# By an annotation or a label of the node. Their health checks replace a machine that is not Ready.
+_MACHINE_MANAGERS = {
+    "cluster.x-k8s.io/machine": "Cluster API",
+    "machine.openshift.io/machine": "OpenShift's Machine API",
+    "node.gardener.cloud/machine-name": "Gardener",
+}
+_STATELESS_KINDS = (("apps/v1", "ReplicaSet"), ("v1", "ReplicationController"))
+# In a pod's name, its labels' names or its images.
+_INTERACTIVE = re.compile(r"notebook|jupyter|code-server|vscode|rstudio|com\.coder\.workspace|devworkspace")
 
 
-def node_blocker(view: View, node: Node) -> str:
-    """What can be told without listing the node's pods. Empty if nothing keeps it on."""
+def ownership_blocker(view: View, node: Node) -> str:
+    """Why the node is not this pool's to turn off or on. Empty if it is."""
     if not view.inventory:
-        return "its pool cannot be inspected (see the Ready condition)"
+        return "its pool cannot be inspected; see the Ready condition"
     if view.inventory.owner:
         return f"{view.inventory.owner} owns the pool, and is left to remove it"
     if node.name in view.inventory.strangers:
-        return "the pool's provider does not have this machine"
+        return "the pool's provider does not have this machine; add it there, or narrow nodeSelector"
     if any(
         role in node.meta.labels or role in {taint.key for taint in node.taints} for role in _CONTROL_PLANE
     ):
-        return "it is a control-plane node"
-    if opt_out := _opt_out(node.meta.annotations, _NODE_OPT_OUTS):
-        return f"it has the annotation {opt_out}"
+        return "it is a control-plane node, which is never turned off; leave it out of nodeSelector"
+    if opt_out := opt_outs.node_opt_out(node):
+        return f"it has the annotation {opt_out}; remove that to let it go"
     for rival, selector in view.rivals.items():
         if has_labels(node.meta.labels, selector):
             return f"the pool of GPUMonitor {rival} claims it too; narrow one of the two nodeSelectors"
     return "it is being deleted" if node.meta.deleted else ""
 
 
-def _opt_out(annotations: Mapping[str, str], opt_outs: Mapping[str, str]) -> str:
-    return next(
-        (f'{key}: "{value}"' for key, value in opt_outs.items() if annotations.get(key, "").lower() == value),
-        "",
-    )
+def node_blocker(view: View, node: Node) -> str:
+    """What can be told without listing the node's pods."""
+    if why := ownership_blocker(view, node):
+        return why
+    annotations = node.meta.annotations
+    if POWER_OFF_FAILED_ANNOTATION in annotations:
+        return (
+            "it stayed up after its last power-off, which may have reached another machine; check its entry "
+            f"with the provider, and run: kubectl annotate node {node.name} {POWER_OFF_FAILED_ANNOTATION}-"
+        )
+    for key, manager in _MACHINE_MANAGERS.items():
+        is_managed = key in annotations or key in node.meta.labels
+        if is_managed and annotations.get(NO_REMEDIATION_ANNOTATION) != "true":
+            return (
+                f"{manager} manages it, and may replace a machine that is off; exempt it from the machine "
+                f'health checks, and annotate the node {NO_REMEDIATION_ANNOTATION}: "true"'
+            )
+    if gpu := view.gpu_with_memory_in_use(node):
+        return (
+            f"the memory of GPU {gpu} is in use, though no pod asks for the GPU; stop the process that "
+            "nvidia-smi or amd-smi shows, or set idle.memoryBelow"
+        )
+    return ""
 
 
 def must_leave(listing: Listing) -> list[Resident]:
-    """The pods that have to be gone before the node is. The others belong to the node, and go with it."""
-    return [resident for resident in listing.residents if not _belongs_to_node(resident)]
+    """The pods that have to be gone before the node is. The others go with it."""
+    return [resident for resident in listing.residents if not resident.pod.belongs_to_node]
 
 
-def _belongs_to_node(resident: Resident) -> bool:
-    meta = resident.pod.meta
-    # Longhorn's own pods matter only if they serve replicas, and those are counted apart.
-    longhorn = meta.labels.get("longhorn.io/component") == "instance-manager"
-    return resident.mirror or longhorn or bool(meta.owner and meta.owner.kind == "DaemonSet")
-
-
-def resident_blocker(node: Node, listing: Listing) -> str:
+def resident_blocker(view: View, node: Node, listing: Listing) -> str:
     for resident in listing.residents:
-        if why := _why_it_stays(resident):
+        if why := _why_it_stays(resident, view.now):
             return f"pod {pod_name(resident.pod)} {why}"
-    if listing.storage_replicas:
-        return "it holds Longhorn replicas"
-    mounted = {(one.pod.meta.namespace, claim) for one in must_leave(listing) for claim in one.claims}
-    for volume in listing.volumes:
-        # A hostPath volume often names no node. Its data is then where its pod is.
-        if _is_pinned(volume, node) if volume.node_terms else volume.claim in mounted:
-            return f"it holds the local volume {volume.name} of claim {'/'.join(volume.claim)}"
+    if why := storage_blocker(view, node, listing):
+        return why
+    if any(pod.node == node.name for pod in view.unrecorded):
+        return "what its pods wrote to its disks is not yet on record; see the Ready condition if this lasts"
     return ""
 
 
-def _why_it_stays(resident: Resident) -> str:
-    meta = resident.pod.meta
-    if resident.pod.wants_gpus:
-        return "holds a GPU"
+def _why_it_stays(resident: Resident, now: float) -> str:
+    pod, meta = resident.pod, resident.pod.meta
+    if pod.wants_gpus:
+        return "holds a GPU; the node can go when the pod has"
     if meta.deleted:
         return ""
-    if _belongs_to_node(resident):
-        opt_out = _opt_out(meta.annotations, {KEEP_ANNOTATION: "true"})
-        return opt_out and f"has the annotation {opt_out}"
-    if opt_out := _opt_out(meta.annotations, _POD_OPT_OUTS):
-        return f"has the annotation {opt_out}"
-    if resident.pod.training_job:
-        return "is a TrainingJob's worker"
-    if is_waived(resident):
-        return ""
-    waive = f'; to allow its eviction, annotate it {_AUTOSCALER}safe-to-evict: "true"'
-    if not meta.owner:
-        return f"has no controller to replace it{waive}"
-    if meta.owner.kind not in _REPLACING_KINDS or meta.owner.api_version not in ("apps/v1", "v1"):
-        return f"belongs to a {meta.owner.kind}, which would lose its work{waive}"
-    disposable = meta.annotations.get(f"{_AUTOSCALER}safe-to-evict-local-volumes", "").split(",")
+    if pod.belongs_to_node:
+        kept = opt_outs.is_kept(meta.annotations)
+        return f'has the annotation {KEEP_ANNOTATION}: "true"; remove that to let it go' if kept else ""
+    if opt_out := opt_outs.pod_opt_out(pod, now):
+        return f"has the annotation {opt_out}; remove that to let it go"
+    if pod.training_job:
+        return "is a TrainingJob's worker; the node can go when the job has ended or is suspended"
+    if meta.labels.get("longhorn.io/component") == "share-manager":
+        return (
+            "serves a Longhorn volume to pods on other nodes; it ends once none mounts the volume, and "
+            "the StorageClass's shareManagerNodeSelector keeps the next one off GPU nodes"
+        )
+    loss = "" if opt_outs.is_waived(pod) else _loss_by_eviction(resident)
+    return loss and f"{loss}; {WAIVE}"
+
+
+def _loss_by_eviction(resident: Resident) -> str:
+    pod, owner = resident.pod, resident.pod.meta.owner
+    if resident.gpu_variable:
+        return f"uses the node's GPUs through {resident.gpu_variable}"
+    if _INTERACTIVE.search(" ".join([pod.meta.name, *pod.meta.labels, *resident.images])):
+        return "looks like a notebook or an editor, which would lose what it has in memory"
+    if not owner:
+        return "has no controller to replace it"
+    if (owner.api_version, owner.kind) not in _STATELESS_KINDS:
+        return f"belongs to a {owner.kind}, which would lose its work"
     for volume in resident.local_volumes:
-        if volume not in map(str.strip, disposable):
-            return f"keeps data on the node, in volume {volume}{waive}"
+        if not opt_outs.is_disposable(pod, volume):
+            return f"keeps data on the node, in volume {volume}"
     return ""
-
-
-def is_waived(resident: Resident) -> bool:
-    return resident.pod.meta.annotations.get(f"{_AUTOSCALER}safe-to-evict") == "true"
-
-
-def _is_pinned(volume: Volume, node: Node) -> bool:
-    """As opposed to a disk that any node of a zone can attach."""
-    names = {node.name, node.meta.labels.get(_HOSTNAME, node.name)}
-    requirements = (
-        requirement
-        for term in volume.node_terms
-        for requirement in (*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ()))
-    )
-    return reaches(volume, node) and (
-        volume.on_host
-        or any(names.intersection(requirement.get("values") or ()) for requirement in requirements)
-    )
-
-
-def reaches(volume: Volume, node: Node) -> bool:
-    return selects(Demand(node_terms=volume.node_terms), node)

@@ -16,6 +16,7 @@ from trainwarden.decisions.scheduling import (
     selects,
 )
 
+_REBOOT = 5 * 60
 _SCHEDULER_PATIENCE = 60  # after a node changes, the scheduler has tried every waiting pod again by then
 
 
@@ -70,6 +71,13 @@ def need_of(view: View) -> Need:
             need.add.append(pod)
         return _Room(node, node.allocatable) if node else None
 
+    for node, pod in _bound_while_off(view, asleep):
+        if size + len(need.wake) >= limit:
+            need.beyond_max = need.beyond_max or pod
+            continue
+        asleep.remove(node)
+        need.wake[node.name] = pod
+        rooms.append(_Room(node, free_on(node, view.holders.get(node.name, ()))))
     for group in refused:
         left = group.refused
         for room in _worth_waiting_for(rooms, group.first, view.now):
@@ -77,9 +85,26 @@ def need_of(view: View) -> Need:
         while left and (opened := open_room(group.first)):
             left -= _take(opened, group.first.demand, left)
             rooms.append(opened)
-    for _ in range(view.pool.min_nodes - size - len(need.wake) - len(need.add)):
+    # Should the replacements be dead too, the pool stops at twice its minimum.
+    dead = sum(_is_dead(node, view.now) for node in view.members)
+    alive = size - (dead if view.pool.keeps_nodes else min(dead, view.pool.min_nodes))
+    for _ in range(view.pool.min_nodes - alive - len(need.wake) - len(need.add)):
         open_room(None)
     return need
+
+
+def _bound_while_off(view: View, asleep: list[Node]) -> list[tuple[Node, Pod]]:
+    """A pod that names its node, or tolerates every taint, is bound to it though it is off."""
+    waiting = (pod for pod in view.pods if not (pod.finished or pod.meta.deleted or pod.belongs_to_node))
+    by_node = {pod.node: pod for pod in waiting} if asleep else {}
+    return [(node, by_node[node.name]) for node in asleep if node.name in by_node]
+
+
+def _is_dead(node: Node, now: float) -> bool:
+    """It is not off by our doing, and yet has been of no use for longer than a reboot takes."""
+    if node.parked or (node.ready and node.gpus) or now - node.meta.created < START_TIMEOUT:
+        return False
+    return now - node.ready_changed > (START_TIMEOUT if node.ready else _REBOOT)
 
 
 def _worth_waiting_for(rooms: list[_Room], pod: Pod, now: float) -> list[_Room]:

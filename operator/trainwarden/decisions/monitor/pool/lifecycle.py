@@ -5,8 +5,9 @@ the drain. Once the provider may have been asked to remove a node, the node is u
 that has been refused, countermanded, or has plainly not happened.
 """
 
-from trainwarden.api.base import format_duration
+from trainwarden.api.base import format_duration, format_time
 from trainwarden.api.cluster import Node, Pod
+from trainwarden.api.names import POWER_OFF_FAILED_ANNOTATION
 from trainwarden.api.pool_replies import Done, InProgress, Outcome, Refused, RetryAfter
 from trainwarden.api.power import PowerMark, Stage, by_hand
 from trainwarden.decisions.monitor.pool.blockers import must_leave, node_blocker, resident_blocker
@@ -19,6 +20,7 @@ from trainwarden.decisions.reporting import Notice, pod_name
 SETTLE = 6  # 5 s for pods that the scheduler had already placed, and 1 since marks keep whole seconds
 STOP_TIMEOUT = 15 * 60
 _GOING_DOWN = 60  # Kubernetes takes up to 50 s to notice that a node has gone
+_NOTICED_DOWN = 180
 _STAYING_UP = 90
 _TERMINATION_SLACK = 60
 
@@ -64,7 +66,7 @@ def _drain(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
         return []
     if (listing := view.listing(node.name)) is None:
         return [Look(node.name)]
-    if why := resident_blocker(node, listing):
+    if why := resident_blocker(view, node, listing):
         return give_up(why)
     pods = [resident.pod for resident in must_leave(listing)]
     if not pods:
@@ -77,11 +79,11 @@ def _drain(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
                 (refusal and refusal.message) or f"pod {pod_name(running[0])} is still there", warning=True
             )
         if view.now > max(pod.meta.deleted or 0 for pod in pods) + _TERMINATION_SLACK:
-            return give_up(f"pod {pod_name(pods[0])} does not terminate", warning=True)
+            return give_up(f"pod {pod_name(pods[0])} does not terminate; check its finalizers", warning=True)
     if not running:
         return [Pause(("call", node.name), view.now, 1, f"waiting for pod {pod_name(pods[0])} to end")]
     stranded = homeless(view, node, listing)
-    if isinstance(stranded, Look):
+    if not isinstance(stranded, str):
         return [stranded]
     return give_up(stranded) if stranded else [Evict(node.name, running)]
 
@@ -109,7 +111,9 @@ def _begin(view: View, mark: PowerMark, stage: Stage) -> PowerMark:
 
 
 def _stop(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
-    keeps, overdue = view.pool.keeps_nodes, view.now > mark.since + STOP_TIMEOUT
+    # A BMC answers only once its machine is off.
+    keeps, said_off = view.pool.keeps_nodes, mark.answered and view.pool.redfish is not None
+    overdue = view.now > mark.since + (_NOTICED_DOWN if said_off else STOP_TIMEOUT)
     if not node.ready and (mark.answered or overdue):
         return [SetMark(node, mark.but(stage=Stage.OFF, since=view.now, went_down=True))]
     if overdue and (keeps or not (mark.handle or mark.answered)):
@@ -117,7 +121,7 @@ def _stop(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
     if overdue and (steps := _stuck(view, node)):
         return steps
     # A machine that is still shutting down would miss the order to start.
-    going_down = mark.under_way or (mark.answered and view.now < mark.since + _GOING_DOWN)
+    going_down = mark.under_way or said_off or (mark.answered and view.now < mark.since + _GOING_DOWN)
     if node.name in need.wake and not going_down:
         return _wake(view, need, node, mark)
     if mark.answered or view.paused(("call", node.name)):
@@ -126,8 +130,9 @@ def _stop(view: View, need: Need, node: Node, mark: PowerMark) -> list[Step]:
     if (listing := view.listing(node.name)) is None:
         return [Look(node.name)]
     use = view.seen.nodes.get(node.name)
-    arrived = must_leave(listing) or resident_blocker(node, listing) or not node.unschedulable
-    if keeps and not mark.under_way and (arrived or (use and use.busy and not use.quiet_seconds())):
+    arrived = must_leave(listing) or resident_blocker(view, node, listing) or not node.unschedulable
+    in_use = (use and use.busy and not use.quiet_seconds()) or view.gpu_with_memory_in_use(node)
+    if keeps and not mark.under_way and (arrived or in_use):
         why = f"Work arrived on {node.name} as it was being turned off; calling that off."
         return [
             SetMark(node, _begin(view, mark, Stage.STARTING)),
@@ -150,12 +155,21 @@ def _stuck(view: View, node: Node) -> list[Step]:
 
 
 def _stop_failed(view: View, node: Node, mark: PowerMark) -> list[Step]:
-    why = f"it was still up {format_duration(STOP_TIMEOUT)} after its removal began"
+    keeps = view.pool.keeps_nodes
+    # The order may have reached another machine. The power-on goes the same way, and brings that one back.
+    ignored = keeps and (mark.answered or mark.under_way) and node.ready_changed <= mark.since
+    why = (
+        "it stayed up after its power-off, so none is tried again" if ignored else "its removal has not ended"
+    )
     notice = Notice(
         "RemovalFailed", f"{node.name} goes back to work: {why}. Check the pool's provider.", True
     )
     return [
-        SetMark(node, _begin(view, mark, Stage.STARTING) if view.pool.keeps_nodes else None),
+        SetMark(
+            node,
+            _begin(view, mark, Stage.STARTING) if keeps else None,
+            {POWER_OFF_FAILED_ANNOTATION: format_time(view.now)} if ignored else {},
+        ),
         Announce(notice, node),
         view.back_off(("drain", ""), notice.message, notice.reason),
     ]
@@ -187,8 +201,9 @@ def _start(view: View, node: Node, mark: PowerMark) -> list[Step]:
 def _start_failed(view: View, node: Node, mark: PowerMark, reason: str, why: str) -> list[Step]:
     notice = Notice(reason, f"{node.name} did not start: {why}", warning=True)
     still_up = node.ready and not mark.went_down
+    off = mark.but(stage=Stage.OFF, since=view.now, start_failed=True)
     return [
-        SetMark(node, mark.but(answered=True) if still_up else mark.but(stage=Stage.OFF, since=view.now)),
+        SetMark(node, mark.but(answered=True) if still_up else off),
         Announce(notice, node),
         view.back_off(("start", node.name), notice.message, reason),
     ]
@@ -229,7 +244,9 @@ def removed(view: View, name: str) -> Notice:
 
 def unattended(node: Node, mark: PowerMark, now: float) -> list[Step]:
     """For a node whose monitor has gone, has lost its pool, or no longer selects it."""
-    back = node.ready and (mark.went_down or now > mark.since + STOP_TIMEOUT)
+    # A removal that the provider may have taken up can end at any time, and nobody follows it any more.
+    never_came = now > mark.since + STOP_TIMEOUT and not (mark.stage is Stage.STOPPING and mark.handle)
+    back = node.ready and (mark.went_down or never_came)
     if mark.stage is Stage.DRAINING or back:
         return release(
             node, "NodeReleased", f"Uncordoned {node.name}, which no GPUMonitor's pool has any more."

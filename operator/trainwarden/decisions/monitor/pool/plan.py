@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from trainwarden.api.base import format_duration
 from trainwarden.api.cluster import Node
 from trainwarden.api.monitor_status import Growth
-from trainwarden.api.pool_replies import InProgress, Outcome, Refused, RetryAfter
+from trainwarden.api.pool_replies import Cause, InProgress, Outcome, Refused, RetryAfter
 from trainwarden.api.power import PowerMark, Stage, by_hand, mark_of
-from trainwarden.decisions.monitor.pool.blockers import node_blocker, resident_blocker
+from trainwarden.decisions.monitor.pool.blockers import node_blocker, ownership_blocker, resident_blocker
 from trainwarden.decisions.monitor.pool.demand import Need, need_of, ordered_nodes, pool_size
 from trainwarden.decisions.monitor.pool.lifecycle import (
     SETTLE,
@@ -21,12 +21,26 @@ from trainwarden.decisions.monitor.pool.lifecycle import (
 )
 from trainwarden.decisions.monitor.pool.rehoming import homeless
 from trainwarden.decisions.monitor.pool.shape import new_node, once_back
-from trainwarden.decisions.monitor.pool.steps import Announce, Grow, Look, Pause, SetGrowth, SetMark, Step
+from trainwarden.decisions.monitor.pool.steps import (
+    Announce,
+    Grow,
+    Look,
+    Pause,
+    RecordData,
+    SetGrowth,
+    SetMark,
+    Step,
+    WithdrawOrder,
+)
 from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
 from trainwarden.decisions.reporting import Notice, pod_name
 
+RECORDING = ("record", "")
+
 _GROWTH = ("start", "")
 _GROWTH_CALL = ("call", "")
+_WITHDRAWAL = ("withdraw", "")
+_WITHDRAWAL_POLL = 15
 _IN_TRANSIT_POLL = 5
 
 
@@ -45,6 +59,9 @@ def plan(view: View) -> Plan:
     kept_on: dict[str, str] = {}
     spare = _spare_nodes(view, need, kept_on)
     steps = next(filter(None, _proposals(view, need, spare)), [])
+    if view.growth or _is_removing(view):
+        turn = "the pool is growing" if view.growth else "nodes go one at a time"
+        kept_on.update((node.name, f"{turn}, and its turn will come") for node in spare)
     moving = view.at(Stage.DRAINING, Stage.STOPPING, Stage.STARTING)
     times = [pause.until for pause in view.pauses.values()] + [mark.since + SETTLE for _, mark in moving]
     if moving or view.growth or need.waiting:
@@ -60,15 +77,18 @@ def plan(view: View) -> Plan:
 
 
 def _proposals(view: View, need: Need, spare: list[Node]) -> Iterator[list[Step]]:
+    if view.unrecorded and not view.paused(RECORDING):
+        yield [RecordData(tuple(view.unrecorded))]
     for node in view.members:
-        if node.parked and (mark := mark_of(node)) and not mark.monitor and not node_blocker(view, node):
+        if node.parked and (mark := mark_of(node)) and not mark.monitor and not ownership_blocker(view, node):
             yield [SetMark(node, mark.but(monitor=view.name))]
     for node, mark in view.marked:
         yield advance(view, need, node, mark)
     yield _grow(view, need)
+    if _should_withdraw(view):
+        yield [WithdrawOrder()]
     # One at a time, and never while growing: a cloud's target size is absolute.
-    leaving = any(not mark.answered for _, mark in view.at(Stage.DRAINING, Stage.STOPPING))
-    if spare and not leaving and not view.growth:
+    if spare and not _is_removing(view) and not view.growth:
         yield _begin_drain(view, spare[0])
     for node in view.selected:
         # A dry run reports a node once for each spell of idleness.
@@ -77,6 +97,22 @@ def _proposals(view: View, need: Need, spare: list[Node]) -> Iterator[list[Step]
             and view.quiet_seconds(node) < view.spec.pool_idle_seconds
         ):
             yield [Pause(topic, view.now, 0)]
+
+
+def _is_removing(view: View) -> bool:
+    return any(not mark.answered for _, mark in view.at(Stage.DRAINING, Stage.STOPPING))
+
+
+def _should_withdraw(view: View) -> bool:
+    is_busy = view.growth or view.at(Stage.STOPPING) or view.paused(_WITHDRAWAL)
+    has_order = view.inventory and view.inventory.failed_order and not view.inventory.owner
+    return bool(has_order and not is_busy and not view.spec.dry_run)
+
+
+def after_withdrawal(view: View, refusal: RetryAfter | Refused | None) -> list[Step]:
+    if isinstance(refusal, Refused):
+        return [view.back_off(_WITHDRAWAL, refusal.message, refusal.cause)]
+    return [Pause(_WITHDRAWAL, view.now, refusal.seconds if refusal else _WITHDRAWAL_POLL)]
 
 
 def _spare_nodes(view: View, need: Need, kept_on: dict[str, str]) -> list[Node]:
@@ -91,15 +127,22 @@ def _spare_nodes(view: View, need: Need, kept_on: dict[str, str]) -> list[Node]:
         if why := node_blocker(view, node):
             kept_on[node.name] = why
         elif node.unschedulable:
-            kept_on[node.name] = "someone else has cordoned it"
+            kept_on[node.name] = "someone else has cordoned it; uncordon it to let it go"
         elif quiet[node.name] < idle_for:
-            kept_on[node.name] = f"pool.idleFor is {format_duration(idle_for)}"
+            kept_on[node.name] = f"pool.idleFor is {format_duration(idle_for)}, and it goes after that"
         elif pod := need.wanted_by(node):
-            kept_on[node.name] = f"pod {pod_name(pod)} waits for GPUs that it has"
+            kept_on[node.name] = f"pod {pod_name(pod)} waits for GPUs that it has; see that pod's Events"
         elif pause := view.paused(("dry-run", node.name), ("drain", node.name), ("drain", "")):
             kept_on[node.name] = pause.message
+        elif lost := next((other.name for other, mark in view.marked if mark.start_failed), None):
+            kept_on[node.name] = (
+                f"{lost} did not come back when it was powered on, and this one might not either; "
+                "bring that one up, or delete its Node"
+            )
         elif not above_floor:
-            kept_on[node.name] = f"the pool is at its minimum of {view.floor}"
+            kept_on[node.name] = f"the pool is at its minimum of {view.floor}; " + (
+                "lower pool.minNodes" if view.floor == view.pool.min_nodes else "the platform allows no fewer"
+            )
         else:
             spare.append(node)
     return sorted(spare, key=lambda node: -quiet[node.name])
@@ -107,17 +150,25 @@ def _spare_nodes(view: View, need: Need, kept_on: dict[str, str]) -> list[Node]:
 
 def _begin_drain(view: View, node: Node) -> list[Step]:
     if (listing := view.listing(node.name)) is None:
-        return [Look(node.name)]
-    why = resident_blocker(node, listing) or homeless(view, node, listing)
-    if isinstance(why, Look):
+        return [Look(node.name, ask_provider=True)]
+    topic = "drain", node.name
+    why = resident_blocker(view, node, listing) or homeless(view, node, listing)
+    if not isinstance(why, str):
         return [why]
     if why:
-        return [Pause(("drain", node.name), view.now, view.recheck_seconds, why)]
+        return [Pause(topic, view.now, view.recheck_seconds, why)]
+    if isinstance(refusal := listing.refusal, RetryAfter):
+        trouble = "" if refusal.cause is Cause.BUSY else refusal.cause
+        return [Pause(topic, view.now, max(refusal.seconds, view.recheck_seconds), refusal.message, trouble)]
+    if refusal:  # a BMC may lock an account that keeps failing to log in
+        return [view.back_off(topic, refusal.message, refusal.cause)]
     idle = f"idle for {format_duration(view.spec.pool_idle_seconds)}"
     if view.spec.dry_run:
         return [
             Announce(Notice("WouldTurnOff", f"Dry run: would drain and turn off {node.name}, {idle}.")),
-            Pause(("dry-run", node.name), view.now, math.inf, "this is a dry run; it would be turned off"),
+            Pause(
+                ("dry-run", node.name), view.now, math.inf, "this is a dry run; remove dryRun to let it go"
+            ),
         ]
     note = f"Cordoned by GPUMonitor {view.name}. {by_hand(node.name)}"
     mark = PowerMark(monitor=view.name, stage=Stage.DRAINING, since=view.now, gpus=dict(node.gpus), note=note)

@@ -1,6 +1,7 @@
 """What a pool's plan is made of."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.monitor_status import Growth
@@ -17,6 +18,22 @@ class Look:
     """List what lives on the node, from the API server."""
 
     node: str
+    ask_provider: bool = False  # also whether it could remove the node
+
+
+@dataclass(frozen=True, slots=True)
+class FindPods:
+    """List the pods that have these labels, from the API server."""
+
+    namespace: str  # empty for all
+    labels: str
+
+
+@dataclass(frozen=True, slots=True)
+class RecordData:
+    """Note on their nodes what these pods may have written there."""
+
+    pods: tuple[Pod, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +42,7 @@ class SetMark:
 
     node: Node  # as the plan saw it: nothing is written if it has changed
     mark: PowerMark | None
+    annotations: Mapping[str, str] = field(default_factory=dict)  # more, to be written along with it
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +72,11 @@ class Grow:
 
 
 @dataclass(frozen=True, slots=True)
+class WithdrawOrder:
+    """Have the provider take back an order that the cloud could not fill, and that nobody waits for."""
+
+
+@dataclass(frozen=True, slots=True)
 class Pause:
     """Leave a topic alone for a while. Pauses live in memory: losing one only brings a retry forward."""
 
@@ -78,4 +101,16 @@ class Announce:
     node: Node | None = None  # gets the Event too
 
 
-Step = Look | SetMark | Evict | Call | SetGrowth | Grow | Pause | Announce
+Step = (
+    Look
+    | FindPods
+    | RecordData
+    | SetMark
+    | Evict
+    | Call
+    | SetGrowth
+    | Grow
+    | WithdrawOrder
+    | Pause
+    | Announce
+)

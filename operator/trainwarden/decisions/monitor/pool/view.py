@@ -12,7 +12,7 @@ from trainwarden.api.pool_replies import Inventory
 from trainwarden.api.power import PowerMark, Stage, mark_of
 from trainwarden.api.residents import Listing
 from trainwarden.decisions.monitor.observation import Observation
-from trainwarden.decisions.monitor.pool.steps import LONGEST_BACK_OFF, Pause, Topic
+from trainwarden.decisions.monitor.pool.steps import LONGEST_BACK_OFF, FindPods, Pause, Topic
 from trainwarden.decisions.scheduling import has_labels
 
 START_TIMEOUT = 15 * 60  # to boot, join and install drivers
@@ -38,6 +38,9 @@ class View:
     shape: NodeShape | None = None
     pauses: Mapping[Topic, Pause] = field(default_factory=dict)
     listings: Mapping[str, Listing] = field(default_factory=dict)  # taken since the last write
+    found: Mapping[FindPods, Sequence[Pod]] = field(default_factory=dict)  # likewise
+    unrecorded: Sequence[Pod] = ()  # they may have left data on their nodes, and may be gone
+    recording_since: float = 0  # what pods wrote before then is known only if it was recorded earlier
 
     @property
     def pool(self) -> Pool:
@@ -76,14 +79,15 @@ class View:
         return max(self.pool.min_nodes, self.inventory.min_size if self.inventory else 0)
 
     def listing(self, node: str) -> Listing | None:
-        """Without the pods that no longer need the node."""
+        """With the pods that no longer need the node set apart."""
         if (listing := self.listings.get(node)) is None:
             return None
         # An evicted pod ends a moment before its kubelet removes it. Without power, it would stay for good.
         present = (
             one for one in listing.residents if not one.pod.finished or (one.pod.meta.deleted or 0) > self.now
         )
-        return replace(listing, residents=tuple(present))
+        finished = (one.pod for one in listing.residents if one.pod.finished)
+        return replace(listing, residents=tuple(present), finished=tuple(finished))
 
     def last_held(self, node: str) -> float:
         return self.pod_changes.get(node, self.watched_since)
@@ -102,6 +106,11 @@ class View:
         ):
             return 0
         return use.quiet_seconds(max(self.last_held(node.name), node.ready_changed, node.meta.created))
+
+    def gpu_with_memory_in_use(self, node: Node) -> str:
+        use = self.seen.nodes.get(node.name)
+        gpus = use.gpus.items() if use and node.ready else ()
+        return min((device.name for device, gpu in gpus if gpu.memory_in_use), default="")
 
     def paused(self, *topics: Topic) -> Pause | None:
         pauses = (self.pauses.get(topic) for topic in topics)

@@ -1,0 +1,82 @@
+"""Which series are this cluster's, where a server holds several whose nodes may have the same names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from trainwarden.decisions.monitor.attribution import Labels
+
+Cluster = tuple[tuple[str, str], ...]  # the labels by which a server tells it from others
+
+_CLUSTER_LABELS = frozenset(
+    (
+        *("cluster", "cluster_id", "cluster_name", "clustername", "k8s_cluster", "k8s_cluster_name"),
+        *("kube_cluster", "kubernetes_cluster", "origin_prometheus", "project_id", "tenant_id"),
+        *("__tenant_id__", "site", "datacenter", "env", "environment"),
+    )
+)
+# Of a series of `queries.utilization` that has no such label: it may be a blend of all clusters.
+BLENDED: Cluster = (("", ""),)
+_MAX_PODS = 200
+
+
+def cluster_of(labels: Labels) -> Cluster:
+    return tuple((name, labels[name]) for name in sorted(_CLUSTER_LABELS.intersection(labels)))
+
+
+@dataclass(slots=True)
+class Census:
+    """What the series of a round say about where they come from."""
+
+    clusters: set[Cluster] = field(default_factory=set)
+    label_names: set[str] = field(default_factory=set)  # as the server spells them
+    # For each cluster that has series under our nodes' names: pods that those name, each with its node.
+    pods: dict[Cluster, set[tuple[str, str]]] = field(default_factory=dict)
+
+    def count(self, cluster: Cluster, node: str, labels: Labels, spelt: Mapping[str, str]) -> None:
+        if cluster not in self.clusters and cluster != BLENDED:
+            self.clusters.add(cluster)
+            self.label_names.update(name for name in spelt if name.lower() in _CLUSTER_LABELS)
+        if node and len(pods := self.pods.setdefault(cluster, set())) < _MAX_PODS:
+            pods.update((labels[name], node) for name in ("pod", "exported_pod") if name in labels)
+
+
+@dataclass(frozen=True, slots=True)
+class Origins:
+    own: frozenset[Cluster] = frozenset()  # their series have named a pod of this cluster
+    foreign: frozenset[Cluster] = frozenset()  # their series under our nodes' names are not read
+    pods_to_find: frozenset[str] = frozenset()  # one of these would settle it
+
+
+def sort_out(
+    census: Census, before: Origins, matchers: Mapping[str, str], pod_nodes: Mapping[str, str]
+) -> Origins:
+    """Node names and addresses repeat between clusters. The names of exporters' pods do not.
+
+    `pod_nodes` has the nodes of those pods that were looked for and found.
+    """
+    if chosen := dict(cluster_of({name.lower(): value for name, value in matchers.items()})):
+        # The user has said which it is, but matchers are not added to their own query.
+        others = (each for each in census.pods if any(chosen.get(k, value) != value for k, value in each))
+        return Origins(foreign=frozenset(others))
+    if census.clusters <= {()}:
+        return Origins(before.own)
+    several = len(census.clusters) > 1
+    own = before.own | {
+        cluster
+        for cluster, pods in census.pods.items()
+        if any(pod_nodes.get(pod) == node if several else pod in pod_nodes for pod, node in pods)
+    }
+    # The only cluster of a server is ours, unless it names pods that we do not have.
+    doubted = {each for each, pods in census.pods.items() if several or (pods and each != BLENDED)} - own
+    wanted = () if own & census.clusters else (pod for each in doubted for pod, _ in census.pods[each])
+    return Origins(own, frozenset(doubted), frozenset(wanted))
+
+
+def doubt(foreign: frozenset[Cluster]) -> str:
+    """For when no other series are left."""
+    named = sorted(", ".join(f"{name}: {value}" for name, value in each) for each in foreign - {BLENDED})
+    found = " and ".join(f"{{{each}}}" for each in named[:3])[:200] or "none"
+    return (
+        f"The GPU series under these nodes' names may be another cluster's (labels: {found}). Set "
+        "prometheus.matchers to this cluster's label, and select by it in queries.utilization too."
+    )

@@ -1,0 +1,57 @@
+"""The annotations by which a node or a pod asks to be left alone, or allows its eviction."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from trainwarden.api.cluster import Node, Pod
+from trainwarden.api.names import KEEP_ANNOTATION
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+_SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_GO_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+_GO_DURATION_PART = r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})(ms|us|µs|ns|h|m|s)"
+
+
+def is_kept(annotations: Mapping[str, str]) -> bool:
+    return bool(_having(annotations, KEEP_ANNOTATION, "true"))
+
+
+def node_opt_out(node: Node) -> str:
+    """The annotation, as it would be written in YAML; or nothing."""
+    keys = (KEEP_ANNOTATION, _SCALE_DOWN_DISABLED, _DO_NOT_DISRUPT)
+    return next(filter(None, (_having(node.meta.annotations, key, "true") for key in keys)), "")
+
+
+def pod_opt_out(pod: Pod, now: float) -> str:
+    annotations = pod.meta.annotations
+    if opt_out := _having(annotations, KEEP_ANNOTATION, "true") or _having(
+        annotations, SAFE_TO_EVICT, "false"
+    ):
+        return opt_out
+    value = annotations.get(_DO_NOT_DISRUPT, "false").strip().lower()
+    if value == "false" or now >= (pod.started or now) + _protected_seconds(value):
+        return ""
+    return f'{_DO_NOT_DISRUPT}: "{value[:24]}"'
+
+
+def _protected_seconds(value: str) -> float:
+    """From the pod's start. Whoever mistyped a duration still meant to protect the pod."""
+    if not re.fullmatch(f"(?:{_GO_DURATION_PART}){{1,7}}", value):
+        return math.inf
+    return sum(float(count) * _GO_UNITS[unit] for count, unit in re.findall(_GO_DURATION_PART, value))
+
+
+def is_waived(pod: Pod) -> bool:
+    return pod.meta.annotations.get(SAFE_TO_EVICT) == "true"
+
+
+def is_disposable(pod: Pod, volume: str) -> bool:
+    listed = pod.meta.annotations.get(f"{SAFE_TO_EVICT}-local-volumes", "").split(",")
+    return is_waived(pod) or volume in map(str.strip, listed)
+
+
+def _having(annotations: Mapping[str, str], key: str, value: str) -> str:
+    return f'{key}: "{value}"' if annotations.get(key, "").strip().lower() == value else ""
