@@ -6,17 +6,16 @@ settings. The nodes and pods are records in the operator's cache, with no API se
 
 import asyncio
 import json
-import random
 import statistics
 import tempfile
 import time
-import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from bench.figures import verdict
+from bench.stand_in_prometheus import GPUS_PER_NODE, SCRAPE_SECONDS, VALUES, gpu_labels, is_busy
 from dev import tools
 from dev.monitoring import Prometheus
 from dev.processes import run
@@ -34,48 +33,16 @@ from trainwarden.decisions.monitor.observation import evidence_of
 from trainwarden.decisions.monitor.pool.plan import plan
 from trainwarden.decisions.monitor.pool.view import View
 
-_NODES, _GPUS = 1000, 8
-_SCRAPE = 15
+_NODES = 1000
 _ROUNDS = 3
 _TARGET_SECONDS, _TARGET_KIB = 2, 64
-# For a busy GPU and for an idle one.
-_METRICS = {
-    "DEV_GPU_UTIL": (95, 0),
-    "PROF_GR_ENGINE_ACTIVE": (0.95, 0),
-    "PROF_PIPE_TENSOR_ACTIVE": (0.5, 0),
-    "DEV_MEM_COPY_UTIL": (40, 0),
-    "DEV_ENC_UTIL": (0, 0),
-    "DEV_DEC_UTIL": (0, 0),
-    "DEV_FB_USED": (70000, 0),
-    "DEV_FB_FREE": (11000, 81000),
-    "DEV_POWER_USAGE": (600, 70),
-    "DEV_GPU_TEMP": (70, 30),
-    "DEV_XID_ERRORS": (0, 0),
-    "DEV_ROW_REMAP_FAILURE": (0, 0),
-}
-
-
-def _is_busy(node: int) -> bool:
-    return node % 10 > 0
 
 
 def _samples(now: int) -> Iterator[str]:
-    draw = random.Random(1)
-    gpus = []
-    for node in range(_NODES):
-        holder = f',exported_namespace="team",exported_pod="worker-{node}",exported_container="trainer"'
-        for index in range(_GPUS):
-            labels = (
-                f'gpu="{index}",UUID="GPU-{uuid.UUID(int=draw.getrandbits(128))}",device="nvidia{index}",'
-                f'pci_bus_id="00000000:{index:02}:00.0",modelName="NVIDIA H100 80GB HBM3",'
-                f'Hostname="node-{node}",instance="10.1.{node // 250}.{node % 250}:9400",'
-                'job="dcgm-exporter",namespace="gpu-operator",'
-                f'pod="dcgm-exporter-{node}",container="exporter"{holder if _is_busy(node) else ""}'
-            )
-            gpus.append((labels, not _is_busy(node)))
-    for metric, values in _METRICS.items():
+    gpus = [(",".join(f'{k}="{v}"' for k, v in labels.items()), idle) for labels, idle in gpu_labels(_NODES)]
+    for metric, values in VALUES.items():
         # Only utilisation is fetched sample by sample. Its samples outlast the time it takes to load them.
-        times = range(now - 150, now + 240, _SCRAPE if metric == "DEV_GPU_UTIL" else 120)
+        times = range(now - 150, now + 240, SCRAPE_SECONDS if metric == "DEV_GPU_UTIL" else 120)
         for labels, idle in gpus:
             yield "".join(f"DCGM_FI_{metric}{{{labels}}} {values[idle]} {moment}\n" for moment in times)
     yield "# EOF\n"
@@ -83,12 +50,12 @@ def _samples(now: int) -> Iterator[str]:
 
 def _cluster() -> Context:
     context = Context(cast(Any, None), "trainwarden")
-    limits = {"nvidia.com/gpu": _GPUS}
+    limits = {"nvidia.com/gpu": GPUS_PER_NODE}
     for number in range(_NODES):
         meta: Json = {"name": f"node-{number}", "uid": str(number), "labels": {"pool": "gpus"}}
         ready = [{"type": "Ready", "status": "True"}]
         context.nodes.put({"metadata": meta, "status": {"allocatable": limits, "conditions": ready}})
-        if _is_busy(number):
+        if is_busy(number):
             spec = {"nodeName": meta["name"], "containers": [{"resources": {"limits": limits}}]}
             meta = {"name": f"worker-{number}", "namespace": "team", "uid": str(number)}
             context.pods.put({"metadata": meta, "spec": spec, "status": {"phase": "Running"}})
@@ -118,9 +85,9 @@ async def _measure(url: str) -> None:
         size = len(json.dumps(stored.to_json()))
         costs.append(time.process_time() - began)
     client.close()
-    if stored.gpus.busy != len(pods) * _GPUS:
+    if stored.gpus.busy != len(pods) * GPUS_PER_NODE:
         raise SystemExit(f"the round did not read every GPU: {stored.gpus}; {monitor.seen.finding.message}")
-    print(f"A round over {_NODES} nodes of {_GPUS} GPUs, 90% of them busy:")
+    print(f"A round over {_NODES} nodes of {GPUS_PER_NODE} GPUs, 90% of them busy:")
     median, most = statistics.median(costs), max(costs)
     print(
         f"  CPU time {median:.2f} s (at most {most:.2f} s); target: under {_TARGET_SECONDS} s",

@@ -14,7 +14,7 @@ from dev.api import Api, Object, condition
 _IDLE_WATTS, _WORKING_WATTS = 70, 550
 
 
-class _Service:
+class Service:
     """An HTTP server on loopback."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class _Service:
         self._server.server_close()
 
 
-class GpuExporter(_Service):
+class GpuExporter(Service):
     """Answers for each Ready GPU node as dcgm-exporter or AMD's device-metrics-exporter would.
 
     A GPU reads 100% while a running pod holds it and 0 otherwise, unless `set` says something else.
@@ -154,7 +154,7 @@ def _amd(node: str, index: int, percent: float, watts: float) -> tuple[Object, O
 _FORMATS = {"CUDA": _dcgm, "ROCm": _amd}
 
 
-class PowerWebhook(_Service):
+class PowerWebhook(Service):
     """Records each call and, like real hardware, accepts it at once and carries it out afterwards."""
 
     def __init__(self, switch: Callable[[str, bool], None]) -> None:

@@ -121,13 +121,13 @@ def test_reclaim_stops_each_kind_in_its_own_way(api, control_plane, operator, pr
     )
     api.apply(pod("guarded", 1, {"labels": {"app": "guarded"}}, nodeName="idle"))
     api.apply(budget("guarded"))
-    api.apply(workload("Deployment", "served", 1, nodeName="idle"))
+    api.apply(workload("Deployment", "served", 1, replicas=2, nodeName="idle"))
     api.apply(budget("served"))
     other = api.within("default")
     other.apply(pod("unselected", 1, nodeName="idle"))
     ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
     other.patch("Pod", "unselected", ready, "status")
-    for each in wait_for(lambda: api.list("Pod", fields="spec.nodeName!="), lambda pods: len(pods) == 8):
+    for each in wait_for(lambda: api.list("Pod", fields="spec.nodeName!="), lambda pods: len(pods) == 9):
         api.patch("Pod", each["metadata"]["name"], ready, "status")
 
     selector = {"matchLabels": {"kubernetes.io/metadata.name": api.namespace}}
@@ -151,7 +151,7 @@ def test_reclaim_stops_each_kind_in_its_own_way(api, control_plane, operator, pr
     assert {each["metadata"]["name"]: each["spec"]["replicas"] for each in api.list("Deployment")} == {
         "half": 2,
         "kept": 1,
-        "served": 1,
+        "served": 2,
     }
     [worker] = api.list("Pod", labels="job-name=batch")
     assert any("belongs to a Job" in event["message"] for event in api.events(worker["metadata"]["name"]))

@@ -67,13 +67,13 @@ class Scenario:
             self.now += 30
             self._read()
             self._listings, self._found = {}, {}
-            while batch := plan(self._view()).steps:
+            while batch := plan(self.view()).steps:
                 self._take(batch)
         return self
 
     @property
     def reason(self):
-        return verdicts(view := self._view(), plan(view))["a"][1]
+        return verdicts(view := self.view(), plan(view))["a"][1]
 
     def stays_on(self, why):
         assert (self.calls, self.evicted) == ([], [])
@@ -100,7 +100,11 @@ class Scenario:
     def _read(self):
         pods = self._cached()
         readings = Readings(self.spec, Locator([self.node], pods, {}, None), {"a"}, self.now)
-        gpus = [{"Hostname": "a", "UUID": card, "gpu_id": card} for card in self.cards if self.node.ready]
+        gpus = [
+            {"Hostname": "a", "UUID": card, "gpu_id": card, "accelerator_id": card}
+            for card in self.cards
+            if self.node.ready
+        ]
         samples = [{"metric": gpu, "values": [(self.now, "0")]} for gpu in gpus]
         readings.add_samples(Query("", *ROWS[self.utilization]), samples)
         for name, value in self.details.items():
@@ -109,7 +113,7 @@ class Scenario:
             )
         self.seen = observe(self.spec, self.seen, readings, [], [self.node], pods, self.now)
 
-    def _view(self):
+    def view(self):
         pods = self._cached()
         return view_of(
             self.spec,
@@ -155,6 +159,6 @@ class Scenario:
                 case steps.Call(_, mark):
                     on = mark.stage == "Starting"
                     self.calls.append(((self.now - START) // 60, "on" if on else "off"))
-                    self._take(after_call(self._view(), self.node, mark, Done()))
+                    self._take(after_call(self.view(), self.node, mark, Done()))
                     if self.obeys:
                         self.node = replace(self.node, ready=on, ready_changed=self.now)

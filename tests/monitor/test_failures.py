@@ -1,14 +1,19 @@
 """What the reader and the reclaimer do when something goes wrong around them."""
 
 import asyncio
+import time
 from dataclasses import replace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from tests.monitor.records import NVIDIA, pod_of, spec_of
+from tests.monitor.scenario import Scenario
 from trainwarden.api.monitor_spec import Reclaim
+from trainwarden.api.pool_replies import Cause, Inventory, Refused
 from trainwarden.clients.prometheus import QueryError
 from trainwarden.controllers.context import Context
+from trainwarden.controllers.monitor.pool_driver import PoolDriver
 from trainwarden.controllers.monitor.reader import Reader, Readers, Subscription
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
 from trainwarden.decisions.monitor.observation import NOT_YET, Holding
@@ -100,6 +105,30 @@ async def test_an_expression_may_not_repeat_a_lost_series_for_longer_than_a_samp
 
     await Reader(Context(None, ""), spec_of(queries={"utilization": "max(load)"}), Recording()).read()
     assert {("load" in promql, age) for promql, age in ages.items()} == {(True, 120), (False, 0)}
+
+
+async def test_a_providers_answer_counts_though_it_takes_longer_than_an_inventory_is_good():
+    scenario, refusal = Scenario(), Refused(Cause.PERMISSION, "No.")
+    scenario.annotate({"trainwarden.dev/keep": "true"}).run().annotate({"trainwarden.dev/keep": None})
+
+    class EmptyKube:
+        async def list(self, kind, fields=""):
+            for body in ():
+                yield body
+
+    def view():
+        return replace(scenario.view(), pauses=driver.pauses, listings=driver.listings)
+
+    async def slow_check(machine):
+        scenario.now = time.time() + 60
+        scenario.seen = replace(scenario.seen, time=scenario.now, attempted=scenario.now)
+        return refusal
+
+    provider = Mock(inspect=AsyncMock(return_value=Inventory(1)), check=AsyncMock(side_effect=slow_check))
+    context = Context(EmptyKube(), "", nodes={("", "a"): scenario.node})
+    driver = PoolDriver(context, Mock(view=view), provider, None)
+    await driver.turn(lambda plan: None)
+    assert (provider.check.call_count, driver.pauses["drain", "a"].message) == (1, "No.")
 
 
 class RecordingKube:

@@ -52,7 +52,7 @@ def test_a_host_path_volume_of_unknown_place_keeps_on_the_nodes_that_are_older_t
         writer("/"),
         writer("/home/kubernetes/bin/nvidia/"),
         writer("/tmp/mps.sock", source={"type": "Socket"}),
-        writer("/var/lib/rancher/k3s/storage", "helper-pod-create-pvc-1", owner=None),
+        writer("/var/lib/rancher/k3s/storage", "helper-pod-create-pvc-0b1c2d3e-1", owner=None),
         writer(owner="DaemonSet", phase="Running"),
         writer(
             metadata={"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "out"}}
@@ -67,6 +67,18 @@ def test_a_host_path_with_nothing_to_lose_holds_nothing_up(body):
 @pytest.mark.parametrize("path", ["/lustre-local", "/development", "//data", "/usr/local/data"])
 def test_a_folder_is_not_taken_for_one_whose_name_it_starts_with(path):
     Scenario({**GKE, "ignoreHostPaths": ["/lustre"]}, [writer(path)]).run().stays_on("may have written")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        writer(metadata={"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}),
+        writer("/", container={"volumeMounts": [{"name": "out", "subPath": "mnt/results"}]}),
+        writer(name="init-pvc-dataset-x7k2p"),
+    ],
+)
+def test_what_only_looks_disposable_is_kept(body):
+    Scenario(GKE, [body]).run().stays_on("may have written to /mnt/results")
 
 
 def test_a_record_that_overflows_or_cannot_be_read_keeps_the_node_on():

@@ -33,6 +33,9 @@ UUIDS = [f"GPU-{str(number) * 8}-0000-4000-8000-000000000000" for number in rang
         ({"gpu_used_vram": 77_581}, True),
         ({"gpu_used_vram": 283}, False),
         ({"nvidia_smi_memory_used_bytes": 2**34}, True),
+        ({"memory_used_gpu_node": 870 * 2**20}, False),
+        ({"memory_used_gpu_node": 480 * 2**20, USED: 0, RESERVED: 480}, False),
+        ({"memory_used_gpu_node": 800 * 2**20, USED: 320, RESERVED: 480}, True),
         ({}, False),
     ],
 )
@@ -47,8 +50,8 @@ def test_a_small_process_shows_against_what_the_gpu_had_before_and_outlasts_its_
     scenario = Scenario()
     for mebibytes in (0, 420):
         scenario.details = {USED: mebibytes}
-        scenario.run(1)
-    scenario.details = {}
+        scenario.run(1).now += 600  # an outage of Prometheus
+    scenario.run(1).details = {}
     scenario.run().stays_on("idle.memoryBelow")
     scenario.details = {USED: 0}
     assert scenario.run(1).calls

@@ -135,7 +135,7 @@ async def test_a_remark_on_the_promql_is_not_partial_data(gateway):
     assert await ask(gateway.url) == []
 
 
-async def test_a_large_reply_is_read_in_little_more_memory_than_its_text():
+async def test_a_large_reply_is_decoded_a_series_at_a_time():
     series = json.dumps({"metric": {"gpu": "0"}, "values": [[1000.5, "0"]] * 100})
     body = json.dumps(EMPTY).replace("[]", f"[{','.join([series] * 12_000)}]").encode()
 
@@ -159,8 +159,18 @@ async def test_a_large_reply_is_read_in_little_more_memory_than_its_text():
             tracemalloc.start()
             read, peak = await client.query("x[1m]", count, samples=True)
             assert read == 12_000
-            assert 16 * 2**20 < peak < 1.5 * len(body)
+            assert peak < 4 * 2**20 < 16 * 2**20 < len(body)
         client.close()
+
+
+async def test_a_reply_past_the_limit_is_refused(gateway):
+    def flood(_):
+        response = web.Response(body=b" " * (128 * 2**20 + 1))
+        response.enable_compression()
+        return response
+
+    gateway.fault = flood
+    assert (await failure(gateway.url)).reason == "ReplyTooLarge"
 
 
 async def test_a_closed_port_gives_the_same_message_each_time():

@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [longhorn.io], resources: [replicas], verbs: [list]}
   # Reclaim: find what a pod is part of, and stop that. Of a Deployment, only the replica count can be changed.
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments/scale, replicasets/scale, statefulsets/scale], verbs: [patch]}
   - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [get, patch]}

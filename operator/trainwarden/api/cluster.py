@@ -309,9 +309,12 @@ def _writable_host_paths(spec: Json) -> Iterator[tuple[str, str]]:
     for volume in spec.get("volumes") or []:
         if (source := volume.get("hostPath")) and source.get("type") not in ("Socket", "CharDevice"):
             mounts = (mount for each in containers_of(spec) for mount in each.get("volumeMounts") or [])
-            read_only = [mount.get("readOnly") for mount in mounts if mount["name"] == volume["name"]]
-            if not (read_only and all(read_only)):
-                yield _shared(volume["name"]), _shared(source["path"])
+            its = [mount for mount in mounts if mount["name"] == volume["name"]] or [{}]
+            parts = (
+                each.get("subPath") or each.get("subPathExpr") for each in its if not each.get("readOnly")
+            )
+            for part in dict.fromkeys(parts):
+                yield _shared(volume["name"]), f"{source['path']}/{part}" if part else _shared(source["path"])
 
 
 def _initializing(pod: Json) -> str:

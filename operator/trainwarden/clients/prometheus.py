@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import mmap
 import re
 import ssl
 import threading
@@ -244,20 +245,21 @@ class _CheckingSession(requests.Session):
         return printable(" ".join(quoted.split()), 300).removesuffix(".")
 
 
-def _read(response: requests.Response, deadline: float, held: ExitStack) -> bytearray:
+def _read(response: requests.Response, deadline: float, held: ExitStack) -> memoryview:
     """The library's timeout is for each read, which a server that trickles never runs into."""
-    content = bytearray()
+    # The kernel takes these pages back at once. malloc would keep each thread's largest reply for good.
+    content = mmap.mmap(-1, _MAX_REPLY, mmap.MAP_PRIVATE)
     while chunk := response.raw.read1(2**18, decode_content=True):
-        if len(content) <= _LARGE_REPLY < len(content) + len(chunk):
+        if (size := content.tell() + len(chunk)) > _MAX_REPLY:
+            raise QueryError("ReplyTooLarge", "A reply is over 128 MiB. Narrow it with prometheus.matchers.")
+        if content.tell() <= _LARGE_REPLY < size:
             if not _ONE_LARGE_REPLY.acquire(timeout=max(0, deadline - time.monotonic())):
                 raise TimeoutError
             held.callback(_ONE_LARGE_REPLY.release)
-        content += chunk
+        content.write(chunk)
         if time.monotonic() > deadline:
             raise TimeoutError
-        if len(content) > _MAX_REPLY:
-            raise QueryError("ReplyTooLarge", "A reply is over 128 MiB. Narrow it with prometheus.matchers.")
-    return content
+    return memoryview(content)[: content.tell()]
 
 
 def _no_reply(error: Exception, timeout: float) -> QueryError:

@@ -80,7 +80,8 @@ class PoolDriver:
         try:
             while batches < _PLANS_PER_TURN:
                 await self._note_deletions()
-                await self._inspect()
+                if not self.listings:  # or a slow answer would be thrown away, and asked for again
+                    await self._inspect()
                 if not (view := self._owner.view()):
                     return
                 on_plan(current := plan(view))
@@ -108,7 +109,6 @@ class PoolDriver:
         if view.now < self._inspected[0] and (names == self._inspected[1] or not self.inventory):
             return
         answer = await self._provider.inspect(view.selected)
-        self._forget_lists()
         if isinstance(answer, Inventory):
             if not (self.inventory and 0 < self.inventory.starting <= answer.starting):
                 self._last_joined = view.now

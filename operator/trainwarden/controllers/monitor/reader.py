@@ -64,7 +64,7 @@ class Reader:
         self._context = context
         self._source = source
         self._directory = ExporterDirectory(context.kube)
-        self._named_pods = ExporterDirectory(context.kube)  # only until one shows which cluster is ours
+        self._named_pods = ExporterDirectory(context.kube)  # they show which cluster is ours
         self._origins = Origins()
         self._hurry = asyncio.Event()
 

@@ -30,6 +30,7 @@ from trainwarden.decisions.monitor.reclaim import Idler
 from trainwarden.decisions.reporting import Notice
 
 _NAMESPACES = Kind("", "v1", "namespaces", "Namespace", namespaced=False)
+_BUDGETS = Kind("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
 _OWNERS = {(kind.group, kind.name): kind for kind in (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, NOTEBOOKS)}
 _LOOKUPS_PER_ROUND = 25
 _LOOK_AGAIN = 300
@@ -119,8 +120,8 @@ class Reclaimer:
         kube, meta = self._context.kube, workload.meta
         if workload.kind == PODS:
             return await evict(kube, pod)
-        # Scaling down passes disruption budgets by, so they are asked first.
-        if refusal := await evict(kube, pod, dry_run=True):
+        budgets = [body async for body in kube.list(_BUDGETS, pod.meta.namespace)]
+        if refusal := rules.budget_refusal(budgets, pod, workload):
             return refusal
         unchanged: Json = {"resourceVersion": meta.version}
         if workload.kind == NOTEBOOKS:

@@ -1,5 +1,6 @@
 """Which series are this cluster's, where a server holds several whose nodes may have the same names."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -17,6 +18,9 @@ _CLUSTER_LABELS = frozenset(
 # Of a series of `queries.utilization` that has no such label: it may be a blend of all clusters.
 BLENDED: Cluster = (("", ""),)
 _MAX_PODS = 200
+# Names with a random part, which no other cluster has.
+_GENERATED_NODE = re.compile(r"gke-.+-[0-9a-f]{8}-\w{4}|aks-.+-\d{8}-vmss\w{6}")
+_GENERATED_POD = re.compile(r".+-[bcdfghjklmnpqrstvwxz2456789]{5}")
 
 
 def cluster_of(labels: Labels) -> Cluster:
@@ -31,6 +35,7 @@ class Census:
     label_names: set[str] = field(default_factory=set)  # as the server spells them
     # For each cluster that has series under our nodes' names: pods that those name, each with its node.
     pods: dict[Cluster, set[tuple[str, str]]] = field(default_factory=dict)
+    with_generated_nodes: set[Cluster] = field(default_factory=set)
 
     def count(self, cluster: Cluster, node: str, labels: Labels, spelt: Mapping[str, str]) -> None:
         if cluster not in self.clusters and cluster != BLENDED:
@@ -38,6 +43,8 @@ class Census:
             self.label_names.update(name for name in spelt if name.lower() in _CLUSTER_LABELS)
         if node and len(pods := self.pods.setdefault(cluster, set())) < _MAX_PODS:
             pods.update((labels[name], node) for name in ("pod", "exported_pod") if name in labels)
+        if cluster not in self.with_generated_nodes and _GENERATED_NODE.fullmatch(node):
+            self.with_generated_nodes.add(cluster)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,22 +68,25 @@ def sort_out(
     if census.clusters <= {()}:
         return Origins(before.own)
     several = len(census.clusters) > 1
-    own = before.own | {
-        cluster
-        for cluster, pods in census.pods.items()
-        if any(pod_nodes.get(pod) == node if several else pod in pod_nodes for pod, node in pods)
-    }
+
+    def is_ours(pod: str, node: str) -> bool:
+        is_relay = not several and pod in pod_nodes and _GENERATED_POD.fullmatch(pod)
+        return pod_nodes.get(pod) == node or bool(is_relay)
+
+    own = before.own | {each for each, pods in census.pods.items() if any(is_ours(*pod) for pod in pods)}
+    if len(census.with_generated_nodes - {BLENDED}) <= 1:
+        own |= census.with_generated_nodes
     # The only cluster of a server is ours, unless it names pods that we do not have.
     doubted = {each for each, pods in census.pods.items() if several or (pods and each != BLENDED)} - own
-    wanted = () if own & census.clusters else (pod for each in doubted for pod, _ in census.pods[each])
+    wanted = (pod for each in doubted for pod, _ in census.pods[each])
     return Origins(own, frozenset(doubted), frozenset(wanted))
 
 
 def doubt(foreign: frozenset[Cluster]) -> str:
-    """For when no other series are left."""
     named = sorted(", ".join(f"{name}: {value}" for name, value in each) for each in foreign - {BLENDED})
     found = " and ".join(f"{{{each}}}" for each in named[:3])[:200] or "none"
     return (
-        f"The GPU series under these nodes' names may be another cluster's (labels: {found}). Set "
-        "prometheus.matchers to this cluster's label, and select by it in queries.utilization too."
+        f"GPU series under these nodes' names are left out as another cluster's (labels: {found}). "
+        "If they are not, set prometheus.matchers to this cluster's label, and select by it in "
+        "queries.utilization too."
     )

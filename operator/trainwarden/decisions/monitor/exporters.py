@@ -14,7 +14,7 @@ class Signal(IntEnum):
     MEMORY_USED = auto()
     MEMORY_FREE = auto()
     MEMORY_TOTAL = auto()
-    MEMORY_RESERVED = auto()  # the driver's own, which MEMORY_USED then leaves out
+    MEMORY_RESERVED = auto()  # the driver's own
     ENERGY = auto()  # a counter, in any unit: it rises for as long as the exporter reads the GPU
     POWER = auto()
     POWER_LIMIT = auto()
@@ -50,6 +50,7 @@ class Exporter:
     card_labels: tuple[str, ...]
     slice_labels: tuple[str, ...] = ()
     mode_label: str = ""  # if set, a series is of a slice unless this label has one of WHOLE_MODES
+    used_includes_reserved: bool = False  # it reads memory by NVML's older call
 
     def prefixed(self, prefix: str) -> "Exporter":
         return replace(self, metrics=tuple(replace(row, name=prefix + row.name) for row in self.metrics))
@@ -191,6 +192,7 @@ _GKE = Exporter(
         Metric("memory_total", Signal.MEMORY_TOTAL),
     ),
     card_labels=("accelerator_id",),
+    used_includes_reserved=True,
 )
 
 _LEGACY = Exporter(
@@ -203,6 +205,7 @@ _LEGACY = Exporter(
         Metric("temperature_celsius", Signal.TEMPERATURE),
     ),
     card_labels=("uuid", "minor_number"),
+    used_includes_reserved=True,
 ).prefixed("nvidia_gpu_")
 
 EXPORTERS = (_DCGM, _AMD, _AMD.prefixed("amd_"), _NVIDIA_SMI, _GKE, _LEGACY)

@@ -1,5 +1,6 @@
 """Tells a new hardware fault from an application's error and from one left over from earlier."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -19,10 +20,11 @@ _HEALTH_METRICS = {row.name for each in EXPORTERS for row in each.metrics if row
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
-    """A GPU's fault metrics as they were last seen."""
+    """A GPU's fault metrics as they were last seen, and the least memory that it has had in use."""
 
     values: Mapping[str, float]
     time: float
+    least_memory: float = math.inf
 
 
 def new_fault(reading: Reading, before: Baseline | None) -> tuple[str, str] | None:
@@ -60,7 +62,9 @@ def next_baselines(
             values = dict.fromkeys(reading.xid_metrics, 0.0)
             values.update(before[device].values if device in before else {})
             values.update((name, value) for name, (_, value) in reading.faults.items())
-            baselines[device] = Baseline(alike.setdefault(tuple(values.items()), values), now)
+            least = reading.gauges.get(Signal.MEMORY_USED, math.inf)
+            least = min(least, before[device].least_memory) if device in before else least
+            baselines[device] = Baseline(alike.setdefault(tuple(values.items()), values), now, least)
     return baselines
 
 

@@ -119,11 +119,12 @@ def observe(
         boot = node.name, node.ready_changed  # a restart clears the counters
         # Just after one, the range still has samples of a GPU that may have been taken out.
         is_settled = now - node.ready_changed > lookback(spec, before, now)
-        cards[boot] = cards_of(devices if is_settled else (), before.cards.get(boot, frozenset()))
+        cards[boot] = cards_of(devices.values() if is_settled else (), before.cards.get(boot, frozenset()))
         last_use = before.nodes.get(node.name) if bridged else None
-        uses[node.name] = node_use(node, devices, last_use, cards[boot], spec, now)
         known = before.baselines.get(boot, {})
         baselines[boot] = next_baselines(devices, known, now)
+        least_memory = {device: baseline.least_memory for device, baseline in baselines[boot].items()}
+        uses[node.name] = node_use(node, devices, last_use, cards[boot], least_memory, spec, now)
         for device, reading in devices.items():
             if found := new_fault(reading, known.get(device)):
                 fault = Fault(node=node.name, gpu=device.name, metric=found[0], message=found[1], time=now)
@@ -221,7 +222,10 @@ def _faults_of(
 def _finding(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) -> Finding:
     gpus = (reading for node in nodes for reading in readings.by_node.get(node.name, {}).values())
     if any(reading.times or reading.garbled for reading in gpus):
-        return Finding(METRICS_AVAILABLE, True, "Reading", "Prometheus has GPU series of these nodes.")
+        others = f" {doubt(readings.foreign)}" if readings.foreign else ""
+        return Finding(
+            METRICS_AVAILABLE, True, "Reading", f"Prometheus has GPU series of these nodes.{others}"
+        )
     if not any(node.ready and node.gpus and not node.parked for node in nodes):
         return Finding(
             METRICS_AVAILABLE, True, "NoNodesOn", "Prometheus answers; no GPU node is on to be read."

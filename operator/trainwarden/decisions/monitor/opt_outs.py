@@ -49,8 +49,9 @@ def is_waived(pod: Pod) -> bool:
 
 
 def is_disposable(pod: Pod, volume: str) -> bool:
+    """That a pod may be evicted does not say that its data may be deleted."""
     listed = pod.meta.annotations.get(f"{SAFE_TO_EVICT}-local-volumes", "").split(",")
-    return is_waived(pod) or volume in map(str.strip, listed)
+    return volume in map(str.strip, listed)
 
 
 def _having(annotations: Mapping[str, str], key: str, value: str) -> str:

@@ -56,6 +56,7 @@ class Reading:
     faults: dict[str, tuple[Metric, float]] = field(default_factory=dict)
     xid_metrics: frozenset[str] = frozenset()  # of the exporters that report on it right now
     holders: frozenset[Key] = frozenset()
+    used_includes_reserved: bool = False  # of memory
 
 
 class Readings:
@@ -150,6 +151,8 @@ class Readings:
                     value = float(bool(int(value) & metric.mask if metric.mask else value))
                 if value >= reading.gauges.get(signal, 0):
                     reading.gauges[signal] = value
+                    if signal is Signal.MEMORY_USED:
+                        reading.used_includes_reserved = query.exporter.used_includes_reserved
 
     def _one_copy(self, value: T) -> T:
         """A node's GPUs mostly agree, and a fleet has tens of thousands."""

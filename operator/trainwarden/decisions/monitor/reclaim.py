@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from trainwarden.api.base import format_duration
+from trainwarden.api.base import Json, format_duration
 from trainwarden.api.cluster import Pod
 from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.names import KEEP_ANNOTATION
@@ -73,6 +73,22 @@ def may_release(workload: Workload, due_replicas: int) -> bool:
     """Scaling to zero takes every replica, so every one of them must be due."""
     every_pod = due_replicas >= max(workload.replicas, workload.pods)
     return every_pod and workload.replicas > 0 and not workload.foreign_owner
+
+
+def budget_refusal(budgets: Iterable[Json], pod: Pod, workload: Workload) -> str:
+    """Scaling down passes disruption budgets by, so we ask them ourselves."""
+    for budget in budgets:
+        selector, allowed = (
+            budget["spec"].get("selector"),
+            budget.get("status", {}).get("disruptionsAllowed", 0),
+        )
+        if (
+            selector is not None
+            and selector_matches(selector, pod.meta.labels)
+            and allowed < workload.replicas
+        ):
+            return f"the disruption budget {budget['metadata']['name']} does not let all replicas stop"
+    return ""
 
 
 def warning(reclaim: Reclaim, idler: Idler, workload: Workload, *, dry_run: bool) -> Notice:

@@ -16,8 +16,8 @@ _ENOUGH_SAMPLES = 3
 # A GPU that waits in a collective reads 100%, but draws far less than one that computes.
 _WORKING_SHARE_OF_POWER = 0.5
 _SLOWEST_COLLECTION = 90  # dcgm-exporter reads a GPU every 30 s, however often it is scraped
-# Where an exporter counts the driver's memory as used: a few hundred MiB on either vendor's cards.
-_MOST_DRIVER_MEMORY = 640 * 2**20
+_MOST_DRIVER_MEMORY = 640 * 2**20  # AMD's shows about 280 MiB, and an old DCGM shows NVIDIA's
+_MOST_RESERVED_MEMORY = 1280 * 2**20  # an idle A100 has shown 870 MiB
 _MEMORY_ALLOWANCE = 128 * 2**20  # for a display server or an MPS daemon
 _UUID_LENGTH = 36
 
@@ -35,7 +35,6 @@ class GpuUse:
     peak_power: float = 0
     readable: bool = False
     busy: bool = False  # used within the idle window
-    least_memory: float = math.inf
     memory_in_use: bool = False  # beyond the driver's own
     energy: float = 0  # 0 if it has no such counter
     energy_since: float = 0  # when the counter was first seen at this value
@@ -89,6 +88,7 @@ def node_use(
     readings: Mapping[Device, Reading],
     before: NodeUse | None,
     known_cards: frozenset[str],
+    least_memory: Mapping[Device, float],
     spec: GPUMonitorSpec,
     now: float,
 ) -> NodeUse:
@@ -100,15 +100,21 @@ def node_use(
     for device, reading in readings.items():
         old = earlier.get(device) or GpuUse(reading)
         gpus[device] = gpu = _advance(old, reading, stale, window, now)
-        gpu.least_memory, gpu.memory_in_use = _memory(old, reading, memory_limit)
+        used = reading.gauges.get(Signal.MEMORY_USED)
+        if used is None:
+            gpu.memory_in_use = old.memory_in_use
+        else:
+            gpu.memory_in_use = used >= (
+                memory_limit or _drivers_memory(reading, least_memory[device]) + _MEMORY_ALLOWANCE
+            )
     whole, slices = expected_devices(node)
     problem = _problem(NodeUse(gpus, 0).counted, whole, slices, stale)
     return NodeUse(gpus, whole + slices, problem or _vanished(known_cards, gpus))
 
 
-def cards_of(readings: Iterable[Device], known: frozenset[str]) -> frozenset[str]:
+def cards_of(readings: Iterable[Reading], known: frozenset[str]) -> frozenset[str]:
     """Those named by a UUID. An index can come to mean another GPU, as when AMD's are partitioned."""
-    cards = {device.card for device in readings if len(device.card) == _UUID_LENGTH}
+    cards = {each.device.card for each in readings if each.times and len(each.device.card) == _UUID_LENGTH}
     return known if cards <= known else known | cards
 
 
@@ -122,14 +128,12 @@ def _vanished(known_cards: frozenset[str], gpus: Mapping[Device, GpuUse]) -> str
     return ""
 
 
-def _memory(before: GpuUse, reading: Reading, limit: float | None) -> tuple[float, bool]:
-    if (used := reading.gauges.get(Signal.MEMORY_USED)) is None:
-        return before.least_memory, before.memory_in_use
-    least = min(before.least_memory, used)
-    if limit is None:
-        drivers = 0 if reading.gauges.get(Signal.MEMORY_RESERVED) else min(least, _MOST_DRIVER_MEMORY)
-        limit = drivers + _MEMORY_ALLOWANCE
-    return least, used >= limit
+def _drivers_memory(reading: Reading, least: float) -> float:
+    """How much of the memory that is shown as used is the driver's own."""
+    reserved = reading.gauges.get(Signal.MEMORY_RESERVED)
+    if reading.used_includes_reserved:
+        return reserved or min(least, _MOST_RESERVED_MEMORY)
+    return 0 if reserved else min(least, _MOST_DRIVER_MEMORY)
 
 
 def _advance(before: GpuUse, reading: Reading, stale: float, window: float, now: float) -> GpuUse:

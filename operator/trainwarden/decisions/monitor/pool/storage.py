@@ -1,6 +1,7 @@
 """Which data would be lost, or out of reach, without a node."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainwarden.api.cluster import HOSTNAME, Demand, Key, Node, Pod
@@ -24,7 +25,7 @@ _SYSTEM_FOLDERS = (
     *("/var/lib/kubelet", "/var/lib/containerd", "/var/lib/docker", "/var/lib/firmware"),
 )
 # These pods make and delete the folders of local PersistentVolumes, which count by themselves.
-_PROVISIONER_PODS = ("helper-pod-create-", "helper-pod-delete-", "init-pvc-", "cleanup-pvc-", "quota-pvc-")
+_PROVISIONER_POD = re.compile(r"(helper-pod-create|helper-pod-delete|init|cleanup|quota)-pvc-[0-9a-f]{8}-")
 # They keep replicas on the nodes' disks, and a volume does not say on which.
 _DRIVERS_ON_NODES = (
     "linstor.csi.linbit.com",
@@ -73,7 +74,7 @@ def _written_paths(pod: Pod, pool: Pool) -> Iterator[str]:
         path = _normal(path)
         # The whole root is what upgrade and debugging pods mount.
         is_system = path == "/" or _is_under(path, _SYSTEM_FOLDERS)
-        is_exempt = is_disposable(pod, volume) or pod.meta.name.startswith(_PROVISIONER_PODS)
+        is_exempt = is_disposable(pod, volume) or _PROVISIONER_POD.match(pod.meta.name)
         if not (is_system or is_exempt or _is_under(path, pool.ignore_host_paths)):
             yield path[:_MAX_PATH]
 
