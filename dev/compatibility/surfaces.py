@@ -16,6 +16,7 @@ from dev.operators import CHART
 from trainwarden.api import gpumonitor, names, trainingjob
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.local_data import LocalData
 from trainwarden.api.power import PowerMark
 from trainwarden.api.schema import root_schema
 from trainwarden.cli.main import main
@@ -151,8 +152,9 @@ def pod_protocol() -> Entries:
             yield f"{message.__name__}.{field.name}", {"type": re.sub(r"(\w+\.)+(?=\w)", "", kind)}
     for position, name in enumerate(records.Record._fields):
         yield f"Record.{name}", {"position": position}
-    for name, info in PowerMark.model_fields.items():
-        yield f"PowerMark.{info.alias or name}", {}
+    for stored in (PowerMark, LocalData):
+        for name, info in stored.model_fields.items():
+            yield f"{stored.__name__}.{info.alias or name}", {}
     yield "news", {"value": news.encode("UID").decode()}
     for framework in ("PyTorch", "TensorFlow", "JAX"):
         given = {"framework": framework, "accelerators": [{"vendor": "CPU"}], "checkpoints": {"size": "1Gi"}}

@@ -111,7 +111,10 @@ def _written_here(view: View, node: Node, listing: Listing) -> str:
     forget += f"{LOCAL_DATA_ANNOTATION}-"
     for volume in _unpinned(listing.volumes, pool):
         if volume.name in data.volumes:
-            return f"it holds the hostPath volume {_named(volume)}; move the data and delete the volume"
+            return (
+                f"it holds the hostPath volume {_named(volume)}; move the data and delete the volume, "
+                "or list its path in pool.ignoreHostPaths"
+            )
     for path, pod in data.host_paths.items():
         if not _is_under(path, pool.ignore_host_paths):
             return (
