@@ -61,9 +61,7 @@ class GpuExporter(Service):
         self._api = api.within("")
         self._readings: dict[str, tuple[float | None, float | None]] = {}
         self._hidden: set[str] = set()
-        self.more: dict[
-            str, Object
-        ] = {}  # for a node: metrics of all its GPUs, added or in place of the usual
+        self.more: dict[str, Object] = {}  # for a node: its GPUs' metrics, added or in place of the usual
         self.scrape_config = {
             "job_name": "gpus",
             "http_sd_configs": [{"url": f"{self.url}/targets", "refresh_interval": "1s"}],

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,25 +17,32 @@ from tests.jobs import in_phase, training_job
 from tests.views import servers
 from tests.views.user import User
 
-_MORE_GAUGES = {
+_MORE_FROM_DCGM = {
     "DCGM_FI_DEV_GPU_TEMP": 61,
     "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": 0.4,
     "DCGM_FI_DEV_CLOCKS_EVENT_REASONS": 0,
+    "DCGM_FI_DEV_FB_RESERVED": 480,
     "DCGM_FI_DEV_XID_ERRORS": 0,
+    "DCGM_EXP_XID_ERRORS_COUNT": 0,
+    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": 0,
     "DCGM_FI_PROF_NVLINK_TX_BYTES": 3e9,
     "DCGM_FI_PROF_NVLINK_RX_BYTES": 2e9,
 }
 
 
 class FullExporter(GpuExporter):
-    """With the fields that dcgm-exporter has to be configured for."""
+    """With every field that the dashboards show or `doctor` asks for."""
 
     def _series(self, node):
+        energy = time.monotonic()
+        beside = {
+            "DCGM_FI_DEV_GPU_UTIL": {**_MORE_FROM_DCGM, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": energy},
+            "gpu_gfx_activity": {"gpu_ecc_uncorrect_total": 0, "gpu_energy_consumed": energy},
+        }
         for line in super()._series(node):
             yield line
-            if line.startswith("DCGM_FI_DEV_GPU_UTIL{"):
-                labels = line[line.index("{") : line.rindex("}") + 1]
-                yield from (f"{name}{labels} {value}\n" for name, value in _MORE_GAUGES.items())
+            metric, labels = line[: line.index("{")], line[line.index("{") : line.rindex("}") + 1]
+            yield from (f"{name}{labels} {value}\n" for name, value in beside.get(metric, {}).items())
 
 
 @contextlib.contextmanager
