@@ -26,6 +26,7 @@ def ended(api, name):
     return status_when(api, name, lambda status: status["phase"] in ("Succeeded", "Failed"), 300)
 
 
+@pytest.mark.long
 def test_a_hugging_face_script_behind_a_wrapper_shows_its_numbers_may_wait_and_is_healed(
     trials, api, cluster
 ):
