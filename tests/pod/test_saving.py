@@ -97,6 +97,7 @@ def test_keras_gets_its_weights_and_optimizer_back_and_begins_the_epoch_again(jo
     finish(job)
     assert steps_of(job) == list(range(last + 1, 101 + last % 5))
     assert [each.name for each in pod.last_words().reported] == ["loss"]
+    assert "20 epochs in its history" in pod.stdout()
 
 
 @pytest.mark.long
@@ -113,6 +114,78 @@ def test_after_a_kill_it_resumes_from_the_scripts_own_checkpoint_and_a_finished_
     assert steps_of(job)[0] == saved + 1
     start(job, framework, 30, 10, slow=False)
     assert (finish(job), steps_of(job)) == (weights, [])
+
+
+LONG_EVALUATION = """
+import stock_trainers
+def took(step, original=took):
+    original(step)
+    time.sleep(30 * (step == 2))
+stock_trainers.took = took
+{before}
+{framework}(OUTPUT, 20{more})
+print("evaluating", flush=True)
+while Path(OUTPUT).with_name("slow").exists():
+    time.sleep(0.1)
+finish()
+"""
+STOP_EARLY = {
+    "hugging_face": """
+import transformers
+step_end = transformers.DefaultFlowCallback.on_step_end
+def on_step_end(self, args, state, control, **more):
+    step_end(self, args, state, control, **more)
+    control.should_training_stop = state.global_step == 10
+transformers.DefaultFlowCallback.on_step_end = on_step_end
+""",
+    "lightning": """
+from lightning import LightningModule
+def on_train_batch_end(self, *_):
+    self.trainer.should_stop = self.global_step == 10
+LightningModule.on_train_batch_end = on_train_batch_end
+""",
+    "keras": """
+from keras.callbacks import LambdaCallback
+LambdaCallback.on_epoch_end = lambda self, epoch, _: setattr(self.model, "stop_training", epoch == 1)
+""",
+}
+
+
+def with_long_evaluation(framework, before=""):
+    more = ", save_strategy='no'" if framework == "hugging_face" else ""
+    return LONG_EVALUATION.format(framework=framework, before=before, more=more)
+
+
+def weights_once_evaluating(job):
+    wait_for(lambda: all("evaluating" in pod.stdout() or not pod.is_running for pod in job.pods), timeout=180)
+    assert all(pod.is_running for pod in job.pods), job.logs()
+    return re.search(r"weights (\w+)", job.pods[0].stdout())[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("steps", [20, 10], ids=["to the end", "stopped early"])
+@pytest.mark.parametrize(("framework", "workers"), [("hugging_face", 2), ("lightning", 2), ("keras", 1)])
+def test_a_stop_after_the_loop_has_returned_loses_no_step(new_job, framework, workers, steps):
+    job = new_job(workers)
+    source = with_long_evaluation(framework, STOP_EARLY[framework] if steps == 10 else "")
+    start(job, framework, source=source)
+    weights = weights_once_evaluating(job)
+    assert steps_of(job)[-1] == steps
+    assert stop(job).failure is None
+
+    pod, *_ = start(job, framework, source=source, slow=False)
+    assert (finish(job), steps_of(job)) == (weights, [])
+    resumed = pod.last_words().saving.resumed
+    assert resumed.step == steps and not os.path.exists(resumed.path)
+
+
+@pytest.mark.long
+def test_the_end_of_training_is_not_saved_at_the_cost_of_the_scripts_own_room(job):
+    nearly_full = "os.statvfs = lambda _: os.statvfs_result((4096, 4096, 100, 1, 1, 0, 0, 0, 0, 255))"
+    start(job, source=with_long_evaluation("hugging_face", nearly_full))
+    weights_once_evaluating(job)
+    assert stop(job).failure.reason == "VolumeFull"
+    assert not list(job.checkpoints.rglob("*.safetensors"))
 
 
 @pytest.mark.long

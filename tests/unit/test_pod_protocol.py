@@ -61,10 +61,7 @@ def test_the_hook_agrees_with_the_protocol():
     assert dict(re.findall(r'^([A-Z][A-Z_]+) = "(.+)"$', source, re.MULTILINE)) == saving.Trouble.__members__
     sources = "".join(path.read_text() for path in INJECT.glob("hook/*/saving/*.py"))
     variables = {value for name, value in (vars(layout) | vars(saving)).items() if name.endswith("_VARIABLE")}
-    assert set(re.findall(r'"(TRAINWARDEN_\w+)"', sources)) - variables == {
-        "TRAINWARDEN_WORKER",
-        "TRAINWARDEN_WORKERS",
-    }
+    assert set(re.findall(r'"(TRAINWARDEN_\w+)"', sources)) - variables == {"TRAINWARDEN_WORKERS"}
     assert layout.SINGLE_PROCESS_VARIABLE in (INJECT / "hook/_trainwarden_hook/single_process.py").read_text()
 
 

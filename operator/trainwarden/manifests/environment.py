@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import EnvVar, TrainingJobSpec
 from trainwarden.api.names import ATTEMPT_ANNOTATION, INDEX_LABEL
-from trainwarden.protocol import layout
+from trainwarden.protocol import layout, saving
 
 _PYTORCH_PORT = 29500
 _TENSORFLOW_PORT = 2222
@@ -45,7 +45,7 @@ def variables(
             "JAX_PROCESS_ID": _INDEX,
         }
     return [
-        _from_annotation("TRAINWARDEN_WORKER", INDEX_LABEL),
+        _from_annotation(saving.WORKER_VARIABLE, INDEX_LABEL),
         _from_annotation(layout.ATTEMPT_VARIABLE, ATTEMPT_ANNOTATION),
         *({"name": variable, "value": str(value)} for variable, value in values.items()),
     ]

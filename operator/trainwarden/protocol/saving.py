@@ -15,6 +15,7 @@ from trainwarden.protocol import replies
 RESUME_VARIABLE = "TRAINWARDEN_RESUME"
 RESUME_ARGUMENT_VARIABLE = "TRAINWARDEN_RESUME_ARGUMENT_"  # and a number from 0
 INDEX_VARIABLE = "TRAINWARDEN_CHECKPOINT_INDEX"  # this job's folder in INDEX_ROOT
+WORKER_VARIABLE = "TRAINWARDEN_WORKER"
 RUN_VARIABLE = "TRAINWARDEN_RUN"  # when the run was submitted, a dash, and the start of the job's UID
 COMMAND_DIGEST_VARIABLE = "TRAINWARDEN_COMMAND_DIGEST"
 SAVE_TIMEOUT_VARIABLE = "TRAINWARDEN_SAVE_TIMEOUT"  # seconds; unset with `save: Never`
@@ -26,6 +27,7 @@ FENCE_VARIABLE = "TRAINWARDEN_FENCE"  # set if earlier pods may still run
 INDEX_ROOT = ".trainwarden"
 LATEST_FILE = "latest"  # in a run's folder: the path of the newest whole checkpoint
 LINKED_FOLDER = "linked"  # there too: hard links to that checkpoint, in case a shell deletes it
+FINAL_FOLDER = "final"  # there too: for each worker, the checkpoints of training that has ended
 FENCE_FILE = "fence"  # in the job's folder: pods that were placed before this time must end
 FENCE_POLL_SECONDS = 2
 FENCE_WAIT_SECONDS = 5  # from writing that file to starting the trainer

@@ -117,9 +117,10 @@ def keras(output, steps):
     report = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda *_, **__: took(int(model.optimizer.iterations))
     )
-    model.fit(
+    result = model.fit(
         numpy.ones((10, 4)), numpy.ones(10), batch_size=2, epochs=steps // 5, callbacks=[report], verbose=0
     )
+    print(len(result.history["loss"]), "epochs in its history", flush=True)
     show(model.get_weights())
 
 

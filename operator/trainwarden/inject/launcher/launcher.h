@@ -32,12 +32,14 @@
 #define RESUME_VARIABLE "TRAINWARDEN_RESUME"
 #define RESUME_ARGUMENT_VARIABLE "TRAINWARDEN_RESUME_ARGUMENT_"
 #define INDEX_VARIABLE "TRAINWARDEN_CHECKPOINT_INDEX"
+#define WORKER_VARIABLE "TRAINWARDEN_WORKER"
 #define RUN_VARIABLE "TRAINWARDEN_RUN"
 #define SAVE_TIMEOUT_VARIABLE "TRAINWARDEN_SAVE_TIMEOUT"
 #define PLACED_VARIABLE "TRAINWARDEN_PLACED"
 #define FENCE_VARIABLE "TRAINWARDEN_FENCE"
 #define LATEST_FILE "latest"
 #define LINKED_FOLDER "linked"
+#define FINAL_FOLDER "final"
 #define FENCE_FILE "fence"
 #define FENCE_WAIT_SECONDS 5
 #define PREFIX "[trainwarden] "
@@ -117,6 +119,7 @@ bool advance_stop(pid_t child);
 /* volume.c */
 void fence_off_earlier_pods(void);
 char **with_resume(char **argv, int attempt);
+void delete_final_checkpoints(void);
 
 /* dump.c */
 void dump_stacks(int number);

@@ -196,6 +196,7 @@ static void command_ended(int code) {
     attempt.exit_code = code;
     attempt.exited_at = now();
     announce();
+    if (code == 0) delete_final_checkpoints();
     if (code == 0 || !attempt.can_restart) exit(code);
     phase = HOLDING;
     deadline = now() + options.hold_seconds;

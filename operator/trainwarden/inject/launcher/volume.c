@@ -1,4 +1,4 @@
-/* What is read from and written to the checkpoint volume just before the command starts. */
+/* What is read from and written to the checkpoint volume just before the command starts, and after it. */
 #include "launcher.h"
 
 #include <errno.h>
@@ -119,4 +119,19 @@ char **with_resume(char **argv, int attempt) {
         words[count + i] = expanded(resume_argument(i), latest);
     if (words[count]) say("an earlier attempt has saved, so restarts.resumeArgs are appended");
     return words;
+}
+
+static int delete_file(const char *path, const struct stat *file, int kind, struct FTW *position) {
+    (void)file, (void)kind, (void)position;
+    remove(path);
+    return 0;
+}
+
+/* They only spare an attempt that is stopped after its training from training again. */
+void delete_final_checkpoints(void) {
+    const char *index = getenv(INDEX_VARIABLE), *run = getenv(RUN_VARIABLE), *worker = getenv(WORKER_VARIABLE);
+    char folder[PATH_MAX];
+    if (!index || !run) return;
+    int length = snprintf(folder, sizeof folder, "%s/%s/" FINAL_FOLDER "/%s", index, run, worker ? worker : "0");
+    if (length < (int)sizeof folder) nftw(folder, delete_file, 16, FTW_DEPTH | FTW_PHYS);
 }

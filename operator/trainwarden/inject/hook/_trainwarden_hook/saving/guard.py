@@ -30,7 +30,7 @@ def find_links() -> None:
     global _linked
     path = index.read_text(f"{index.FOLDER}/latest")
     for attempt in range(index.START[0], 1, -1) if path and os.path.isdir(_LINKED) else ():
-        if _files_in(links := f"{_LINKED}/{attempt}{path}"):
+        if index.files_in(links := f"{_LINKED}/{attempt}{path}"):
             _linked = path, links
             break
     if _linked and not os.path.exists(path):
@@ -108,7 +108,7 @@ def _keep(entry: Entry, source: str) -> None:
     further = [each for each in known if (each.step or 0) > (kept.step or float("inf"))]
     if further:
         return notes.checkpoint("kept", further[-1].path, further[-1].step, further[-1].written)
-    for file in _files_in(source):
+    for file in index.files_in(source):
         _link(file, kept.path + file[len(source) :])
     index.put(kept)
     for each in known:
@@ -116,12 +116,6 @@ def _keep(entry: Entry, source: str) -> None:
             index.delete(each.path)
     notes.say(f"this attempt did not go on from {entry.path}, so that is kept as {kept.path}")
     return notes.checkpoint("kept", kept.path, kept.step, kept.written)
-
-
-def _files_in(path: str) -> list[str]:
-    if os.path.isfile(path):
-        return [path]
-    return [f"{folder}/{file}" for folder, _, names in os.walk(path) for file in names]
 
 
 def _link(source: str, target: str) -> None:

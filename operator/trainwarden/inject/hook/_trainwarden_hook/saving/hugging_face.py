@@ -115,10 +115,18 @@ def _after_step(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     state = trainer.state
     is_new, training.step = state.global_step != training.step, state.global_step
     # This is called again at the end of an epoch, after that epoch's own evaluation and save.
-    if not (is_new and float(state.epoch or 0).is_integer()):
+    if not is_new and trainer.control.should_training_stop and not _is_sharded(trainer):
+        training.saver.at_end(state.global_step, lambda folder: _write(trainer, folder))
+    elif not (is_new and float(state.epoch or 0).is_integer()):
         place = os.path.join(trainer.args.output_dir, f"checkpoint-{state.global_step}")
         training.saver.at_step(state.global_step, lambda folder: _write(trainer, folder), place=place)
     return result
+
+
+def _is_sharded(trainer: Any) -> bool:
+    accelerator = getattr(trainer, "accelerator", None)
+    is_whole = getattr(accelerator, "distributed_type", None) in ("NO", "MULTI_CPU", "MULTI_GPU")
+    return not is_whole or getattr(accelerator, "parallelism_config", None) is not None
 
 
 def _write(trainer: Any, folder: str) -> str:
@@ -190,7 +198,8 @@ def _end_script_save() -> None:
 def _get_batch_samples(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     """Resumed at its last step, the Trainer would take one more."""
     training, state = _training_of(trainer), trainer.state
-    if training and not training.step and 0 < state.max_steps <= state.global_step:
+    is_done = 0 < state.max_steps <= state.global_step
+    if training and not training.step and (is_done or training.saver.has_resumed_at_end):
         trainer.control.should_training_stop = True
         return [], None
     return original(trainer, *args, **kwargs)

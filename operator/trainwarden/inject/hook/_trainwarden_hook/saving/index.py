@@ -16,6 +16,8 @@ WRITING, WHOLE, UNREADABLE, KEPT = "writing", "whole", "unreadable", "kept"
 VOLUME = os.environ.get("TRAINWARDEN_CHECKPOINT_DIR", "").rstrip("/")
 JOB_FOLDER = os.environ.get("TRAINWARDEN_CHECKPOINT_INDEX", "")
 FOLDER = f"{JOB_FOLDER}/{os.environ.get('TRAINWARDEN_RUN', '')}" if JOB_FOLDER else ""
+# Checkpoints of training that has ended. The launcher deletes them when the command has succeeded.
+FINAL_FOLDER = f"{FOLDER}/final/{os.environ.get('TRAINWARDEN_WORKER', '0')}"
 COMMAND = os.environ.get("TRAINWARDEN_COMMAND_DIGEST", "")
 
 
@@ -44,6 +46,10 @@ class Entry:
     @property
     def is_earlier(self) -> bool:
         return self.start < START
+
+    @property
+    def is_final(self) -> bool:
+        return is_within(self.path, os.path.dirname(os.path.realpath(FINAL_FOLDER)))
 
     @property
     def order(self) -> tuple[int, float]:
@@ -108,10 +114,16 @@ def delete(path: str) -> None:
         os.unlink(path)
 
 
+def files_in(path: str) -> list[str]:
+    if os.path.isfile(path):
+        return [path]
+    return [f"{folder}/{file}" for folder, _, names in os.walk(path) for file in names]
+
+
 def read_text(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.read(65536))
+            return os.fsdecode(file.read())
     except OSError:
         return ""
 

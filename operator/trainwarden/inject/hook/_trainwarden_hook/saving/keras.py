@@ -1,4 +1,4 @@
-"""Saves and resumes Keras 3's `Model.fit`: the weights, the optimizer and the epoch."""
+"""Saves and resumes Keras 3's `Model.fit`: the weights, the optimizer, the epoch and the history."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from . import guard, index, saver, script_saves
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from .index import Entry
 
@@ -42,6 +42,7 @@ def attach(keras: Any) -> None:
     wrap(callbacks, "on_epoch_begin", _on_epoch_begin)
     wrap(callbacks, "on_train_batch_end", _on_batch_end)
     wrap(callbacks, "on_epoch_end", _on_epoch_end)
+    wrap(callbacks, "on_train_end", _on_train_end)
 
 
 def _fit(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +57,8 @@ def _fit(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         return original(model, *args, **kwargs)
     entry = saving.resume()
     if entry:
-        call.arguments["initial_epoch"] = entry.details["epoch"]
+        epochs = call.arguments.get("epochs", 1)
+        call.arguments["initial_epoch"] = epochs if saving.has_resumed_at_end else entry.details["epoch"]
     _fit_in_progress = _Fit(model, saving, entry)
     try:
         result = original(*call.args, **call.kwargs)
@@ -126,18 +128,26 @@ def _on_batch_end(original: Any, callbacks: Any, batch: int, *args: Any, **kwarg
     result = original(callbacks, batch, *args, **kwargs)
     fit = _fit_of(callbacks)
     if fit and batch + 1 != callbacks.params.get("steps"):  # or else the epoch is about to be done
-        _at_step(fit, callbacks, fit.epoch, batch + 1)
+        _offer_save(fit.saver.at_step, fit, callbacks, fit.epoch, batch + 1)
     return result
 
 
 def _on_epoch_end(original: Any, callbacks: Any, *args: Any, **kwargs: Any) -> Any:
     result = original(callbacks, *args, **kwargs)
     if fit := _fit_of(callbacks):
-        _at_step(fit, callbacks, fit.epoch + 1, 0)
+        _offer_save(fit.saver.at_step, fit, callbacks, fit.epoch + 1, 0)
     return result
 
 
-def _at_step(fit: _Fit, callbacks: Any, epochs_done: int, batches: int) -> None:
+def _on_train_end(original: Any, callbacks: Any, *args: Any, **kwargs: Any) -> Any:
+    """EarlyStopping puts the best weights back here."""
+    result = original(callbacks, *args, **kwargs)
+    if fit := _fit_of(callbacks):
+        _offer_save(fit.saver.at_end, fit, callbacks, fit.epoch + 1, 0)
+    return result
+
+
+def _offer_save(save: Callable[..., None], fit: _Fit, callbacks: Any, epochs_done: int, batches: int) -> None:
     steps = callbacks.params.get("steps")
     step = epochs_done * steps + batches if steps else int(fit.model.optimizer.iterations)
 
@@ -149,10 +159,17 @@ def _at_step(fit: _Fit, callbacks: Any, epochs_done: int, batches: int) -> None:
     def details() -> dict[str, Any]:
         return {"epoch": epochs_done, "callbacks": [_state_of(each) for each in callbacks.callbacks]}
 
-    fit.saver.at_step(step, write, details=details)
+    save(step, write, details=details)
 
 
-def _state_of(callback: Any) -> dict[str, float]:
+def _state_of(callback: Any) -> dict[str, Any]:
+    if type(callback).__name__ == "History":
+        curves = {
+            name: list(values)
+            for name, values in callback.history.items()
+            if all(isinstance(each, (int, float)) for each in values)
+        }
+        return {"epoch": list(callback.epoch), "history": curves}
     values = {name: vars(callback).get(name) for name in _CALLBACK_STATE}
     numbers = {name: value for name, value in values.items() if getattr(value, "size", 1) == 1}
     return {

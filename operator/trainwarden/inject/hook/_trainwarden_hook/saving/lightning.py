@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LOADERS = ("resume_start", "restore_", "load_checkpoint")
+_UNSHARDED = ("SingleDeviceStrategy", "DDPStrategy")
 
 _fitting: tuple[Any, saver.Saver] | None = None
 
@@ -78,6 +79,7 @@ def _restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwar
     wants_newest = not path or (os.path.basename(path).startswith("last") and saving.has_written(path))
     if not (entry := saving.resume(None if wants_newest else str(path))):
         return original(connector, path, *args, **kwargs)
+    trainer.should_stop = saving.has_resumed_at_end
     # This run wrote it, and its hyperparameters may be any objects.
     trusted = {"weights_only": False} if "weights_only" in original.__code__.co_varnames else {}
     return original(connector, entry.path, **trusted)
@@ -102,12 +104,18 @@ def _begin(trainer: Any) -> saver.Saver | None:
 
 def _after_callbacks(original: Any, trainer: Any, event: str, *args: Any, **kwargs: Any) -> Any:
     result = original(trainer, event, *args, **kwargs)
-    saving = _saver_of(trainer) if event == "on_train_batch_end" else None
-    if saving and not trainer.fit_loop._should_accumulate():
-        # Lightning's own handler starts a collective, which the other ranks would not join.
-        handler = trainer._signal_connector._original_handlers.get(signal.SIGTERM) or signal.SIG_DFL
-        saving.at_step(trainer.global_step, lambda folder: _write(trainer, folder), handler=handler)
+    if not (saving := _saver_of(trainer)):
+        return result
+    if event == "on_train_batch_end" and not trainer.fit_loop._should_accumulate():
+        saving.at_step(trainer.global_step, lambda folder: _write(trainer, folder), handler=_handler(trainer))
+    elif event == "on_train_end" and type(trainer.strategy).__name__ in _UNSHARDED:
+        saving.at_end(trainer.global_step, lambda folder: _write(trainer, folder), handler=_handler(trainer))
     return result
+
+
+def _handler(trainer: Any) -> object:
+    """The script's, for SIGTERM. Lightning's own starts a collective that other ranks would not join."""
+    return trainer._signal_connector._original_handlers.get(signal.SIGTERM) or signal.SIG_DFL
 
 
 def _write(trainer: Any, folder: str) -> str:

@@ -41,12 +41,14 @@ def note_finished(trainer: str) -> None:
     index.write_text(f"{index.FOLDER}/finished/{trainer}", str(index.START))
 
 
+def has_finished(trainer: str) -> bool:
+    """In this attempt."""
+    return trainer in _finished or index.read_text(f"{index.FOLDER}/finished/{trainer}") == str(index.START)
+
+
 def choose(trainer: str, own_choice: str | None) -> tuple[Entry | None, tuple[str, str] | None]:
     """The checkpoint, or else why there is none. `own_choice` is the script's: a path, or empty for none."""
-    is_repeat = trainer in _finished or index.read_text(f"{index.FOLDER}/finished/{trainer}") == str(
-        index.START
-    )
-    if is_repeat:
+    if has_finished(trainer):
         index.write_text(f"{index.FOLDER}/repeated/{trainer}", "")
     if not index.IS_RESTART:
         return None, None

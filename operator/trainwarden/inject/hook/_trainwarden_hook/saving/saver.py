@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _EVERY = index.number_in("TRAINWARDEN_SAVE_EVERY")
 _CHECKPOINTS_KEPT = 2  # so that there is another if the newest does not load
+_UNSAVED_SECONDS = 30  # of training, from which its end is worth a checkpoint
 
 _calls = 0
 _answered = 0.0  # the last request for a save
@@ -54,6 +55,12 @@ def begin(setup: list[Any], output: str, rank: int, world: int) -> Saver | None:
     return Saver(setup, distributed.PrefixStore(f"trainwarden/{index.START}/{_calls}", store), rank, world)
 
 
+def _takes_over_half_the_room(staged: str) -> bool:
+    """With the final checkpoints of the script's earlier trainers."""
+    files, room = index.files_in(staged) + index.files_in(index.FINAL_FOLDER), os.statvfs(staged)
+    return sum(map(os.path.getsize, files)) > room.f_bavail * room.f_frsize
+
+
 class Saver:
     def __init__(self, setup: list[Any], store: Any, rank: int, world: int) -> None:
         self._trainer, self._is_leader, self._world = resuming.identify(setup), rank == 0, world
@@ -67,7 +74,7 @@ class Saver:
         self._resumed: Entry | None = None
         self._script_step = -1  # of the script's latest save, if that would do as ours
         self._newest: Entry | None = None
-        self._has_stepped = self._is_closed = False
+        self._has_stepped = self._is_closed = self._is_final = False
         self.is_saving = False  # for us
         script_saves.is_framework_saving = True
         notes.write("on_demand", True)
@@ -113,18 +120,36 @@ class Saver:
             self._has_stepped = True
             record.values[record.CAN_SAVE] = 1
             self._ranks.start()
-        if not self._ranks.is_due():
+        self._save_if(self._ranks.is_due, step, write, place, details, handler)
+
+    def at_end(
+        self,
+        step: int,
+        write: Callable[[str], str],
+        *,
+        details: Callable[[], dict[str, Any]] = dict,
+        handler: object = None,
+    ) -> None:
+        """After the last step. What follows, such as an evaluation, could not be asked to save.
+
+        Not for sharded models: gathering one can exhaust the memory of a job that nobody is stopping.
+        """
+        if self._is_closed or not self._has_stepped or step == self._script_step:
             return
-        try:
-            outcome = self._save(step, write, place, details)
-        except RuntimeError as error:  # of the store: the next collective will tell the script
-            if counting.is_from_signal_handler(error):
-                raise
-            self.close()
-            return
-        self._ranks.end_round()
-        if outcome["stop"]:
-            self._close_for_stop(handler, is_saved=not outcome["failure"])
+
+        def agree() -> bool:
+            is_asked = self._wants_save() or self._ranks.is_stopping()
+            is_worth = monotonic() >= self._saved_at + _UNSAVED_SECONDS
+            self._is_final = not is_asked and is_worth and not resuming.has_finished(self._trainer)
+            return bool(self._ranks.share("end", is_asked or self._is_final))
+
+        self._save_if(agree, step, write, "", details, handler)
+        self.close()
+
+    @property
+    def has_resumed_at_end(self) -> bool:
+        """Then no step is left, even if the loop had stopped early."""
+        return bool(self._resumed and self._resumed.is_final)
 
     def note_loaded(self) -> None:
         if self._resumed and not self._has_stepped:
@@ -190,6 +215,28 @@ class Saver:
             self._note_saved(entry)
             self._prune(_CHECKPOINTS_KEPT)
 
+    def _save_if(
+        self,
+        is_due: Callable[[], bool],
+        step: int,
+        write: Callable[[str], str],
+        place: str,
+        details: Callable[[], Any],
+        handler: object,
+    ) -> None:
+        try:
+            if not is_due():
+                return
+            outcome = self._save(step, write, place, details)
+        except RuntimeError as error:  # of the store: the next collective will tell the script
+            if counting.is_from_signal_handler(error):
+                raise
+            self.close()
+            return
+        self._ranks.end_round()
+        if outcome["stop"]:
+            self._close_for_stop(handler, is_saved=not outcome["failure"])
+
     def _save(self, step: int, write: Callable[[str], str], place: str, details: Callable[[], Any]) -> Any:
         self._saves += 1
         name, request = f"save/{self._saves}", record.values[record.SAVE_ASKED]
@@ -236,7 +283,12 @@ class Saver:
     def _conclude(self, entry: Entry, place: str, failure: tuple[str, str] | None) -> tuple[str, str] | None:
         """On rank 0, once every rank has written."""
         try:
-            if not failure and entry.path:
+            if not failure and self._is_final and _takes_over_half_the_room(entry.path):
+                message = (
+                    "The end of training is not saved, to leave the script room on the checkpoint volume."
+                )
+                failure = notes.VOLUME_FULL, message
+            elif not failure and entry.path:
                 self._publish(entry, os.path.realpath(place) if place else "")
             elif not failure and not (self._newest and self._newest.step == entry.step):
                 failure = notes.SAVE_FAILED, f"The script's own save at step {entry.step} did not finish."
@@ -247,13 +299,12 @@ class Saver:
 
     def _publish(self, entry: Entry, place: str) -> None:
         staged = entry.path
-        for file in [f"{folder}/{name}" for folder, _, names in os.walk(staged) for name in names] or [
-            staged
-        ]:
+        for file in index.files_in(staged):
             with open(file, "rb") as content:
                 os.fsync(content.fileno())  # the machine may be about to go
         name = f"{self._trainer[:6]}-{index.START[0]}-{os.path.basename(staged)}"
-        entry.path = f"{os.path.realpath(index.FOLDER)}/saves/{name}"
+        folder = index.FINAL_FOLDER if self._is_final else f"{index.FOLDER}/saves"
+        entry.path = f"{os.path.realpath(folder)}/{name}"
         if place and index.is_on_volume(place) and not os.path.lexists(place):
             entry.path = place
         index.stop_if_fenced()
@@ -271,7 +322,8 @@ class Saver:
             self._newest, self._saved_at = entry, monotonic()
 
     def _note_saved(self, entry: Entry) -> None:
-        if entry.can_resume and index.is_on_volume(entry.path):
+        # The status would go on naming a final checkpoint that has been deleted.
+        if entry.can_resume and index.is_on_volume(entry.path) and not entry.is_final:
             notes.checkpoint("saved", entry.path, entry.step, entry.written, entry.details.get("seconds"))
 
     def _prune(self, count: int) -> None:
@@ -280,6 +332,7 @@ class Saver:
             for each in index.entries()
             if (each.trainer, each.command, each.state) == (self._trainer, index.COMMAND, index.WHOLE)
             and each.can_resume
+            and not each.is_final
             and index.is_on_volume(each.path)
             and (self._resumed or not each.is_earlier)
         ]
