@@ -116,7 +116,8 @@ class Cluster:
         self.load(images.BASE)
         self.nodes = {name: Node(machines, name, vendor) for name, vendor in _NODES.items()}
         self.cuda, self.rocm = self.nodes.values()
-        self._volumes = Provisioner(self.api, state / "volumes")
+        self.shared_storage = state / "volumes"  # a hostPath that every node sees
+        self._volumes = Provisioner(self.api, self.shared_storage)
         stack.callback(self._volumes.close)
 
     def load(self, image: str) -> None:

@@ -57,7 +57,7 @@ def run(
         power = stack.enter_context(PowerWebhook(switch))
         replicas, workload = Replicas(cluster, proxy), Workload(cluster, api, Random(seed))
         stack.enter_context(replicas.rerouted())
-        api.apply(_monitor(cluster.expose(prometheus.url), cluster.expose(power.url), cluster.rocm.name))
+        api.apply(_monitor(cluster, prometheus, power))
         stack.callback(api.delete, "GPUMonitor", _MONITOR)
         arsenal = Faults(cluster, api, proxy, replicas, workload, prometheus, Random(seed))
         pace = Random(seed)
@@ -116,12 +116,16 @@ def _settle(cluster: Cluster, api: Api, replicas: Replicas, workload: Workload) 
     replicas.keep_logs()
 
 
-def _monitor(prometheus: str, webhook: str, node: str) -> Object:
+def _monitor(cluster: Cluster, prometheus: Prometheus, power: PowerWebhook) -> Object:
     spec = {
-        "nodeSelector": {"kubernetes.io/hostname": node},
-        "prometheus": {"url": prometheus, "staleAfter": "5s"},
+        "nodeSelector": {"kubernetes.io/hostname": cluster.rocm.name},
+        "prometheus": {"url": cluster.expose(prometheus.url), "staleAfter": "5s"},
         "interval": "1s",
         "idle": {"for": "3s"},
-        "pool": {"minNodes": 0, "webhook": {"url": webhook}},
+        "pool": {
+            "minNodes": 0,
+            "webhook": {"url": cluster.expose(power.url)},
+            "ignoreHostPaths": [str(cluster.shared_storage)],
+        },
     }
     return resource("GPUMonitor", _MONITOR, spec)
