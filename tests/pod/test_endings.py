@@ -102,7 +102,9 @@ def test_idle_threads_do_not_keep_a_script_alive_and_busy_ones_finish(new_pod):
 @pytest.mark.long
 def test_every_python_lets_go_of_an_idle_thread(bare_pod, python):
     start_script(bare_pod, python, STEPPED + "threading.Thread(target=threading.Event().wait).start()")
-    assert bare_pod.exit_code(timeout=60) == 0 and "Exception" not in bare_pod.stderr()
+    assert bare_pod.exit_code(timeout=60) == 0
+    (said,) = bare_pod.stderr().strip().splitlines()
+    assert "idle threads" in said
 
 
 @pytest.mark.long

@@ -42,6 +42,7 @@ def _shutdown(original: Any) -> None:
 
     def give_up(*_: object) -> None:
         if not watch.is_over:
+            _hide_traceback()
             raise _GivenUp
 
     try:
@@ -58,6 +59,12 @@ def _shutdown(original: Any) -> None:
         watch.is_over = True
         watch.running.acquire(timeout=0.5)
     return None
+
+
+def _hide_traceback() -> None:
+    """From 3.13 Python prints what interrupts its wait for the threads, which would read as a crash."""
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda error: None if error.exc_type is _GivenUp else report(error)
 
 
 def _holding(threading: Any) -> list[Any]:
