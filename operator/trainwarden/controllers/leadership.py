@@ -20,7 +20,8 @@ _LEASE_SECONDS = 15
 _ACTING_SECONDS = 10
 _RENEW_SECONDS = 3
 _POLL_SECONDS = 1
-_REQUEST_TIMEOUT = 3.0
+# Renewals that each take this long still leave no gap, and one on a dead connection leaves time for another.
+_REQUEST_TIMEOUT = _ACTING_SECONDS / 2
 
 
 class LeadershipLost(Exception):
@@ -65,9 +66,10 @@ class Leadership:
 
     async def keep(self) -> None:
         """Raises LeadershipLost."""
-        pause = _RENEW_SECONDS
+        pause, began = _RENEW_SECONDS, self._acting_until - _ACTING_SECONDS
         while True:
-            await asyncio.sleep(pause)
+            await asyncio.sleep(began + pause - time.monotonic())  # a slow renewal must not delay the next
+            began = time.monotonic()
             if not self.leads:
                 raise LeadershipLost(f"the Lease could not be renewed for {_ACTING_SECONDS} s")
             try:
