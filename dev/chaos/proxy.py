@@ -38,6 +38,7 @@ class FaultyProxy:
     def __init__(self, server: str, authority: str) -> None:
         self.leader = ""  # the replica that wrote the Lease last
         self.trespasses: list[str] = []  # writes by any other
+        self.write_delay = 0.0  # in seconds
         self._server, self._trust = server, ssl.create_default_context(cadata=authority)
         self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
@@ -115,6 +116,7 @@ class FaultyProxy:
                 return web.json_response(refusal, status=mishap.status)
         async with await self._forward(request) as reply:
             body = await reply.read()
+        await asyncio.sleep(self.write_delay if is_write else 0)
         if is_write and of_lease and reply.ok:
             self.leader = replica if json.loads(body)["spec"].get("holderIdentity") else ""
         return (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from trainwarden.api.base import Json
@@ -10,6 +11,7 @@ from trainwarden.api.cluster import HOSTNAME, Node, Pod, anti_affinity_terms, gp
 from trainwarden.api.evidence import Evidence
 from trainwarden.api.names import JOB_LABEL, NODES, PODS
 from trainwarden.clients.kube import Kube
+from trainwarden.controllers.events import EventRecorder
 from trainwarden.controllers.queue import WorkQueue
 from trainwarden.controllers.store import Store
 
@@ -63,6 +65,10 @@ class Context:
     pods: Store[Pod] = field(default_factory=lambda: Store(PODS, _pod_of_interest))
     evidence: EvidenceBoard = field(default_factory=EvidenceBoard)
     job_namespaces: Sequence[str] = ()  # where it serves TrainingJobs; none means all
+
+    @cached_property
+    def events(self) -> EventRecorder:
+        return EventRecorder(self.kube)
 
 
 class Controller(Protocol):

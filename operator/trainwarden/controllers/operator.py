@@ -62,6 +62,7 @@ async def _operate(context: Context, leadership: Leadership, settings: Settings,
         async with asyncio.TaskGroup() as duties:
             await leadership.acquire()
             duties.create_task(leadership.keep())
+            duties.create_task(context.events.run())
             context.evidence.expected_by = time.monotonic() + _FIRST_ROUND_SECONDS
             for controller in controllers:
                 duties.create_task(controller.run())

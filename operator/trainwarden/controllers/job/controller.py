@@ -16,7 +16,6 @@ from trainwarden.api.names import TRAINING_JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.collectors import Collectors
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.events import post_event
 from trainwarden.controllers.job.actions import Actions, Refused
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.investigator import Investigator
@@ -44,7 +43,7 @@ _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_END
 class JobController:
     def __init__(self, context: Context, settings: PodSettings, news_address: tuple[str, int]) -> None:
         self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile)
-        self._kube = context.kube
+        self._kube, self._events = context.kube, context.events
         self._cache = JobCache(context, self.queue.add)
         self._planner = Planner(context, self.queue.add)
         self._news_host, news_port = news_address
@@ -52,7 +51,7 @@ class JobController:
         self._observer = Observer(context.kube, self._cache, self._collectors, settings)
         self._investigator = Investigator(context.kube, self._cache, self._observer)
         self._actions = Actions(
-            context.kube, self._cache, self._collectors, settings, LogKeeper(context.kube)
+            context.kube, self._cache, self._collectors, settings, LogKeeper(context.kube, context.events)
         )
         self._started_at = 0.0
         self._memories: dict[Key, Memory] = {}
@@ -116,7 +115,7 @@ class JobController:
             return min(_REFUSAL_RETRY, plan.wake or _REFUSAL_RETRY) if known else 0
         finally:
             for notice in plan.notices:
-                await post_event(self._kube, TRAINING_JOBS, job.meta, notice)
+                await self._events.post(TRAINING_JOBS, job.meta, notice)
         known, memory.refusal = memory.refusal, ""
         return 0 if known else _in_step(plan.wake, seen.refresh)
 

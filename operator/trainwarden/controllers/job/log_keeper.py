@@ -7,7 +7,7 @@ from trainwarden.api.cluster import Meta
 from trainwarden.api.names import SECRETS, TRAINING_JOBS
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import Tail
-from trainwarden.controllers.events import post_event
+from trainwarden.controllers.events import EventRecorder
 from trainwarden.decisions.job.plan import KeptLogs
 from trainwarden.decisions.reporting import Notice
 from trainwarden.manifests import children as manifests
@@ -20,8 +20,8 @@ _RETRY_SECONDS = (1, 5, 30)
 
 
 class LogKeeper:
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
+    def __init__(self, kube: Kube, events: EventRecorder) -> None:
+        self._kube, self._events = kube, events
         self._tasks: set[asyncio.Task[None]] = set()
         self._following, self._reading = asyncio.Semaphore(_MOST_FOLLOWED), asyncio.Semaphore(_READ_AT_ONCE)
 
@@ -50,7 +50,7 @@ class LogKeeper:
                     continue
                 if error.status != 409:
                     message = f"The logs of attempt {wanted.attempt} will go with its pods: {error}"
-                    await post_event(self._kube, TRAINING_JOBS, job, Notice("LogsNotKept", message, True))
+                    await self._events.post(TRAINING_JOBS, job, Notice("LogsNotKept", message, True))
             return
 
     async def _follow(self, tail: Tail, wanted: KeptLogs) -> None:

@@ -17,7 +17,6 @@ from trainwarden.clients.pools.providers import Providers
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.clients.secrets import Secrets
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.events import post_event
 from trainwarden.controllers.monitor.metrics import MonitorMetrics
 from trainwarden.controllers.monitor.nodes import set_mark
 from trainwarden.controllers.monitor.reader import Readers
@@ -118,7 +117,7 @@ class MonitorController:
         for node, mark in left:
             for step in unattended(node, mark, time.time()):
                 if isinstance(step, Announce):
-                    await post_event(self._context.kube, NODES, node.meta, step.notice)
+                    await self._context.events.post(NODES, node.meta, step.notice)
                 elif isinstance(step, SetMark) and not await set_mark(self._context, step):
                     break
         return _UNATTENDED_POLL if left else None

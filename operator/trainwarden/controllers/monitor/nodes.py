@@ -8,7 +8,6 @@ from trainwarden.api.names import KEEP_ANNOTATION, NODES, PODS, POWER_ANNOTATION
 from trainwarden.api.residents import Listing, Resident, Volume
 from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.events import post_event
 from trainwarden.decisions.monitor.pool.steps import FindPods, SetMark
 from trainwarden.decisions.reporting import Notice
 
@@ -60,15 +59,17 @@ async def set_mark(context: Context, step: SetMark) -> bool:
     return True
 
 
-async def evict_all(kube: Kube, pods: Sequence[Pod]) -> str:
+async def evict_all(context: Context, pods: Sequence[Pod]) -> str:
     """Says what stood in the way, if anything. No pod is disturbed while another is known to be protected."""
     for dry_run in (True, False):
         for pod in pods:
-            if refusal := await evict(kube, pod, dry_run=dry_run):
+            if refusal := await evict(context.kube, pod, dry_run=dry_run):
                 return refusal
             if not dry_run:
                 message = f"Evicted, to turn off the idle node {pod.node}. To prevent that, annotate the pod "
-                await post_event(kube, PODS, pod.meta, Notice("Evicted", f"{message}{KEEP_ANNOTATION}=true."))
+                await context.events.post(
+                    PODS, pod.meta, Notice("Evicted", f"{message}{KEEP_ANNOTATION}=true.")
+                )
     return ""
 
 

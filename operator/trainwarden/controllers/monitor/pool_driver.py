@@ -130,7 +130,7 @@ class PoolDriver:
                     if not await set_mark(self._context, step):
                         return
                 case Evict(node, pods):
-                    refusal = await evict_all(self._context.kube, pods)
+                    refusal = await evict_all(self._context, pods)
                     await self._take(
                         [Pause(("call", node), time.time(), _EVICTION_RETRY if refusal else 1, refusal)]
                     )

@@ -21,7 +21,6 @@ from trainwarden.api.workloads import (
 )
 from trainwarden.clients.kube import ApiError
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.events import post_event
 from trainwarden.controllers.monitor.nodes import evict
 from trainwarden.decisions.monitor import reclaim as rules
 from trainwarden.decisions.monitor.observation import Observation
@@ -139,9 +138,9 @@ class Reclaimer:
             await self._tell(pod, case.workload, notice)
 
     async def _tell(self, pod: Pod, workload: Workload | None, notice: Notice) -> None:
-        await post_event(self._context.kube, PODS, pod.meta, notice)
+        await self._context.events.post(PODS, pod.meta, notice)
         if workload and workload.kind != PODS:
-            await post_event(self._context.kube, workload.kind, workload.meta, notice)
+            await self._context.events.post(workload.kind, workload.meta, notice)
         await self._announce(notice)
 
 

@@ -12,7 +12,6 @@ from trainwarden.api.monitor_status import Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import GPU_MONITORS, NODES
 from trainwarden.clients.pools.providers import Providers
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.events import post_event
 from trainwarden.controllers.monitor.local_data import LocalDataRecorder
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
 from trainwarden.controllers.monitor.reader import Readers, Subscription, way_of_reading
@@ -174,11 +173,11 @@ class Session:
 
     async def announce(self, notice: Notice, node: Node | None = None) -> None:
         self._unrecorded.append((time.time(), notice))
-        kube = self._shared.context.kube
+        events = self._shared.context.events
         if monitor := self._shared.monitors.get(self._key):
-            await post_event(kube, GPU_MONITORS, monitor.meta, notice)
+            await events.post(GPU_MONITORS, monitor.meta, notice)
         if node:
-            await post_event(kube, NODES, node.meta, notice)
+            await events.post(NODES, node.meta, notice)
 
     async def record_growth(self, growth: Growth | None) -> None:
         if monitor := self._shared.monitors.get(self._key):
@@ -216,7 +215,7 @@ class Session:
             )
             del self._unrecorded[:recorded]
         for notice in reporting.news(before, status):
-            await post_event(self._shared.context.kube, GPU_MONITORS, monitor.meta, notice)
+            await self._shared.context.events.post(GPU_MONITORS, monitor.meta, notice)
         await self._explain(view, {report.name for report in status.nodes})
         known = {fault.node for fault in before.faults}
         for fault in faults:
@@ -236,4 +235,4 @@ class Session:
             self._explained[name] = kept_on[name], view.now
             if node := self._shared.context.nodes.get(("", name)):
                 notice = Notice("KeptOn", f"It is idle, but stays on: {kept_on[name].removesuffix('.')}.")
-                await post_event(self._shared.context.kube, NODES, node.meta, notice)
+                await self._shared.context.events.post(NODES, node.meta, notice)
