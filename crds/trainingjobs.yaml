@@ -1055,7 +1055,7 @@ spec:
                   vetoTime:
                     format: date-time
                     type: string
-                    description: When the power that its GPUs draw last kept it from counting as frozen.
+                    description: When GPU power or RDMA traffic last kept it from counting as frozen.
                   crashTime:
                     format: date-time
                     type: string

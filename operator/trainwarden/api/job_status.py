@@ -203,7 +203,7 @@ class Attempt(Model):
     gpus_read: bool = False
     """Whether a GPUMonitor has read its GPUs, so that a missing reading is a gap in the evidence."""
     veto_time: Time | None = None
-    """When the power that its GPUs draw last kept it from counting as frozen."""
+    """When GPU power or RDMA traffic last kept it from counting as frozen."""
     crash_time: Time | None = None
     """When a crash was seen whose cause is not yet clear."""
     dump: int = 0

@@ -6,6 +6,8 @@ from tests.unit.job.world import START, World, training
 from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
 from trainwarden.decisions.job.log_progress import LogProgress, after_match, first_match
 from trainwarden.decisions.job.refresh import refresh_seconds
+from trainwarden.protocol.measurements import Measurements
+from trainwarden.protocol.waits import Kind, RankWait
 
 HOUR = 3600
 KEY = ("team", "job")
@@ -259,6 +261,33 @@ def test_neither_a_missing_nor_one_low_reading_lifts_the_veto_of_working_power()
     monitor(world, PodGpus())
     assert world.hang(179, frozen=True).reasons == []
     assert world.hang(1, frozen=True).reasons == ["Stalled"]
+
+
+def rdma(world, *rates):
+    for member, rate in zip(world.workers, rates, strict=True):
+        member.report(measurements=Measurements(rdma_sent=rate, rdma_received=rate))
+    return world
+
+
+def test_a_long_collective_over_rdma_is_frozen_only_once_its_traffic_has_stopped():
+    world = rdma(training(), 3e9, 3e9)
+    assert world.hang(900, frozen=True).reasons == []
+    assert rdma(world, 0, 0).hang(179, frozen=True).reasons == []
+    assert world.hang(1, frozen=True).reasons == ["Stalled"]
+
+
+def test_rdma_traffic_does_not_put_off_the_timeout():
+    assert rdma(training(), 3e9, 3e9).hang(HOUR, frozen=True).reasons == ["Stalled"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "kind"),
+    [((500, 500), Kind.PEERS), ((3e9, 0), Kind.PEERS), ((3e9, 3e9), Kind.OWN_JOB)],
+    ids=["keep-alives", "a neighbour on one node", "a rank that is stuck elsewhere"],
+)
+def test_rdma_traffic_that_cannot_be_its_collective_hides_no_hang(rates, kind):
+    waits = [RankWait(kind=Kind.PEERS), RankWait(kind=kind)]
+    assert rdma(training(), *rates).hang(180, waits=waits).reasons == ["Stalled"]
 
 
 def test_working_power_shortly_before_the_frozen_deadline_vetoes_too():

@@ -37,7 +37,7 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         draft.record_attempt(reads_log=True)
     if any(signals.gpus):
         draft.record_attempt(gpus_read=True)
-        _note_power(draft, signals)
+    _note_veto(draft, signals)
     if signals.queried:
         draft.learn(queried_progress=True)
     pause = max((state.longest_pause for state in signals.states), default=0)
@@ -90,12 +90,12 @@ def _note_recovery(draft: Draft, signals: Signals) -> None:
         draft.record_attempt(stall_time=None, stalled_seconds=stalled)
 
 
-def _note_power(draft: Draft, signals: Signals) -> None:
+def _note_veto(draft: Draft, signals: Signals) -> None:
     """From halfway to the frozen rule's deadline, so that one low reading is never enough for that rule."""
     halfway = draft.spec.stall.frozen_timeout.seconds / 2
     if (signals.quiet or 0) >= halfway and time_frozen(signals, draft.spec.stall):
         draft.wake_in(REFRESH_SECONDS)
-        if signals.working_power and signals.since_veto >= min(_PROGRESS_WRITE_SECONDS, halfway):
+        if signals.vetoes_frozen and signals.since_veto >= min(_PROGRESS_WRITE_SECONDS, halfway):
             draft.record_attempt(veto_time=draft.now)
 
 

@@ -14,6 +14,7 @@ from trainwarden.protocol.waits import Kind, RankWait
 _VOLUME_PATIENCE = 60
 _TIME_ERROR = 2  # a stored time is rounded, and a collector's answer takes a moment
 _MAX_WORLD = 65536
+_RDMA_TRANSFER_RATE = 1e6  # bytes a second; far above keep-alives, and far below any working link
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,21 @@ class Signals:
     @property
     def working_power(self) -> bool:
         return any(gpus and gpus.working_power for gpus in self.gpus)
+
+    @property
+    def rdma_transfer(self) -> bool:
+        """Whether all ranks may be in a long collective. The traffic is the node's, so it proves no more."""
+        rates = [
+            (measured.rdma_sent or 0) + (measured.rdma_received or 0)
+            for state in self.states
+            if (measured := state.measurements)
+        ]
+        has_two_ends = sum(rate >= _RDMA_TRANSFER_RATE for rate in rates) >= 2
+        return has_two_ends and all(waiter.wait.kind == Kind.PEERS for waiter in self.waiters)
+
+    @property
+    def vetoes_frozen(self) -> bool:
+        return self.working_power or self.rdma_transfer
 
     @property
     def gpus_idle(self) -> float | None:

@@ -214,7 +214,7 @@ def _frozen_clock(signals: Signals, policy: Stall, learned: Learned) -> _Clock |
     off_for = learned.frozen_rule_off_seconds
     if (
         max((state.steps for state in signals.states), default=0) < STEPS_BEFORE_FROZEN_RULE
-        or signals.working_power
+        or signals.vetoes_frozen
         or signals.gpus_missing
         or (off_for is not None and time_trained(signals) <= off_for)
     ):
