@@ -99,3 +99,20 @@ def test_pods_that_are_cut_off_end_before_their_replacements_start_and_not_other
     assert old.exit_code() == 137 and "newer pods of this job" in old.stderr()
     seen = wait_for(lambda: beats.read_text().split(), lambda seen: seen.count("2") > 50)
     assert seen == sorted(seen) and new.is_running
+
+
+def test_a_fenced_trainer_overwrites_no_checkpoint_before_its_collector_notices(job, torch_python):
+    script = """
+import os, torch
+optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+path = os.environ["TRAINWARDEN_CHECKPOINT_DIR"] + "/model.pt"
+for placed in (100, 101):
+    optimizer.step()
+    os.makedirs(os.environ["TRAINWARDEN_CHECKPOINT_INDEX"], exist_ok=True)
+    open(f"{os.environ['TRAINWARDEN_CHECKPOINT_INDEX']}/PREFIX{placed}", "w").close()
+    torch.save({"placed": placed}, path)
+    print("saved", placed, flush=True)
+""".replace("PREFIX", saving.FENCE_PREFIX)
+    [pod] = job.start(torch_python, "-c", script, env={saving.PLACED_VARIABLE: "100"})
+    assert pod.exit_code(timeout=60) == 137 and "newer pods of this job" in pod.stderr()
+    assert pod.stdout().split() == ["saved", "100"]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from trainwarden.protocol.saving import FENCE_FILE, INDEX_ROOT
+from trainwarden.protocol.saving import FENCE_PREFIX, INDEX_ROOT
 
 _MAX_ENTRIES = 5000
 _BLOCK = 4096
@@ -22,7 +22,7 @@ _LOG_FOLDERS = frozenset({"wandb", "mlruns"})
 _LOG_PREFIX, _LOG_SUFFIXES = "events.out.tfevents", (".log", ".out", ".err")
 _LOG_WORD = re.compile(r"(?<![a-z])(logs?|metrics?|stats|stdout|stderr|heartbeat)(?![a-z])", re.IGNORECASE)
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".prom")
-_OUR_RECORDS = frozenset({"entries", "kept", "finished", "repeated", FENCE_FILE})
+_OUR_RECORDS = frozenset({"entries", "kept", "finished", "repeated"})
 BROKEN_MOUNT = frozenset({errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT})
 
 
@@ -107,7 +107,7 @@ def list_files(folder: str, on_answer: Callable[[], None]) -> Listing:
             with os.scandir(pending.pop()) as entries:
                 for _, entry in zip(range(room), entries, strict=False):
                     room -= 1
-                    if _is_log(entry.name) or (INDEX_ROOT in entry.path and entry.name in _OUR_RECORDS):
+                    if _is_log(entry.name) or _is_our_record(entry):
                         continue
                     file = entry.stat(follow_symlinks=False)
                     on_answer()
@@ -121,6 +121,10 @@ def list_files(folder: str, on_answer: Callable[[], None]) -> Listing:
                 raise
         pending.extend(path for _, path in sorted(folders))
     return files
+
+
+def _is_our_record(entry: os.DirEntry[str]) -> bool:
+    return INDEX_ROOT in entry.path and (entry.name in _OUR_RECORDS or entry.name.startswith(FENCE_PREFIX))
 
 
 def _is_log(name: str) -> bool:

@@ -8,9 +8,9 @@ import threading
 import time
 from contextlib import suppress
 
-from trainwarden.collector.files import read_start, replace
+from trainwarden.collector.files import replace
 from trainwarden.protocol import layout
-from trainwarden.protocol.saving import FENCE_FILE, FENCE_POLL_SECONDS, INDEX_ROOT
+from trainwarden.protocol.saving import FENCE_POLL_SECONDS, FENCE_PREFIX, INDEX_ROOT
 
 
 def watch_fence(root: str, volume: str, job: str, placed: int) -> None:
@@ -28,7 +28,8 @@ def watch_fence(root: str, volume: str, job: str, placed: int) -> None:
 
 def _fence(volume: str, job: str) -> int:
     # NFS remembers for up to a minute that a name is not there, unless its folder is opened.
-    for folder in (volume, f"{volume}/{INDEX_ROOT}", f"{volume}/{INDEX_ROOT}/{job}"):
+    for folder in (volume, f"{volume}/{INDEX_ROOT}"):
         os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-    text = read_start(f"{folder}/{FENCE_FILE}", 16)
-    return int(text) if text.isdigit() else 0
+    names = os.listdir(f"{volume}/{INDEX_ROOT}/{job}")
+    times = (name.removeprefix(FENCE_PREFIX) for name in names if name.startswith(FENCE_PREFIX))
+    return max((int(each) for each in times if each.isdecimal()), default=0)

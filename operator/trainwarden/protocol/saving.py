@@ -28,7 +28,9 @@ INDEX_ROOT = ".trainwarden"
 LATEST_FILE = "latest"  # in a run's folder: the path of the newest whole checkpoint
 LINKED_FOLDER = "linked"  # there too: hard links to that checkpoint, in case a shell deletes it
 FINAL_FOLDER = "final"  # there too: for each worker, the checkpoints of training that has ended
-FENCE_FILE = "fence"  # in the job's folder: pods that were placed before this time must end
+# And a time: an empty file in the job's folder, which ends the pods that were placed before that time.
+# The name says it all, since mounted buckets cache lookups and contents but by default not listings.
+FENCE_PREFIX = "fence-"
 FENCE_POLL_SECONDS = 2
 FENCE_WAIT_SECONDS = 5  # from writing that file to starting the trainer
 

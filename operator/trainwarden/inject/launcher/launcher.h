@@ -40,7 +40,7 @@
 #define LATEST_FILE "latest"
 #define LINKED_FOLDER "linked"
 #define FINAL_FOLDER "final"
-#define FENCE_FILE "fence"
+#define FENCE_PREFIX "fence-"
 #define FENCE_WAIT_SECONDS 5
 #define PREFIX "[trainwarden] "
 #define MAX_DUMP_BYTES 131072

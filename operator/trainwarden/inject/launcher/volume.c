@@ -2,6 +2,7 @@
 #include "launcher.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
@@ -35,11 +36,11 @@ static void make_folders(const char *path) {
 void fence_off_earlier_pods(void) {
     const char *index = getenv(INDEX_VARIABLE), *placed = getenv(PLACED_VARIABLE);
     if (!index || !placed || !getenv(FENCE_VARIABLE)) return;
-    char path[PATH_MAX], known[32];
-    snprintf(path, sizeof path, "%s/" FENCE_FILE, index);
-    read_text(path, known, sizeof known);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" FENCE_PREFIX "%s", index, placed);
     make_folders(index);
-    if (atoll(known) < atoll(placed) && !replace_file(path, placed))
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0644);
+    if (fd < 0 ? errno != EEXIST : close(fd) != 0) /* every worker does this, and a bucket uploads on close */
         say("cannot write %s, so earlier pods on a lost node may still write to the volume: %s", path, strerror(errno));
     sleep(FENCE_WAIT_SECONDS);
 }

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 WRITING, WHOLE, UNREADABLE, KEPT = "writing", "whole", "unreadable", "kept"
+_FENCE_PREFIX = "fence-"
 
 VOLUME = os.environ.get("TRAINWARDEN_CHECKPOINT_DIR", "").rstrip("/")
 JOB_FOLDER = os.environ.get("TRAINWARDEN_CHECKPOINT_INDEX", "")
@@ -174,8 +175,13 @@ def write_aside(path: str, write: Callable[[str], Any]) -> Any:
 
 def stop_if_fenced() -> None:
     """Once newer pods have the volume, all that is left to do here is to wait for the launcher's SIGKILL."""
-    fence, placed = read_text(f"{JOB_FOLDER}/fence"), number_in("TRAINWARDEN_PLACED")
-    while fence.isdecimal() and int(fence) > placed > 0:
+    try:
+        times = [
+            name[len(_FENCE_PREFIX) :] for name in os.listdir(JOB_FOLDER) if name.startswith(_FENCE_PREFIX)
+        ]
+    except OSError:
+        return
+    while any(each.isdecimal() and int(each) > number_in("TRAINWARDEN_PLACED") > 0 for each in times):
         os.close(os.open(record.path_of(record.FENCED), os.O_CREAT | os.O_RDONLY, 0o644))
         sleep(1)
 
