@@ -18,7 +18,7 @@ check: $(VENV)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m trainwarden.cli.generate --check
+	$(BIN)/python -m dev.generate --check
 	$(BIN)/pytest -m "not long" tests/unit
 
 # These parts mostly wait, so they run side by side, the longest first.
@@ -58,7 +58,7 @@ chaos: $(VENV)
 	$(BIN)/python -m dev.chaos --seed=$(SEED) --faults=$(FAULTS)
 
 generate: $(VENV)
-	$(BIN)/python -m trainwarden.cli.generate
+	$(BIN)/python -m dev.generate
 	$(BIN)/python -m dev manifest
 
 .PHONY: record
@@ -72,7 +72,7 @@ demo: $(VENV)
 	@$(BIN)/python -m dev demo
 
 picture: $(VENV)
-	@COLUMNS=110 $(BIN)/python -m dev demo | $(BIN)/python -m dev.picture
+	@COLUMNS=110 $(BIN)/python -m dev demo | $(BIN)/python -m dev.demo.picture
 
 .PHONY: tools
 tools: $(VENV)

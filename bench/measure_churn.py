@@ -7,11 +7,11 @@ import time
 
 from bench.figures import megabytes, verdict
 from bench.scale_rig import Operator, Rig, job_name
-from dev.api import Api, Object, resource
-from dev.control_plane import ControlPlane, control_plane
-from dev.monitoring import Prometheus
-from dev.processes import in_parallel
-from dev.stand_ins import GpuExporter
+from dev.cluster.api import Api, Object, resource
+from dev.cluster.control_plane import ControlPlane, control_plane
+from dev.cluster.monitoring import Prometheus
+from dev.fakes.hardware import GpuExporter
+from dev.host.processes import in_parallel
 from trainwarden.api.names import RESTART_ANNOTATION
 
 _NODES = 4

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.figures import verdict
-from dev.fault_lab import LabJob
-from dev.local_pod import build_payload
+from dev.local.fault_lab import LabJob
+from dev.local.pod import build_payload
 from trainwarden.api.diagnosis import Cause, Diagnosis
-from trainwarden.api.evidence import PodGpus
 from trainwarden.decisions.diagnosis.verdict import diagnose
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.model.evidence import PodGpus
 
 _DEADLINE = 120
 _STALL_TIMEOUT = 45

@@ -11,13 +11,13 @@ from datetime import datetime
 from functools import partial
 
 from bench.figures import verdict
-from dev import cluster as clusters
-from dev import images
-from dev.api import Api, Object
-from dev.operators import HelmOperator
-from dev.scenarios import FAULTS, FROZEN_SECONDS, PAUSES, TIMEOUT_SECONDS
-from dev.trials import Trials
-from dev.waiting import wait_for
+from dev.cluster import base as clusters
+from dev.cluster.api import Api, Object
+from dev.cluster.operators import HelmOperator
+from dev.host.waiting import wait_for
+from dev.scenarios.catalog import FAULTS, FROZEN_SECONDS, PAUSES, TIMEOUT_SECONDS
+from dev.scenarios.runner import Trials
+from dev.toolchain import images
 
 _WORKERS = 2
 _SETTLE_SECONDS = 3  # so that one measurement's clean-up is not in the next one's time

@@ -8,12 +8,12 @@ from itertools import count
 from pathlib import Path
 
 from bench.figures import cpu_seconds, peak_megabytes, verdict
-from dev import tools
-from dev.local_pod import LocalPod, build_payload
-from dev.processes import Process
+from dev.host.processes import Process
+from dev.host.waiting import wait_for
+from dev.local.pod import LocalPod, build_payload
 from dev.stall_lab import costs
 from dev.stall_lab.trials import Lab
-from dev.waiting import wait_for
+from dev.toolchain import tools
 from trainwarden.protocol import layout
 
 _ROUNDS = 5

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from bench.figures import cpu_seconds, peak_megabytes, verdict
 from bench.scale_rig import Rig
 from bench.stand_in_prometheus import GPUS_PER_NODE, SCRAPE_SECONDS, StandInPrometheus, is_busy
-from dev import control_plane
-from dev.api import Api, Object, resource
-from dev.processes import in_parallel
+from dev.cluster import control_plane
+from dev.cluster.api import Api, Object, resource
+from dev.host.processes import in_parallel
 
 _SCRAPES = 8  # four rounds
 _POOLS = 20

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from bench.figures import verdict
 from bench.pool_world import GPU, POOL, Monitor, World
 from bench.week import BOOT, GPUS_PER_NODE, HOUR, MINUTE, NODES, WEEK, Work, synthetic_week
-from trainwarden.api.cluster import Demand, Meta, Pod
+from trainwarden.api.meta import Meta
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor import reclaim
+from trainwarden.model.cluster import Demand, Pod
 
 _EPOCH = 1_800_000_000
 _STEP = 30  # also the scrape interval, and the monitor's default one

@@ -16,22 +16,22 @@ from typing import Any, cast
 
 from bench.figures import verdict
 from bench.stand_in_prometheus import GPUS_PER_NODE, SCRAPE_SECONDS, VALUES, gpu_labels, is_busy
-from dev import tools
-from dev.monitoring import Prometheus
-from dev.processes import run
+from dev.cluster.monitoring import Prometheus
+from dev.host.processes import run
+from dev.toolchain import tools
 from trainwarden.api.base import Json
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import GPUMonitorStatus
-from trainwarden.api.pool_replies import Inventory
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.prometheus import PrometheusClient
-from trainwarden.controllers import garbage
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.reader import Reader, Subscription
 from trainwarden.decisions.monitor import status
 from trainwarden.decisions.monitor.observation import evidence_of
-from trainwarden.decisions.monitor.pool.plan import plan
-from trainwarden.decisions.monitor.pool.view import View
+from trainwarden.decisions.pool.plan import plan
+from trainwarden.decisions.pool.snapshot import PoolSnapshot
+from trainwarden.model.pool_replies import Inventory
+from trainwarden.runtime import gc_settings
 
 _NODES = 1000
 _ROUNDS = 3
@@ -66,7 +66,7 @@ async def _measure(url: str) -> None:
     pool = {"nodeSelector": {"pool": "gpus"}, "pool": {"webhook": {"url": url}}}
     spec = GPUMonitorSpec.model_validate({"prometheus": {"url": url, "timeout": "2m"}, **pool})
     context, client = _cluster(), PrometheusClient(spec.prometheus, cast(Any, None), Identity({}))
-    garbage.collect_less_often()
+    gc_settings.collect_less_often()
     reader, stored, costs = Reader(context, spec, client), GPUMonitorStatus(), []
     reader.subscriptions.append(monitor := Subscription(spec))
     for _ in range(_ROUNDS):
@@ -77,7 +77,9 @@ async def _measure(url: str) -> None:
         await reader.read()
         evidence_of(spec, monitor.seen, [], ())
         nodes, pods = list(context.nodes), list(context.pods)
-        view = View("all", spec, time.time(), nodes, pods, monitor.seen, 0, {}, str, Inventory(_NODES))
+        view = PoolSnapshot(
+            "all", spec, time.time(), nodes, pods, monitor.seen, 0, {}, str, Inventory(_NODES)
+        )
         steps = plan(view)
         stored = status.reported(
             stored, view, status.verdicts(view, steps), status.readiness(view, steps, None), 1

@@ -11,14 +11,15 @@ from pathlib import Path
 from random import Random
 
 from bench.figures import verdict
-from dev import REPO, SetupError, images, tools
-from dev import cluster as clusters
-from dev.api import Object, condition
-from dev.local_job import LocalJob
-from dev.local_pod import build_payload
-from dev.operators import HelmOperator
-from dev.trials import Trials
-from dev.waiting import wait_for
+from dev import REPO, SetupError
+from dev.cluster import base as clusters
+from dev.cluster.api import Object, condition
+from dev.cluster.operators import HelmOperator
+from dev.host.waiting import wait_for
+from dev.local.job import LocalJob
+from dev.local.pod import build_payload
+from dev.scenarios.runner import Trials
+from dev.toolchain import images, tools
 
 _PROGRAMS = REPO / "tests/e2e/programs"
 _FRAMEWORKS = ("hugging_face", "lightning")

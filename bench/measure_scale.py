@@ -6,10 +6,10 @@ import time
 from bench.figures import peak_megabytes, verdict
 from bench.scale_rig import Cost, Operator, Rig, costing, job_name
 from bench.stand_in_workers import Training
-from dev.api import Api
-from dev.control_plane import control_plane
-from dev.processes import in_parallel
-from dev.waiting import wait_for
+from dev.cluster.api import Api
+from dev.cluster.control_plane import control_plane
+from dev.host.processes import in_parallel
+from dev.host.waiting import wait_for
 from trainwarden.api.names import RESTART_ANNOTATION
 
 _JOBS = 1000

@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 from bench.figures import verdict
-from dev import tools
-from dev.local_pod import build_payload
+from dev.local.pod import build_payload
 from dev.stall_lab.trials import HANGS, PAUSES, Lab, report
+from dev.toolchain import tools
 
 
 def main() -> None:

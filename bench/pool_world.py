@@ -8,20 +8,19 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trainwarden.api.cluster import Meta, Node, Pod
-from trainwarden.api.local_data import local_data_of
+from trainwarden.api.meta import Meta
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.names import LOCAL_DATA_ANNOTATION, POWER_ANNOTATION
-from trainwarden.api.pool_replies import Done, Inventory, Outcome
-from trainwarden.api.power import PowerMark, Stage
-from trainwarden.api.residents import Listing, Resident
 from trainwarden.decisions.monitor.attribution import Locator
 from trainwarden.decisions.monitor.exporters import EXPORTERS
 from trainwarden.decisions.monitor.observation import NOT_YET, lookback, observe
-from trainwarden.decisions.monitor.pool.lifecycle import after_call
-from trainwarden.decisions.monitor.pool.plan import Plan, plan
-from trainwarden.decisions.monitor.pool.steps import (
-    Call,
+from trainwarden.decisions.monitor.queries import Query, sample_queries
+from trainwarden.decisions.monitor.readings import Readings
+from trainwarden.decisions.pool.lifecycle import after_call
+from trainwarden.decisions.pool.plan import PoolPlan, plan
+from trainwarden.decisions.pool.snapshot import PoolSnapshot
+from trainwarden.decisions.pool.steps import (
+    CallProvider,
     Evict,
     Look,
     Pause,
@@ -30,10 +29,12 @@ from trainwarden.decisions.monitor.pool.steps import (
     Step,
     Topic,
 )
-from trainwarden.decisions.monitor.pool.storage import may_leave_data, with_data_of
-from trainwarden.decisions.monitor.pool.view import View
-from trainwarden.decisions.monitor.queries import Query, sample_queries
-from trainwarden.decisions.monitor.readings import Readings
+from trainwarden.decisions.pool.storage import may_leave_data, with_data_of
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.local_data import local_data_of
+from trainwarden.model.node_contents import NodeContents, NodePod
+from trainwarden.model.pool_replies import Done, Inventory, Outcome
+from trainwarden.model.power import PowerMark, Stage
 
 GPU = "nvidia.com/gpu"
 POOL = {"pool": "gpus"}
@@ -128,7 +129,7 @@ class Monitor:
         self.world, self.spec, self.seen = world, spec, NOT_YET
         self.started = world.now
         self.pauses: dict[Topic, Pause] = {}
-        self.listings: dict[str, Listing] = {}
+        self.listings: dict[str, NodeContents] = {}
         world.pod_changes.clear()
 
     def read(self) -> None:
@@ -157,9 +158,9 @@ class Monitor:
             readings.add_details(query, latest)
         self.seen = observe(spec, self.seen, readings, [], nodes, pods, world.now)
 
-    def view(self) -> View:
+    def view(self) -> PoolSnapshot:
         world = self.world
-        return View(
+        return PoolSnapshot(
             "simulated",
             self.spec,
             world.now,
@@ -175,7 +176,7 @@ class Monitor:
             unrecorded=world.unrecorded,
         )
 
-    def reconcile(self) -> Plan:
+    def reconcile(self) -> PoolPlan:
         while (current := plan(self.view())).steps or current.wants_round:
             if current.wants_round:
                 self.read()
@@ -190,8 +191,8 @@ class Monitor:
                 self.listings = {}
             match step:
                 case Look(name):
-                    there = (Resident(pod) for pod in world.pods.values() if pod.node == name)
-                    self.listings[name] = Listing(tuple(there))
+                    there = (NodePod(pod) for pod in world.pods.values() if pod.node == name)
+                    self.listings[name] = NodeContents(tuple(there))
                 case RecordData(pods):
                     for pod in pods:
                         self.record(pod)
@@ -200,7 +201,7 @@ class Monitor:
                     self.set_mark(world.machines[node.name], mark)
                 case Evict(_, pods):
                     self.take([self.evict(step.node, pods)])
-                case Call(node, mark):
+                case CallProvider(node, mark):
                     outcome = self.call(node.name, mark)
                     self.take(after_call(self.view(), world.machines[node.name].node, mark, outcome))
                 case Pause(topic):

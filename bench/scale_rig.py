@@ -12,11 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.figures import cpu_seconds, peak_megabytes
 from bench.stand_in_workers import Workers
-from dev import images
-from dev.api import Api, Object, resource
-from dev.control_plane import ControlPlane
-from dev.operators import LocalOperator, apply_crds, chart_account
-from dev.processes import Process, in_parallel
+from dev.cluster.api import Api, Object, resource
+from dev.cluster.control_plane import ControlPlane
+from dev.cluster.operators import LocalOperator, apply_crds, chart_account
+from dev.host.processes import Process, in_parallel
+from dev.toolchain import images
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.manifests import children
 from trainwarden.manifests.pod import Blueprint, PodSettings

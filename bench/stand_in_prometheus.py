@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from urllib.parse import parse_qs, urlsplit
 
-from dev.stand_ins import Service
+from dev.fakes.hardware import Service
 
 GPUS_PER_NODE = 8
 SCRAPE_SECONDS = 15

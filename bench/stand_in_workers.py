@@ -11,13 +11,13 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from dev.api import Api, Object
-from dev.processes import in_parallel
+from dev.cluster.api import Api, Object
+from dev.host.processes import in_parallel
 from trainwarden.api.names import INDEX_LABEL, JOB_LABEL, JOB_NAME_LABEL
 from trainwarden.protocol import delivery, news
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.layout import COLLECTOR, COLLECTOR_PORT, TRAINER
-from trainwarden.protocol.measurements import Measurements, Split, Volume
+from trainwarden.protocol.measurements import Measurements, Split, VolumeUsage
 from trainwarden.protocol.state import WorkerState
 
 _FIRST_ADDRESS = ipaddress.ip_address("127.80.0.1")
@@ -28,7 +28,7 @@ _MEASUREMENTS = Measurements(
     ranks=(Split(0, 0.02, 0.1),),
     ethernet_sent=1e8,
     ethernet_received=1e8,
-    volumes=(Volume("/data", 0.001),),
+    volumes=(VolumeUsage("/data", 0.001),),
     loss=0.3,
     first_loss=2.3,
     gradient_norm=1.1,

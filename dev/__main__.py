@@ -6,8 +6,11 @@ import signal
 import sys
 from pathlib import Path
 
-from dev import SetupError, builder, demo, images, manifest, release, tools
-from dev.processes import together
+from dev import SetupError
+from dev.demo import narration
+from dev.generate import manifest, release
+from dev.host.processes import together
+from dev.toolchain import builder, images, tools
 
 
 def build_image(image: str, base: str | None) -> None:
@@ -32,9 +35,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if arguments.command == "demo":
-            demo.demo()
+            narration.demo()
         elif arguments.command == "tools":
-            together(demo.prepare, lambda: tools.fetch("pushgateway", "alertmanager", "victoria-metrics"))
+            together(
+                narration.prepare, lambda: tools.fetch("pushgateway", "alertmanager", "victoria-metrics")
+            )
         elif arguments.command == "manifest":
             manifest.PATH.write_text(manifest.render())
         elif arguments.command == "release":

@@ -7,9 +7,9 @@ import re
 import pytest
 import yaml
 
-from dev.api import ApiError
-from dev.monitoring import Prometheus, Pushgateway
-from dev.stand_ins import GpuExporter
+from dev.cluster.api import ApiError
+from dev.cluster.monitoring import Prometheus, Pushgateway
+from dev.fakes.hardware import GpuExporter
 
 _NAMESPACE_NUMBERS = itertools.count(1)
 

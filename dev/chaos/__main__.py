@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from dev import cluster as clusters
-from dev import images
 from dev.chaos.run import Report, run
-from dev.monitoring import Prometheus
-from dev.operators import HelmOperator
-from dev.stand_ins import GpuExporter
+from dev.cluster import base as clusters
+from dev.cluster.monitoring import Prometheus
+from dev.cluster.operators import HelmOperator
+from dev.fakes.hardware import GpuExporter
+from dev.toolchain import images
 
 _TAKEOVER_SECONDS = 20
 

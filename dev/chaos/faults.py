@@ -8,14 +8,14 @@ from concurrent.futures import Future
 from random import Random
 
 from dev import SetupError
-from dev.api import Api
 from dev.chaos.proxy import LOST, FaultyProxy
 from dev.chaos.replicas import Replicas
 from dev.chaos.workload import Workload
-from dev.cluster import Cluster
-from dev.monitoring import Prometheus
-from dev.processes import in_background
-from dev.waiting import wait_for
+from dev.cluster.api import Api
+from dev.cluster.base import Cluster
+from dev.cluster.monitoring import Prometheus
+from dev.host.processes import in_background
+from dev.host.waiting import wait_for
 from trainwarden.api.names import JOB_LABEL
 
 

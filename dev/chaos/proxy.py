@@ -13,7 +13,7 @@ from typing import Self
 import aiohttp
 from aiohttp import web
 
-from dev.processes import free_port
+from dev.host.processes import free_port
 
 LOST = 0  # the write is carried out, and its reply is not sent
 

@@ -8,11 +8,11 @@ import secrets
 from collections.abc import Iterator
 
 from dev import SetupError
-from dev.api import ApiError, Object, Objects
 from dev.chaos.proxy import FaultyProxy
-from dev.cluster import Cluster
-from dev.operators import NAME
-from dev.waiting import wait_for
+from dev.cluster.api import ApiError, Object, Objects
+from dev.cluster.base import Cluster
+from dev.cluster.operators import NAME
+from dev.host.waiting import wait_for
 
 _VOLUME = "chaos"
 

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from dev.api import Api, Object, condition, resource
 from dev.chaos.faults import Faults
 from dev.chaos.proxy import FaultyProxy
 from dev.chaos.replicas import Replicas
 from dev.chaos.workload import Workload
-from dev.cluster import Cluster
-from dev.monitoring import Prometheus
-from dev.stand_ins import PowerWebhook
-from dev.waiting import wait_for
+from dev.cluster.api import Api, Object, condition, resource
+from dev.cluster.base import Cluster
+from dev.cluster.monitoring import Prometheus
+from dev.fakes.hardware import PowerWebhook
+from dev.host.waiting import wait_for
 from trainwarden.api.names import POWER_ANNOTATION
 
 _MONITOR = "chaos"

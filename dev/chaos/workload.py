@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
-from dev import images
-from dev.api import Api, Object, Objects, condition, resource
 from dev.chaos import trainer
-from dev.cluster import Cluster
-from trainwarden.api import children
+from dev.cluster.api import Api, Object, Objects, condition, resource
+from dev.cluster.base import Cluster
+from dev.toolchain import images
 from trainwarden.api.names import JOB_LABEL
+from trainwarden.model import children
 
 _AT_ONCE = 3
 _STEPS = 40

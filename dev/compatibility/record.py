@@ -8,7 +8,7 @@ from dev.compatibility.changes import breaks
 from dev.compatibility.surfaces import SURFACES, current
 from trainwarden.api.base import Json
 
-FOLDER = REPO / "tests/compatibility/recorded"
+FOLDER = REPO / "tests/static/compatibility/recorded"
 
 
 def recorded(surface: str) -> dict[str, Json]:

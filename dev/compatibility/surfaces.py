@@ -12,22 +12,21 @@ import click
 import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
-from dev.operators import CHART
+from dev.cluster.operators import CHART
 from trainwarden.api import gpumonitor, names, trainingjob
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import TrainingJobSpec
-from trainwarden.api.local_data import LocalData
-from trainwarden.api.power import PowerMark
 from trainwarden.api.schema import root_schema
 from trainwarden.cli.main import main
 from trainwarden.collector import metrics as worker_metrics
-from trainwarden.collector.attempt import Memory
+from trainwarden.collector.attempt import AttemptMemory
 from trainwarden.collector.measuring import Measuring
 from trainwarden.collector.traffic import TrafficMeter
-from trainwarden.controllers import vitals
 from trainwarden.controllers.job.metrics import JobMetrics
 from trainwarden.controllers.monitor.metrics import GPU_LABELS, PER_GPU, MonitorMetrics
 from trainwarden.manifests.environment import variables
+from trainwarden.model.local_data import LocalData
+from trainwarden.model.power import PowerMark
 from trainwarden.protocol import (
     commands,
     delivery,
@@ -40,6 +39,7 @@ from trainwarden.protocol import (
     state,
     waits,
 )
+from trainwarden.runtime import metrics as operator_metrics
 
 Entries = Iterator[tuple[str, Json]]
 
@@ -90,7 +90,7 @@ def metrics() -> Entries:
         yield _metric(family.name, family.type, family._labelnames)
     for name in PER_GPU:
         yield _metric(f"trainwarden_gpu_{name}", "gauge", GPU_LABELS)
-    for own in vars(vitals).values():
+    for own in vars(operator_metrics).values():
         if isinstance(own, MetricWrapperBase):
             yield _metric(own._name, str(own._type), own._labelnames)
     text = _every_worker_series()
@@ -104,15 +104,15 @@ def _metric(name: str, kind: str, labels: Any) -> tuple[str, Json]:
 
 def _every_worker_series() -> str:
     measuring = Measuring(TrafficMeter(), [])
-    measuring.workload.seconds_in = {records.Phase.COMPUTE: 1}
-    measuring.recent = measurements.Measurements(volumes=(measurements.Volume("/data"),))
+    measuring.workload.seconds_in = {records.PhaseCode.COMPUTE: 1}
+    measuring.recent = measurements.Measurements(volumes=(measurements.VolumeUsage("/data"),))
     measuring.model.reported = {"own": 1}
     family = worker_metrics._family
     # A series is left out while its value is unknown.
     with mock.patch.object(
         worker_metrics, "_family", lambda name, text, values: family(name, text, dict.fromkeys(values, 1))
     ):
-        return worker_metrics.render(state.WorkerState(), Memory(), measuring).decode()
+        return worker_metrics.render(state.WorkerState(), AttemptMemory(), measuring).decode()
 
 
 def cli() -> Entries:
@@ -143,7 +143,7 @@ def pod_protocol() -> Entries:
             path = f"{module.__name__.rpartition('.')[2]}.{name}"
             if name.isupper() and name[0] != "_" and not isinstance(value, names.Kind | frozenset):
                 yield path, {"maximum": value} if name.startswith("MAX_") else {"value": str(value)}
-    messages: list[Any] = [state.WorkerState, commands.Command, requests.Request]
+    messages: list[Any] = [state.WorkerState, commands.Command, requests.PodRequest]
     kinds = (each for module in (measurements, waits) for each in vars(module).values())
     messages += [each for each in kinds if isinstance(each, type) and dataclasses.is_dataclass(each)]
     for message in messages:

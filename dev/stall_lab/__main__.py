@@ -8,11 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from dev import cache
-from dev.local_pod import build_payload
-from dev.processes import run
+from dev.host.processes import run
+from dev.local.pod import build_payload
 from dev.stall_lab import costs
 from dev.stall_lab.trials import HANGS, PAUSES, Lab, report
+from dev.toolchain import cache
 
 # Without starting CUDA, as the programs fork their ranks.
 _DESCRIBE = "import torch; print(torch.__version__, torch.cuda.device_count())"

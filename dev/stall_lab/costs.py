@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from dev import SetupError
-from dev.local_pod import LocalPod
+from dev.local.pod import LocalPod
 from dev.stall_lab.trials import PROGRAMS, Lab
 
 _TARGET = 0.01

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from dev import REPO
-from dev.local_pod import LocalPod
-from dev.processes import run
+from dev.host.processes import run
+from dev.local.pod import LocalPod
 from trainwarden.decisions.stall.deadlock import find_deadlock
 from trainwarden.decisions.stall.explanation import explain
 from trainwarden.decisions.stall.ranks import Waiter, frozen_for

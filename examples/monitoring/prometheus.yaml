@@ -1,4 +1,4 @@
-# Generated from operator/trainwarden/cli/monitoring by `make generate`. Do not edit.
+# Generated from dev/generate by `make generate`. Do not edit.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

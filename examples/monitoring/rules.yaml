@@ -1,4 +1,4 @@
-# Generated from operator/trainwarden/cli/monitoring by `make generate`. Do not edit.
+# Generated from dev/generate by `make generate`. Do not edit.
 groups:
 - name: trainwarden-jobs
   rules:

@@ -4,10 +4,10 @@ import functools
 
 import pytest
 
-from dev import cluster as clusters
-from dev import images
-from dev.operators import HelmOperator
-from dev.stand_ins import PowerWebhook
+from dev.cluster import base as clusters
+from dev.cluster.operators import HelmOperator
+from dev.fakes.hardware import PowerWebhook
+from dev.toolchain import images
 
 
 @pytest.fixture(scope="module")

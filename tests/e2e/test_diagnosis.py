@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from dev import REPO
-from dev.waiting import wait_for
-from tests.jobs import name_of, pods_of, status_when
+from dev.host.waiting import wait_for
+from tests.support.jobs import name_of, pods_of, status_when
 from trainwarden.protocol import layout, measurements, profiles, requests
 
 LAB = REPO / "examples/fault-lab"
@@ -40,14 +40,16 @@ def test_a_deadlock_reaches_the_status_and_a_profile_shows_it(api, submit):
     assert status["diagnosis"]["worker"] == 1 and "waits for worker 1 on " in status["diagnosis"]["message"]
 
     pod = name_of(pods_of(api, "deadlock")[0])
-    report = measurements.Report.decode(api.proxy(pod, layout.COLLECTOR_PORT, measurements.PATH).encode())
+    report = measurements.MeasurementReport.decode(
+        api.proxy(pod, layout.COLLECTOR_PORT, measurements.PATH).encode()
+    )
     assert {"/lab", "/checkpoints"} <= {volume.path for volume in report.recent.volumes}
     number = requests.number_at(time.time())
-    request = requests.Request(profile=number, seconds=1).encode()
+    request = requests.PodRequest(profile=number, seconds=1).encode()
     api.patch("Pod", pod, {"metadata": {"annotations": {requests.ANNOTATION: request}}})
     log = wait_for(lambda: api.logs(pod, "trainer"), lambda log: requests.is_answered(log, "profile", number))
     [profile] = profiles.parse(log, number)
-    assert profile.share(profiles.Phase.COMMUNICATION) > 0.5
+    assert profile.share(profiles.ProfilePhase.COMMUNICATION) > 0.5
 
 
 @pytest.mark.long

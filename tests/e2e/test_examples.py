@@ -9,12 +9,13 @@ import stat
 
 import pytest
 
-from dev import SetupError, cache, images, tools
-from dev.monitoring import Prometheus
-from dev.processes import Process, free_port, run
-from dev.waiting import holds, wait_for
-from tests.examples import EXAMPLES, hurried_monitor, named, shipped
-from tests.jobs import in_phase, message_of, name_of, pods_of, reasons, status_when
+from dev import SetupError
+from dev.cluster.monitoring import Prometheus
+from dev.host.processes import Process, free_port, run
+from dev.host.waiting import holds, wait_for
+from dev.toolchain import cache, images, tools
+from tests.support.examples import EXAMPLES, hurried_monitor, named, shipped
+from tests.support.jobs import in_phase, message_of, name_of, pods_of, reasons, status_when
 
 pytestmark = pytest.mark.examples
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dev import images
-from tests.jobs import in_phase, name_of, pods_of, training_job
+from dev.toolchain import images
+from tests.support.jobs import in_phase, name_of, pods_of, training_job
 
 PROGRAMS = Path(__file__).with_name("programs")
 SCRIPT = "/app/frameworks.py"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dev import images
-from dev.api import condition
+from dev.cluster.api import condition
+from dev.toolchain import images
 
 FETCH = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1], timeout=2).status)"
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from dev.scenarios import FAULTS, PAUSES
-from dev.trials import Trials
+from dev.scenarios.catalog import FAULTS, PAUSES
+from dev.scenarios.runner import Trials
 from trainwarden.protocol import stacks
 
 

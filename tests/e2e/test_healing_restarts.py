@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from dev import images
-from dev.api import condition
-from dev.scenarios import ONLY_FROZEN
-from dev.trials import Trials
-from dev.waiting import wait_for
+from dev.cluster.api import condition
+from dev.host.waiting import wait_for
+from dev.scenarios.catalog import ONLY_FROZEN
+from dev.scenarios.runner import Trials
+from dev.toolchain import images
 from trainwarden.api.names import RESTART_ANNOTATION
 from trainwarden.protocol import layout, stacks
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from dev import images
-from dev.waiting import holds, wait_for
-from tests.jobs import in_phase, message_of, name_of, pods_of, reasons, status_when, training_job
+from dev.host.waiting import holds, wait_for
+from dev.toolchain import images
+from tests.support.jobs import in_phase, message_of, name_of, pods_of, reasons, status_when, training_job
 
 pytestmark = pytest.mark.usefixtures("operator")
 

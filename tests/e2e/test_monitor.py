@@ -5,10 +5,10 @@ import uuid
 
 import pytest
 
-from dev.api import condition
-from dev.images import BASE
-from dev.waiting import holds, wait_for
-from tests.monitor.objects import (
+from dev.cluster.api import condition
+from dev.host.waiting import holds, wait_for
+from dev.toolchain.images import BASE
+from tests.support.monitor.objects import (
     asked,
     budget,
     mark,

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from dev import images
-from dev.api import condition
-from dev.scenarios import FROZEN_SECONDS, ONLY_FROZEN
-from dev.trials import Trials
-from dev.waiting import holds
+from dev.cluster.api import condition
+from dev.host.waiting import holds
+from dev.scenarios.catalog import FROZEN_SECONDS, ONLY_FROZEN
+from dev.scenarios.runner import Trials
+from dev.toolchain import images
 
 FAST_EXIT = {"terminationGracePeriodSeconds": 1}
 

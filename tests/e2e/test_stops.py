@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from dev import images
-from dev.api import condition
-from dev.trials import Trials
-from dev.waiting import wait_for
-from tests.jobs import in_phase, message_of, name_of, pods_of, reasons, status_when, training_job
-from tests.views.user import User
+from dev.cluster.api import condition
+from dev.host.waiting import wait_for
+from dev.scenarios.runner import Trials
+from dev.toolchain import images
+from tests.support.jobs import in_phase, message_of, name_of, pods_of, reasons, status_when, training_job
+from tests.support.views.user import User
 
 pytestmark = pytest.mark.usefixtures("operator")
 

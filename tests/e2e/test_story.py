@@ -2,8 +2,8 @@
 
 import re
 
-from dev.api import condition
-from dev.story import Narrator, Story
+from dev.cluster.api import condition
+from dev.demo.story import Narrator, Story
 
 
 def test_a_hung_job_resumes_and_the_idle_node_goes_off_and_comes_back(

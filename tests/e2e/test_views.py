@@ -9,11 +9,11 @@ import time
 import pytest
 import requests
 
-from dev.waiting import wait_for
-from tests.jobs import pods_of, reasons
-from tests.views.live import fleet_viewer, live_run
-from trainwarden.cli.monitoring.fleet_dashboard import FLEET
-from trainwarden.cli.monitoring.job_dashboard import JOB
+from dev.generate.fleet_dashboard import FLEET
+from dev.generate.job_dashboard import JOB
+from dev.host.waiting import wait_for
+from tests.support.jobs import pods_of, reasons
+from tests.support.views.live import fleet_viewer, live_run
 
 GREETING = "[bold]ready[/bold] :smile:"
 

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from dev import control_plane as control_planes
-from dev.operators import NAME, LocalOperator, apply_crds, chart_account
+from dev.cluster import control_plane as control_planes
+from dev.cluster.operators import NAME, LocalOperator, apply_crds, chart_account
 
 
 @contextlib.contextmanager

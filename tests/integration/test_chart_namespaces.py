@@ -3,11 +3,11 @@
 import pytest
 import yaml
 
-from dev.operators import CHART, NAME, LocalOperator, chart_account
-from dev.waiting import wait_for
-from tests.integration import workers
+from dev.cluster.operators import CHART, NAME, LocalOperator, chart_account
+from dev.host.waiting import wait_for
 from tests.integration.test_plugin import findings
-from tests.views.user import User
+from tests.support import workers
+from tests.support.views.user import User
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.examples import EXAMPLES, jobs_made_from, shipped
+from tests.support.examples import EXAMPLES, jobs_made_from, shipped
 
 # Settings of Prometheus and Alertmanager, which tests/views has those programs check.
 NOT_MANIFESTS = {"monitoring/alertmanager.yaml", "monitoring/prometheus.yaml", "monitoring/rules.yaml"}

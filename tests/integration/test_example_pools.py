@@ -1,6 +1,6 @@
 """The monitors of examples/pools, with their addresses changed to those of a stand-in on loopback.
 
-Not those for GKE and AKS, for which the operator would log in to the real cloud: see tests/pools.
+Not those for GKE and AKS, for which the operator would log in to the real cloud: see tests/services/pools.
 """
 
 import asyncio
@@ -10,13 +10,13 @@ import threading
 import pytest
 import trustme
 
-from dev.operators import NAME
-from tests.examples import hurried_monitor
-from tests.jobs import name_of
-from tests.monitor.objects import untouched, wait_action, wait_state
-from tests.pools.fake_bmc import FakeBmc
-from tests.pools.fake_webhook import FakeWebhook
-from tests.pools.standin import SECRET
+from dev.cluster.operators import NAME
+from tests.support.examples import hurried_monitor
+from tests.support.jobs import name_of
+from tests.support.monitor.objects import untouched, wait_action, wait_state
+from tests.support.pools.fake_bmc import FakeBmc
+from tests.support.pools.fake_webhook import FakeWebhook
+from tests.support.pools.standin import SECRET
 
 pytestmark = pytest.mark.examples
 

@@ -1,6 +1,6 @@
 """The stand-ins that other tests lean on do what they say."""
 
-from dev.waiting import wait_for
+from dev.host.waiting import wait_for
 
 
 def test_prometheus_sees_a_held_gpu_as_busy_and_the_rest_as_idle(api, control_plane, gpus, prometheus):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from dev.api import condition
-from dev.waiting import holds, wait_for
-from tests.integration.workers import claim, end, plain_job, run, serve_claim, succeed
-from tests.jobs import bound_pods, in_phase, message_of, name_of, pods_of, reasons, status_when
+from dev.cluster.api import condition
+from dev.host.waiting import holds, wait_for
+from tests.support.jobs import bound_pods, in_phase, message_of, name_of, pods_of, reasons, status_when
+from tests.support.workers import claim, end, plain_job, run, serve_claim, succeed
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,8 @@
 """Placement against the real scheduler, on stand-in nodes."""
 
-from dev.waiting import holds, wait_for
-from tests.integration.workers import claim, end, plain_job, run, serve_claim, succeed
-from tests.jobs import bound_pods, message_of, name_of, pods_of, status_when
+from dev.host.waiting import holds, wait_for
+from tests.support.jobs import bound_pods, message_of, name_of, pods_of, status_when
+from tests.support.workers import claim, end, plain_job, run, serve_claim, succeed
 
 EITHER = [{"vendor": "ROCm", "image": "example.com/train:rocm"}, {"vendor": "CUDA"}]
 

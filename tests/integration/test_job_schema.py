@@ -2,8 +2,8 @@
 
 import pytest
 
-from dev.api import ApiError
-from tests.jobs import training_job
+from dev.cluster.api import ApiError
+from tests.support.jobs import training_job
 from trainwarden.api.trainingjob import parse_training_job
 
 REFUSED = [

@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from dev.waiting import holds, wait_for
-from tests.integration.workers import end, plain_job, run, succeed
-from tests.jobs import message_of
+from dev.host.waiting import holds, wait_for
+from tests.support.jobs import message_of
+from tests.support.workers import end, plain_job, run, succeed
 from trainwarden.api.base import parse_time
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from dev.operators import LocalOperator
-from dev.waiting import wait_for
-from tests.integration.workers import plain_job
-from tests.jobs import bound_pods
+from dev.cluster.operators import LocalOperator
+from dev.host.waiting import wait_for
+from tests.support.jobs import bound_pods
+from tests.support.workers import plain_job
 
 
 def leads(replica):

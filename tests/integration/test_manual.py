@@ -1,7 +1,7 @@
 """The API server takes every manifest in the manual. They are dry runs, so no operator ever sees one."""
 
-from dev.api import ApiError
-from tests.docs import meanings, pages
+from dev.cluster.api import ApiError
+from tests.static.docs import meanings, pages
 from trainwarden.api.gpumonitor import parse_monitor
 from trainwarden.api.trainingjob import parse_training_job
 

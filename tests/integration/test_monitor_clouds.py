@@ -10,17 +10,17 @@ from dataclasses import replace
 import pytest
 from kubernetes.aio.config import kube_config
 
-from dev.waiting import holds, wait_for
-from tests.monitor.objects import POOL, mark, monitor, pod, wait_action, wait_condition, wait_state
-from tests.pools.fake_azure import FakeAzure
-from tests.pools.fake_google import FakeGoogle
-from trainwarden.api.pool_replies import InProgress
+from dev.host.waiting import holds, wait_for
+from tests.support.monitor.objects import POOL, mark, monitor, pod, wait_action, wait_condition, wait_state
+from tests.support.pools.fake_azure import FakeAzure
+from tests.support.pools.fake_google import FakeGoogle
 from trainwarden.clients.kube import Kube
-from trainwarden.clients.pools.interface import Pool
+from trainwarden.clients.pools.interface import PoolClient
 from trainwarden.clients.pools.providers import Providers
 from trainwarden.clients.secrets import Secrets
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.controller import MonitorController
+from trainwarden.model.pool_replies import InProgress
 
 pytestmark = pytest.mark.long
 
@@ -41,7 +41,7 @@ def cloud(request, api, control_plane, operator_kubeconfig, monkeypatch):
     # The library reads $KUBECONFIG once, when it is imported.
     monkeypatch.setattr(kube_config, "KUBE_CONFIG_DEFAULT_LOCATION", str(operator_kubeconfig))
     monkeypatch.setenv("KUBECONFIG", str(operator_kubeconfig))
-    answer = Pool.remove, Pool.grow
+    answer = PoolClient.remove, PoolClient.grow
 
     def impatient(call):
         async def poll_sooner(*arguments):
@@ -50,8 +50,8 @@ def cloud(request, api, control_plane, operator_kubeconfig, monkeypatch):
 
         return poll_sooner
 
-    monkeypatch.setattr(Pool, "remove", impatient(answer[0]))
-    monkeypatch.setattr(Pool, "grow", impatient(answer[1]))
+    monkeypatch.setattr(PoolClient, "remove", impatient(answer[0]))
+    monkeypatch.setattr(PoolClient, "grow", impatient(answer[1]))
 
     def join(name, vendor):
         control_plane.add_node(name, vendor, labels=POOL, spec={"providerID": platform.provider_id(name)})

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from dev.api import condition
-from dev.stand_ins import PowerWebhook
-from dev.waiting import holds, wait_for
-from tests.monitor.objects import (
+from dev.cluster.api import condition
+from dev.fakes.hardware import PowerWebhook
+from dev.host.waiting import holds, wait_for
+from tests.support.monitor.objects import (
     POOL,
     asked,
     budget,

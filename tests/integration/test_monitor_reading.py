@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from dev.api import ApiError, condition
-from dev.waiting import wait_for
-from tests.monitor.objects import (
+from dev.cluster.api import ApiError, condition
+from dev.host.waiting import wait_for
+from tests.support.monitor.objects import (
     NOTEBOOKS,
     POOL,
     budget,

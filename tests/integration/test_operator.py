@@ -8,9 +8,9 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dev.waiting import wait_for
-from tests.integration.workers import plain_job
-from tests.jobs import bound_pods
+from dev.host.waiting import wait_for
+from tests.support.jobs import bound_pods
+from tests.support.workers import plain_job
 
 PROGRAM = Path(sys.executable).with_name("trainwarden")
 

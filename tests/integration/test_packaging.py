@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from dev import REPO
-from dev.operators import LocalOperator
-from dev.processes import run
+from dev.cluster.operators import LocalOperator
+from dev.host.processes import run
 
 UV = Path(sys.executable).with_name("uv")
 

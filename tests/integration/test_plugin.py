@@ -5,11 +5,11 @@ import re
 import pytest
 import yaml
 
-from dev.operators import NAME
-from tests.integration import workers
-from tests.jobs import in_phase, reasons, status_when
-from tests.monitor.objects import monitor, wait_state
-from tests.views.user import User
+from dev.cluster.operators import NAME
+from tests.support import workers
+from tests.support.jobs import in_phase, reasons, status_when
+from tests.support.monitor.objects import monitor, wait_state
+from tests.support.views.user import User
 
 
 @pytest.fixture

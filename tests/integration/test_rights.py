@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import yaml
 
-from dev.operators import CHART, NAME
-from dev.stand_ins import PowerWebhook
-from dev.waiting import wait_for
-from tests.integration.workers import end, plain_job, run
-from tests.jobs import bound_pods
-from tests.monitor.objects import NOTEBOOKS, POOL, monitor, pod, pod_spec, pool_monitor, workload
+from dev.cluster.operators import CHART, NAME
+from dev.fakes.hardware import PowerWebhook
+from dev.host.waiting import wait_for
+from tests.support.jobs import bound_pods
+from tests.support.monitor.objects import NOTEBOOKS, POOL, monitor, pod, pod_spec, pool_monitor, workload
+from tests.support.workers import end, plain_job, run
 
 
 class Right(NamedTuple):

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from dev import SetupError
-from dev.api import condition
-from tests.jobs import bound_pods, message_of
-from tests.monitor.objects import wait_condition
+from dev.cluster.api import condition
+from tests.support.jobs import bound_pods, message_of
+from tests.support.monitor.objects import wait_condition
 from trainwarden.api.gpumonitor import parse_monitor
 from trainwarden.api.trainingjob import parse_training_job
 

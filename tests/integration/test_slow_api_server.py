@@ -7,14 +7,14 @@ import yaml
 from kubernetes.aio.client import Configuration
 
 from dev.chaos.proxy import LOST, FaultyProxy
-from dev.operators import NAME
-from dev.waiting import wait_for
-from trainwarden.api.cluster import Meta
+from dev.cluster.operators import NAME
+from dev.host.waiting import wait_for
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import PODS
 from trainwarden.clients.kube import Kube
-from trainwarden.controllers.events import EventRecorder
-from trainwarden.controllers.leadership import LEASE_NAME, Leadership
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.reporting import Event
+from trainwarden.runtime.events import EventRecorder
+from trainwarden.runtime.leader_election import LEASE_NAME, LeaderElector
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ async def test_an_event_that_fails_is_posted_later_and_once(api, proxy, kube, fa
             proxy.spoil_next_write(fault, of_lease=False)
         else:
             kube.may_write = lambda: False
-        await recorder.post(PODS, pod, Notice(reason, "Something happened."))
+        await recorder.post(PODS, pod, Event(reason, "Something happened."))
     assert len(api.events("worker")) == (2 if fault == LOST else 0)
 
     replies = []
@@ -52,12 +52,12 @@ async def test_an_event_that_fails_is_posted_later_and_once(api, proxy, kube, fa
 
 
 async def test_an_event_that_is_refused_for_good_is_given_up(kube, caplog):
-    await EventRecorder(kube).post(PODS, Meta("worker", "no-such-namespace"), Notice("First", "Something."))
+    await EventRecorder(kube).post(PODS, Meta("worker", "no-such-namespace"), Event("First", "Something."))
     assert 'an Event was lost: namespaces "no-such-namespace" not found' in caplog.text
 
 
 async def test_the_leader_keeps_its_lease_when_every_write_takes_over_three_seconds(api, proxy, kube):
-    leadership, led = Leadership(kube, NAME), []
+    leadership, led = LeaderElector(kube, NAME), []
     await leadership.acquire()
     proxy.write_delay = 3.1
     kube.on_reply = lambda method, status: led.append((status, leadership.leads))

@@ -1,6 +1,6 @@
 """Today's CRDs take what an earlier release stored. No operator runs here."""
 
-from tests.compatibility.samples import lost, of_kind
+from tests.static.compatibility.samples import lost, of_kind
 
 
 def test_stored_objects_are_accepted_whole(api):

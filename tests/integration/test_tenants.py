@@ -7,13 +7,13 @@ import sys
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from dev.api import ApiError
-from dev.monitoring import Prometheus
-from dev.waiting import wait_for
-from tests.integration.collectors import OK, Collectors, is_open
-from tests.integration.workers import end, plain_job, run, set_trainer
-from tests.jobs import bound_pods, message_of, name_of, reasons, status_when, training_job
-from tests.monitor.objects import monitor, pod, pod_spec, wait_action
+from dev.cluster.api import ApiError
+from dev.cluster.monitoring import Prometheus
+from dev.host.waiting import wait_for
+from tests.support.collectors import OK, Collectors, is_open
+from tests.support.jobs import bound_pods, message_of, name_of, reasons, status_when, training_job
+from tests.support.monitor.objects import monitor, pod, pod_spec, wait_action
+from tests.support.workers import end, plain_job, run, set_trainer
 from trainwarden.api.job_spec import MAX_TEMPLATE_VALUES, MAX_WORKERS
 from trainwarden.protocol.state import WorkerState
 

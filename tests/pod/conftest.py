@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from dev import tools
-from dev.local_job import LocalJob
-from dev.local_pod import SANITIZED, LocalPod, build_payload
+from dev.local.job import LocalJob
+from dev.local.pod import SANITIZED, LocalPod, build_payload
+from dev.toolchain import tools
 
 
 @pytest.fixture(scope="session")

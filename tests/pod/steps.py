@@ -2,7 +2,7 @@
 
 import textwrap
 
-from dev.waiting import wait_for
+from dev.host.waiting import wait_for
 from trainwarden.protocol import stacks
 from trainwarden.protocol.commands import Command
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from dev import tools
-from dev.local_pod import POD_UID
-from dev.waiting import holds, wait_for
+from dev.host.waiting import holds, wait_for
+from dev.local.pod import POD_UID
+from dev.toolchain import tools
 from trainwarden.protocol import layout
 from trainwarden.protocol.commands import Command
 

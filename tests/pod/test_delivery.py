@@ -5,7 +5,7 @@ import sys
 import pytest
 import requests
 
-from dev.waiting import holds
+from dev.host.waiting import holds
 from trainwarden.protocol import delivery, layout
 from trainwarden.protocol.commands import Command
 

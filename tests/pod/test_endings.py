@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from dev.waiting import holds
+from dev.host.waiting import holds
 from tests.pod.steps import start_script
 
 TRAIN = """

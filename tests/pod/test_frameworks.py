@@ -2,8 +2,8 @@
 
 import pytest
 
-from dev import tools
-from dev.waiting import wait_for
+from dev.host.waiting import wait_for
+from dev.toolchain import tools
 from tests.pod.steps import start_script
 from trainwarden.protocol import stacks
 

@@ -4,8 +4,8 @@ import os
 import sys
 import textwrap
 
-from dev import tools
-from dev.waiting import wait_for
+from dev.host.waiting import wait_for
+from dev.toolchain import tools
 from tests.pod.steps import dump, start_script
 from trainwarden.protocol import stacks
 from trainwarden.protocol.stacks import Activity

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from dev.waiting import holds, wait_for
+from dev.host.waiting import holds, wait_for
 from trainwarden.protocol import layout
 
 NO_HOLD = ["--hold=0"]

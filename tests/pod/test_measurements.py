@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from dev import tools
-from dev.fault_lab import LabJob
-from dev.waiting import wait_for
+from dev.host.waiting import wait_for
+from dev.local.fault_lab import LabJob
+from dev.toolchain import tools
 from tests.pod.steps import start_script
 from trainwarden.protocol import layout, measurements, profiles, requests, stacks
-from trainwarden.protocol.measurements import Report
-from trainwarden.protocol.requests import Request
+from trainwarden.protocol.measurements import MeasurementReport
+from trainwarden.protocol.requests import PodRequest
 from trainwarden.protocol.state import WorkerState
 
 
@@ -34,13 +34,13 @@ def test_a_profile_and_stacks_come_through_the_log_and_leave_the_operators_dumps
     """
     start_script(pod, tools.environment("python3.8") / "bin/python", source, env={"RANK": "3"})
     wait_for(pod.stdout)
-    [profile] = profiles.parse(ask(pod, Request(profile=7, seconds=2)), 7)
+    [profile] = profiles.parse(ask(pod, PodRequest(profile=7, seconds=2)), 7)
     assert profile.rank == 3 and profile.seconds >= 2
     assert [frame.function for frame in profile.stacks[0].frames] == ["<module>", "slow"]
-    assert 0 < profile.share(profiles.Phase.CHECKPOINT) < profile.share(profiles.Phase.COMPUTE)
+    assert 0 < profile.share(profiles.ProfilePhase.CHECKPOINT) < profile.share(profiles.ProfilePhase.COMPUTE)
 
     number = requests.number_at(1e9)
-    assert [stack.rank for stack in stacks.parse(ask(pod, Request(stacks=number)), number)] == [3]
+    assert [stack.rank for stack in stacks.parse(ask(pod, PodRequest(stacks=number)), number)] == [3]
     assert pod.state().dumped == 0
     assert pod.stderr().count(": end") == 2
     for path in (layout.STATE_PATH, layout.METRICS_PATH, measurements.PATH):
@@ -49,7 +49,7 @@ def test_a_profile_and_stacks_come_through_the_log_and_leave_the_operators_dumps
 
 def test_a_profile_of_no_python_says_so(bare_pod):
     bare_pod.start("sleep", "600")
-    assert "no Python process has the hook" in ask(bare_pod, Request(profile=7, seconds=10**8))
+    assert "no Python process has the hook" in ask(bare_pod, PodRequest(profile=7, seconds=10**8))
 
 
 def test_the_scripts_numbers_are_served_and_outlive_the_collector(bare_pod, tmp_path):
@@ -63,7 +63,7 @@ def test_the_scripts_numbers_are_served_and_outlive_the_collector(bare_pod, tmp_
     )
     assert 'trainwarden_worker_reported{name="val/accuracy"} 0.9\n' in text
     subprocess.run([tools.program("promtool"), "check", "metrics"], input=text, text=True, check=True)
-    report = Report.decode(pod.get(measurements.PATH).content)
+    report = MeasurementReport.decode(pod.get(measurements.PATH).content)
     assert (report.recent.learning_rate, report.losses) == (0.01, (measurements.LossPoint(4, 0.5),))
 
     assert pod.state().checkpoint_age is None

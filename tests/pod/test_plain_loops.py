@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from dev.waiting import wait_for
+from dev.host.waiting import wait_for
 from trainwarden.protocol import saving
 
 LOOP = """

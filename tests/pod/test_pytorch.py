@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from dev.processes import free_port
-from dev.waiting import wait_for
+from dev.host.processes import free_port
+from dev.host.waiting import wait_for
 from tests.pod.steps import dump, start_script
-from trainwarden.decisions.suspect import find_suspect
+from trainwarden.decisions.stall.suspect import find_suspect
 from trainwarden.protocol import layout, stacks
 from trainwarden.protocol.commands import Command
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from dev.local_pod import POD_UID
-from dev.processes import Process
-from dev.waiting import holds, wait_for
+from dev.host.processes import Process
+from dev.host.waiting import holds, wait_for
+from dev.local.pod import POD_UID
 from trainwarden.protocol import layout, news
 from trainwarden.protocol.commands import Command
 

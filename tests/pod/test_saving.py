@@ -7,8 +7,9 @@ import textwrap
 
 import pytest
 
-from dev import REPO, tools
-from dev.waiting import holds, wait_for
+from dev import REPO
+from dev.host.waiting import holds, wait_for
+from dev.toolchain import tools
 from trainwarden.protocol import saving
 from trainwarden.protocol.commands import Command
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from dev.waiting import holds, wait_for
+from dev.host.waiting import holds, wait_for
 from trainwarden.protocol import saving
 from trainwarden.protocol.commands import Command
 

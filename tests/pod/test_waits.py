@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from dev.host.waiting import holds, wait_for
 from dev.stall_lab.trials import build_library
-from dev.waiting import holds, wait_for
 from tests.pod.steps import start_script
-from trainwarden.protocol.waits import STUCK, Kind
+from trainwarden.protocol.waits import STUCK, WaitKind
 
 PRELUDE = """
 import asyncio, os, queue, socket, subprocess, threading, time
@@ -21,20 +21,20 @@ time.sleep(0.2)
 print("{}", file=open(os.environ["TRAINWARDEN_PROGRESS"], "a"), flush=True)
 """
 WAITS = {
-    "time.sleep(600)": Kind.TIMER,
-    "threading.Event().wait(600)": Kind.TIMER,
-    "asyncio.run(asyncio.sleep(600))": Kind.TIMER,
-    "while True:\n    time.sleep(0.05)": Kind.OWN_JOB,
-    "lock = threading.Lock()\nlock.acquire()\nlock.acquire()": Kind.OWN_JOB,
-    "queue.Queue().get()": Kind.OWN_JOB,
-    "def fit(): queue.Queue().get()\nexec(compile('fit()', '/mlflow/autolog.py', 'exec'))": Kind.OWN_JOB,
-    "os.read(os.pipe()[0], 1)": Kind.OWN_JOB,
-    "while not work.is_completed():\n    time.sleep(0.001)": Kind.PEERS,
-    "while not os.path.exists('never'):\n    time.sleep(0.5)": Kind.POLLING,
-    "while True: work.call()": Kind.COMPUTING,
-    "subprocess.run(['sleep', '600'])": Kind.OUTSIDE,
-    "server = socket.create_server(('127.0.0.1', 0))\nserver.accept()": Kind.OUTSIDE,
-    "def save_checkpoint(): time.sleep(10**6)\nsave_checkpoint()": Kind.SAVING,
+    "time.sleep(600)": WaitKind.TIMER,
+    "threading.Event().wait(600)": WaitKind.TIMER,
+    "asyncio.run(asyncio.sleep(600))": WaitKind.TIMER,
+    "while True:\n    time.sleep(0.05)": WaitKind.OWN_JOB,
+    "lock = threading.Lock()\nlock.acquire()\nlock.acquire()": WaitKind.OWN_JOB,
+    "queue.Queue().get()": WaitKind.OWN_JOB,
+    "def fit(): queue.Queue().get()\nexec(compile('fit()', '/mlflow/autolog.py', 'exec'))": WaitKind.OWN_JOB,
+    "os.read(os.pipe()[0], 1)": WaitKind.OWN_JOB,
+    "while not work.is_completed():\n    time.sleep(0.001)": WaitKind.PEERS,
+    "while not os.path.exists('never'):\n    time.sleep(0.5)": WaitKind.POLLING,
+    "while True: work.call()": WaitKind.COMPUTING,
+    "subprocess.run(['sleep', '600'])": WaitKind.OUTSIDE,
+    "server = socket.create_server(('127.0.0.1', 0))\nserver.accept()": WaitKind.OUTSIDE,
+    "def save_checkpoint(): time.sleep(10**6)\nsave_checkpoint()": WaitKind.SAVING,
 }
 
 
@@ -55,7 +55,9 @@ def test_each_kind_of_wait_is_told_from_the_others(new_pod, python):
         [wait] = pod.wait(
             lambda state, kind=kind: state.waits[0].kind == kind and state.waits[0].seconds > 2
         ).waits
-        assert "train.py" in wait.place and (400 < wait.timer < 600 if kind is Kind.TIMER else not wait.timer)
+        assert "train.py" in wait.place and (
+            400 < wait.timer < 600 if kind is WaitKind.TIMER else not wait.timer
+        )
         assert pod.stderr() == ""
 
 
@@ -97,7 +99,7 @@ def start_on_gpu(pod, source, python=sys.executable):
 )
 def test_without_a_recorder_a_wait_for_the_gpu_is_a_wait_for_peers_however_it_is_spelt(pod, call):
     start_on_gpu(pod, call)
-    pod.wait(lambda state: state.waits[0].kind == Kind.PEERS and state.still > 1)
+    pod.wait(lambda state: state.waits[0].kind == WaitKind.PEERS and state.still > 1)
 
 
 @pytest.mark.parametrize("work", ["native.compute(600)", "native.compute(600 + 0 * brief.item())"])

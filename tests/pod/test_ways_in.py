@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from dev import tools
-from dev.processes import run
-from dev.waiting import wait_for
+from dev.host.processes import run
+from dev.host.waiting import wait_for
+from dev.toolchain import tools
 from tests.pod.steps import dump
 from trainwarden.protocol import layout
 from trainwarden.protocol.state import Hook

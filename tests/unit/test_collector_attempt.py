@@ -4,13 +4,13 @@ import dataclasses
 
 import pytest
 
-from trainwarden.collector.attempt import Attempt, Memory
+from trainwarden.collector.attempt import AttemptMemory, AttemptTracker
 from trainwarden.collector.checkpoints import Change
 from trainwarden.collector.progress import Line
 from trainwarden.collector.sample import Sample
-from trainwarden.protocol.records import Ending, LauncherReport, ProcessUse, RankExit, Record, Role
+from trainwarden.protocol.records import ExitKind, LauncherReport, ProcessUse, RankExit, Record, Role
 from trainwarden.protocol.state import Hook
-from trainwarden.protocol.waits import HookReport, Kind, RankWait
+from trainwarden.protocol.waits import HookReport, RankWait, WaitKind
 
 RANK, OTHER = 10, 11
 
@@ -20,9 +20,9 @@ class Pod:
 
     def __init__(self):
         self.now = 100.0
-        self.attempt = Attempt(Memory(attempt=1, began_at=90), "uid", self.now)
+        self.attempt = AttemptTracker(AttemptMemory(attempt=1, began_at=90), "uid", self.now)
         self.records = {RANK: Record(role=Role.RANK, rank=0, is_attached=1, first_step_at=95)}
-        self.kinds = {RANK: Kind.OWN_JOB}
+        self.kinds = {RANK: WaitKind.OWN_JOB}
         self.use = dict.fromkeys((RANK, OTHER), ProcessUse(False, 0, 0))
         self.launcher = LauncherReport(1, True, RANK, None, False, 0, 0, 90, 0, 0, 0, {})
         self.step(25)
@@ -58,7 +58,7 @@ def pod():
 def test_a_hang_is_still_for_as_long_as_it_is_quiet_whatever_else_goes_on(pod):
     state = pod.wait(30, cpu=1, io=500_000)
     assert (state.steps, state.quiet, state.still, state.first_step_age, state.age) == (25, 30, 30, 36, 41)
-    assert [(wait.ranks, wait.kind, wait.seconds) for wait in state.waits] == [((0,), Kind.OWN_JOB, 30)]
+    assert [(wait.ranks, wait.kind, wait.seconds) for wait in state.waits] == [((0,), WaitKind.OWN_JOB, 30)]
 
 
 def test_a_job_that_steps_sends_no_waits(pod):
@@ -66,7 +66,7 @@ def test_a_job_that_steps_sends_no_waits(pod):
 
 
 def test_one_rank_that_can_go_on_is_enough_but_a_helper_is_not(pod):
-    pod.kinds[OTHER] = Kind.COMPUTING
+    pod.kinds[OTHER] = WaitKind.COMPUTING
     pod.set(OTHER, role=Role.HELPER)
     assert pod.wait(10).still == 10
     pod.set(OTHER, role=Role.RANK)
@@ -75,17 +75,19 @@ def test_one_rank_that_can_go_on_is_enough_but_a_helper_is_not(pod):
 
 @pytest.mark.parametrize(
     ("is_blocked", "cpu", "kind"),
-    [(True, 0, Kind.HOLDING_GIL), (True, 1, Kind.UNKNOWN), (False, 0, Kind.UNKNOWN)],
+    [(True, 0, WaitKind.HOLDING_GIL), (True, 1, WaitKind.UNKNOWN), (False, 0, WaitKind.UNKNOWN)],
 )
 def test_a_call_that_holds_the_gil_is_stuck_only_if_the_kernel_says_so(pod, is_blocked, cpu, kind):
     pod.use[RANK] = pod.use[RANK]._replace(is_blocked_for_good=is_blocked)
     assert pod.wait(10, cpu=cpu, hook_answers=False).waits[0].kind == kind
 
 
-@pytest.mark.parametrize(("loader", "kind"), [(Kind.OUTSIDE, Kind.OUTSIDE), (Kind.OWN_JOB, Kind.DATA)])
+@pytest.mark.parametrize(
+    ("loader", "kind"), [(WaitKind.OUTSIDE, WaitKind.OUTSIDE), (WaitKind.OWN_JOB, WaitKind.DATA)]
+)
 def test_a_rank_that_waits_for_data_is_judged_by_its_loaders(pod, loader, kind):
-    pod.kinds = {RANK: Kind.DATA, OTHER: loader}
-    assert pod.wait(3).waits[0].kind == Kind.UNKNOWN
+    pod.kinds = {RANK: WaitKind.DATA, OTHER: loader}
+    assert pod.wait(3).waits[0].kind == WaitKind.UNKNOWN
     pod.set(OTHER, role=Role.LOADER, parent=RANK)
     assert pod.wait(3).waits[0].kind == kind
 
@@ -94,7 +96,7 @@ def test_a_rank_that_has_ended_is_remembered_until_another_run_begins(pod):
     pod.set(OTHER, role=Role.RANK, rank=1)
     pod.wait(1)
     del pod.use[OTHER], pod.records[OTHER]
-    assert [(wait.ranks, wait.kind) for wait in pod.wait(30).waits][1:] == [((1,), Kind.ENDED)]
+    assert [(wait.ranks, wait.kind) for wait in pod.wait(30).waits][1:] == [((1,), WaitKind.ENDED)]
     pod.records, pod.use = {99: pod.records[RANK]}, {99: pod.use[RANK]}
     assert [wait.ranks for wait in pod.wait(1, pid=99).waits] == [(0,)]
 
@@ -102,11 +104,11 @@ def test_a_rank_that_has_ended_is_remembered_until_another_run_begins(pod):
 @pytest.mark.parametrize(
     ("kind", "written", "is_text", "counts"),
     [
-        (Kind.SAVING, 10**6, False, True),
-        (Kind.COMPUTING, 10**6, True, True),
-        (Kind.COMPUTING, 100, False, False),
-        (Kind.OUTSIDE, 10**6, True, False),
-        (Kind.OWN_JOB, 10**6, False, False),
+        (WaitKind.SAVING, 10**6, False, True),
+        (WaitKind.COMPUTING, 10**6, True, True),
+        (WaitKind.COMPUTING, 100, False, False),
+        (WaitKind.OUTSIDE, 10**6, True, False),
+        (WaitKind.OWN_JOB, 10**6, False, False),
     ],
     ids=["a checkpoint", "output", "another job's", "a thread's log", "beside a hang"],
 )
@@ -115,7 +117,7 @@ def test_a_write_to_the_checkpoint_volume_is_progress_if_a_rank_at_work_made_it(
 ):
     pod.kinds[RANK] = kind
     pod.wait(30)
-    if kind is Kind.COMPUTING:
+    if kind is WaitKind.COMPUTING:
         pod.set(moved_at=pod.now)
     state = pod.wait(1, io=written, changes=[Change(pod.now, pod.now + 1, 10**6, is_text)])
     assert (state.quiet, state.checkpoint_age) == ((0, 0) if counts else (31, None))
@@ -148,7 +150,7 @@ def test_the_longest_pause_is_one_that_ended_in_progress(pod):
 
 
 def test_start_up_is_no_pause():
-    attempt = Attempt(Memory(), "uid", 1)
+    attempt = AttemptTracker(AttemptMemory(), "uid", 1)
     for now in range(2, 60):
         attempt.observe(Sample(now))
     state = attempt.observe(Sample(60, lines=[Line(step=1)]))
@@ -199,7 +201,7 @@ def test_the_rank_that_began_to_fail_first_is_the_cause_and_one_that_lost_its_pe
     pod.set(ended_at=100)
     state = pod.wait(1, rank_exits=exits)
     assert (state.rank_exit_code, state.exit_age) == (2, 2)
-    pod.set(OTHER, ended_at=99, ending=Ending.LOST_PEER)
+    pod.set(OTHER, ended_at=99, ending=ExitKind.LOST_PEER)
     assert pod.wait(1, rank_exits=exits).rank_exit_code == 2
 
 
@@ -210,13 +212,13 @@ def test_a_silent_launcher_takes_no_commands(pod):
 
 
 def test_work_after_a_finished_tqdm_bar_is_quiet_only_if_it_stands_still(pod):
-    pod.attempt = Attempt(Memory(attempt=1, began_at=90), "uid", pod.now)
+    pod.attempt = AttemptTracker(AttemptMemory(attempt=1, began_at=90), "uid", pod.now)
     pod.records = {RANK: Record(loop_steps=50, open_loops=1, progressed_at=pod.now)}
-    pod.kinds[RANK] = Kind.COMPUTING
+    pod.kinds[RANK] = WaitKind.COMPUTING
     assert pod.wait(10).quiet == 10
     pod.set(open_loops=0)
     assert pod.wait(10).quiet == 0
-    pod.kinds[RANK] = Kind.OWN_JOB
+    pod.kinds[RANK] = WaitKind.OWN_JOB
     assert pod.wait(11).quiet == 10
 
 

@@ -10,17 +10,18 @@ from aiohttp import web
 from prometheus_client import REGISTRY
 
 from trainwarden.api.base import Duration, format_duration, parse_quantity, printable
-from trainwarden.api.children import Service
-from trainwarden.api.cluster import Meta, Node, Pod, pod_requests
 from trainwarden.api.job_status import Progress
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import NODES, SERVICES, TRAINING_JOBS
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.clients.collectors import Collectors
-from trainwarden.controllers.queue import WorkQueue
-from trainwarden.controllers.store import Store
 from trainwarden.decisions.scheduling import copies_that_fit
+from trainwarden.model.children import Service
+from trainwarden.model.cluster import Node, Pod, pod_requests
 from trainwarden.protocol.layout import COLLECTOR_PORT
 from trainwarden.protocol.state import WorkerState
+from trainwarden.runtime.store import Store
+from trainwarden.runtime.work_queue import WorkQueue
 
 
 def test_durations():

@@ -9,20 +9,20 @@ from hypothesis import strategies as st
 from trainwarden.decisions.stall.deadlock import find_deadlock
 from trainwarden.decisions.stall.explanation import explain
 from trainwarden.decisions.stall.ranks import Waiter
-from trainwarden.protocol.waits import Collective, Entered, Kind, RankWait
+from trainwarden.protocol.waits import Collective, Entered, RankWait, WaitKind
 
 
 def call(group, sequence, operation="all_reduce", shape="", ranks=3):
     return Collective(group, sequence, operation, shape, 0, ranks, 1)
 
 
-def rank(number, *pending, kind=Kind.PEERS, **entered):
+def rank(number, *pending, kind=WaitKind.PEERS, **entered):
     entered |= {each.group: each.sequence for each in pending}
     groups = tuple(Entered(*each) for each in entered.items())
     return Waiter(number, RankWait((number,), kind, "busy", "a.py:1", 10, 0, pending, groups))
 
 
-ENDED = rank(2, kind=Kind.ENDED)
+ENDED = rank(2, kind=WaitKind.ENDED)
 PROVEN = {
     "another operation": (
         [rank(0, call("a", 5)), rank(1, call("a", 5)), rank(2, call("a", 5, "broadcast"))],
@@ -39,8 +39,8 @@ NOT_PROVEN = {
     "two spellings": [rank(0, call("a", 5, "_all_gather_base")), rank(1, call("a", 5, "all_gather"))],
     "an unknown operation": [rank(0, call("a", 5, "coalesced")), rank(1, call("a", 5))],
     "a send and its receive": [rank(0, call("a", 0, "send 0->1")), rank(1, call("a", 0, "recv 1<-0"))],
-    "a stopped rank": [rank(0, call("a", 5)), rank(1, kind=Kind.STOPPED)],
-    "a rank that is saving": [*PROVEN["a cycle beside an unseen rank"][0], rank(2, kind=Kind.SAVING)],
+    "a stopped rank": [rank(0, call("a", 5)), rank(1, kind=WaitKind.STOPPED)],
+    "a rank that is saving": [*PROVEN["a cycle beside an unseen rank"][0], rank(2, kind=WaitKind.SAVING)],
     "a root that is ahead": [rank(0, call("b", 1), a=5), rank(1, call("a", 5, "broadcast"), b=0)],
     "an overwritten record": [rank(0, call("a", 5)), rank(1, call("b", 2), a=4)],
     "one of two may still end": [rank(0, call("a", 5), call("c", 1), b=1), rank(1, call("b", 2), a=4, c=1)],

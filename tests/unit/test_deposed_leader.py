@@ -6,19 +6,20 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 from kubernetes.aio.client import Configuration
 
-from trainwarden.api.cluster import Meta, Node, Pod
 from trainwarden.api.job_status import TrainingJobStatus
+from trainwarden.api.meta import Meta
 from trainwarden.api.monitor_status import Growth
 from trainwarden.api.names import NODES
-from trainwarden.api.power import PowerMark, Stage
 from trainwarden.api.resource import Resource
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.job.actions import Actions
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
-from trainwarden.decisions.job.plan import Plan
-from trainwarden.decisions.job.snapshot import Snapshot, Worker
-from trainwarden.decisions.monitor.pool.steps import Call, Grow, WithdrawOrder
+from trainwarden.decisions.job.plan import JobPlan
+from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
+from trainwarden.decisions.pool.steps import CallProvider, Grow, WithdrawOrder
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.power import PowerMark, Stage
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.state import WorkerState
 
@@ -59,8 +60,8 @@ async def test_a_write_that_was_waiting_for_its_connection_is_not_sent():
 async def test_it_commands_no_collector(kube):
     collectors, pod = Mock(tell=AsyncMock()), Pod(Meta("worker"))
     job = Resource(Meta("job"), None, TrainingJobStatus())
-    seen = Snapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
-    plan = Plan(job.status, commands=[(pod.meta, Command(stop=1))])
+    seen = JobSnapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
+    plan = JobPlan(job.status, commands=[(pod.meta, Command(stop=1))])
     with pytest.raises(**DEPOSED):
         await Actions(kube, Mock(), collectors, Mock(), Mock()).apply(seen, plan)
     collectors.tell.assert_not_called()
@@ -69,7 +70,7 @@ async def test_it_commands_no_collector(kube):
 @pytest.mark.parametrize(
     "step",
     [
-        Call(Node(Meta("a")), PowerMark(monitor="gpus", stage=Stage.STOPPING, since=0, gpus={})),
+        CallProvider(Node(Meta("a")), PowerMark(monitor="gpus", stage=Stage.STOPPING, since=0, gpus={})),
         Grow(Growth(request_id="1", size=2, since=0)),
         WithdrawOrder(),
     ],

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from trainwarden.api.cluster import Container, Meta, Pod
 from trainwarden.api.diagnosis import Cause, Diagnosis
-from trainwarden.api.evidence import PodGpus
+from trainwarden.api.meta import Meta
 from trainwarden.decisions.diagnosis.verdict import diagnose
 from trainwarden.decisions.job.snapshot import Worker
-from trainwarden.protocol.measurements import Measurements, Split, Volume
+from trainwarden.model.cluster import Container, Pod
+from trainwarden.model.evidence import PodGpus
+from trainwarden.protocol.measurements import Measurements, Split, VolumeUsage
 from trainwarden.protocol.state import WorkerState
 
 HEALTHY = Measurements(window=30, step_seconds=0.2, best_step_seconds=0.2, asynchronous=False, loss=1.0)
-SLOW_DATA, HUNG = (Volume("/data", 0.08),), (Volume("/data", 40),)
+SLOW_DATA, HUNG = (VolumeUsage("/data", 0.08),), (VolumeUsage("/data", 40),)
 RUNNING = Pod(Meta("worker"), containers=(Container("trainer", running=True),))
 BUSY, STARVED = PodGpus(utilization=(0.98, 0.97)), PodGpus(utilization=(0.4, 0.45))
 
@@ -51,7 +52,7 @@ FAULTS = {
     "one worker's loader": ([cpu(peers=0.6), cpu(0.6)], (), "DataLoading", 1, "more workers"),
     "a slow volume": ([cpu(0.6, volumes=SLOW_DATA)], (), "Storage", None, "/data takes 80 ms"),
     "a slow loader beside slow checkpoints": (
-        [cpu(0.6, volumes=(Volume("/checkpoints", 0.08, holds_checkpoints=True),))],
+        [cpu(0.6, volumes=(VolumeUsage("/checkpoints", 0.08, holds_checkpoints=True),))],
         (),
         "DataLoading",
         None,

@@ -1,6 +1,6 @@
 """What can be told about examples/ without a cluster."""
 
-from tests.examples import EXAMPLES, jobs_made_from, named, shipped
+from tests.support.examples import EXAMPLES, jobs_made_from, named, shipped
 
 
 def test_the_queue_covers_all_that_its_jobs_ask_for_and_holds_one_at_a_time():

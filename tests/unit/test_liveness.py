@@ -9,13 +9,13 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from prometheus_client import REGISTRY
 
-from dev.processes import free_port
-from trainwarden.api.cluster import Node
+from dev.host.processes import free_port
 from trainwarden.api.names import NODES
-from trainwarden.controllers.health import liveness, serving
-from trainwarden.controllers.queue import WorkQueue
-from trainwarden.controllers.store import Store
-from trainwarden.controllers.watching import Watches
+from trainwarden.model.cluster import Node
+from trainwarden.runtime.health import liveness, serving
+from trainwarden.runtime.informer import Watches
+from trainwarden.runtime.store import Store
+from trainwarden.runtime.work_queue import WorkQueue
 
 
 async def test_a_dead_watch_and_a_stuck_queue_are_named():

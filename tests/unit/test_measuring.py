@@ -8,21 +8,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainwarden.collector import metrics
-from trainwarden.collector.attempt import Memory
+from trainwarden.collector.attempt import AttemptMemory
 from trainwarden.collector.measuring import Measuring
 from trainwarden.collector.progress import Line, parse_line
 from trainwarden.collector.sample import Sample
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.collector.traffic import Traffic, TrafficMeter
 from trainwarden.protocol import measurements, profiles
-from trainwarden.protocol.measurements import Measurements, Report, Split, Volume
+from trainwarden.protocol.measurements import MeasurementReport, Measurements, Split, VolumeUsage
 from trainwarden.protocol.records import Record
 from trainwarden.protocol.state import WorkerState
 
 
 class Pod:
     def __init__(self, ranks=1, probes=()):
-        self.now, self.memory = 100.0, Memory()
+        self.now, self.memory = 100.0, AttemptMemory()
         self.records = {pid: Record(rank=pid) for pid in range(ranks)}
         self.measuring = Measuring(self, probes)
 
@@ -40,7 +40,7 @@ class Pod:
                 self.records[pid] = record._replace(sampled_at=self.now, **counted)
             self.measuring.observe(Sample(self.now, records=dict(self.records), lines=lines), self.memory)
         report = self.measuring.report()
-        assert Report.decode(report.encode()) == report
+        assert MeasurementReport.decode(report.encode()) == report
         return report.recent
 
     def hook_reads(self, *losses):
@@ -106,12 +106,12 @@ def test_the_history_the_series_and_the_replies_are_bounded():
         StorageProbe('"\\\n' * 40 + str(n), "/", may_read=False, holds_checkpoints=False) for n in range(8)
     ]
     for probe in probes:
-        probe.volume = lambda now, probe=probe: Volume(probe._name, 0.1)
+        probe.volume = lambda now, probe=probe: VolumeUsage(probe._name, 0.1)
     pod = Pod(ranks=40, probes=probes)
     for second in range(1000):
         line = Line(loss=-1e-200 / (second + 3), gradient_norm=1, reported=((f"{second:064}", 1 / 3),))
         pod.now += 1
-        pod.measuring.observe(Sample(pod.now, lines=[line]), Memory(step=second))
+        pod.measuring.observe(Sample(pod.now, lines=[line]), AttemptMemory(step=second))
     recent = pod.run(40, data_seconds=1 / 3)
     steps = [point.step for point in pod.measuring.report().losses]
     assert (steps[0], steps[-1]) == (0, 999) and 120 <= len(steps) <= measurements.MAX_LOSSES
@@ -119,7 +119,7 @@ def test_the_history_the_series_and_the_replies_are_bounded():
         attempt=1, step=1, total_steps=1, loss=1, still=1, checkpoint_age=1, measurements=recent
     )
     assert WorkerState.decode(state.encode()) == state
-    text = metrics.render(state, Memory(batches=1), pod.measuring).decode()
+    text = metrics.render(state, AttemptMemory(batches=1), pod.measuring).decode()
     series = [line for line in text.splitlines() if line[0] != "#"]
     assert all(line.startswith("trainwarden_worker_") for line in series)
     assert sum("_reported{" in line for line in series) == 20 and len(series) <= 40 + 20
@@ -153,7 +153,7 @@ def test_traffic_leaves_out_loopback_and_counts_rdma_in_bytes(tmp_path):
 )
 def test_bad_measurements_are_refused_and_spoil_nothing_else(fields):
     with pytest.raises(ValueError, match="wrong type or out of range"):
-        Report.decode(json.dumps({"version": 1, "recent": fields}).encode())
+        MeasurementReport.decode(json.dumps({"version": 1, "recent": fields}).encode())
     reply = json.dumps({"version": 1, "steps": 3, "measurements": fields}).encode()
     assert WorkerState.decode(reply) == WorkerState(steps=3)
 
@@ -184,5 +184,5 @@ a line of the user's
 """
     [profile] = profiles.parse(log, 7)
     assert (profile.rank, profile.asynchronous, profile.seconds) == (None, True, 4)
-    assert profile.share(profiles.Phase.COMMUNICATION) == 0.75
+    assert profile.share(profiles.ProfilePhase.COMMUNICATION) == 0.75
     assert [[frame.file for frame in stack.frames] for stack in profile.stacks] == [["/my app/train.py"], []]

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from tests.jobs import training_job
-from trainwarden.api.cluster import Demand, Meta, Node, Pod
+from tests.support.jobs import training_job
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.cli import kubeconfig
@@ -26,10 +26,18 @@ from trainwarden.cli.plugin import asking, gpu_readings, profile, stacks, status
 from trainwarden.cli.plugin.logs import as_text
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile_files import perfetto, speedscope
-from trainwarden.cli.plugin.session import Session, Worker
-from trainwarden.protocol.measurements import LossPoint, Measurements, Report, Reported, Split, Volume
-from trainwarden.protocol.profiles import Phase, Profile, Stack
-from trainwarden.protocol.requests import Request
+from trainwarden.cli.plugin.session import Session, WorkerPod
+from trainwarden.model.cluster import Demand, Node, Pod
+from trainwarden.protocol.measurements import (
+    LossPoint,
+    MeasurementReport,
+    Measurements,
+    Reported,
+    Split,
+    VolumeUsage,
+)
+from trainwarden.protocol.profiles import Profile, ProfilePhase, Stack
+from trainwarden.protocol.requests import PodRequest
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 
 MARKUP = "[link=x]a[/] :smile:"
@@ -95,12 +103,19 @@ def hostile_pages():
         diagnosis={"cause": "Deadlock", "message": HOSTILE},
         history=[{"attempt": 1, "reason": "Crashed", "message": HOSTILE, "endTime": when}],
     )
-    measured = Report(Measurements(volumes=(Volume(HOSTILE, 1),)), reported=(Reported(HOSTILE, 1),))
+    measured = MeasurementReport(
+        Measurements(volumes=(VolumeUsage(HOSTILE, 1),)), reported=(Reported(HOSTILE, 1),)
+    )
     worker = status.WorkerReport(worker=0, pod="p", state=HOSTILE, gpus=[], measured=measured)
     yield status_view.view(status.outline(failed).but(workers=[worker], unread=[HOSTILE])), 7
     frames = (Frame(HOSTILE, 1, HOSTILE),)
     yield stacks.view(stacks.describe({0: [RankStack(0, 1, Activity.RUNNING, frames)]}, [])), 4
-    yield profile.view(profile.summarise({0: [Profile(1, stacks=[Stack(1, Phase.COMPUTE, frames)])]}, [])), 2
+    yield (
+        profile.view(
+            profile.summarise({0: [Profile(1, stacks=[Stack(1, ProfilePhase.COMPUTE, frames)])]}, [])
+        ),
+        2,
+    )
 
 
 def test_text_from_a_job_stays_text():
@@ -118,7 +133,7 @@ def test_a_log_line_is_shown_as_it_was_last_drawn(line, shown):
 
 def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):
     def worker(index, **recent):
-        measured = Report(
+        measured = MeasurementReport(
             Measurements(**recent), losses=(LossPoint(1, 2), LossPoint(2, 1), LossPoint(3, None))
         )
         return status.WorkerReport(worker=index, pod="p", state="Running", step=3, gpus=[], measured=measured)
@@ -161,10 +176,10 @@ PROFILE = Profile(
     pid=9,
     rank=0,
     stacks=[
-        Stack(2, Phase.COMPUTE, (MAIN, STEP, STEP)),
-        Stack(6, Phase.COMMUNICATION, (MAIN, STEP, REDUCE)),
-        Stack(1, Phase.COMPUTE, (MAIN,)),
-        Stack(1, Phase.COMPUTE, ()),
+        Stack(2, ProfilePhase.COMPUTE, (MAIN, STEP, STEP)),
+        Stack(6, ProfilePhase.COMMUNICATION, (MAIN, STEP, REDUCE)),
+        Stack(1, ProfilePhase.COMPUTE, (MAIN,)),
+        Stack(1, ProfilePhase.COMPUTE, ()),
     ],
 )
 
@@ -236,6 +251,6 @@ async def test_a_pod_is_nudged_until_it_answers(monkeypatch):
     monkeypatch.setattr(asking, "_NUDGE_SECONDS", 0.01)
     session = Session(Mock(stream=stream), "team")
     session.annotate = annotate
-    answers = await asking.ask(session, [Worker(0, Pod(Meta("a")))], Request(stacks=7))
+    answers = await asking.ask(session, [WorkerPod(0, Pod(Meta("a")))], PodRequest(stacks=7))
     assert answers == {0: "[trainwarden] dump 7: end"}
     assert [value for _, value in written[:3]] == ["stacks=7 profile=0 seconds=0", "7.1", "7.2"]

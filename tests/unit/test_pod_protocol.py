@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dev.local_pod import INJECT
+from dev.local.pod import INJECT
 from trainwarden.collector.progress import Line, Position, parse_line, read_lines
 from trainwarden.protocol import layout, news, profiles, records, requests, saving, stacks, waits
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 from trainwarden.protocol.state import WorkerState
-from trainwarden.protocol.waits import Collective, Entered, Kind, RankWait
+from trainwarden.protocol.waits import Collective, Entered, RankWait, WaitKind
 
 HEADER = (INJECT / "launcher/launcher.h").read_text()
 
@@ -42,8 +42,14 @@ def test_the_hook_agrees_with_the_protocol():
     assert [hook[name.upper()] for name in fields] == list(range(len(fields)))
     assert 8 * len(fields) <= hook["TEXT_OFFSET"] == records.TEXT_OFFSET
     assert hook["RECORD_BYTES"] == records.RECORD_BYTES
-    for kind in (records.Role, records.Waiting, records.Phase, records.Ending, records.Parentage):
-        assert [hook[f"{kind.__name__.upper()}_{each.name}"] for each in kind] == list(kind)
+    for prefix, kind in {
+        "ROLE": records.Role,
+        "WAITING": records.WaitingFor,
+        "PHASE": records.PhaseCode,
+        "ENDING": records.ExitKind,
+        "PARENTAGE": records.Parentage,
+    }.items():
+        assert [hook[f"{prefix}_{each.name}"] for each in kind] == list(kind)
     for name in (
         "RECORDS_DIR",
         "RANK_EXITS",
@@ -56,9 +62,12 @@ def test_the_hook_agrees_with_the_protocol():
         assert hook[name] == getattr(layout, name)
     source = (INJECT / "hook/_trainwarden_hook/threads.py").read_text()
     kinds = dict(re.findall(r'^([A-Z][A-Z_]+) = "(.+)"$', source, re.MULTILINE))
-    assert kinds and kinds == {name: Kind[name] for name in kinds}
+    assert kinds and kinds == {name: WaitKind[name] for name in kinds}
     source = (INJECT / "hook/_trainwarden_hook/notes.py").read_text()
-    assert dict(re.findall(r'^([A-Z][A-Z_]+) = "(.+)"$', source, re.MULTILINE)) == saving.Trouble.__members__
+    assert (
+        dict(re.findall(r'^([A-Z][A-Z_]+) = "(.+)"$', source, re.MULTILINE))
+        == saving.SavingReason.__members__
+    )
     sources = "".join(path.read_text() for path in INJECT.glob("hook/*/saving/*.py"))
     variables = {value for name, value in (vars(layout) | vars(saving)).items() if name.endswith("_VARIABLE")}
     assert set(re.findall(r'"(TRAINWARDEN_\w+)"', sources)) - variables == {"TRAINWARDEN_WORKERS"}
@@ -70,10 +79,10 @@ def test_waits_travel_whole_and_lose_their_details_before_they_outgrow_a_reply()
         (Collective("nccl:0", 5, "all_reduce", "9 x Float", 0, 8, 1),),
         (Entered("nccl:0", 5),) * 12,
     )
-    wait = RankWait((0, 1), Kind.PEERS, "waiting", "x" * 200, 3.5, 0, pending, entered)
+    wait = RankWait((0, 1), WaitKind.PEERS, "waiting", "x" * 200, 3.5, 0, pending, entered)
     assert WorkerState.decode(WorkerState(waits=(wait,) * 16).encode()).waits == (wait,) * 16
     crowd = WorkerState.decode(WorkerState(waits=(wait,) * 64).encode()).waits
-    assert [(each.kind, each.seconds) for each in crowd] == [(Kind.PEERS, 3.5)] * 64
+    assert [(each.kind, each.seconds) for each in crowd] == [(WaitKind.PEERS, 3.5)] * 64
     assert WorkerState.decode(b'{"version": 1, "steps": 3, "waits": [{"place": "\\u001b"}]}') == WorkerState(
         steps=3
     )

@@ -1,4 +1,4 @@
-from trainwarden.decisions.suspect import Suspect, find_suspect
+from trainwarden.decisions.stall.suspect import Suspect, find_suspect
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 
 TORCH = "/usr/lib/python3.11/site-packages/torch"

@@ -10,19 +10,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dev import REPO
-from tests.docs import pages
-from tests.jobs import training_job
+from tests.static.docs import pages
+from tests.support.jobs import training_job
 from tests.unit.job.world import World, training
 from trainwarden.api import gpumonitor, trainingjob
 from trainwarden.api.base import MAX_MESSAGE
-from trainwarden.api.cluster import Demand, Meta, Owner, Pod
 from trainwarden.api.job_status import Target
+from trainwarden.api.meta import Meta, Owner
 from trainwarden.api.schema import root_schema
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.clients import deep_json
 from trainwarden.decisions.placement.groups import Fleet
-from trainwarden.decisions.placement.line import allot
+from trainwarden.decisions.placement.queue import allot
 from trainwarden.manifests.pod import Blueprint, PodSettings, child_labels, pod_template
+from trainwarden.model.cluster import Demand, Pod
 from trainwarden.protocol.state import WorkerState
 
 BOUNDS = {"string": "maxLength", "array": "maxItems", "integer": "maximum", "object": "maxProperties"}

@@ -1,1 +1,1 @@
-"""The custom resources, and records of what the operator observes."""
+"""The two custom resources."""

@@ -3,7 +3,6 @@
 import re
 import time
 from datetime import datetime
-from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -24,12 +23,6 @@ MAX_MESSAGE = 2048
 MAX_DEPTH = 32
 
 
-@lru_cache(maxsize=512)
-def _shared_names(given: frozenset[str]) -> set[str]:
-    """Left to pydantic, each instance has its own set: two fifths of a cached TrainingJob."""
-    return set(given)
-
-
 class Model(BaseModel):
     """Immutable and camelCase on the wire. A field's docstring is its description in the CRD."""
 
@@ -40,9 +33,6 @@ class Model(BaseModel):
         extra="ignore",  # a rolled-back operator must still read what a newer one stored
         use_attribute_docstrings=True,
     )
-
-    def model_post_init(self, _: object, /) -> None:
-        object.__setattr__(self, "__pydantic_fields_set__", _shared_names(frozenset(self.model_fields_set)))
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

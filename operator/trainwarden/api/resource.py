@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 from pydantic import ValidationError
 
 from trainwarden.api.base import Json, Model
-from trainwarden.api.cluster import Meta
 from trainwarden.api.dropped_fields import describe_dropped, last_applied
+from trainwarden.api.meta import Meta
 from trainwarden.api.schema import root_schema
 
 Spec = TypeVar("Spec", bound=Model)

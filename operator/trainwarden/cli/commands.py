@@ -119,7 +119,7 @@ async def logs(
     """Print the logs of a job's workers."""
     from trainwarden.cli.plugin import logs
 
-    request = logs.Request(container, workers, tail if tail >= 0 else None, since, timestamps)
+    request = logs.LogOptions(container, workers, tail if tail >= 0 else None, since, timestamps)
     if not (attempt or previous):
         await (logs.follow if follow else logs.show)(session, job, request)
     elif follow or (attempt and previous) or not request.is_plain:

@@ -86,9 +86,9 @@ def run(
     from trainwarden.api.vendors import Vendor
     from trainwarden.cli.kubeconfig import resolve
     from trainwarden.controllers import operator
-    from trainwarden.controllers.access import AccessRegained, CannotStart
-    from trainwarden.controllers.leadership import LeadershipLost
     from trainwarden.manifests.pod import PodSettings
+    from trainwarden.runtime.access import AccessRegained, CannotStart
+    from trainwarden.runtime.leader_election import LeadershipLost
 
     _set_up_logging(log_level, log_format)
     _allow_many_sockets()

@@ -9,8 +9,8 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
-from trainwarden.api.cluster import Pod
 from trainwarden.clients.short_http import exchange
+from trainwarden.model.cluster import Pod
 from trainwarden.protocol import delivery, news, state
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH, spare_port

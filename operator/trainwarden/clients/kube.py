@@ -14,7 +14,7 @@ from kubernetes.aio.client import ApiClient, Configuration
 from requests.utils import get_environ_proxies, select_proxy
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Key
+from trainwarden.api.meta import Key
 from trainwarden.api.names import Kind
 
 TIMEOUT = 15.0

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from trainwarden.api.cluster import Meta
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import PODS
 from trainwarden.clients.kube import Kube, path_of
 from trainwarden.protocol.layout import TRAINER

@@ -10,7 +10,7 @@ from trainwarden.collector.ranks import RankWatch
 from trainwarden.collector.sample import Sample
 from trainwarden.protocol.records import Role
 from trainwarden.protocol.state import Hook, WorkerState
-from trainwarden.protocol.waits import STUCK, Kind, RankWait
+from trainwarden.protocol.waits import STUCK, RankWait, WaitKind
 
 _MAX_GAP = 5.0  # a longer time between samples was not observed
 _LAUNCHER_SILENT = 10.0
@@ -20,7 +20,7 @@ _PAUSE_MARGIN = 2.0  # other ranks may still be finishing the step before the pa
 
 
 @dataclass
-class Memory:
+class AttemptMemory:
     """What is known of an attempt and cannot be read again. It outlasts a restart of the collector."""
 
     attempt: int = 0
@@ -59,8 +59,8 @@ class Memory:
         return self.optimizer_steps or self.backward_steps or self.loop_steps
 
 
-class Attempt:
-    def __init__(self, memory: Memory, pod_uid: str, now: float) -> None:
+class AttemptTracker:
+    def __init__(self, memory: AttemptMemory, pod_uid: str, now: float) -> None:
         self.memory = memory
         self._pod_uid = pod_uid
         self._observed_at = now
@@ -77,7 +77,7 @@ class Attempt:
         progress = (self._read_hook(sample), self._read_lines(sample), self._read_volume(sample, waits))
         self._advance(sample, progressed_at=max(progress))
 
-        asleep = _seconds_in(waits, {*STUCK, Kind.TIMER})
+        asleep = _seconds_in(waits, {*STUCK, WaitKind.TIMER})
         failure = find_failure(sample, launcher) if launcher else Failure()
         return WorkerState(
             pod_uid=self._pod_uid,

@@ -4,19 +4,19 @@ import os
 from http import HTTPStatus
 
 from trainwarden.collector.files import read_start, replace
-from trainwarden.collector.server import Request, Response
+from trainwarden.collector.server import HttpRequest, Response
 from trainwarden.protocol import delivery, layout
 from trainwarden.protocol.commands import Command
 
 
-def has_token(root: str, request: Request) -> bool:
+def has_token(root: str, request: HttpRequest) -> bool:
     # The kubelet reaches its files through links.
     expected = read_start(os.path.realpath(f"{root}/{layout.TOKEN_DIGEST_FILE}"), 128)
     token = request.headers.get(delivery.TOKEN_HEADER.lower(), "")
     return delivery.digest(token).encode() == expected
 
 
-def deliver(root: str, request: Request) -> Response:
+def deliver(root: str, request: HttpRequest) -> Response:
     if not has_token(root, request):
         return Response(HTTPStatus.FORBIDDEN)
     command = Command.decode(request.headers.get(delivery.COMMAND_HEADER.lower(), ""))

@@ -3,26 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainwarden.collector.attempt import Memory
+from trainwarden.collector.attempt import AttemptMemory
 from trainwarden.collector.model import ModelWatch
 from trainwarden.collector.sample import Sample
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.collector.traffic import Traffic, TrafficMeter
-from trainwarden.collector.workload import MARK_SECONDS, Workload
-from trainwarden.protocol.measurements import Measurements, Report, Reported, finite
+from trainwarden.collector.workload import MARK_SECONDS, WorkloadMeter
+from trainwarden.protocol.measurements import MeasurementReport, Measurements, Reported, finite
 
 _EARLY_SECONDS = 0.05  # or else a sample that is just too soon would put the mark off by a whole second
 
 
 class Measuring:
     def __init__(self, meter: TrafficMeter, probes: Sequence[StorageProbe]) -> None:
-        self.workload, self.model = Workload(), ModelWatch()
+        self.workload, self.model = WorkloadMeter(), ModelWatch()
         self.traffic = Traffic()
         self.recent = Measurements()
         self._meter, self._probes = meter, probes
         self._due_at = 0.0
 
-    def observe(self, sample: Sample, memory: Memory) -> None:
+    def observe(self, sample: Sample, memory: AttemptMemory) -> None:
         # A script may write one line for many steps.
         self.workload.note_steps(memory.hook_steps or memory.step or memory.lines, sample.now)
         self.model.observe(sample, memory.steps if memory.step is None else memory.step)
@@ -34,6 +34,6 @@ class Measuring:
         volumes = (probe.volume(sample.now) for probe in self._probes)
         self.recent = replace(measured, volumes=tuple(volume for volume in volumes if volume))
 
-    def report(self) -> Report:
+    def report(self) -> MeasurementReport:
         reported = tuple(Reported(name, finite(value)) for name, value in self.model.reported.items())
-        return Report(self.model.add_to(self.recent), self.model.losses, reported)
+        return MeasurementReport(self.model.add_to(self.recent), self.model.losses, reported)

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from trainwarden.collector.attempt import Memory
+from trainwarden.collector.attempt import AttemptMemory
 from trainwarden.collector.measuring import Measuring
 from trainwarden.protocol.state import WorkerState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def render(state: WorkerState, memory: Memory, measuring: Measuring) -> bytes:
+def render(state: WorkerState, memory: AttemptMemory, measuring: Measuring) -> bytes:
     has_loader = memory.batches > 0
     recent, model, traffic = measuring.recent, measuring.model, measuring.traffic
     series: list[tuple[str, str, float | None]] = [

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from trainwarden.collector import progress
-from trainwarden.collector.attempt import Attempt, Memory
+from trainwarden.collector.attempt import AttemptMemory, AttemptTracker
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.files import read_start, replace
 from trainwarden.collector.measuring import Measuring
@@ -20,7 +20,7 @@ from trainwarden.protocol.measurements import MAX_REPORTED
 from trainwarden.protocol.state import WorkerState
 
 
-class Pod:
+class PodFiles:
     def __init__(
         self,
         root: str,
@@ -33,23 +33,25 @@ class Pod:
         self._notes = Notes(root)
         self._saved: object = None
         self.measuring: Measuring
-        self._attempt: Attempt
+        self._attempt: AttemptTracker
         self._position: progress.Position
         self._recall()
         self.state = WorkerState(pod_uid=pod_uid)
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> AttemptMemory:
         return self._attempt.memory
 
     def forget(self) -> None:
-        self._begin(Memory(began_at=time.monotonic()), progress.Position())
+        self._begin(AttemptMemory(began_at=time.monotonic()), progress.Position())
 
     def refresh(self) -> None:
         # The launcher clears the other files before it names a new attempt, so it is read first.
         launcher = self._volume.launcher()
         if launcher and (launcher.attempt, launcher.began_at) != (self.memory.attempt, self.memory.began_at):
-            self._begin(Memory(attempt=launcher.attempt, began_at=launcher.began_at), progress.Position())
+            self._begin(
+                AttemptMemory(attempt=launcher.attempt, began_at=launcher.began_at), progress.Position()
+            )
         lines, self._position = progress.read_lines(f"{self._root}/{layout.PROGRESS_FILE}", self._position)
         rank_exits, (records, reports) = self._volume.rank_exits(), self._volume.records()
         sample = Sample(
@@ -80,14 +82,14 @@ class Pod:
         numbers = {each.name: each for each in (*self._notes.metrics(), *self.measuring.report().reported)}
         return dataclasses.replace(self.state, reported=tuple(numbers.values())[-MAX_REPORTED:])
 
-    def _begin(self, memory: Memory, position: progress.Position) -> None:
-        self._attempt, self._position = Attempt(memory, self._pod_uid, time.monotonic()), position
+    def _begin(self, memory: AttemptMemory, position: progress.Position) -> None:
+        self._attempt, self._position = AttemptTracker(memory, self._pod_uid, time.monotonic()), position
         self.measuring = Measuring(self._meter, self._probes)
 
     def _recall(self) -> None:
         try:
             memory, position = json.loads(read_start(f"{self._root}/{layout.COLLECTOR_MEMORY}", 16384))
-            self._begin(Memory(**memory), progress.Position(*position))
+            self._begin(AttemptMemory(**memory), progress.Position(*position))
         except (ValueError, TypeError, RecursionError):
             self.forget()
 

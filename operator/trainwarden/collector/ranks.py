@@ -11,8 +11,8 @@ from trainwarden.protocol.waits import (
     MAX_TEXT,
     STUCK,
     HookReport,
-    Kind,
     RankWait,
+    WaitKind,
 )
 
 _HOOK_SILENT_SECONDS = 5
@@ -42,7 +42,7 @@ class RankWatch:
         earlier, self._kinds = self._kinds, {}
         waits = [self._of_rank(pid, sample, launcher, earlier) for pid in ranks or others]
         for pid, rank, is_elastic in ended:
-            wait = RankWait((rank,), Kind.ENDED, "gone", is_elastic=bool(is_elastic))
+            wait = RankWait((rank,), WaitKind.ENDED, "gone", is_elastic=bool(is_elastic))
             waits.append(self._timed(pid, HookReport(wait, 0), sample.now, earlier))
         # What the command does after its ranks is not seen.
         if ended and not ranks and not any(record.role != Role.LOADER for record in alive.values()):
@@ -65,7 +65,7 @@ class RankWatch:
     ) -> RankWait:
         record = sample.records[pid]
         wait = self._timed(pid, self._report(pid, sample, launcher), sample.now, earlier)
-        if wait.kind == Kind.DATA:
+        if wait.kind == WaitKind.DATA:
             loaders = [
                 self._timed(each, self._report(each, sample, launcher), sample.now, earlier)
                 for each, loader in sample.records.items()
@@ -79,14 +79,14 @@ class RankWatch:
         record, use = sample.records[pid], launcher.processes[pid]
         report = sample.reports.get(pid, HookReport())
         if use.is_stopped:
-            kind, detail = Kind.STOPPED, "stopped by a signal"
+            kind, detail = WaitKind.STOPPED, "stopped by a signal"
         elif record.ended_at:  # Python has finished, and a library is slow to let go
-            kind, detail = Kind.ENDED, "exiting"
+            kind, detail = WaitKind.ENDED, "exiting"
         elif record.is_off:
-            kind, detail = Kind.UNKNOWN, "unwatched"
+            kind, detail = WaitKind.UNKNOWN, "unwatched"
         elif sample.now - record.sampled_at >= _HOOK_SILENT_SECONDS:
             is_stuck = use.is_blocked_for_good and pid not in self._busy
-            kind, detail = Kind.HOLDING_GIL if is_stuck else Kind.UNKNOWN, "holding the GIL"
+            kind, detail = WaitKind.HOLDING_GIL if is_stuck else WaitKind.UNKNOWN, "holding the GIL"
         else:
             return report
         place = report.wait.place
@@ -101,20 +101,22 @@ class RankWatch:
         since = since if kind == wait.kind else now
         self._kinds[pid] = (wait.kind, since)
         seconds = now - max(since, now if report.since is None else report.since)
-        timer = max(0, report.ends_at - now) if wait.kind == Kind.TIMER else 0
+        timer = max(0, report.ends_at - now) if wait.kind == WaitKind.TIMER else 0
         return replace(wait, seconds=max(0, seconds), timer=timer)
 
 
 def _through_loaders(rank: RankWait, loaders: list[RankWait]) -> RankWait:
     """A rank that waits for data can go on if one of its DataLoader workers can."""
     if not loaders:
-        return replace(rank, kind=Kind.UNKNOWN)
+        return replace(rank, kind=WaitKind.UNKNOWN)
     # The one that gives the most hope, and of those without any, one that is not idle.
-    loader = min(loaders, key=lambda each: (each.kind in STUCK, each.timer, each.kind == Kind.DATA))
-    doing = "idle" if loader.kind == Kind.DATA else f"{loader.detail} at {loader.place}".removesuffix(" at ")
+    loader = min(loaders, key=lambda each: (each.kind in STUCK, each.timer, each.kind == WaitKind.DATA))
+    doing = (
+        "idle" if loader.kind == WaitKind.DATA else f"{loader.detail} at {loader.place}".removesuffix(" at ")
+    )
     return replace(
         rank,
-        kind=Kind.DATA if loader.kind in STUCK else loader.kind,
+        kind=WaitKind.DATA if loader.kind in STUCK else loader.kind,
         place=f"{rank.place}, and its DataLoader worker is {doing}"[:MAX_TEXT] if doing else rank.place,
         seconds=min(rank.seconds, *(each.seconds for each in loaders)),
         timer=loader.timer,

@@ -16,7 +16,7 @@ from trainwarden.protocol.records import (
     RankExit,
     Record,
     Role,
-    Waiting,
+    WaitingFor,
     decode_rank_exits,
 )
 from trainwarden.protocol.waits import HookReport
@@ -63,7 +63,7 @@ class SharedVolume:
                     if record.role == Role.LOADER:
                         loaders.add(key)
         is_awaited = any(
-            each.waiting == Waiting.FOR_DATA and each.role != Role.LOADER for each in records.values()
+            each.waiting == WaitingFor.FOR_DATA and each.role != Role.LOADER for each in records.values()
         )
         self._loaders = set() if is_awaited else loaders
         return records, reports

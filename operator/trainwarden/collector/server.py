@@ -18,7 +18,7 @@ _MAX_REQUEST = 8192
 _CLIENT_SECONDS = 5.0
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     host: str
     method: str
     path: str
@@ -49,10 +49,10 @@ def open_socket(kind: socket.SocketKind) -> socket.socket:
     return opened
 
 
-class Server:
+class HttpServer:
     """Registers its sockets with the selector, each with the function to call when it is ready."""
 
-    def __init__(self, selector: selectors.BaseSelector, answer: Callable[[Request], Response]) -> None:
+    def __init__(self, selector: selectors.BaseSelector, answer: Callable[[HttpRequest], Response]) -> None:
         self.ports: set[int] = set()
         self._selector, self._answer = selector, answer
         self._clients: dict[socket.socket, _Client] = {}
@@ -109,7 +109,7 @@ class Server:
         if len(words) != 3:
             return Response(HTTPStatus.BAD_REQUEST)
         headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
-        return self._answer(Request(host, words[0], words[1].partition("?")[0], headers))
+        return self._answer(HttpRequest(host, words[0], words[1].partition("?")[0], headers))
 
     def _close(self, connection: socket.socket) -> None:
         del self._clients[connection]

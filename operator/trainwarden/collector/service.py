@@ -16,8 +16,8 @@ from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.delivery import deliver, has_token
 from trainwarden.collector.fence import watch_fence
 from trainwarden.collector.news import Newscaster
-from trainwarden.collector.pod import Pod
-from trainwarden.collector.server import Request, Response, Server
+from trainwarden.collector.pod import PodFiles
+from trainwarden.collector.server import HttpRequest, HttpServer, Response
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.protocol import delivery, layout, measurements
 from trainwarden.protocol.news import NEWS_HEADER
@@ -37,11 +37,11 @@ def _raise_terminated(*_: object) -> NoReturn:
     raise _Terminated
 
 
-class Service:
-    def __init__(self, pod: Pod, root: str, port: int, last_words: str) -> None:
+class CollectorService:
+    def __init__(self, pod: PodFiles, root: str, port: int, last_words: str) -> None:
         self._pod, self._root, self._port, self._last_words = pod, root, port, last_words
         self._selector = selectors.DefaultSelector()
-        self._server = Server(self._selector, self._answer)
+        self._server = HttpServer(self._selector, self._answer)
         self._news = Newscaster()
         self._has_doorbell = False
         self._refreshed_at = 0.0
@@ -107,7 +107,7 @@ class Service:
         self._pod.refresh()
         self._news.publish(self._pod.state)
 
-    def _answer(self, request: Request) -> Response:
+    def _answer(self, request: HttpRequest) -> Response:
         if (request.method, request.path) == ("POST", delivery.PATH):
             return deliver(self._root, request)
         if request.method != "GET":
@@ -167,5 +167,5 @@ def main() -> None:
         checkpoints.start()
     if checkpoints and options.job:
         watch_fence(options.root, options.checkpoints, options.job, options.placed)
-    pod = Pod(options.root, os.environ.get(layout.POD_UID_VARIABLE, ""), checkpoints, probes)
-    Service(pod, options.root, options.port, options.last_words).run()
+    pod = PodFiles(options.root, os.environ.get(layout.POD_UID_VARIABLE, ""), checkpoints, probes)
+    CollectorService(pod, options.root, options.port, options.last_words).run()

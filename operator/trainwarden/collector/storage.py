@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 
 from trainwarden.collector.checkpoints import BROKEN_MOUNT
-from trainwarden.protocol.measurements import MAX_NAME, Volume
+from trainwarden.protocol.measurements import MAX_NAME, VolumeUsage
 
 _PROBE_SECONDS = 5.0
 _KEPT = 5
@@ -35,11 +35,13 @@ class StorageProbe:
     def start(self) -> None:
         threading.Thread(target=self._watch, name="storage", daemon=True).start()
 
-    def volume(self, now: float) -> Volume | None:
+    def volume(self, now: float) -> VolumeUsage | None:
         asked_at, latency = self._asked_at, self._latency
         if asked_at and now - asked_at > _SLOW_SECONDS:
             latency = max(latency or 0, now - asked_at)
-        return None if latency is None else Volume(self._name, round(latency, 6), self._holds_checkpoints)
+        return (
+            None if latency is None else VolumeUsage(self._name, round(latency, 6), self._holds_checkpoints)
+        )
 
     def _watch(self) -> None:
         latencies: deque[float] = deque(maxlen=_KEPT)

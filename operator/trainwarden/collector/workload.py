@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trainwarden.collector.traffic import Traffic
 from trainwarden.protocol.measurements import MAX_RANKS, Measurements, Split
-from trainwarden.protocol.records import Phase, Record, Waiting
+from trainwarden.protocol.records import PhaseCode, Record, WaitingFor
 
 MARK_SECONDS = 5.0
 
@@ -34,9 +34,9 @@ class _Mark(NamedTuple):
     spent: dict[int, _Spent]  # by PID
 
 
-class Workload:
+class WorkloadMeter:
     def __init__(self) -> None:
-        self.seconds_in: dict[Phase, float] = {}  # the mean of the ranks
+        self.seconds_in: dict[PhaseCode, float] = {}  # the mean of the ranks
         self._marks: deque[_Mark] = deque(maxlen=_KEPT_MARKS)
         self._traffic: deque[tuple[float, Traffic]] = deque(maxlen=7)
         self._steps, self._stepped_at, self._gap = 0, 0.0, 0.0
@@ -60,8 +60,8 @@ class Workload:
         self._gap = 0
 
         alive = [record for record in ranks.values() if now - record.sampled_at < _ALIVE_SECONDS]
-        for_data = sum(record.phase == Phase.DATA_WAIT for record in alive)
-        for_peers = sum(r.phase != Phase.DATA_WAIT and r.waiting == Waiting.FOR_RANKS for r in alive)
+        for_data = sum(record.phase == PhaseCode.DATA_WAIT for record in alive)
+        for_peers = sum(r.phase != PhaseCode.DATA_WAIT and r.waiting == WaitingFor.FOR_RANKS for r in alive)
         measurements = replace(
             self._rates(),
             asynchronous=not (ranks and all(record.is_synchronous for record in ranks.values())),
@@ -100,7 +100,7 @@ class Workload:
         if not (columns := list(zip(*ranks, strict=True))):
             return
         total, *parts = (sum(column) / len(column) for column in columns)
-        phases = (Phase.DATA_WAIT, Phase.COMMUNICATION, Phase.CHECKPOINT, Phase.COMPUTE)
+        phases = (PhaseCode.DATA_WAIT, PhaseCode.COMMUNICATION, PhaseCode.CHECKPOINT, PhaseCode.COMPUTE)
         for phase, seconds in zip(phases, [*parts, max(0, total - sum(parts))], strict=True):
             self.seconds_in[phase] = self.seconds_in.get(phase, 0) + seconds
 

@@ -1,1 +1,1 @@
-"""Watches, cache and queues; for each kind: observe, decide, apply, report."""
+"""The kopf handlers, and one reconciler for each kind."""

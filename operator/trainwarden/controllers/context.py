@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import HOSTNAME, Node, Pod, anti_affinity_terms, gpus_in, pod_requests
-from trainwarden.api.evidence import Evidence
 from trainwarden.api.names import JOB_LABEL, NODES, PODS
 from trainwarden.clients.kube import Kube
-from trainwarden.controllers.events import EventRecorder
-from trainwarden.controllers.queue import WorkQueue
-from trainwarden.controllers.store import Store
+from trainwarden.model.cluster import HOSTNAME, Node, Pod, anti_affinity_terms, gpus_in, pod_requests
+from trainwarden.model.evidence import Evidence
+from trainwarden.runtime.events import EventRecorder
+from trainwarden.runtime.store import Store
+from trainwarden.runtime.work_queue import WorkQueue
 
 
 def _pod_of_interest(body: Json) -> Pod | None:

@@ -6,14 +6,14 @@ import time
 from dataclasses import dataclass
 
 from trainwarden.clients.kube import Kube
-from trainwarden.controllers import access, garbage, vitals
 from trainwarden.controllers.context import Context, Controller
-from trainwarden.controllers.health import liveness, serving
 from trainwarden.controllers.job.controller import JobController
-from trainwarden.controllers.leadership import Leadership
 from trainwarden.controllers.monitor.controller import MonitorController
-from trainwarden.controllers.watching import Watches
 from trainwarden.manifests.pod import PodSettings
+from trainwarden.runtime import access, gc_settings, metrics
+from trainwarden.runtime.health import liveness, serving
+from trainwarden.runtime.informer import Watches
+from trainwarden.runtime.leader_election import LeaderElector
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +33,9 @@ async def run(settings: Settings) -> None:
     """Until SIGTERM or SIGINT, which kopf catches."""
     kube = await Kube.connect(settings.context)
     lease_kube = await Kube.connect(settings.context)  # a renewal must never wait behind other requests
-    leadership = Leadership(lease_kube, settings.namespace)
-    vitals.LEADER.set_function(lambda: leadership.leads)
-    kube.on_reply = lambda method, status: vitals.API_REQUESTS.labels(method, status).inc()
+    leadership = LeaderElector(lease_kube, settings.namespace)
+    metrics.LEADER.set_function(lambda: leadership.leads)
+    kube.on_reply = lambda method, status: metrics.API_REQUESTS.labels(method, status).inc()
     try:
         closed = await access.closed_namespaces(kube, settings.job_namespaces)
         served = [namespace for namespace in settings.job_namespaces if namespace not in closed]
@@ -48,7 +48,9 @@ async def run(settings: Settings) -> None:
         await lease_kube.close()
 
 
-async def _operate(context: Context, leadership: Leadership, settings: Settings, closed: list[str]) -> None:
+async def _operate(
+    context: Context, leadership: LeaderElector, settings: Settings, closed: list[str]
+) -> None:
     jobs, monitors = JobController(context, settings.pods, settings.address), MonitorController(context)
     controllers: list[Controller] = [jobs, monitors]
     stores = [store for each in controllers for store in each.stores]
@@ -80,7 +82,7 @@ async def _operate(context: Context, leadership: Leadership, settings: Settings,
         asyncio.TaskGroup() as group,
     ):
         leading = group.create_task(lead())
-        chores = garbage.collect_by_the_clock(), access.await_access(context.kube, closed)
+        chores = gc_settings.collect_by_the_clock(), access.await_access(context.kube, closed)
         tasks = [leading, *map(group.create_task, chores)]
         await watches.run(on_stop=leading.cancel)
         for task in tasks:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainwarden.api.base import Condition, printable
-from trainwarden.api.cluster import Pod
+from trainwarden.model.cluster import Pod
 
 _STATUSES: dict[bool | None, Literal["True", "False", "Unknown"]] = {
     True: "True",
@@ -15,7 +15,7 @@ _STATUSES: dict[bool | None, Literal["True", "False", "Unknown"]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class Event:
     """An Event to post."""
 
     reason: str
@@ -24,7 +24,7 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class ConditionUpdate:
     """A condition before it has a time. `holds` is None for Unknown."""
 
     type: str
@@ -34,7 +34,7 @@ class Finding:
 
 
 def updated_conditions(
-    previous: Iterable[Condition], findings: Iterable[Finding], generation: int, now: float
+    previous: Iterable[Condition], findings: Iterable[ConditionUpdate], generation: int, now: float
 ) -> list[Condition]:
     """Conditions without a finding stay as they are; a time moves only when its status flips."""
     conditions = {condition.type: condition for condition in previous}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Demand, Node, Pod, Resources, Taint
+from trainwarden.model.cluster import Demand, Node, Pod, Resources, Taint
 
 # HAMi's own scheduler counts these, and no node advertises them.
 _HAMI_SHARES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/priority")

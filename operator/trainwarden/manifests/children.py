@@ -4,10 +4,9 @@ import base64
 import gzip
 from collections.abc import Mapping
 
-from trainwarden.api import children
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Meta
 from trainwarden.api.job_spec import Checkpoints
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import (
     CLAIMS,
     GROUP,
@@ -21,6 +20,7 @@ from trainwarden.api.names import (
     Kind,
 )
 from trainwarden.manifests.pod import Blueprint, child_labels, pod_template
+from trainwarden.model import children
 
 
 def job(blueprint: Blueprint) -> Json:

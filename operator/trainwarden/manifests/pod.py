@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from trainwarden.api import children
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Meta
 from trainwarden.api.job_spec import Accelerator, Template, TrainingJobSpec
 from trainwarden.api.job_status import Target
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import ATTEMPT_ANNOTATION, JOB_LABEL, JOB_NAME_LABEL, UID_LABEL
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor, vendor_of
 from trainwarden.manifests.environment import variables
 from trainwarden.manifests.injection import watched
 from trainwarden.manifests.merge import merged
 from trainwarden.manifests.saving import Run, with_saving
+from trainwarden.model import children
 from trainwarden.protocol.layout import COLLECTOR_PORT, TRAINER
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Meta
 from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.meta import Meta
 from trainwarden.protocol import saving
 from trainwarden.protocol.layout import TRAINER
 

@@ -46,7 +46,7 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True)
-class Volume:
+class VolumeUsage:
     path: str = ""  # where the trainer has it
     latency: float = 0  # seconds: the median of the last probes, or the age of one that has not come back
     holds_checkpoints: bool = False
@@ -69,7 +69,7 @@ class Measurements:
     rdma_received: float | None = None
     retransmitted: float | None = None  # share of TCP segments
 
-    volumes: tuple[Volume, ...] = ()
+    volumes: tuple[VolumeUsage, ...] = ()
 
     # What the ranks do just now, while there is no progress.
     ranks_waiting_for_data: int = 0
@@ -114,7 +114,7 @@ def reported_from_json(items: object) -> tuple[Reported, ...]:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class MeasurementReport:
     recent: Measurements = Measurements()
     losses: tuple[LossPoint, ...] = ()  # over the whole attempt, thinned evenly, oldest first
     reported: tuple[Reported, ...] = ()

@@ -29,7 +29,7 @@ _LINE = re.compile(
 )
 
 
-class Phase(StrEnum):
+class ProfilePhase(StrEnum):
     DATA_WAIT = "data_wait"
     COMPUTE = "compute"
     COMMUNICATION = "communication"
@@ -39,7 +39,7 @@ class Phase(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Stack:
     seconds: float
-    phase: Phase
+    phase: ProfilePhase
     frames: tuple[Frame, ...]  # outermost first; none for the rare stacks that there was no room for
 
 
@@ -56,7 +56,7 @@ class Profile:
     def seconds(self) -> float:
         return sum(stack.seconds for stack in self.stacks)
 
-    def share(self, phase: Phase) -> float:
+    def share(self, phase: ProfilePhase) -> float:
         return sum(stack.seconds for stack in self.stacks if stack.phase is phase) / (self.seconds or 1)
 
 
@@ -74,7 +74,7 @@ def parse(log: str, number: int) -> list[Profile]:
             frames[pid, int(found["frame"])] = Frame(found["file"], int(found["line"]), found["function"])
         elif found["frames"] and pid in profiles:
             keys = [(pid, int(each)) for each in found["frames"].split(",") if each != "-"]
-            phase = next((known for known in Phase if known == found["phase"]), Phase.COMPUTE)
+            phase = next((known for known in ProfilePhase if known == found["phase"]), ProfilePhase.COMPUTE)
             stack = tuple(frames[key] for key in keys if key in frames)
             profiles[pid].stacks.append(Stack(int(found["milliseconds"]) / 1000, phase, stack))
     return sorted(profiles.values(), key=lambda profile: (profile.rank or 0, profile.pid))

@@ -24,20 +24,20 @@ class Role(IntEnum):
     HELPER = 4  # any other child of a Python process
 
 
-class Waiting(IntEnum):
+class WaitingFor(IntEnum):
     NOT = 0
     FOR_RANKS = 1
     FOR_DATA = 2
 
 
-class Phase(IntEnum):
+class PhaseCode(IntEnum):
     COMPUTE = 0
     DATA_WAIT = 1
     COMMUNICATION = 2
     CHECKPOINT = 3
 
 
-class Ending(IntEnum):
+class ExitKind(IntEnum):
     PLAIN = 0
     OUT_OF_MEMORY = 1
     LOST_PEER = 2
@@ -61,7 +61,7 @@ class Record(NamedTuple):
     file_descriptor: float = 0  # of this file, in that process
     dump_asked: float = 0  # written by the launcher
     dump_done: float = 0
-    waiting: float = Waiting.NOT
+    waiting: float = WaitingFor.NOT
     sampled_at: float = 0
     moved_at: float = 0  # last seen in a state in which it may be producing output
     is_off: float = 0
@@ -79,9 +79,9 @@ class Record(NamedTuple):
     gradient_readings: float = 0
     gradient_norm: float = 0
     ended_at: float = 0
-    ending: float = Ending.PLAIN
+    ending: float = ExitKind.PLAIN
     open_loops: float = 0  # tqdm bars that have counted steps and are not finished
-    phase: float = Phase.COMPUTE  # of the latest sample, like those below only once it has taken a step
+    phase: float = PhaseCode.COMPUTE  # of the latest sample, like those below only once it has taken a step
     sampled_seconds: float = 0
     data_seconds: float = 0
     communication_seconds: float = 0

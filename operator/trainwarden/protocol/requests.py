@@ -9,7 +9,7 @@ _FIRST_NUMBER = 100_000_000  # the operator's own dumps count up from 1
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class PodRequest:
     """The launcher acts whenever a number changes to other than 0, and answers in the pod log under it."""
 
     stacks: int = 0

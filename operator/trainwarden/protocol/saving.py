@@ -39,7 +39,7 @@ MAX_TEXT = 400
 _SCHEMA = replies.Schema(max_items={}, max_text=MAX_TEXT)
 
 
-class Trouble(StrEnum):
+class SavingReason(StrEnum):
     # A save.
     SAVE_FAILED = "SaveFailed"
     VOLUME_FULL = "VolumeFull"
@@ -57,7 +57,12 @@ class Trouble(StrEnum):
     UNREADABLE = "CheckpointUnreadable"
 
 
-FAILURES = (Trouble.SAVE_FAILED, Trouble.VOLUME_FULL, Trouble.SAVE_TIMED_OUT, Trouble.RANK_SILENT)
+FAILURES = (
+    SavingReason.SAVE_FAILED,
+    SavingReason.VOLUME_FULL,
+    SavingReason.SAVE_TIMED_OUT,
+    SavingReason.RANK_SILENT,
+)
 
 
 @dataclass(frozen=True, slots=True)

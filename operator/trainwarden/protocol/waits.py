@@ -31,7 +31,7 @@ _SCHEMA = replies.Schema(
 )
 
 
-class Kind(StrEnum):
+class WaitKind(StrEnum):
     """A reader takes any that it does not know for `UNKNOWN`."""
 
     UNKNOWN = "unknown"
@@ -52,7 +52,9 @@ class Kind(StrEnum):
 
 
 # A rank in one of these does nothing more unless another rank does.
-STUCK = frozenset({Kind.PEERS, Kind.DATA, Kind.OWN_JOB, Kind.HOLDING_GIL, Kind.STOPPED, Kind.ENDED})
+STUCK = frozenset(
+    {WaitKind.PEERS, WaitKind.DATA, WaitKind.OWN_JOB, WaitKind.HOLDING_GIL, WaitKind.STOPPED, WaitKind.ENDED}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +88,7 @@ class RankWait:
     """Of one rank, or of several that are alike."""
 
     ranks: tuple[int, ...] = ()  # none for a program that has no rank
-    kind: str = Kind.UNKNOWN
+    kind: str = WaitKind.UNKNOWN
     detail: str = ""  # follows "rank 3 is"
     place: str = ""
     seconds: float = 0  # observed in this state
@@ -97,7 +99,7 @@ class RankWait:
 
     def for_anyone(self) -> "RankWait":
         """Enough for a verdict. The names of files, functions and hosts take the job's token."""
-        detail = "waiting for something outside the job" if self.kind == Kind.OUTSIDE else self.detail
+        detail = "waiting for something outside the job" if self.kind == WaitKind.OUTSIDE else self.detail
         return dataclasses.replace(self, detail=detail.removesuffix(LAST_SEEN), place="")
 
 

@@ -4,11 +4,13 @@ import contextlib
 
 import pytest
 
-from dev import REPO, argocd, images, tools
-from dev import cluster as clusters
-from dev.operators import NAME, HelmOperator
-from dev.waiting import wait_for
-from tests.jobs import name_of
+from dev import REPO
+from dev.cluster import argocd
+from dev.cluster import base as clusters
+from dev.cluster.operators import NAME, HelmOperator
+from dev.host.waiting import wait_for
+from dev.toolchain import images, tools
+from tests.support.jobs import name_of
 
 _CHART_KINDS = [
     *("Deployment", "PodDisruptionBudget", "NetworkPolicy", "ConfigMap", "ServiceAccount"),

@@ -5,13 +5,15 @@ import shutil
 import pytest
 import yaml
 
-from dev import REPO, argocd, images, tools
-from dev.operators import NAME, image_values
-from dev.processes import Process, run
-from dev.waiting import wait_for
-from tests.integration.workers import claim
-from tests.jobs import in_phase, pods_of, reasons, status_when
-from tests.ways_in import first_job
+from dev import REPO
+from dev.cluster import argocd
+from dev.cluster.operators import NAME, image_values
+from dev.host.processes import Process, run
+from dev.host.waiting import wait_for
+from dev.toolchain import images, tools
+from tests.support.jobs import in_phase, pods_of, reasons, status_when
+from tests.support.ways_in import first_job
+from tests.support.workers import claim
 
 pytestmark = pytest.mark.long
 

@@ -6,13 +6,14 @@ import shutil
 import pytest
 import yaml
 
-from dev import REPO, images
-from dev.api import ApiError, condition
-from dev.operators import CHART, NAME, image_values, restricted_namespace
-from dev.waiting import wait_for
-from tests.jobs import in_phase, name_of, pods_of
-from tests.views.user import User
-from tests.ways_in import first_job, helm, install
+from dev import REPO
+from dev.cluster.api import ApiError, condition
+from dev.cluster.operators import CHART, NAME, image_values, restricted_namespace
+from dev.host.waiting import wait_for
+from dev.toolchain import images
+from tests.support.jobs import in_phase, name_of, pods_of
+from tests.support.views.user import User
+from tests.support.ways_in import first_job, helm, install
 
 pytestmark = pytest.mark.long
 

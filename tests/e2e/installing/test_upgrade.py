@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from dev import images
-from dev.api import condition
-from dev.operators import CHART, NAME, restricted_namespace
-from dev.waiting import wait_for
-from tests.jobs import in_phase, name_of, pods_of, reasons, status_when
-from tests.ways_in import first_job, helm, install
+from dev.cluster.api import condition
+from dev.cluster.operators import CHART, NAME, restricted_namespace
+from dev.host.waiting import wait_for
+from dev.toolchain import images
+from tests.support.jobs import in_phase, name_of, pods_of, reasons, status_when
+from tests.support.ways_in import first_job, helm, install
 
 pytestmark = pytest.mark.long
 

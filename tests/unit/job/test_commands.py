@@ -4,12 +4,13 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from trainwarden.api.cluster import Meta, Pod
 from trainwarden.api.job_status import TrainingJobStatus
+from trainwarden.api.meta import Meta
 from trainwarden.api.resource import Resource
 from trainwarden.controllers.job.actions import Actions
-from trainwarden.decisions.job.plan import Plan
-from trainwarden.decisions.job.snapshot import Snapshot, Worker
+from trainwarden.decisions.job.plan import JobPlan
+from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
+from trainwarden.model.cluster import Pod
 from trainwarden.protocol.commands import ANNOTATION, Command
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION
 from trainwarden.protocol.state import WorkerState
@@ -32,9 +33,9 @@ async def test_only_an_accepted_dump_goes_unwritten(before, command, accepted, i
         Mock(tell=AsyncMock(return_value=accepted), token_digest=lambda _: "ours"),
     )
     job = Resource(Meta("job"), None, TrainingJobStatus())
-    seen = Snapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
+    seen = JobSnapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
     await Actions(kube, Mock(), collectors, Mock(), Mock()).apply(
-        seen, Plan(job.status, commands=[(pod.meta, command)])
+        seen, JobPlan(job.status, commands=[(pod.meta, command)])
     )
     written = [call.args[2]["metadata"]["annotations"] for call in kube.patch.await_args_list]
     assert written == [{ANNOTATION: command.encode()}] * is_written

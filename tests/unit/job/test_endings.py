@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.job.world import World, gpu_node, training
-from trainwarden.api.cluster import Container
-from trainwarden.api.evidence import Evidence, PodGpus
 from trainwarden.decisions.job.goodput import seconds_by_activity
+from trainwarden.model.cluster import Container
+from trainwarden.model.evidence import Evidence, PodGpus
 
 
 def crash(member, code=1, age=0.0, **state):

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from tests.unit.job.world import START, World, training
-from trainwarden.api.cluster import Container
 from trainwarden.decisions.job.goodput import seconds_by_activity
 from trainwarden.decisions.job.spans import ended_spans
+from trainwarden.model.cluster import Container
 from trainwarden.protocol.saving import Checkpoint, Saving
 from trainwarden.protocol.state import WorkerState
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 
 from tests.unit.job.world import World
-from trainwarden.api.cluster import Meta, Pod
+from trainwarden.api.meta import Meta
 from trainwarden.clients.logs import PIECE_BYTES, read_new_lines
 from trainwarden.controllers.job.log_watch import LogWatch
 from trainwarden.decisions.job.log_progress import LogProgress, after_guesses, usual_lines
+from trainwarden.model.cluster import Pod
 
 
 class Log:

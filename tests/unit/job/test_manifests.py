@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from tests.jobs import training_job
-from trainwarden.api.cluster import Meta
+from tests.support.jobs import training_job
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import Target
+from trainwarden.api.meta import Meta
 from trainwarden.api.vendors import Vendor
 from trainwarden.manifests import children
 from trainwarden.manifests.pod import Blueprint, PodSettings

@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.job.world import gpu_node
-from trainwarden.api.cluster import Demand, Meta, Node, Owner, Pod, Taint
 from trainwarden.api.job_spec import Accelerator
+from trainwarden.api.meta import Meta, Owner
 from trainwarden.decisions.placement.groups import Fleet, Option
 from trainwarden.decisions.placement.hardware import Match, match
-from trainwarden.decisions.placement.line import Ask, Contender, allot
+from trainwarden.decisions.placement.queue import GpuRequest, PendingJob, allot
 from trainwarden.decisions.scheduling import selects
+from trainwarden.model.cluster import Demand, Node, Pod, Taint
 
 GPU = "nvidia.com/gpu"
 PRODUCT = "nvidia.com/gpu.product"
@@ -27,7 +28,7 @@ def accelerator(**fields):
 def job(name, workers=1, gpus=8, choices=({},), **more):
     accelerators = [accelerator(**choice) for choice in choices]
     options = tuple(Option(i, each, Demand({each.resource: gpus})) for i, each in enumerate(accelerators))
-    return Contender(("team", name), name, 0, Ask(repr(options), options, workers), **more)
+    return PendingJob(("team", name), name, 0, GpuRequest(repr(options), options, workers), **more)
 
 
 def holding(node, gpus, kind="Job"):

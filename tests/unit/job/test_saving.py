@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from tests.unit.job.world import World, gpu_node
-from trainwarden.api.cluster import Meta, Node, Taint
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import Target
+from trainwarden.api.meta import Meta
 from trainwarden.manifests.pod import Blueprint, PodSettings, pod_template
 from trainwarden.manifests.saving import Run
+from trainwarden.model.cluster import Node, Taint
 from trainwarden.protocol.saving import Checkpoint, Problem, Saving
 
 ON_DEMAND = Saving(on_demand=True)

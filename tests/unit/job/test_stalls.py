@@ -3,11 +3,11 @@
 import pytest
 
 from tests.unit.job.world import START, World, training
-from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
 from trainwarden.decisions.job.log_progress import LogProgress, after_match, first_match
 from trainwarden.decisions.job.refresh import refresh_seconds
+from trainwarden.model.evidence import Evidence, PodGpus, QueriedProgress
 from trainwarden.protocol.measurements import Measurements
-from trainwarden.protocol.waits import Kind, RankWait
+from trainwarden.protocol.waits import RankWait, WaitKind
 
 HOUR = 3600
 KEY = ("team", "job")
@@ -282,11 +282,11 @@ def test_rdma_traffic_does_not_put_off_the_timeout():
 
 @pytest.mark.parametrize(
     ("rates", "kind"),
-    [((500, 500), Kind.PEERS), ((3e9, 0), Kind.PEERS), ((3e9, 3e9), Kind.OWN_JOB)],
+    [((500, 500), WaitKind.PEERS), ((3e9, 0), WaitKind.PEERS), ((3e9, 3e9), WaitKind.OWN_JOB)],
     ids=["keep-alives", "a neighbour on one node", "a rank that is stuck elsewhere"],
 )
 def test_rdma_traffic_that_cannot_be_its_collective_hides_no_hang(rates, kind):
-    waits = [RankWait(kind=Kind.PEERS), RankWait(kind=kind)]
+    waits = [RankWait(kind=WaitKind.PEERS), RankWait(kind=kind)]
     assert rdma(training(), *rates).hang(180, waits=waits).reasons == ["Stalled"]
 
 

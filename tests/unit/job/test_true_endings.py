@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.unit.job.world import START, training
-from trainwarden.api.cluster import Container
 from trainwarden.decisions.job.crash_logs import exception_in
+from trainwarden.model.cluster import Container
 from trainwarden.protocol.saving import Saving
 
 

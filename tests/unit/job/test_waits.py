@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from tests.unit.job.world import World, training
-from trainwarden.api.cluster import Container
 from trainwarden.decisions.job.log_progress import LogProgress
+from trainwarden.model.cluster import Container
 from trainwarden.protocol.state import Hook
-from trainwarden.protocol.waits import STUCK, Collective, Entered, Kind, RankWait
+from trainwarden.protocol.waits import STUCK, Collective, Entered, RankWait, WaitKind
 
 HOUR = 3600
 IN_ALL_REDUCE = RankWait(
-    kind=Kind.PEERS,
+    kind=WaitKind.PEERS,
     detail="waiting for other ranks",
     place="/app/train.py:58 in step",
     pending=(Collective("nccl:0", 51, "all_reduce", "9 x Float", 0, 2, 1),),
@@ -30,7 +30,7 @@ def events(world, *reasons):
     return [notice for notice in world.notices if notice.reason in reasons]
 
 
-@pytest.mark.parametrize("kind", [*sorted(set(Kind) - STUCK - {Kind.TIMER}), "from a later release"])
+@pytest.mark.parametrize("kind", [*sorted(set(WaitKind) - STUCK - {WaitKind.TIMER}), "from a later release"])
 def test_while_one_rank_can_go_on_only_the_timeout_restarts(kind):
     world, waits = training(), [IN_ALL_REDUCE, busy(kind)]
     assert world.hang(HOUR - 1, waits=waits).reasons == []
@@ -40,7 +40,7 @@ def test_while_one_rank_can_go_on_only_the_timeout_restarts(kind):
 
 @pytest.mark.parametrize(("left", "reasons"), [(HOUR - 181, []), (HOUR - 180, ["Stalled"])])
 def test_a_timer_counts_if_it_ends_before_the_timeout(left, reasons):
-    assert training().hang(180, waits=[IN_ALL_REDUCE, busy(Kind.TIMER, timer=left)]).reasons == reasons
+    assert training().hang(180, waits=[IN_ALL_REDUCE, busy(WaitKind.TIMER, timer=left)]).reasons == reasons
 
 
 def test_a_worker_that_says_nothing_of_its_ranks_may_be_at_work():
@@ -48,11 +48,11 @@ def test_a_worker_that_says_nothing_of_its_ranks_may_be_at_work():
 
 
 def test_ranks_that_have_all_ended_are_not_frozen():
-    assert training().hang(HOUR - 1, waits=[busy(Kind.ENDED)] * 2).reasons == []
+    assert training().hang(HOUR - 1, waits=[busy(WaitKind.ENDED)] * 2).reasons == []
 
 
 def test_waiting_is_said_once_with_rank_collective_and_line():
-    world, waits = training(), [IN_ALL_REDUCE, busy(Kind.OUTSIDE)]
+    world, waits = training(), [IN_ALL_REDUCE, busy(WaitKind.OUTSIDE)]
     assert world.hang(59, waits=waits).status.reason == "Advancing"
     assert world.plan.wake == 1
     condition = world.hang(1, waits=waits).condition("Progressing")
@@ -68,7 +68,7 @@ def test_waiting_is_said_once_with_rank_collective_and_line():
 
 
 def test_a_job_with_long_pauses_waits_three_times_as_long_but_its_evidence_is_kept_early():
-    world, waits = World().settle().train(longest_pause=100), [IN_ALL_REDUCE, busy(Kind.OUTSIDE)]
+    world, waits = World().settle().train(longest_pause=100), [IN_ALL_REDUCE, busy(WaitKind.OUTSIDE)]
     assert (world.hang(299, waits=waits).status.reason, world.status.current.wait.worker) == ("Advancing", 1)
     assert world.hang(1, waits=waits).status.reason == "Waiting"
 
@@ -87,7 +87,7 @@ def test_a_silent_collector_hides_no_deadlock_among_the_others():
     assert world.hang(10, waits=[IN_ALL_REDUCE, IN_BROADCAST, None]).reasons == ["Stalled"]
 
 
-@pytest.mark.parametrize(("wait", "reasons"), [(IN_ALL_REDUCE, []), (busy(Kind.STOPPED), ["Stalled"])])
+@pytest.mark.parametrize(("wait", "reasons"), [(IN_ALL_REDUCE, []), (busy(WaitKind.STOPPED), ["Stalled"])])
 def test_beside_a_silent_collector_the_timeout_needs_a_rank_that_is_itself_stuck(wait, reasons):
     world = World().settle().train(world_size=2)
     world.workers[1].silent = True
@@ -112,11 +112,11 @@ def test_ranks_that_wait_for_a_finished_worker_are_deadlocked():
     ],
 )
 def test_the_frameworks_timeout_is_put_down_to_the_rank_that_was_awaited(log, code, recovers, ending):
-    world = training().hang(100, waits=[IN_ALL_REDUCE, busy(Kind.OUTSIDE)])
+    world = training().hang(100, waits=[IN_ALL_REDUCE, busy(WaitKind.OUTSIDE)])
     if recovers:
         world.train(1)
     else:
-        world.hang(1, waits=[busy(Kind.ENDED), busy(Kind.COMPUTING)])
+        world.hang(1, waits=[busy(WaitKind.ENDED), busy(WaitKind.COMPUTING)])
     world.logs[0] = log
     world.workers[0].report(exit_code=code, exit_age=0)
     (entry,) = world.settle().status.history
@@ -139,9 +139,9 @@ def test_neither_a_restarted_collector_nor_a_new_leader_takes_a_hang_for_a_recov
 @pytest.mark.parametrize(
     ("waits", "seconds"),
     [
-        ([busy(Kind.LOCK_FILE), IN_ALL_REDUCE], 180),
-        ([busy(Kind.POLLING), IN_ALL_REDUCE], 300),
-        ([busy(Kind.LOCK_FILE), busy(Kind.COMPILING)], None),
+        ([busy(WaitKind.LOCK_FILE), IN_ALL_REDUCE], 180),
+        ([busy(WaitKind.POLLING), IN_ALL_REDUCE], 300),
+        ([busy(WaitKind.LOCK_FILE), busy(WaitKind.COMPILING)], None),
     ],
 )
 def test_a_restart_in_place_that_waits_for_a_stale_lock_gets_new_pods(waits, seconds):
@@ -207,8 +207,8 @@ def test_watched_gives_the_real_cause(hook, reason):
 def test_a_job_that_is_importing_is_not_told_that_it_has_no_signal():
     world = World().settle()
     assert world.hang(59).status.reason == "AwaitingFirstStep"
-    assert world.hang(600, waits=[busy(Kind.IMPORTING)] * 2).status.reason == "AwaitingFirstStep"
-    assert world.hang(1, waits=[busy(Kind.COMPUTING)] * 2).status.reason == "NoProgressSignal"
+    assert world.hang(600, waits=[busy(WaitKind.IMPORTING)] * 2).status.reason == "AwaitingFirstStep"
+    assert world.hang(1, waits=[busy(WaitKind.COMPUTING)] * 2).status.reason == "NoProgressSignal"
 
 
 def test_the_first_minute_shows_fresh_steps_and_then_an_estimate():
@@ -233,5 +233,5 @@ def test_a_job_that_waits_soon_after_its_first_step_shows_the_step_that_it_reach
     assert world.status.progress.step == 1
     for member in world.workers:
         member.report(quiet=1)
-    timer = RankWait(kind=Kind.OUTSIDE, detail="waiting for a child process")
+    timer = RankWait(kind=WaitKind.OUTSIDE, detail="waiting for a child process")
     assert world.hang(70, waits=(timer, timer)).hang(30, waits=(timer, timer)).status.progress.step == 30

@@ -3,21 +3,22 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from trainwarden.api.children import Claim, Job, Service
-from trainwarden.api.cluster import Container, Demand, Meta, Node, Owner, Pod
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import TrainingJobStatus
+from trainwarden.api.meta import Meta, Owner
 from trainwarden.api.resource import Resource
 from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.plan import Child
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
-from trainwarden.decisions.job.snapshot import Inquest, Snapshot, Worker
+from trainwarden.decisions.job.snapshot import FailureDetails, JobSnapshot, Worker
 from trainwarden.decisions.placement.groups import Fleet, Option
-from trainwarden.decisions.placement.line import allot
+from trainwarden.decisions.placement.queue import allot
 from trainwarden.manifests.pod import child_labels
+from trainwarden.model.children import Claim, Job, Service
+from trainwarden.model.cluster import Container, Demand, Node, Pod
 from trainwarden.protocol import commands
 from trainwarden.protocol.state import WorkerState
-from trainwarden.protocol.waits import Kind, RankWait
+from trainwarden.protocol.waits import RankWait, WaitKind
 
 START = 1_800_000_000
 RUNNING = (Container("collector", running=True), Container("trainer", running=True))
@@ -115,7 +116,7 @@ class World:
                 if state.checkpoint_age is not None:
                     member.report(checkpoint_age=state.checkpoint_age + seconds)
                 first = None if state.first_step_age is None else state.first_step_age + seconds
-                wait = waits[member.index] if waits else RankWait(kind=Kind.PEERS) if frozen else None
+                wait = waits[member.index] if waits else RankWait(kind=WaitKind.PEERS) if frozen else None
                 if wait:
                     wait = replace(wait, ranks=(member.index,), seconds=state.quiet + seconds)
                 member.report(
@@ -147,7 +148,9 @@ class World:
         seen = self._snapshot()
         self.plan = decide(seen, self.now)
         if self.plan.wants_inquest:
-            self.plan = decide(replace(seen, inquest=Inquest(self.logs, self.stopped_by_kubelet)), self.now)
+            self.plan = decide(
+                replace(seen, inquest=FailureDetails(self.logs, self.stopped_by_kubelet)), self.now
+            )
         self.contender = self.plan.contender if recorded and applied else None
         if recorded:
             self.status = TrainingJobStatus.model_validate(self.plan.status.to_json())
@@ -167,7 +170,7 @@ class World:
 
         current = {member.index: seen(member) for member in self.workers} if child else {}
         fleet = Fleet(list(self.nodes.values()), [member.pod for member in self.members])
-        return Snapshot(
+        return JobSnapshot(
             Resource(self.meta, spec, self.status),
             options=tuple(
                 Option(choice, each, Demand({each.resource: spec.gpus_per_worker}))

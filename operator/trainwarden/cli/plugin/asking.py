@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 import click
 
 from trainwarden.api.trainingjob import TrainingJob
-from trainwarden.cli.plugin.session import Session, Worker
+from trainwarden.cli.plugin.session import Session, WorkerPod
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.logs import stream_lines
 from trainwarden.protocol import profiles, requests, stacks
@@ -23,7 +23,7 @@ _AT_ONCE = 32
 _MAX_ANSWER = 2 * profiles.MAX_PROFILE_BYTES
 
 
-async def running_workers(session: Session, job: TrainingJob, only: tuple[int, ...]) -> list[Worker]:
+async def running_workers(session: Session, job: TrainingJob, only: tuple[int, ...]) -> list[WorkerPod]:
     watched = job.status.condition("Watched")
     if watched and watched.status == "False":
         raise click.ClickException(f"{job.meta.name} does not have the hook ({watched.reason})")
@@ -34,12 +34,12 @@ async def running_workers(session: Session, job: TrainingJob, only: tuple[int, .
     return [worker for worker in workers if worker.runs()]
 
 
-async def ask(session: Session, workers: list[Worker], request: requests.Request) -> dict[int, str]:
+async def ask(session: Session, workers: list[WorkerPod], request: requests.PodRequest) -> dict[int, str]:
     """The launcher's lines from each worker that answered."""
     kind, number = ("profile", request.profile) if request.profile else ("dump", request.stacks)
     began, slots, answers = time.monotonic(), asyncio.Semaphore(_AT_ONCE), {}
 
-    async def hear(worker: Worker) -> str:
+    async def hear(worker: WorkerPod) -> str:
         since = math.ceil(time.monotonic() - began) + 2
         query = {"container": TRAINER, "follow": "true", "sinceSeconds": str(since)}
         heard, length = [], 0
@@ -51,14 +51,14 @@ async def ask(session: Session, workers: list[Worker], request: requests.Request
                     return "\n".join(heard)
         raise ApiError(0, "it ended before it answered")
 
-    async def nudge(worker: Worker) -> None:
+    async def nudge(worker: WorkerPod) -> None:
         """Any change to a pod has its kubelet sync it."""
         for count in itertools.count(1):
             await asyncio.sleep(_NUDGE_SECONDS + request.seconds * (count == 1))
             with suppress(ApiError):
                 await session.annotate(worker.pod.meta, {_NUDGE_ANNOTATION: f"{number}.{count}"})
 
-    async def ask_one(worker: Worker) -> None:
+    async def ask_one(worker: WorkerPod) -> None:
         with session.reading(f"worker {worker.index}"):
             await session.annotate(worker.pod.meta, {requests.ANNOTATION: request.encode()})
             async with slots:

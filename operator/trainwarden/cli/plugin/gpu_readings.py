@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from trainwarden.api.base import Model
-from trainwarden.api.cluster import Key
+from trainwarden.api.meta import Key
 from trainwarden.cli.plugin.installation import PORT, namespace_of, pods_in
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import TIMEOUT, ApiError
@@ -40,7 +40,7 @@ class Gpu(Model):
 
 
 @dataclass(frozen=True)
-class Readings:
+class OperatorReadings:
     gpus: list[Gpu] = field(default_factory=list)
     node_states: dict[str, str] = field(default_factory=dict)
 
@@ -63,7 +63,7 @@ def mean_of(gpus: Sequence[Gpu], measure: str) -> float | None:
     return fmean(values) if (values := values_of(gpus, measure)) else None
 
 
-async def read(session: Session) -> Readings:
+async def read(session: Session) -> OperatorReadings:
     """From whichever replica leads; the others have none."""
     namespace = await namespace_of(session)
     try:
@@ -86,7 +86,7 @@ async def read(session: Session) -> Readings:
     return readings
 
 
-def parse(metrics: str) -> Readings:
+def parse(metrics: str) -> OperatorReadings:
     gpus: dict[Key, dict[str, object]] = {}
     states = {}
     for name, labels, value, *_ in _samples(metrics):
@@ -100,7 +100,7 @@ def parse(metrics: str) -> Readings:
             measure = name.removeprefix(_GPU_PREFIX)
             gpu[measure] = value > 0 if measure in ("throttled", "healthy") else value
     in_order = sorted(gpus, key=lambda key: (key[0], len(key[1]), key[1]))
-    return Readings([Gpu.model_validate(gpus[key]) for key in in_order], states)
+    return OperatorReadings([Gpu.model_validate(gpus[key]) for key in in_order], states)
 
 
 def _samples(metrics: str) -> Iterator[Sample]:

@@ -2,11 +2,11 @@
 
 import re
 
-from trainwarden.api.cluster import Pod
 from trainwarden.api.names import PODS, Kind
-from trainwarden.api.workloads import DEPLOYMENTS
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import ApiError
+from trainwarden.model.cluster import Pod
+from trainwarden.model.workloads import DEPLOYMENTS
 
 NAME = "trainwarden"
 PORT = 8080

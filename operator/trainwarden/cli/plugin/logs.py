@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 
 import click
 
-from trainwarden.api import children
 from trainwarden.api.base import printable
 from trainwarden.api.job_spec import MAX_WORKERS
 from trainwarden.api.names import SECRETS
 from trainwarden.api.trainingjob import TrainingJob
-from trainwarden.cli.plugin.session import Session, Worker, reason_of
+from trainwarden.cli.plugin.session import Session, WorkerPod, reason_of
 from trainwarden.cli.plugin.terminal import note
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.logs import MAX_LINE, stream_lines
+from trainwarden.model import children
 from trainwarden.protocol.layout import TRAINER
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue")
@@ -24,7 +24,7 @@ _LOOK_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Request:
+class LogOptions:
     container: str
     workers: tuple[int, ...] = ()
     tail: int | None = None
@@ -45,11 +45,11 @@ def as_text(line: str) -> str:
 @dataclass
 class _Printer:
     session: Session
-    request: Request
+    request: LogOptions
     labelled: bool
     last_printed: dict[str, str] = field(default_factory=dict)  # the node's timestamp, by the pod's UID
 
-    async def print(self, worker: Worker, *, follow: bool) -> None:
+    async def print(self, worker: WorkerPod, *, follow: bool) -> None:
         request, uid = self.request, worker.pod.meta.uid
         query = {"container": request.container, "timestamps": "true", "follow": "true" if follow else ""}
         if resumed := self.last_printed.get(uid, ""):
@@ -72,14 +72,14 @@ def _label(worker: int) -> str:
     return click.style(f"[worker {worker}] ", fg=_COLOURS[worker % len(_COLOURS)])
 
 
-def _has_log(worker: Worker, container: str) -> bool:
+def _has_log(worker: WorkerPod, container: str) -> bool:
     return any(
         each.name == container and (each.running or each.exit_code is not None)
         for each in worker.pod.containers
     )
 
 
-async def show(session: Session, name: str, request: Request) -> None:
+async def show(session: Session, name: str, request: LogOptions) -> None:
     job = await session.job(name)
     workers = await session.workers(job, request.workers)
     if not any(_has_log(worker, request.container) for worker in workers):
@@ -99,7 +99,7 @@ async def show(session: Session, name: str, request: Request) -> None:
     return None
 
 
-async def show_attempt(session: Session, name: str, attempt: int | None, request: Request) -> None:
+async def show_attempt(session: Session, name: str, attempt: int | None, request: LogOptions) -> None:
     """Without a number, the one before the present."""
     job = await session.job(name)
     present = job.status.attempt
@@ -112,7 +112,7 @@ async def show_attempt(session: Session, name: str, attempt: int | None, request
     return await _show_kept(session, job, attempt, request)
 
 
-async def _show_kept(session: Session, job: TrainingJob, attempt: int, request: Request) -> None:
+async def _show_kept(session: Session, job: TrainingJob, attempt: int, request: LogOptions) -> None:
     secret = await session.kube.get(SECRETS, (job.meta.namespace, children.logs_name(job.meta, attempt)))
     if not secret:
         raise click.ClickException(
@@ -132,7 +132,7 @@ async def _show_kept(session: Session, job: TrainingJob, attempt: int, request: 
             click.echo(f"{_label(index) if len(request.workers or kept) > 1 else ''}{as_text(line)}")
 
 
-async def follow(session: Session, name: str, request: Request) -> None:
+async def follow(session: Session, name: str, request: LogOptions) -> None:
     """Through restarts and new pods, until the job has ended."""
     job = await session.job(name)
     count = len(request.workers) or (job.spec.workers if job.spec else 1)
@@ -142,7 +142,7 @@ async def follow(session: Session, name: str, request: Request) -> None:
     streams: dict[str, asyncio.Task[None]] = {}
     read_to_end: set[str] = set()
 
-    async def follow_one(worker: Worker) -> None:
+    async def follow_one(worker: WorkerPod) -> None:
         try:
             await printer.print(worker, follow=True)
         except ApiError as error:

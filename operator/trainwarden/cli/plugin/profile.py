@@ -25,7 +25,7 @@ from trainwarden.cli.plugin.terminal import (
     unread_section,
 )
 from trainwarden.protocol import profiles, requests
-from trainwarden.protocol.profiles import Phase, Profile
+from trainwarden.protocol.profiles import Profile, ProfilePhase
 from trainwarden.protocol.stacks import Frame
 
 HOST_VIEW = (
@@ -38,7 +38,7 @@ _MAX_FUNCTIONS = 200
 ByWorker = Mapping[int, Sequence[Profile]]
 
 
-class Process(Model):
+class ProfiledProcess(Model):
     worker: int
     rank: int | None
     pid: int
@@ -61,7 +61,7 @@ class Function(Model):
 
 
 class Summary(Model):
-    processes: list[Process]
+    processes: list[ProfiledProcess]
     functions: list[Function]
     unread: list[str]
 
@@ -69,7 +69,7 @@ class Summary(Model):
 async def sample(session: Session, name: str, only: tuple[int, ...], duration: int) -> ByWorker:
     workers = await asking.running_workers(session, await session.job(name), only)
     note(f"Sampling {name} for {seconds(duration)}...")
-    request = requests.Request(profile=requests.number_at(time.time()), seconds=duration)
+    request = requests.PodRequest(profile=requests.number_at(time.time()), seconds=duration)
     found = {
         index: [profile for profile in profiles.parse(log, request.profile) if profile.seconds]
         for index, log in (await asking.ask(session, workers, request)).items()
@@ -97,13 +97,13 @@ def summarise(found: ByWorker, unread: Sequence[str]) -> Summary:
             total[frame] += stack.seconds / whole
     return Summary(
         processes=[
-            Process(
+            ProfiledProcess(
                 worker=index,
                 rank=profile.rank,
                 pid=profile.pid,
                 seconds=round(profile.seconds, 3),
                 asynchronous=profile.asynchronous,
-                **{phase.value: round(profile.share(phase), 4) for phase in Phase},
+                **{phase.value: round(profile.share(phase), 4) for phase in ProfilePhase},
             )
             for index, each in found.items()
             for profile in each

@@ -11,18 +11,19 @@ import click
 from kubernetes.aio.config import ConfigException
 
 from trainwarden.api.base import Json, printable
-from trainwarden.api.cluster import Meta, Pod
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import INDEX_LABEL, JOB_NAME_LABEL, PODS, TRAINING_JOBS, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
 from trainwarden.cli import kubeconfig
 from trainwarden.clients.kube import ApiError, Kube, path_of
+from trainwarden.model.cluster import Pod
 from trainwarden.protocol.layout import TRAINER
 
 _DENIED = re.compile(r'cannot (\w+) resource "(.+?)" in API group ".*?"(?: in the namespace "(.+?)")?')
 
 
 @dataclass(frozen=True, slots=True)
-class Worker:
+class WorkerPod:
     index: int
     pod: Pod
 
@@ -51,7 +52,7 @@ class Session:
     async def jobs(self, namespace: str) -> list[TrainingJob]:
         return [parse_training_job(body) async for body in self.kube.list(TRAINING_JOBS, namespace)]
 
-    async def workers(self, job: TrainingJob, only: tuple[int, ...] = ()) -> list[Worker]:
+    async def workers(self, job: TrainingJob, only: tuple[int, ...] = ()) -> list[WorkerPod]:
         """The newest pod of each worker, or of those asked for."""
         count = job.status.placement.workers if job.status.placement else job.spec and job.spec.workers
         if count and only and max(only) >= count:
@@ -65,7 +66,7 @@ class Session:
             if pod.meta.labels.get(INDEX_LABEL, "").isdecimal()
             and present in (None, pod.meta.labels.get(JOB_NAME_LABEL))
         }
-        return [Worker(index, newest[index]) for index in sorted(newest) if not only or index in only]
+        return [WorkerPod(index, newest[index]) for index in sorted(newest) if not only or index in only]
 
     async def ask_pod(self, pod: Meta, port: int, path: str, limit: int, timeout: float = 5) -> bytes:
         """A GET by way of the API server, so that it works from outside the cluster and RBAC guards it."""

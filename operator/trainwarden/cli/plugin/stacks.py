@@ -9,14 +9,14 @@ from trainwarden.api.base import Model
 from trainwarden.cli.plugin import asking
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.terminal import QUIET, indented, section, text, unread_section
-from trainwarden.decisions.suspect import find_suspect
+from trainwarden.decisions.stall.suspect import find_suspect
 from trainwarden.protocol import requests, stacks
 from trainwarden.protocol.stacks import Frame, RankStack
 
 _MAX_NAMED = 8
 
 
-class Process(Model):
+class DumpedProcess(Model):
     worker: int
     rank: int | None
     pid: int
@@ -31,14 +31,14 @@ class Process(Model):
 
 class Dump(Model):
     summary: str | None
-    processes: list[Process]
+    processes: list[DumpedProcess]
     unread: list[str]
 
 
 async def gather(session: Session, name: str, only: tuple[int, ...]) -> Dump:
     workers = await asking.running_workers(session, await session.job(name), only)
     number = requests.number_at(time.time())
-    answers = await asking.ask(session, workers, requests.Request(stacks=number))
+    answers = await asking.ask(session, workers, requests.PodRequest(stacks=number))
     return describe({index: stacks.parse(log, number) for index, log in answers.items()}, session.unread)
 
 
@@ -48,7 +48,7 @@ def describe(by_worker: Mapping[int, Sequence[RankStack]], unread: Sequence[str]
         f"worker {index}: no Python process has the hook" for index in by_worker if not by_worker[index]
     ]
     processes = [
-        Process(
+        DumpedProcess(
             worker=index,
             rank=stack.rank,
             pid=stack.pid,
@@ -63,7 +63,7 @@ def describe(by_worker: Mapping[int, Sequence[RankStack]], unread: Sequence[str]
 
 
 def view(dump: Dump) -> RenderableType:
-    groups: dict[object, list[Process]] = {}
+    groups: dict[object, list[DumpedProcess]] = {}
     for process in dump.processes:
         groups.setdefault((process.activity, process.frames, process.loader_frames), []).append(process)
     parts: list[RenderableType] = [text(dump.summary or "No process gave a stack.", "bold")]

@@ -13,12 +13,12 @@ from trainwarden.api.job_status import Progress, TrainingJobStatus
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.api.vendors import Vendor
 from trainwarden.cli.plugin import gpu_readings
-from trainwarden.cli.plugin.gpu_readings import Gpu, Readings
-from trainwarden.cli.plugin.session import Session, Worker, reason_of
+from trainwarden.cli.plugin.gpu_readings import Gpu, OperatorReadings
+from trainwarden.cli.plugin.session import Session, WorkerPod, reason_of
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.job.goodput import accounted
 from trainwarden.protocol import layout, measurements, state
-from trainwarden.protocol.measurements import Report
+from trainwarden.protocol.measurements import MeasurementReport
 from trainwarden.protocol.state import WorkerState
 
 MAX_WORKERS = 16
@@ -33,10 +33,10 @@ class WorkerReport(Model):
     total_steps: int | None = None
     quiet_seconds: float | None = None
     gpus: list[Gpu]
-    measured: Report | None = None
+    measured: MeasurementReport | None = None
 
     @field_serializer("measured")
-    def _measured(self, report: Report | None) -> object:
+    def _measured(self, report: MeasurementReport | None) -> object:
         return report and _camel_case(dataclasses.asdict(report))
 
 
@@ -98,7 +98,7 @@ async def gather(session: Session, name: str, only: tuple[int, ...]) -> JobRepor
     readings, *replies = await asyncio.gather(
         _hardware(session, job, workers), *(_ask(session, worker) for worker in workers)
     )
-    assert isinstance(readings, Readings)
+    assert isinstance(readings, OperatorReadings)
     held, reports = readings.by_holder(), []
     silent: dict[str, list[str]] = {}
     for worker, reply in zip(workers, replies, strict=True):
@@ -122,17 +122,17 @@ async def gather(session: Session, name: str, only: tuple[int, ...]) -> JobRepor
     return outline(job).but(workers=reports, unread=session.unread + unread)
 
 
-def _most_telling(workers: Sequence[Worker], blamed: int | None) -> list[Worker]:
+def _most_telling(workers: Sequence[WorkerPod], blamed: int | None) -> list[WorkerPod]:
     chosen = sorted(workers, key=lambda worker: (worker.index != blamed, worker.runs()))[:MAX_WORKERS]
     return sorted(chosen, key=lambda worker: worker.index)
 
 
-def _state_of(worker: Worker) -> str:
+def _state_of(worker: WorkerPod) -> str:
     trainer = next((each for each in worker.pod.containers if each.name == layout.TRAINER), None)
     return "Running" if worker.runs() else (trainer and trainer.reason) or worker.pod.phase
 
 
-async def _hardware(session: Session, job: TrainingJob, workers: Sequence[Worker]) -> Readings:
+async def _hardware(session: Session, job: TrainingJob, workers: Sequence[WorkerPod]) -> OperatorReadings:
     accelerator = job.status.accelerator
     if accelerator and accelerator.vendor is not Vendor.CPU and any(worker.runs() for worker in workers):
         with session.reading("GPU readings"):
@@ -142,10 +142,10 @@ async def _hardware(session: Session, job: TrainingJob, workers: Sequence[Worker
                     0, "no GPUMonitor has any of these pods; `kubectl trainwarden doctor` says why"
                 )
             return readings
-    return Readings()
+    return OperatorReadings()
 
 
-async def _ask(session: Session, worker: Worker) -> tuple[WorkerState, Report] | str | None:
+async def _ask(session: Session, worker: WorkerPod) -> tuple[WorkerState, MeasurementReport] | str | None:
     """Its answers, or why there are none; None if it has no collector to ask."""
     if not worker.runs(layout.COLLECTOR):
         return None
@@ -155,7 +155,9 @@ async def _ask(session: Session, worker: Worker) -> tuple[WorkerState, Report] |
         if worker.pod.host_network and now.pod_uid != pod.uid:
             port = layout.spare_port(pod.uid)
             now = WorkerState.decode(await session.ask_pod(pod, port, layout.STATE_PATH, state.MAX_BYTES))
-        return now, Report.decode(await session.ask_pod(pod, port, measurements.PATH, measurements.MAX_BYTES))
+        return now, MeasurementReport.decode(
+            await session.ask_pod(pod, port, measurements.PATH, measurements.MAX_BYTES)
+        )
     except ApiError as error:
         return reason_of(error)
     except ValueError as error:

@@ -32,7 +32,7 @@ from trainwarden.cli.plugin.terminal import (
     unread_section,
 )
 from trainwarden.decisions.job.goodput import seconds_by_activity
-from trainwarden.protocol.measurements import Measurements, Report
+from trainwarden.protocol.measurements import MeasurementReport, Measurements
 
 _HISTORY_SHOWN = 5
 _PHASE_STYLES = {Phase.RUNNING: GOOD, Phase.SUCCEEDED: GOOD, Phase.FAILED: BAD}
@@ -246,7 +246,7 @@ def _model(job: JobReport, workers: Sequence[WorkerReport]) -> Parts:
             bool(each[1].reported),
             bool(each[1].losses),
         ),
-        default=(0, Report()),
+        default=(0, MeasurementReport()),
     )
     recent = report.recent
     values = {

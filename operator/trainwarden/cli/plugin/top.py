@@ -6,20 +6,20 @@ from collections.abc import Mapping, Sequence
 from pydantic import Field
 
 from trainwarden.api.base import Model, Time
-from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.gpumonitor import GPUMonitor, parse_monitor
 from trainwarden.api.monitor_spec import Idle
 from trainwarden.api.names import GPU_MONITORS, NODES, PODS, UID_LABEL
-from trainwarden.api.power import mark_of
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.api.vendors import vendor_of
 from trainwarden.cli.plugin import gpu_readings
-from trainwarden.cli.plugin.gpu_readings import Gpu, Readings, mean_of, total_of, values_of
+from trainwarden.cli.plugin.gpu_readings import Gpu, OperatorReadings, mean_of, total_of, values_of
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.status import outline
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.monitor.devices import gpu_count
 from trainwarden.decisions.placement.hardware import stated_models
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.power import mark_of
 
 UNUSED_BELOW = Idle().below_percent / 100
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -58,7 +58,7 @@ class Holder(Use):
     lost_gpu_hours: float | None = Field(None, alias="lostGPUHours")
 
 
-class Fleet(Model):
+class FleetReport(Model):
     nodes: list[GpuNode]
     holders: list[Holder]
     holders_namespace: str | None  # None for all
@@ -66,7 +66,7 @@ class Fleet(Model):
     unread: list[str]
 
 
-async def gather(session: Session, namespace: str | None) -> Fleet:
+async def gather(session: Session, namespace: str | None) -> FleetReport:
     """`namespace` is "" for all, and None for all if the user may, or else their own."""
     try:
         pods = await _holding_pods(session, namespace or "")
@@ -76,7 +76,7 @@ async def gather(session: Session, namespace: str | None) -> Fleet:
         namespace = session.namespace
         pods = await _holding_pods(session, namespace)
         session.unread.append(f"other namespaces: you may list pods in {namespace}, but not in all")
-    nodes, monitors, jobs, readings = [], [], [], Readings()
+    nodes, monitors, jobs, readings = [], [], [], OperatorReadings()
     with session.reading("nodes"):
         nodes = [Node.from_body(body) async for body in session.kube.list(NODES)]
     with session.reading("GPUMonitors"):
@@ -87,7 +87,7 @@ async def gather(session: Session, namespace: str | None) -> Fleet:
         jobs = await session.jobs(namespace or "")
     with session.reading("GPU readings"):
         readings = await gpu_readings.read(session)
-    return Fleet(
+    return FleetReport(
         nodes=describe_nodes(nodes, None if namespace else pods, monitors, readings),
         holders=describe_holders(pods, jobs, readings),
         holders_namespace=namespace or None,
@@ -112,7 +112,10 @@ def _use(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
 
 
 def describe_nodes(
-    nodes: Sequence[Node], pods: Sequence[Pod] | None, monitors: Sequence[GPUMonitor], readings: Readings
+    nodes: Sequence[Node],
+    pods: Sequence[Pod] | None,
+    monitors: Sequence[GPUMonitor],
+    readings: OperatorReadings,
 ) -> list[GpuNode]:
     """`pods` is None unless it has those of every namespace."""
     reports = {report.name: report for each in monitors for report in each.status.nodes}
@@ -144,7 +147,9 @@ def describe_nodes(
     return described
 
 
-def describe_holders(pods: Sequence[Pod], jobs: Sequence[TrainingJob], readings: Readings) -> list[Holder]:
+def describe_holders(
+    pods: Sequence[Pod], jobs: Sequence[TrainingJob], readings: OperatorReadings
+) -> list[Holder]:
     """Those that waste the most come first."""
     jobs_by_uid = {(job.meta.namespace, job.meta.uid): job for job in jobs}
     groups: dict[tuple[str, str, str], list[Pod]] = {}

@@ -20,12 +20,12 @@ from trainwarden.cli.plugin.terminal import (
     text,
     unread_section,
 )
-from trainwarden.cli.plugin.top import UNUSED_BELOW, Fleet, GpuNode, Holder
+from trainwarden.cli.plugin.top import UNUSED_BELOW, FleetReport, GpuNode, Holder
 
 _STATE_STYLES = {NodeState.BUSY.value: GOOD, NodeState.IDLE.value: WARY, NodeState.OFF.value: QUIET}
 
 
-def view(fleet: Fleet) -> RenderableType:
+def view(fleet: FleetReport) -> RenderableType:
     where = f" in namespace {fleet.holders_namespace}" if fleet.holders_namespace else ""
     held = sum(holder.gpus for holder in fleet.holders)
     offered = sum(node.gpus for node in fleet.nodes if node.state != NodeState.OFF)
@@ -74,7 +74,7 @@ def _holder_table(holders: Sequence[Holder], *, with_namespace: bool) -> Rendera
     return table(["NAMESPACE", "NAME", "GPUS", "UNUSED", "UTIL", "GOODPUT", "DIAGNOSIS", "AGE"], rows)
 
 
-def _waste(fleet: Fleet) -> list[tuple[str, str]]:
+def _waste(fleet: FleetReport) -> list[tuple[str, str]]:
     """Only what has been measured: no reading is not the same as no waste."""
     rows = []
     if any(node.state for node in fleet.nodes):

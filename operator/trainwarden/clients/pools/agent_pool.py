@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainwarden.api.base import Json, Model, printable
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Refused, RetryAfter
 from trainwarden.clients.pools.interface import owned_by
 from trainwarden.clients.pools.resource_manager import FAILED_STATES, SHORTAGES, Error
-from trainwarden.clients.pools.transport import Complaint, Server
+from trainwarden.clients.pools.transport import Endpoint, ServerError
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 OWNER = "AKS's cluster autoscaler"
 
@@ -90,9 +90,9 @@ class Properties(Model):
         return not self.failed and self.provisioning_state != "Succeeded"
 
     @property
-    def complaint(self) -> Complaint:
+    def complaint(self) -> ServerError:
         error = self.status.provisioning_error if self.status else None
-        return error.complaint if error else Complaint("")
+        return error.complaint if error else ServerError("")
 
 
 class AgentPool(Model):
@@ -115,7 +115,7 @@ class Vm(Model):
 
 @dataclass(frozen=True, slots=True)
 class State:
-    azure: Server
+    azure: Endpoint
     name: str
     pool: Properties
     content: bytes  # the pool as Azure sent it
@@ -140,19 +140,19 @@ class State:
         if pool.autoscaled:
             return owned_by(OWNER)
         if pool.busy:
-            return RetryAfter(Cause.BUSY, f"Another operation is running on agent pool {self.name}.", 30)
+            return RetryAfter(PoolCause.BUSY, f"Another operation is running on agent pool {self.name}.", 30)
         if pool.power_state.code == "Stopped":
-            return Refused(Cause.MISCONFIGURED, f"Agent pool {self.name} is stopped. Start it.")
+            return Refused(PoolCause.MISCONFIGURED, f"Agent pool {self.name} is stopped. Start it.")
         fix = "When its nodes may be drained, run `az aks nodepool update` on it."
         if sign := self._sign_of_upgrade():
             return Refused(
-                Cause.UPGRADE_UNFINISHED,
+                PoolCause.UPGRADE_UNFINISHED,
                 f"Agent pool {self.name} has an unfinished upgrade or drain ({sign}), "
                 f"which resizing it would resume. {fix}",
             )
         if pool.failed and not self._only_failed_to_grow():
             return Refused(
-                Cause.FAILED,
+                PoolCause.FAILED,
                 f"Agent pool {self.name} is {pool.provisioning_state} ({self._error()}), "
                 f"and resizing it might resume an upgrade. {fix}",
             )

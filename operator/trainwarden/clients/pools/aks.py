@@ -6,22 +6,11 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import (
-    UNANSWERED,
-    Cause,
-    Done,
-    InProgress,
-    Inventory,
-    Outcome,
-    Refused,
-    RetryAfter,
-)
 from trainwarden.api.pools import Aks
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.agent_pool import OWNER, AgentPool, State, Vm
 from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import MAX_HANDLE, Machine, Pool, Request, Setback
+from trainwarden.clients.pools.interface import MAX_HANDLE, Machine, PoolClient, PoolRequest, ProviderError
 from trainwarden.clients.pools.resource_manager import (
     SHORTAGES,
     Error,
@@ -29,20 +18,31 @@ from trainwarden.clients.pools.resource_manager import (
     follow,
     operation_handle,
 )
-from trainwarden.clients.pools.transport import MAX_PAGES, Complaint, Reply, Server
+from trainwarden.clients.pools.transport import MAX_PAGES, Endpoint, Reply, ServerError
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import (
+    UNANSWERED,
+    Done,
+    InProgress,
+    Inventory,
+    Outcome,
+    PoolCause,
+    Refused,
+    RetryAfter,
+)
 
 _VERSION = "?api-version=2026-09-01"
 _COMPUTE_VERSION = "?api-version=2024-07-01"
 _MAX_VMS_ASKED = 32  # in one call
 # The handle of a growth that has failed. Taking its order back erases the cause from the pool.
-_FAILED = re.compile(rf"failed/({'|'.join(Cause)})/(.*)")
+_FAILED = re.compile(rf"failed/({'|'.join(PoolCause)})/(.*)")
 _WITHDRAWING = "Taking back an order that Azure could not fill."
 _FIXES = {
-    Cause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
-    Cause.MISCONFIGURED: "Check `pool.aks`.",
-    Cause.QUOTA: "Raise the subscription's quota for that VM family, or lower `pool.maxNodes`.",
-    Cause.STOCK_OUT: "Use other zones or another VM size, or a capacity reservation.",
-    Cause.FAILED: "See the cluster's activity log in the Azure portal.",
+    PoolCause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
+    PoolCause.MISCONFIGURED: "Check `pool.aks`.",
+    PoolCause.QUOTA: "Raise the subscription's quota for that VM family, or lower `pool.maxNodes`.",
+    PoolCause.STOCK_OUT: "Use other zones or another VM size, or a capacity reservation.",
+    PoolCause.FAILED: "See the cluster's activity log in the Azure portal.",
 }
 
 
@@ -70,7 +70,7 @@ class _InstanceView(Model):
         return not powered and any(failure.complaint.cause in SHORTAGES for failure in failures)
 
 
-class AksPool(Pool):
+class AksPool(PoolClient):
     def __init__(self, settings: Aks, identity: Identity, url: str) -> None:
         self._settings = settings
         self._identity = identity
@@ -98,9 +98,9 @@ class AksPool(Pool):
     async def _check(self, machine: Machine) -> None:
         state = await self._read(await self._connect())
         if obstacle := state.obstacle if state.find(machine.provider_id) else self._stranger(machine):
-            raise Setback(obstacle)
+            raise ProviderError(obstacle)
 
-    async def _remove(self, machine: Machine, request: Request) -> Outcome:
+    async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         azure = await self._connect()
         operation = await follow(azure, request.handle)
         state = await self._read(azure)
@@ -125,10 +125,10 @@ class AksPool(Pool):
             return azure.explain(reply)
         return InProgress(operation_handle(azure, reply), waiting, reply.wait(15))
 
-    async def _grow(self, size: int, request: Request) -> Outcome:
+    async def _grow(self, size: int, request: PoolRequest) -> Outcome:
         azure = await self._connect()
         if failed := _FAILED.fullmatch(request.handle):
-            return await self._end_growth(azure, request.handle, Complaint(failed[2], Cause(failed[1])))
+            return await self._end_growth(azure, request.handle, ServerError(failed[2], PoolCause(failed[1])))
         waiting = f"Waiting for Azure to grow agent pool {self._settings.agent_pool} to {size}."
         if operation := await follow(azure, request.handle):
             if operation.failure:
@@ -151,7 +151,7 @@ class AksPool(Pool):
             return azure.explain(reply)
         return InProgress(operation_handle(azure, reply), waiting, reply.wait(15))
 
-    async def _end_growth(self, azure: Server, handle: str, complaint: Complaint) -> Outcome:
+    async def _end_growth(self, azure: Endpoint, handle: str, complaint: ServerError) -> Outcome:
         state = await self._read(azure)
         trouble = await self._withdraw(state) if state.has_failed_order else None
         if (state.has_failed_order or state.pool.busy) and not isinstance(trouble, Refused):
@@ -167,7 +167,7 @@ class AksPool(Pool):
         return await self._withdraw(state) if state.has_failed_order else None
 
     async def _withdraw_first(self, state: State) -> RetryAfter | Refused:
-        return await self._withdraw(state) or RetryAfter(Cause.BUSY, _WITHDRAWING, 15)
+        return await self._withdraw(state) or RetryAfter(PoolCause.BUSY, _WITHDRAWING, 15)
 
     async def _withdraw(self, state: State) -> RetryAfter | Refused | None:
         """The count goes first: after a deletion the pool may no longer show that it was raised in vain."""
@@ -182,15 +182,15 @@ class AksPool(Pool):
         condition = {"If-Match": state.pool.e_tag} if state.pool.e_tag else {}
         return await state.azure.write("PUT", self._path + _VERSION, body, condition)
 
-    async def _delete(self, azure: Server, vms: Sequence[Vm]) -> Reply:
+    async def _delete(self, azure: Endpoint, vms: Sequence[Vm]) -> Reply:
         # Azure has no request IDs, but a repeat names the same machines.
         body = {"machineNames": [vm.name for vm in vms]}
         return await azure.write("POST", f"{self._path}/deleteMachines{_VERSION}", body)
 
-    async def _connect(self) -> Server:
+    async def _connect(self) -> Endpoint:
         return await cloud_server(self._identity, "Azure", "Azure", self._url, _FIXES, azure_complaint)
 
-    async def _read(self, azure: Server) -> State:
+    async def _read(self, azure: Endpoint) -> State:
         reply = await azure.ask(self._path + _VERSION)
         pool = azure.understand(AgentPool, reply).properties
         vms = await self._list_vms(azure)
@@ -202,7 +202,7 @@ class AksPool(Pool):
             return replace(state, unallocated=[vm for vm in newest if await _is_unallocated(azure, vm)])
         return state
 
-    async def _list_vms(self, azure: Server) -> list[Vm]:
+    async def _list_vms(self, azure: Endpoint) -> list[Vm]:
         vms: list[Vm] = []
         link = f"{self._path}/machines{_VERSION}"
         for _ in range(MAX_PAGES):
@@ -211,11 +211,13 @@ class AksPool(Pool):
             if not page.next_link:
                 return vms
             link = page.next_link
-        raise Setback(RetryAfter(Cause.UNREACHABLE, "Azure's list of the pool's machines does not end."))
+        raise ProviderError(
+            RetryAfter(PoolCause.UNREACHABLE, "Azure's list of the pool's machines does not end.")
+        )
 
     def _stranger(self, machine: Machine) -> Refused:
         return Refused(
-            Cause.NOT_A_MEMBER,
+            PoolCause.NOT_A_MEMBER,
             f"Node {machine.node} is not in agent pool {self._settings.agent_pool}. "
             "Narrow `nodeSelector` to the pool, with the label kubernetes.azure.com/agentpool.",
         )
@@ -233,17 +235,17 @@ class AksPool(Pool):
         return re.fullmatch(pattern, machine.provider_id, re.IGNORECASE) is not None
 
 
-def _note_failure(azure: Server, complaint: Complaint) -> InProgress:
-    handle = f"failed/{complaint.cause or Cause.FAILED}/{azure.quote(complaint.text)}"
+def _note_failure(azure: Endpoint, complaint: ServerError) -> InProgress:
+    handle = f"failed/{complaint.cause or PoolCause.FAILED}/{azure.quote(complaint.text)}"
     return InProgress(handle[:MAX_HANDLE], _WITHDRAWING, 1)
 
 
-async def _is_unallocated(azure: Server, vm: Vm) -> bool:
+async def _is_unallocated(azure: Endpoint, vm: Vm) -> bool:
     """That a VM has no Node proves nothing: it may be booting, or outside the monitor's selector."""
     if not vm.properties.resource_id:
         return False
     reply = await azure.ask(f"{vm.properties.resource_id}/instanceView{_COMPUTE_VERSION}")
     if reply.status in (401, 408, 429) or reply.status >= 500:
-        raise Setback(azure.explain(reply))
+        raise ProviderError(azure.explain(reply))
     view = reply.parsed(_InstanceView) if reply.ok else None
     return view is not None and view.unallocated

@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Inventory, Outcome, Refused
-from trainwarden.clients.pools.interface import Machine, Pool, Request
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import Inventory, Outcome, PoolCause, Refused
 
 _OWNER = "Cluster Autoscaler or Karpenter"
 _LEFT_TO_OWNER = Refused(
-    Cause.AUTOSCALED, f"With `pool.autoscaler`, adding and removing nodes is left to {_OWNER}."
+    PoolCause.AUTOSCALED, f"With `pool.autoscaler`, adding and removing nodes is left to {_OWNER}."
 )
 
 
-class AutoscalerPool(Pool):
+class AutoscalerPool(PoolClient):
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory:
         return Inventory(len(nodes), owner=_OWNER)
 
-    async def _remove(self, machine: Machine, request: Request) -> Outcome:
+    async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         return _LEFT_TO_OWNER
 
-    async def _power_on(self, machine: Machine, request: Request) -> Outcome:
+    async def _power_on(self, machine: Machine, request: PoolRequest) -> Outcome:
         return _LEFT_TO_OWNER
 
-    async def _grow(self, size: int, request: Request) -> Outcome:
+    async def _grow(self, size: int, request: PoolRequest) -> Outcome:
         return _LEFT_TO_OWNER

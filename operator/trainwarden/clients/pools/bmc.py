@@ -9,17 +9,17 @@ from pydantic import Field
 from yarl import URL
 
 from trainwarden.api.base import Model
-from trainwarden.api.pool_replies import Cause
 from trainwarden.api.pools import RedfishMachine
-from trainwarden.clients.pools.interface import MAX_HANDLE, Setback
-from trainwarden.clients.pools.transport import Complaint, Reply, Server
+from trainwarden.clients.pools.interface import MAX_HANDLE, ProviderError
+from trainwarden.clients.pools.transport import Endpoint, Reply, ServerError
+from trainwarden.model.pool_replies import PoolCause
 
 _SYSTEMS = "/redfish/v1/Systems"
 _FIXES = {
-    Cause.PERMISSION: "Check the Secret's username and password, and that the account may control power.",
-    Cause.MISCONFIGURED: "Check this machine's `url` in `pool.redfish.machines`.",
-    Cause.UNREACHABLE: "Check that the operator's pod can reach the management network.",
-    Cause.FAILED: "See the BMC's event log.",
+    PoolCause.PERMISSION: "Check the Secret's username and password, and that the account may control power.",
+    PoolCause.MISCONFIGURED: "Check this machine's `url` in `pool.redfish.machines`.",
+    PoolCause.UNREACHABLE: "Check that the operator's pod can reach the management network.",
+    PoolCause.FAILED: "See the BMC's event log.",
 }
 
 
@@ -86,7 +86,7 @@ class Bmc:
     ) -> None:
         basic = base64.b64encode(f"{username}:{password}".encode()).decode()
         self.entry = entry
-        self.server = Server(
+        self.server = Endpoint(
             f"The BMC of {entry.node}",
             entry.url,
             _FIXES,
@@ -118,11 +118,11 @@ class Bmc:
         url = self.server.resolve(link) if link else None
         return url.raw_path if url and len(url.raw_path) <= MAX_HANDLE else ""
 
-    async def task_failure(self, path: str) -> Complaint | None:
+    async def task_failure(self, path: str) -> ServerError | None:
         task = (await self._get(path)).parsed(_Task)
         if task is None or task.state not in ("Exception", "Killed", "Cancelled"):
             return None
-        return Complaint(_words(task.messages))
+        return ServerError(_words(task.messages))
 
     async def _only_system(self) -> str:
         server = self.server
@@ -130,7 +130,7 @@ class Bmc:
         if len(systems.members) != 1 or systems.next_page:
             found = server.quote(", ".join(member.path for member in systems.members)) or "none"
             text = f"{server.name} does not manage exactly one system (it has {found})"
-            raise Setback(server.answer(Cause.MISCONFIGURED, text))
+            raise ProviderError(server.answer(PoolCause.MISCONFIGURED, text))
         return systems.members[0].path
 
     async def _get(self, link: str) -> Reply:
@@ -159,8 +159,8 @@ def _words(messages: tuple[_Message, ...]) -> str:
     return " ".join(filter(None, (each.text or each.id or each.old_id for each in messages)))
 
 
-def _complaint(reply: Reply) -> Complaint:
+def _complaint(reply: Reply) -> ServerError:
     if (parsed := reply.parsed(_ErrorReply)) is None:
-        return Complaint("")
+        return ServerError("")
     details = parsed.error.details
-    return Complaint(_words(details if isinstance(details, tuple) else (details,)) or parsed.error.message)
+    return ServerError(_words(details if isinstance(details, tuple) else (details,)) or parsed.error.message)

@@ -3,12 +3,12 @@
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
 
-from trainwarden.api.pool_replies import Cause, Refused, RetryAfter
 from trainwarden.api.pools import SecretKey
 from trainwarden.clients.identity import Cloud, Identity, IdentityError
-from trainwarden.clients.pools.interface import Setback
-from trainwarden.clients.pools.transport import Complaint, Reply, Server
+from trainwarden.clients.pools.interface import ProviderError
+from trainwarden.clients.pools.transport import Endpoint, Reply, ServerError
 from trainwarden.clients.secrets import SecretError, Secrets
+from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 _SCOPES: dict[Cloud, str] = {
     "Google": "https://www.googleapis.com/auth/cloud-platform",
@@ -21,8 +21,8 @@ async def obtain(credential: Awaitable[str]) -> str:
         return await credential
     except (SecretError, IdentityError) as error:
         if error.passing:
-            raise Setback(RetryAfter(Cause.UNREACHABLE, str(error))) from None
-        raise Setback(Refused(Cause.MISCONFIGURED, str(error))) from None
+            raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, str(error))) from None
+        raise ProviderError(Refused(PoolCause.MISCONFIGURED, str(error))) from None
 
 
 async def trust(secrets: Secrets, ca: SecretKey | None) -> ssl.SSLContext | bool:
@@ -32,7 +32,7 @@ async def trust(secrets: Secrets, ca: SecretKey | None) -> ssl.SSLContext | bool
         return ssl.create_default_context(cadata=await obtain(secrets.read(ca)))
     except (ssl.SSLError, TypeError, ValueError):
         message = f"Key {ca.key} of Secret {ca.name} holds no certificate. Store the CA's certificate as PEM."
-        raise Setback(Refused(Cause.MISCONFIGURED, message)) from None
+        raise ProviderError(Refused(PoolCause.MISCONFIGURED, message)) from None
 
 
 async def cloud_server(
@@ -40,11 +40,11 @@ async def cloud_server(
     cloud: Cloud,
     name: str,
     url: str,
-    fixes: Mapping[Cause, str],
-    complaint: Callable[[Reply], Complaint],
-) -> Server:
+    fixes: Mapping[PoolCause, str],
+    complaint: Callable[[Reply], ServerError],
+) -> Endpoint:
     token = await obtain(identity.token(cloud, _SCOPES[cloud]))
-    return Server(
+    return Endpoint(
         name,
         url,
         fixes,

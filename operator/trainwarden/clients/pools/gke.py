@@ -7,31 +7,39 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainwarden.api.base import Model
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Done, InProgress, Inventory, Outcome, Refused, RetryAfter
 from trainwarden.api.pools import Gke
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.compute_engine import (
-    Group,
+    ComputeOperation,
+    InstanceGroup,
     Member,
-    Operation,
     google_complaint,
     instance_exists,
 )
 from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback, owned_by
-from trainwarden.clients.pools.transport import Complaint, Server
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, owned_by
+from trainwarden.clients.pools.transport import Endpoint, ServerError
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import (
+    Done,
+    InProgress,
+    Inventory,
+    Outcome,
+    PoolCause,
+    Refused,
+    RetryAfter,
+)
 
 _OWNER = "GKE's cluster autoscaler"
 _PROVIDER_ID = re.compile(r"gce://([a-z0-9][-a-z0-9.:]*)/([-a-z0-9]+)/([-a-z0-9]+)")
 # A handle is the position of a group among those to try, and the name of an operation on it.
 _HANDLE = re.compile(r"([0-9]{1,3})/([-\w]*)")
 _FIXES = {
-    Cause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
-    Cause.MISCONFIGURED: "Check `pool.gke`.",
-    Cause.QUOTA: "Raise the project's quota in that region, or lower `pool.maxNodes`.",
-    Cause.STOCK_OUT: "Add zones to the node pool, or use a reservation.",
-    Cause.FAILED: "See the instance group's errors in the Google Cloud console.",
+    PoolCause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
+    PoolCause.MISCONFIGURED: "Check `pool.gke`.",
+    PoolCause.QUOTA: "Raise the project's quota in that region, or lower `pool.maxNodes`.",
+    PoolCause.STOCK_OUT: "Add zones to the node pool, or use a reservation.",
+    PoolCause.FAILED: "See the instance group's errors in the Google Cloud console.",
 }
 
 
@@ -59,8 +67,8 @@ class _NodePool(Model):
 class _Layout:
     name: str
     pool: _NodePool
-    compute: Server
-    groups: list[Group]
+    compute: Endpoint
+    groups: list[InstanceGroup]
 
     @property
     def obstacle(self) -> RetryAfter | Refused | None:
@@ -68,11 +76,11 @@ class _Layout:
         if self.pool.autoscaling.enabled:
             return owned_by(_OWNER)
         if self.pool.status in ("PROVISIONING", "RECONCILING", "STOPPING"):
-            return RetryAfter(Cause.BUSY, f"Node pool {self.name} is {self.pool.status}.", 30)
+            return RetryAfter(PoolCause.BUSY, f"Node pool {self.name} is {self.pool.status}.", 30)
         if self._has_blue_and_green:
             # A new VM might join the half that GKE is going to drain and delete.
             return Refused(
-                Cause.UPGRADE_UNFINISHED,
+                PoolCause.UPGRADE_UNFINISHED,
                 f"Node pool {self.name} is in the middle of a blue-green upgrade. "
                 "Complete it, or roll it back.",
             )
@@ -82,7 +90,7 @@ class _Layout:
     def removal_obstacle(self) -> RetryAfter | Refused | None:
         if self.pool.status == "ERROR" and not self.obstacle:
             return Refused(
-                Cause.FAILED,
+                PoolCause.FAILED,
                 f"Node pool {self.name} is in the state ERROR, so a deleted node might not come back. "
                 "Repair it: `gcloud container node-pools describe` shows the cause.",
             )
@@ -92,21 +100,21 @@ class _Layout:
     def _has_blue_and_green(self) -> bool:
         halves = self.pool.update_info.blue_green_info
         return all(
-            any(Group.at(self.compute, url) in self.groups for url in urls)
+            any(InstanceGroup.at(self.compute, url) in self.groups for url in urls)
             for urls in (halves.blue_instance_group_urls, halves.green_instance_group_urls)
         )
 
-    def groups_near(self, project: str, zone: str) -> list[Group]:
+    def groups_near(self, project: str, zone: str) -> list[InstanceGroup]:
         return [group for group in self.groups if (group.project, group.zone) == (project, zone)]
 
-    async def find(self, project: str, zone: str, name: str) -> tuple[Group, Member] | None:
+    async def find(self, project: str, zone: str, name: str) -> tuple[InstanceGroup, Member] | None:
         for group in self.groups_near(project, zone):
             if member := next((each for each in await group.members() if each.name == name), None):
                 return group, member
         return None
 
 
-class GkePool(Pool):
+class GkePool(PoolClient):
     def __init__(self, settings: Gke, identity: Identity, gke_url: str, compute_url: str) -> None:
         self._settings = settings
         self._identity = identity
@@ -128,11 +136,11 @@ class GkePool(Pool):
         layout = await self._layout()
         match = _PROVIDER_ID.fullmatch(machine.provider_id)
         if match is None or await layout.find(*match.groups()) is None:
-            raise Setback(self._stranger(machine))
+            raise ProviderError(self._stranger(machine))
         if layout.removal_obstacle:
-            raise Setback(layout.removal_obstacle)
+            raise ProviderError(layout.removal_obstacle)
 
-    async def _remove(self, machine: Machine, request: Request) -> Outcome:
+    async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         if (match := _PROVIDER_ID.fullmatch(machine.provider_id)) is None:
             return self._stranger(machine)
         project, zone, name = match.groups()
@@ -150,7 +158,7 @@ class GkePool(Pool):
         operation = await group.operation(operation_name) if operation_name else None
         if operation is None:
             started = layout.removal_obstacle or await group.delete([name], request.id)
-            if not isinstance(started, Operation):
+            if not isinstance(started, ComputeOperation):
                 return started
             operation = started
         if operation.error:
@@ -158,7 +166,7 @@ class GkePool(Pool):
         # DONE means only that the deletion is scheduled.
         return InProgress(f"0/{operation.name}", waiting)
 
-    async def _grow(self, size: int, request: Request) -> Outcome:
+    async def _grow(self, size: int, request: PoolRequest) -> Outcome:
         """Orders all that is missing from one zone, and after a stock-out from the next.
 
         The order of the zones and the names of the VMs follow from the request's ID alone, so a repeat
@@ -168,7 +176,7 @@ class GkePool(Pool):
         groups = sorted(layout.groups, key=lambda group: _digest(request.id, group.zone, group.name))
         position, operation_name = _parse(request.handle)
         if position >= len(groups):
-            return Refused(Cause.MISCONFIGURED, f"Node pool {layout.name} has no zone left to grow in.")
+            return Refused(PoolCause.MISCONFIGURED, f"Node pool {layout.name} has no zone left to grow in.")
         # Read before the members, so that they are no older than its status.
         operation = await groups[position].operation(operation_name) if operation_name else None
         orders = [await _Order.read(group, request.id, size) for group in groups]
@@ -182,7 +190,7 @@ class GkePool(Pool):
             if missing <= 0:
                 return Done()
             started = layout.obstacle or await order.group.create(order.names[:missing], request.id)
-            if not isinstance(started, Operation):
+            if not isinstance(started, ComputeOperation):
                 return started
             if started.status != "DONE":
                 return InProgress(f"{position}/{started.name}", f"Ordered {missing} more in {zone}.")
@@ -197,15 +205,15 @@ class GkePool(Pool):
         # Left alone, these would count as starting, and come up whenever the shortage ends.
         if failed := [member.name for member in order.members if member.failed and not member.leaving]:
             cancelled = await order.group.delete(failed, request.id)
-            if not isinstance(cancelled, Operation):
+            if not isinstance(cancelled, ComputeOperation):
                 return cancelled
-        if complaint.cause == Cause.STOCK_OUT and position + 1 < len(groups):
+        if complaint.cause == PoolCause.STOCK_OUT and position + 1 < len(groups):
             return InProgress(f"{position + 1}/", f"{zone} is out of stock; trying the next zone.", 1)
         return layout.compute.failure(f"Creating VMs in {zone} failed", complaint)
 
     def _stranger(self, machine: Machine) -> Refused:
         return Refused(
-            Cause.NOT_A_MEMBER,
+            PoolCause.NOT_A_MEMBER,
             f"Node {machine.node} is not in node pool {self._settings.node_pool}. "
             "Narrow `nodeSelector` to the pool, with the label cloud.google.com/gke-nodepool.",
         )
@@ -221,7 +229,7 @@ class GkePool(Pool):
             f"/v1/projects/{settings.project}/locations/{settings.location}"
             f"/clusters/{settings.cluster}/nodePools/{settings.node_pool}",
         )
-        groups = [Group.at(compute, url) for url in pool.instance_group_urls]
+        groups = [InstanceGroup.at(compute, url) for url in pool.instance_group_urls]
         return _Layout(settings.node_pool, pool, compute, groups)
 
 
@@ -229,13 +237,13 @@ class GkePool(Pool):
 class _Order:
     """One request's part in one instance group."""
 
-    group: Group
+    group: InstanceGroup
     names: list[str]  # for the VMs that it may create
     members: list[Member]  # those of them that exist
     group_size: int  # without the VMs that it failed to create
 
     @staticmethod
-    async def read(group: Group, request_id: str, most: int) -> "_Order":
+    async def read(group: InstanceGroup, request_id: str, most: int) -> "_Order":
         base = await group.base_name()
         names = [f"{base}-{_digest(request_id, group.name, str(index))[:8]}"[:63] for index in range(most)]
         everyone = await group.members()
@@ -243,13 +251,13 @@ class _Order:
         staying = sum(not member.leaving for member in everyone)
         return _Order(group, names, members, staying - sum(m.failed and not m.leaving for m in members))
 
-    def complaint(self, operation: Operation | None) -> Complaint | None:
+    def complaint(self, operation: ComputeOperation | None) -> ServerError | None:
         if failed := next((member for member in self.members if member.failed), None):
             return failed.last_attempt.errors.complaint
         if operation and operation.error:
             return operation.error.complaint
         if all(member.leaving for member in self.members):
-            return Complaint("the VMs were deleted again")
+            return ServerError("the VMs were deleted again")
         return None
 
 

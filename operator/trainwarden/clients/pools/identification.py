@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from uuid import UUID
 
 from trainwarden.api.base import printable
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Refused
 from trainwarden.api.pools import RedfishMachine
 from trainwarden.clients.pools.bmc import System
 from trainwarden.clients.pools.interface import Machine
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import PoolCause, Refused
 
 # What firmware holds when nobody has filled it in.
 _PLACEHOLDER_UUIDS = (
@@ -46,7 +46,7 @@ def doubt_about(
 
     def wrong(field: str, found: str | None, but: str, fix: str = "") -> Refused:
         message = f"The BMC of {machine.node} has the {field} {show(found)}, {but}. {_FIX}{fix}."
-        return Refused(Cause.WRONG_MACHINE, message)
+        return Refused(PoolCause.WRONG_MACHINE, message)
 
     reported, own = _spellings(system.uuid), _spellings(machine.system_uuid)
     bearer = next((node.name for node in others if reported & _spellings(node.system_uuid)), None)
@@ -83,7 +83,7 @@ def doubt_about(
     else:
         fix = "set the system's HostName to the node's name, or use a webhook"
     return Refused(
-        Cause.MISCONFIGURED,
+        PoolCause.MISCONFIGURED,
         f"Nothing shows that the `url` of {machine.node} in `pool.redfish.machines` is its own: "
         f"{'the Node' if reported else 'the BMC'} has no UUID of its own. Make sure that it is, then {fix}.",
     )

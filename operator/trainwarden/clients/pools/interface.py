@@ -12,13 +12,13 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import (
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import (
     UNANSWERED,
-    Cause,
     InProgress,
     Inventory,
     Outcome,
+    PoolCause,
     Refused,
     RetryAfter,
 )
@@ -40,12 +40,12 @@ class Machine:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class PoolRequest:
     id: str  # unique to one intent, and stored before the first call
     handle: str = ""  # from the last InProgress
 
 
-class Setback(Exception):
+class ProviderError(Exception):
     """A call could not find out where things stand. What it did find out, it returns."""
 
     def __init__(self, answer: RetryAfter | Refused, *, maybe_written: bool = False) -> None:
@@ -56,13 +56,13 @@ class Setback(Exception):
 
 def owned_by(owner: str) -> Refused:
     return Refused(
-        Cause.AUTOSCALED,
+        PoolCause.AUTOSCALED,
         f"{owner} owns this pool, and two scalers would undo each other's work. "
         "Set `pool.autoscaler: {}`, or turn the other off for this pool.",
     )
 
 
-class Pool(ABC):
+class PoolClient(ABC):
     """Providers implement the underscored methods, from which they may raise Setback."""
 
     _nodes: Sequence[Node] = ()  # as of the last `inspect`; they only ever add reasons to hold back
@@ -72,7 +72,7 @@ class Pool(ABC):
         self._nodes = nodes
         try:
             inventory = await _in_time(self._inspect(nodes))
-        except Setback as setback:
+        except ProviderError as setback:
             return setback.answer
         return replace(inventory, owner=inventory.owner or _marked_owner(nodes))
 
@@ -80,19 +80,19 @@ class Pool(ABC):
         """Why `remove` would not get through. Asked before a drain, and changes nothing."""
         try:
             await _in_time(self._check(machine))
-        except Setback as setback:
+        except ProviderError as setback:
             return setback.answer
         return None
 
-    async def remove(self, machine: Machine, request: Request) -> Outcome:
+    async def remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         """Powers off or deletes that one machine."""
         return await _outcome(self._remove(machine, request), request)
 
-    async def power_on(self, machine: Machine, request: Request) -> Outcome:
+    async def power_on(self, machine: Machine, request: PoolRequest) -> Outcome:
         """For pools that keep their Nodes."""
         return await _outcome(self._power_on(machine, request), request)
 
-    async def grow(self, size: int, request: Request) -> Outcome:
+    async def grow(self, size: int, request: PoolRequest) -> Outcome:
         """For pools that delete VMs: raises `Inventory.size` to `size`, and never lowers it."""
         return await _outcome(self._grow(size, request), request)
 
@@ -100,14 +100,14 @@ class Pool(ABC):
         """One step towards taking back `Inventory.failed_order`. It removes no machine that has run."""
         try:
             return await _in_time(self._withdraw_order())
-        except Setback as setback:
+        except ProviderError as setback:
             return setback.answer
 
     @abstractmethod
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory: ...
 
     @abstractmethod
-    async def _remove(self, machine: Machine, request: Request) -> Outcome: ...
+    async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome: ...
 
     async def _check(self, machine: Machine) -> None:
         return None
@@ -115,17 +115,17 @@ class Pool(ABC):
     async def _withdraw_order(self) -> RetryAfter | Refused | None:
         return None
 
-    async def _power_on(self, machine: Machine, request: Request) -> Outcome:
-        return Refused(Cause.MISCONFIGURED, f"This kind of pool cannot power {machine.node} on by name.")
+    async def _power_on(self, machine: Machine, request: PoolRequest) -> Outcome:
+        return Refused(PoolCause.MISCONFIGURED, f"This kind of pool cannot power {machine.node} on by name.")
 
-    async def _grow(self, size: int, request: Request) -> Outcome:
-        return Refused(Cause.MISCONFIGURED, "This kind of pool cannot create machines.")
+    async def _grow(self, size: int, request: PoolRequest) -> Outcome:
+        return Refused(PoolCause.MISCONFIGURED, "This kind of pool cannot create machines.")
 
 
-async def _outcome(step: Awaitable[Outcome], request: Request) -> Outcome:
+async def _outcome(step: Awaitable[Outcome], request: PoolRequest) -> Outcome:
     try:
         return await _in_time(step)
-    except Setback as setback:
+    except ProviderError as setback:
         answer = setback.answer
         if isinstance(answer, Refused):
             # Losing sight of an operation does not end it: Refused would uncordon a machine that is going.
@@ -140,8 +140,10 @@ async def _in_time(step: Awaitable[_Answer]) -> _Answer:
         async with asyncio.timeout(_CALL_TIMEOUT):
             return await step
     except TimeoutError:
-        late = RetryAfter(Cause.UNREACHABLE, f"The pool's API took more than {_CALL_TIMEOUT:g} s to answer.")
-        raise Setback(late, maybe_written=True) from None
+        late = RetryAfter(
+            PoolCause.UNREACHABLE, f"The pool's API took more than {_CALL_TIMEOUT:g} s to answer."
+        )
+        raise ProviderError(late, maybe_written=True) from None
 
 
 def _marked_owner(nodes: Sequence[Node]) -> str:

@@ -7,7 +7,7 @@ from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.aks import AksPool
 from trainwarden.clients.pools.autoscaler import AutoscalerPool
 from trainwarden.clients.pools.gke import GkePool
-from trainwarden.clients.pools.interface import Pool
+from trainwarden.clients.pools.interface import PoolClient
 from trainwarden.clients.pools.redfish import RedfishPool
 from trainwarden.clients.pools.webhook import WebhookPool
 from trainwarden.clients.secrets import Secrets
@@ -22,7 +22,7 @@ class Providers:
     compute_url: str = "https://compute.googleapis.com"
     azure_url: str = "https://management.azure.com"
 
-    def open(self, settings: PoolProvider, monitor: str) -> Pool:
+    def open(self, settings: PoolProvider, monitor: str) -> PoolClient:
         """Does no I/O. Keep the pool while its settings last: it remembers what `inspect` was shown."""
         if settings.webhook:
             return WebhookPool(settings.webhook, monitor, self.secrets)

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import (
-    UNANSWERED,
-    Cause,
-    Done,
-    InProgress,
-    Inventory,
-    Outcome,
-    Refused,
-    RetryAfter,
-)
 from trainwarden.api.pools import Redfish, RedfishMachine, SecretKey
 from trainwarden.clients.pools.bmc import Bmc, System, is_bare
 from trainwarden.clients.pools.credentials import obtain, trust
 from trainwarden.clients.pools.identification import doubt_about
-from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError
 from trainwarden.clients.secrets import Secrets
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import (
+    UNANSWERED,
+    Done,
+    InProgress,
+    Inventory,
+    Outcome,
+    PoolCause,
+    Refused,
+    RetryAfter,
+)
 
 _ACCEPTED = "accepted"  # the handle, unless the BMC names a task: then it is the task's path
 _BUTTON = "PushPowerButton"
@@ -47,7 +47,7 @@ class _Press:
     spent: bool = False
 
 
-class RedfishPool(Pool):
+class RedfishPool(PoolClient):
     def __init__(self, settings: Redfish, secrets: Secrets) -> None:
         self._settings = settings
         self._secrets = secrets
@@ -66,30 +66,30 @@ class RedfishPool(Pool):
         bmc = await self._connect(machine.node)
         system = await bmc.system()
         if doubt := self._doubt(machine, bmc, system):
-            raise Setback(doubt)
+            raise ProviderError(doubt)
         if system.power == "Off":
             text = f"{bmc.server.name} says that it is off, yet the node is running"
-            raise Setback(bmc.server.answer(Cause.MISCONFIGURED, text))
+            raise ProviderError(bmc.server.answer(PoolCause.MISCONFIGURED, text))
         if system.power not in ("On", "Paused"):
-            raise Setback(_unsettled(bmc, system))
+            raise ProviderError(_unsettled(bmc, system))
         await self._way_off(bmc, system)
 
-    async def _remove(self, machine: Machine, request: Request) -> Outcome:
+    async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         bmc = await self._connect(machine.node)
         system = await bmc.system()
         if doubt := self._doubt(machine, bmc, system):
             # It was identified before it was shut down, and what its host told the BMC may be gone now.
             shut_down = _was_sent(request) and system.power in ("Off", "PoweringOff")
-            if doubt.cause == Cause.WRONG_MACHINE or not shut_down:
-                raise Setback(doubt)
+            if doubt.cause == PoolCause.WRONG_MACHINE or not shut_down:
+                raise ProviderError(doubt)
         return await self._switch(machine.node, bmc, system, "Off", request)
 
-    async def _power_on(self, machine: Machine, request: Request) -> Outcome:
+    async def _power_on(self, machine: Machine, request: PoolRequest) -> Outcome:
         """Asks for no identity: starting the wrong machine loses nothing."""
         bmc = await self._connect(machine.node)
         return await self._switch(machine.node, bmc, await bmc.system(), "On", request)
 
-    async def _switch(self, node: str, bmc: Bmc, system: System, goal: str, request: Request) -> Outcome:
+    async def _switch(self, node: str, bmc: Bmc, system: System, goal: str, request: PoolRequest) -> Outcome:
         if system.power == goal:
             return Done()
         handle, waiting = request.handle, f"Waiting for {node} to power {goal.lower()}."
@@ -115,10 +115,10 @@ class RedfishPool(Pool):
         if reply.ok:
             return InProgress(bmc.task_path(reply) or _ACCEPTED, waiting, reply.wait(5))
         if handle:  # many BMCs reject a reset while they carry out the one whose reply was lost
-            raise Setback(bmc.server.explain(reply))
+            raise ProviderError(bmc.server.explain(reply))
         return bmc.server.explain(reply)
 
-    def _announce_press(self, node: str, request: Request) -> str:
+    def _announce_press(self, node: str, request: PoolRequest) -> str:
         if node not in self._presses or self._presses[node].request_id != request.id:
             self._presses[node] = _Press(request.id, f"button-{uuid.uuid4().hex}")
         return self._presses[node].handle
@@ -143,7 +143,7 @@ class RedfishPool(Pool):
                 systems = seen.setdefault((url.host, url.port), {})
             except ValueError:
                 message = f"The `url` of {machine.node} in `pool.redfish.machines` is not a valid URL."
-                raise Setback(Refused(Cause.MISCONFIGURED, message)) from None
+                raise ProviderError(Refused(PoolCause.MISCONFIGURED, message)) from None
             path = "" if is_bare(url) else url.path.rstrip("/")
             twins = (node for other, node in systems.items() if other == path or not (other and path))
             if twin := next(twins, None):
@@ -151,7 +151,7 @@ class RedfishPool(Pool):
                     f"{twin} and {machine.node} name the same system in `pool.redfish.machines`. "
                     "Give each the URL of its own."
                 )
-                raise Setback(Refused(Cause.MISCONFIGURED, message))
+                raise ProviderError(Refused(PoolCause.MISCONFIGURED, message))
             systems[path] = machine.node
         return {machine.node: machine for machine in self._settings.machines}
 
@@ -163,13 +163,13 @@ class RedfishPool(Pool):
         settings = self._settings
         if (entry := self._machines().get(node)) is None:
             message = f"Node {node} has no entry in `pool.redfish.machines`. Add it with its BMC's URL."
-            raise Setback(Refused(Cause.NOT_A_MEMBER, message))
+            raise ProviderError(Refused(PoolCause.NOT_A_MEMBER, message))
         username, password = await self._login(entry.secret_name or settings.secret_name)
         tls = False if settings.insecure_skip_verify else await trust(self._secrets, settings.ca)
         return Bmc(entry, username, password, tls)
 
 
-def _was_sent(request: Request) -> bool:
+def _was_sent(request: PoolRequest) -> bool:
     return request.handle not in ("", UNANSWERED)
 
 
@@ -181,14 +181,14 @@ def _way(bmc: Bmc, offers: Sequence[str] | None, wanted: str) -> str:
     offered = bmc.server.quote(", ".join(offers)) or "none"
     fix = "Use" if wanted == "On" else "Set `pool.redfish.powerOff`, or use"
     message = f"{bmc.server.name} does not offer {wanted} (it offers {offered}). {fix} a webhook."
-    raise Setback(Refused(Cause.MISCONFIGURED, message))
+    raise ProviderError(Refused(PoolCause.MISCONFIGURED, message))
 
 
 async def _press(bmc: Bmc, system: System, press: _Press, waiting: str) -> Outcome:
     press.spent = True
     try:
         reply = await bmc.reset(system, _BUTTON)
-    except Setback as setback:
+    except ProviderError as setback:
         press.spent = setback.maybe_written
         raise
     if reply.ok:
@@ -199,4 +199,4 @@ async def _press(bmc: Bmc, system: System, press: _Press, waiting: str) -> Outco
 
 def _unsettled(bmc: Bmc, system: System) -> RetryAfter:
     state = bmc.server.quote(system.power or "unknown")
-    return RetryAfter(Cause.BUSY, f"{bmc.server.name} reports the power state {state}.", 5)
+    return RetryAfter(PoolCause.BUSY, f"{bmc.server.name} reports the power state {state}.", 5)

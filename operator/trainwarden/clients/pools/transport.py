@@ -14,9 +14,9 @@ from pydantic import ValidationError
 from yarl import URL
 
 from trainwarden.api.base import Json, Model, printable
-from trainwarden.api.pool_replies import Cause, Refused, RetryAfter
-from trainwarden.clients.pools.interface import Setback
+from trainwarden.clients.pools.interface import ProviderError
 from trainwarden.clients.redaction import redacted
+from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 TIMEOUT = 15.0
 MAX_PAGES = 50
@@ -56,28 +56,28 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
-class Complaint:
+class ServerError:
     """An error in a server's own words, with its cause if the status alone would mislead."""
 
     text: str
-    cause: Cause | None = None
+    cause: PoolCause | None = None
 
 
-def plain_complaint(reply: Reply) -> Complaint:
-    return Complaint(reply.content.decode(errors="replace"))
+def plain_complaint(reply: Reply) -> ServerError:
+    return ServerError(reply.content.decode(errors="replace"))
 
 
 @dataclass(frozen=True, slots=True)
-class Server:
+class Endpoint:
     """One server, and the credentials that go to it alone."""
 
     name: str  # as a sentence's subject. Messages never hold the URL, whose path may be a secret.
     url: str = field(repr=False)
-    fixes: Mapping[Cause, str]
+    fixes: Mapping[PoolCause, str]
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: Sequence[str] = field(default=(), repr=False)  # in every form that a server might echo
     tls: ssl.SSLContext | bool = True
-    complaint: Callable[[Reply], Complaint] = plain_complaint
+    complaint: Callable[[Reply], ServerError] = plain_complaint
     on_unauthorized: Callable[[], None] | None = None
     use_proxy: bool = False  # the one that HTTPS_PROXY names
 
@@ -86,10 +86,10 @@ class Server:
 
     def understand(self, shape: type[_Shape], reply: Reply) -> _Shape:
         if not reply.ok:
-            raise Setback(self.explain(reply))
+            raise ProviderError(self.explain(reply))
         if (parsed := reply.parsed(shape)) is None:
             flaw = "is too large" if len(reply.content) > MAX_REPLY else "is not what its API defines"
-            raise Setback(self.answer(Cause.MISCONFIGURED, f"{self.name} sent a reply that {flaw}"))
+            raise ProviderError(self.answer(PoolCause.MISCONFIGURED, f"{self.name} sent a reply that {flaw}"))
         return parsed
 
     async def ask(self, link: str, method: str = "GET") -> Reply:
@@ -105,14 +105,14 @@ class Server:
             method, link, content, {"Content-Type": "application/json", **(headers or {})}
         )
         if reply.status >= 500:
-            raise Setback(self.explain(reply), maybe_written=True)
+            raise ProviderError(self.explain(reply), maybe_written=True)
         return reply
 
     def explain(self, reply: Reply) -> RetryAfter | Refused:
         status = reply.status
         if 300 <= status < 400:
             return Refused(
-                Cause.MISCONFIGURED,
+                PoolCause.MISCONFIGURED,
                 f"{self.name} answered with a redirect ({status}), which is never followed, "
                 "since credentials would go with it. Give the final URL.",
             )
@@ -123,14 +123,14 @@ class Server:
         stated = None if status == 429 or status >= 500 else complaint.cause
         return self.answer(stated or _cause_of(status), text, reply.wait(15))
 
-    def answer(self, cause: Cause, text: str, seconds: float = 15) -> RetryAfter | Refused:
-        if cause in (Cause.BUSY, Cause.THROTTLED, Cause.UNREACHABLE):
+    def answer(self, cause: PoolCause, text: str, seconds: float = 15) -> RetryAfter | Refused:
+        if cause in (PoolCause.BUSY, PoolCause.THROTTLED, PoolCause.UNREACHABLE):
             return RetryAfter(cause, self._with_fix(cause, text), seconds)
         return Refused(cause, self._with_fix(cause, text))
 
-    def failure(self, what: str, complaint: Complaint) -> Refused:
+    def failure(self, what: str, complaint: ServerError) -> Refused:
         """For an operation that has ended badly."""
-        cause = complaint.cause or Cause.FAILED
+        cause = complaint.cause or PoolCause.FAILED
         return Refused(
             cause, self._with_fix(cause, f"{what}: {self.quote(complaint.text) or 'no cause given'}")
         )
@@ -149,7 +149,7 @@ class Server:
             return None
         return url if same and url.host else None
 
-    def _with_fix(self, cause: Cause, text: str) -> str:
+    def _with_fix(self, cause: PoolCause, text: str) -> str:
         return f"{text.rstrip('.')}. {self.fixes.get(cause, '')}".strip()
 
     async def _exchange(
@@ -157,7 +157,7 @@ class Server:
     ) -> Reply:
         if (url := self.resolve(link)) is None:
             flaw = "gave a link to another host, which is not followed" if link else "has a malformed URL"
-            raise Setback(self.answer(Cause.MISCONFIGURED, f"{self.name} {flaw}"))
+            raise ProviderError(self.answer(PoolCause.MISCONFIGURED, f"{self.name} {flaw}"))
         try:
             async with (
                 aiohttp.ClientSession(
@@ -181,7 +181,7 @@ class Server:
             self.on_unauthorized()
         return Reply(response.status, response.headers, bytes(content))
 
-    def _no_reply(self, error: Exception, *, writing: bool) -> Setback:
+    def _no_reply(self, error: Exception, *, writing: bool) -> ProviderError:
         # The errors' own texts can hold the URL or a header, so they are not quoted.
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             flaw = getattr(error.certificate_error, "verify_message", "invalid")
@@ -191,16 +191,16 @@ class Server:
                 else "Put its issuer in `ca`."
             )
             message = f"{self.name} has a certificate that is not trusted ({flaw}). {fix}"
-            return Setback(Refused(Cause.MISCONFIGURED, message))
+            return ProviderError(Refused(PoolCause.MISCONFIGURED, message))
         if isinstance(error, aiohttp.InvalidURL):
-            return Setback(self.answer(Cause.MISCONFIGURED, f"{self.name} has a malformed URL"))
+            return ProviderError(self.answer(PoolCause.MISCONFIGURED, f"{self.name} has a malformed URL"))
         if isinstance(error, aiohttp.ClientConnectorError):
             text = f"{self.name} cannot be reached: {_connection_flaw(error)}"
-            return Setback(self.answer(Cause.UNREACHABLE, text))
+            return ProviderError(self.answer(PoolCause.UNREACHABLE, text))
         flaw = (
             f"did not answer in {TIMEOUT:g} s" if isinstance(error, TimeoutError) else "broke off its reply"
         )
-        return Setback(self.answer(Cause.UNREACHABLE, f"{self.name} {flaw}"), maybe_written=writing)
+        return ProviderError(self.answer(PoolCause.UNREACHABLE, f"{self.name} {flaw}"), maybe_written=writing)
 
 
 def _connection_flaw(error: aiohttp.ClientConnectorError) -> str:
@@ -210,16 +210,16 @@ def _connection_flaw(error: aiohttp.ClientConnectorError) -> str:
     return os.strerror(number) if number > 0 else error.os_error.strerror or "no connection"
 
 
-def _cause_of(status: int) -> Cause:
+def _cause_of(status: int) -> PoolCause:
     if status >= 500 or status == 408:
-        return Cause.UNREACHABLE
+        return PoolCause.UNREACHABLE
     return {
-        401: Cause.PERMISSION,
-        403: Cause.PERMISSION,
-        404: Cause.MISCONFIGURED,
-        405: Cause.MISCONFIGURED,
-        409: Cause.BUSY,
-        412: Cause.BUSY,
-        423: Cause.BUSY,
-        429: Cause.THROTTLED,
-    }.get(status, Cause.FAILED)
+        401: PoolCause.PERMISSION,
+        403: PoolCause.PERMISSION,
+        404: PoolCause.MISCONFIGURED,
+        405: PoolCause.MISCONFIGURED,
+        409: PoolCause.BUSY,
+        412: PoolCause.BUSY,
+        423: PoolCause.BUSY,
+        429: PoolCause.THROTTLED,
+    }.get(status, PoolCause.FAILED)

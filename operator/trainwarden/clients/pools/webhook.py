@@ -7,23 +7,23 @@ import time
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from trainwarden.api.cluster import Node
-from trainwarden.api.pool_replies import Cause, Done, Inventory, Outcome, Refused
 from trainwarden.api.pools import SecretKey, Webhook
 from trainwarden.clients.pools.credentials import obtain, trust
-from trainwarden.clients.pools.interface import Machine, Pool, Request, Setback
-from trainwarden.clients.pools.transport import Server
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError
+from trainwarden.clients.pools.transport import Endpoint
 from trainwarden.clients.secrets import Secrets
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import Done, Inventory, Outcome, PoolCause, Refused
 
 _FIXES = {
-    Cause.PERMISSION: "Check that `pool.webhook.token` or `signingKey` holds what it expects.",
-    Cause.MISCONFIGURED: "Check `pool.webhook.url`.",
-    Cause.UNREACHABLE: "Check that it runs, and that `pool.webhook.url` is right.",
-    Cause.FAILED: "See the webhook's own log.",
+    PoolCause.PERMISSION: "Check that `pool.webhook.token` or `signingKey` holds what it expects.",
+    PoolCause.MISCONFIGURED: "Check `pool.webhook.url`.",
+    PoolCause.UNREACHABLE: "Check that it runs, and that `pool.webhook.url` is right.",
+    PoolCause.FAILED: "See the webhook's own log.",
 }
 
 
-class WebhookPool(Pool):
+class WebhookPool(PoolClient):
     def __init__(self, settings: Webhook, monitor: str, secrets: Secrets) -> None:
         self._settings = settings
         self._monitor = monitor
@@ -33,13 +33,13 @@ class WebhookPool(Pool):
         await self._connect()  # so that a missing Secret shows before a node is drained
         return Inventory(len(nodes))
 
-    async def _remove(self, machine: Machine, request: Request) -> Outcome:
+    async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         return await self._post("PowerOff", machine, request)
 
-    async def _power_on(self, machine: Machine, request: Request) -> Outcome:
+    async def _power_on(self, machine: Machine, request: PoolRequest) -> Outcome:
         return await self._post("PowerOn", machine, request)
 
-    async def _post(self, action: str, machine: Machine, request: Request) -> Outcome:
+    async def _post(self, action: str, machine: Machine, request: PoolRequest) -> Outcome:
         server, key = await self._connect()
         payload = {
             "action": action,
@@ -54,19 +54,21 @@ class WebhookPool(Pool):
         if reply.ok:
             return Done()
         answer = server.explain(reply)
-        if answer.cause != Cause.FAILED:
-            raise Setback(answer)  # it was not heard, so this says nothing about an earlier try
+        if answer.cause != PoolCause.FAILED:
+            raise ProviderError(answer)  # it was not heard, so this says nothing about an earlier try
         return answer
 
-    async def _connect(self) -> tuple[Server, bytes]:
+    async def _connect(self) -> tuple[Endpoint, bytes]:
         settings = self._settings
         token = await obtain(self._secrets.read_token(settings.token)) if settings.token else ""
         key = await obtain(self._secrets.read(settings.signing_key)) if settings.signing_key else ""
         try:
             url = urlsplit(settings.url)
         except ValueError:
-            raise Setback(Refused(Cause.MISCONFIGURED, "`pool.webhook.url` is not a valid URL.")) from None
-        server = Server(
+            raise ProviderError(
+                Refused(PoolCause.MISCONFIGURED, "`pool.webhook.url` is not a valid URL.")
+            ) from None
+        server = Endpoint(
             f"The webhook at {url.netloc}",
             settings.url,
             _FIXES,
@@ -97,5 +99,5 @@ def _key_bytes(text: str, source: SecretKey) -> bytes:
         key = b""
     if not key:
         message = f"Key {source.key} of Secret {source.name} starts with whsec_, so the rest must be base64."
-        raise Setback(Refused(Cause.MISCONFIGURED, message))
+        raise ProviderError(Refused(PoolCause.MISCONFIGURED, message))
     return key

@@ -7,29 +7,30 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Meta, Pod
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import ATTEMPT_ANNOTATION
 from trainwarden.clients.collectors import Collectors
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.log_keeper import LogKeeper
-from trainwarden.controllers.store import Store
 from trainwarden.decisions.job.delays import NOT_OURS
-from trainwarden.decisions.job.plan import Child, Deletion, Plan
+from trainwarden.decisions.job.plan import Child, Deletion, JobPlan
 from trainwarden.decisions.job.prerequisites import inherited_claims
-from trainwarden.decisions.job.snapshot import Snapshot
+from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import Blueprint, PodSettings
 from trainwarden.manifests.saving import Run
+from trainwarden.model.cluster import Pod
 from trainwarden.protocol import commands
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION
+from trainwarden.runtime.store import Store
 
 _DIGESTS_A_SECOND = 75
 _DIGESTS_AT_ONCE = 64
 
 
-class Refused(Exception):
+class ChildRejected(Exception):
     """A child cannot be created, and trying again at once would not help."""
 
 
@@ -57,7 +58,7 @@ class Actions:
     logs: LogKeeper
     _rekeying: _Allowance = field(default_factory=_Allowance)
 
-    async def apply(self, seen: Snapshot, plan: Plan) -> None:
+    async def apply(self, seen: JobSnapshot, plan: JobPlan) -> None:
         pods = self.cache.pods
         if plan.kept_logs:
             await self.logs.keep(seen.job.meta, plan.kept_logs)
@@ -73,7 +74,7 @@ class Actions:
         for child in plan.creations:
             await self._create(*self._manifest(child, seen, plan))
 
-    def _commands(self, seen: Snapshot, plan: Plan) -> Iterator[Coroutine[None, None, None]]:
+    def _commands(self, seen: JobSnapshot, plan: JobPlan) -> Iterator[Coroutine[None, None, None]]:
         job_uid = seen.job.meta.uid
         digest = self.collectors.token_digest(job_uid)
         wanted = {pod.uid: command for pod, command in plan.commands}
@@ -105,7 +106,7 @@ class Actions:
         elif not await tell():
             await annotate()
 
-    def _manifest(self, child: Child, seen: Snapshot, plan: Plan) -> tuple[Store[Any], Json]:
+    def _manifest(self, child: Child, seen: JobSnapshot, plan: JobPlan) -> tuple[Store[Any], Json]:
         meta, spec, placement = seen.job.meta, seen.job.spec, plan.status.placement
         assert spec is not None
         if child is Child.SERVICE:
@@ -138,14 +139,16 @@ class Actions:
         except ApiError as error:
             if error.status != 409 or error.body.get("reason") != "AlreadyExists":
                 raise (
-                    error if error.passing else Refused(f"{store.kind.name} {name} was refused: {error}")
+                    error
+                    if error.passing
+                    else ChildRejected(f"{store.kind.name} {name} was refused: {error}")
                 ) from error
             # Either our own, from a reply that was lost, or a stranger's, which no watch of ours shows.
             existing = await self.kube.get(store.kind, (namespace, name))
             if not existing:
                 raise
             if not store.would_watch(existing):
-                raise Refused(f"{store.kind.name} {name} {NOT_OURS}") from error
+                raise ChildRejected(f"{store.kind.name} {name} {NOT_OURS}") from error
             store.put(existing)
 
     async def _delete(self, deletion: Deletion) -> None:

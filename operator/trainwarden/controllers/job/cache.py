@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from trainwarden.api import names
-from trainwarden.api.children import Claim, Complaint, Job, Service, label_value
-from trainwarden.api.cluster import Key, Meta, Node, Pod
-from trainwarden.api.evidence import Evidence
+from trainwarden.api.meta import Key, Meta
 from trainwarden.api.names import JOB_LABEL, UID_LABEL
 from trainwarden.api.resource import is_edit
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.store import R, Record, Store
 from trainwarden.decisions.job.membership import sort_pods
+from trainwarden.decisions.job.preemption import notice_on
 from trainwarden.decisions.job.snapshot import Worker
-from trainwarden.decisions.preemption import notice_on
+from trainwarden.model.children import Claim, Job, Service, WarningEvent, label_value
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.evidence import Evidence
+from trainwarden.runtime.store import CachedObject, R, Store
 
 
 class JobCache:
@@ -27,7 +28,9 @@ class JobCache:
         self.jobs = Store(names.JOBS, Job.from_body, labels=JOB_LABEL, namespaces=served)
         self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL, namespaces=served)
         self.claims = Store(names.CLAIMS, Claim.from_body, namespaces=served)
-        self.complaints = Store(names.EVENTS, Complaint.from_body, fields="type=Warning", namespaces=served)
+        self.complaints = Store(
+            names.EVENTS, WarningEvent.from_body, fields="type=Warning", namespaces=served
+        )
 
         self._by_uid = self.training_jobs.index(lambda job: job.meta.uid)
         self._by_namespace = self.training_jobs.index(lambda job: job.meta.namespace)
@@ -97,7 +100,7 @@ class JobCache:
     def _count_workers(self, old: Pod | None, new: Pod | None) -> None:
         self.running_workers += _is_running_worker(new) - _is_running_worker(old)
 
-    def _child_changed(self, old: Record | None, new: Record | None) -> None:
+    def _child_changed(self, old: CachedObject | None, new: CachedObject | None) -> None:
         for child in filter(None, (old, new)):
             self._wake_all(self._owners(child.meta))
 
@@ -121,7 +124,7 @@ class JobCache:
                 if named or own or _waits(job):
                     self._wake(job.meta.key)
 
-    def _complaint_changed(self, _: Complaint | None, new: Complaint | None) -> None:
+    def _complaint_changed(self, _: WarningEvent | None, new: WarningEvent | None) -> None:
         if new and (child := self.pods.get(new.about.key) or self.jobs.get(new.about.key)):
             self._wake_all(self._owners(child.meta))
         elif new and self.claims.get(new.about.key):

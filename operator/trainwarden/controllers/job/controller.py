@@ -11,25 +11,25 @@ from typing import Any
 
 from prometheus_client import REGISTRY
 
-from trainwarden.api.cluster import Key
+from trainwarden.api.meta import Key
 from trainwarden.api.names import TRAINING_JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.collectors import Collectors
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.job.actions import Actions, Refused
+from trainwarden.controllers.job.actions import Actions, ChildRejected
 from trainwarden.controllers.job.cache import JobCache
-from trainwarden.controllers.job.investigator import Investigator
+from trainwarden.controllers.job.failure_reader import FailureReader
 from trainwarden.controllers.job.log_keeper import LogKeeper
 from trainwarden.controllers.job.metrics import JobMetrics
-from trainwarden.controllers.job.observer import Memory, Observer
 from trainwarden.controllers.job.planner import Planner
-from trainwarden.controllers.queue import WorkQueue
-from trainwarden.controllers.store import Store
+from trainwarden.controllers.job.snapshot_reader import JobMemory, SnapshotReader
 from trainwarden.decisions.job.lifecycle import decide
-from trainwarden.decisions.job.plan import Plan
+from trainwarden.decisions.job.plan import JobPlan
 from trainwarden.decisions.job.refresh import refresh_seconds
-from trainwarden.decisions.job.snapshot import Snapshot
+from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.manifests.pod import PodSettings
+from trainwarden.runtime.store import Store
+from trainwarden.runtime.work_queue import WorkQueue
 
 # Most of a pass is spent waiting for collectors, and a silent one takes seconds.
 _WORKERS = 256
@@ -48,13 +48,13 @@ class JobController:
         self._planner = Planner(context, self.queue.add)
         self._news_host, news_port = news_address
         self._collectors = Collectors(news_port, self._heed_news)
-        self._observer = Observer(context.kube, self._cache, self._collectors, settings)
-        self._investigator = Investigator(context.kube, self._cache, self._observer)
+        self._observer = SnapshotReader(context.kube, self._cache, self._collectors, settings)
+        self._investigator = FailureReader(context.kube, self._cache, self._observer)
         self._actions = Actions(
             context.kube, self._cache, self._collectors, settings, LogKeeper(context.kube, context.events)
         )
         self._started_at = 0.0
-        self._memories: dict[Key, Memory] = {}
+        self._memories: dict[Key, JobMemory] = {}
 
     @property
     def stores(self) -> Sequence[Store[Any]]:
@@ -96,7 +96,7 @@ class JobController:
             return None
         memory = self._memories.get(key)
         if not memory or memory.uid != job.meta.uid:
-            memory = self._memories[key] = Memory(job.meta.uid)
+            memory = self._memories[key] = JobMemory(job.meta.uid)
             self._planner.enter(key, None)
             # After a start all jobs are new at once, and would be refreshed in bursts for ever.
             if job.status.current.start_time is not None:
@@ -110,7 +110,7 @@ class JobController:
         self._cache.forget_departed(job.meta.uid, seen.departed)
         try:
             await self._actions.apply(seen, plan)
-        except Refused as refusal:
+        except ChildRejected as refusal:
             known, memory.refusal = memory.refusal, str(refusal)
             return min(_REFUSAL_RETRY, plan.wake or _REFUSAL_RETRY) if known else 0
         finally:
@@ -119,7 +119,7 @@ class JobController:
         known, memory.refusal = memory.refusal, ""
         return 0 if known else _in_step(plan.wake, seen.refresh)
 
-    def _decide(self, seen: Snapshot) -> tuple[Snapshot, Plan]:
+    def _decide(self, seen: JobSnapshot) -> tuple[JobSnapshot, JobPlan]:
         seen = replace(
             seen,
             allotment=self._planner.allotment(seen.job.meta.key),
@@ -128,7 +128,7 @@ class JobController:
         )
         return seen, decide(seen, time.time())
 
-    async def _record(self, job: TrainingJob, plan: Plan) -> None:
+    async def _record(self, job: TrainingJob, plan: JobPlan) -> None:
         if plan.status != job.status:
             status = plan.status.to_json()
             reply = await self._kube.replace_status(TRAINING_JOBS, job.meta.key, job.meta.version, status)

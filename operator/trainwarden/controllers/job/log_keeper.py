@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 
-from trainwarden.api.cluster import Meta
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import SECRETS, TRAINING_JOBS
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import Tail
-from trainwarden.controllers.events import EventRecorder
 from trainwarden.decisions.job.plan import KeptLogs
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.reporting import Event
 from trainwarden.manifests import children as manifests
 from trainwarden.protocol.stacks import PREFIX, log_of_attempt, start_line
+from trainwarden.runtime.events import EventRecorder
 
 _LINES = 2000
 _MOST_FOLLOWED = 6  # each holds one of the connections to the API server
@@ -50,7 +50,7 @@ class LogKeeper:
                     continue
                 if error.status != 409:
                     message = f"The logs of attempt {wanted.attempt} will go with its pods: {error}"
-                    await self._events.post(TRAINING_JOBS, job, Notice("LogsNotKept", message, True))
+                    await self._events.post(TRAINING_JOBS, job, Event("LogsNotKept", message, True))
             return
 
     async def _follow(self, tail: Tail, wanted: KeptLogs) -> None:

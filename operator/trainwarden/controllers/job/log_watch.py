@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from trainwarden.api.cluster import Pod
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import Cursor, read_new_lines
 from trainwarden.decisions.job.log_progress import (
@@ -17,6 +16,7 @@ from trainwarden.decisions.job.log_progress import (
     first_match,
     usual_lines,
 )
+from trainwarden.model.cluster import Pod
 
 _AT_ONCE = 8
 # A pattern and a log are both a tenant's, and together can take minutes. An ordinary pair takes 4 us a line.

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from trainwarden.api.children import label_value
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import Reason, TrainingJobStatus
 from trainwarden.api.trainingjob import TrainingJob
-from trainwarden.controllers.store import Store
 from trainwarden.decisions.job.goodput import accounted, lost_gpu_seconds, newly_ended, seconds_by_activity
+from trainwarden.model.children import label_value
+from trainwarden.runtime.store import Store
 
 # From zero, or increase() would miss the first of each.
 _NO_ENDINGS: Mapping[str, int] = dict.fromkeys(Reason, 0)

@@ -5,11 +5,12 @@ import logging
 import time
 from collections.abc import Callable
 
-from trainwarden.api.cluster import Key, Pod
+from trainwarden.api.meta import Key
 from trainwarden.controllers.context import Context
 from trainwarden.decisions.job.signals import fresh
 from trainwarden.decisions.placement.groups import Fleet
-from trainwarden.decisions.placement.line import Allotment, Contender, allot
+from trainwarden.decisions.placement.queue import Allocation, PendingJob, allot
+from trainwarden.model.cluster import Pod
 
 log = logging.getLogger(__name__)
 
@@ -22,17 +23,17 @@ class Planner:
 
     def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
         self._context, self._wake = context, wake
-        self._contenders: dict[Key, Contender] = {}
-        self._allotments: dict[Key, Allotment] = {}
+        self._contenders: dict[Key, PendingJob] = {}
+        self._allotments: dict[Key, Allocation] = {}
         self._stale = asyncio.Event()
         context.nodes.subscribe(lambda *_: self._stale.set())
         context.evidence.subscribe(lambda *_: self._stale.set())
         context.pods.subscribe(self._pod_changed)
 
-    def allotment(self, key: Key) -> Allotment | None:
+    def allotment(self, key: Key) -> Allocation | None:
         return self._allotments.get(key)
 
-    def enter(self, key: Key, contender: Contender | None) -> None:
+    def enter(self, key: Key, contender: PendingJob | None) -> None:
         """None leaves the line."""
         before = self._contenders.pop(key, None)
         if contender:
@@ -74,7 +75,7 @@ class Planner:
             self._stale.set()
 
 
-def _can_be_served(fleet: Fleet, contender: Contender) -> bool:
+def _can_be_served(fleet: Fleet, contender: PendingJob) -> bool:
     """A job that trips up the calculation must not take the others with it."""
     try:
         allot(fleet, [contender])

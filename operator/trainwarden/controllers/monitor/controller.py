@@ -7,10 +7,9 @@ from typing import Any
 
 from prometheus_client import REGISTRY
 
-from trainwarden.api.cluster import Key, Node, Pod
 from trainwarden.api.gpumonitor import GPUMonitor, parse_monitor
+from trainwarden.api.meta import Key
 from trainwarden.api.names import GPU_MONITORS, NODES
-from trainwarden.api.power import PowerMark, mark_of
 from trainwarden.api.resource import is_edit
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.providers import Providers
@@ -21,12 +20,14 @@ from trainwarden.controllers.monitor.metrics import MonitorMetrics
 from trainwarden.controllers.monitor.nodes import set_mark
 from trainwarden.controllers.monitor.reader import Readers
 from trainwarden.controllers.monitor.session import Session, Shared
-from trainwarden.controllers.queue import WorkQueue
-from trainwarden.controllers.store import Store
-from trainwarden.decisions.monitor.pool.lifecycle import unattended
-from trainwarden.decisions.monitor.pool.steps import Announce, SetMark
 from trainwarden.decisions.monitor.status import invalid
+from trainwarden.decisions.pool.lifecycle import unattended
+from trainwarden.decisions.pool.steps import EmitEvent, SetMark
 from trainwarden.decisions.scheduling import has_labels
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.power import PowerMark, mark_of
+from trainwarden.runtime.store import Store
+from trainwarden.runtime.work_queue import WorkQueue
 
 _WORKERS = 16
 _UNATTENDED: Key = "", ""  # in the queue, stands for the marked nodes that no monitor has
@@ -116,7 +117,7 @@ class MonitorController:
         left = [(node, mark) for node, mark in marks if mark and not self._is_attended(node, mark)]
         for node, mark in left:
             for step in unattended(node, mark, time.time()):
-                if isinstance(step, Announce):
+                if isinstance(step, EmitEvent):
                     await self._context.events.post(NODES, node.meta, step.notice)
                 elif isinstance(step, SetMark) and not await set_mark(self._context, step):
                     break

@@ -4,14 +4,15 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trainwarden.api.cluster import Key, Pod
-from trainwarden.api.local_data import local_data_of
+from trainwarden.api.meta import Key
 from trainwarden.api.monitor_spec import Pool
 from trainwarden.api.names import LOCAL_DATA_ANNOTATION, NODES
-from trainwarden.api.residents import Volume
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.nodes import list_volumes
-from trainwarden.decisions.monitor.pool.storage import claims_of, may_leave_data, with_data_of
+from trainwarden.decisions.pool.storage import claims_of, may_leave_data, with_data_of
+from trainwarden.model.cluster import Pod
+from trainwarden.model.local_data import local_data_of
+from trainwarden.model.node_contents import PersistentVolume
 
 _VOLUMES_LIFETIME = 60
 
@@ -22,7 +23,7 @@ class LocalDataRecorder:
         self.unrecorded: dict[str, Pod] = {}  # by UID
         self._context = context
         self._noticed: set[str] = set()
-        self._volumes: dict[Key, Volume] = {}  # by claim
+        self._volumes: dict[Key, PersistentVolume] = {}  # by claim
         self._listed = 0.0
 
     def notice(self, pod: Pod) -> bool:

@@ -14,10 +14,10 @@ from trainwarden.api.monitor_status import NodeState
 from trainwarden.api.names import INDEX_LABEL
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.session import Session
-from trainwarden.controllers.store import Store
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import healthy
 from trainwarden.decisions.monitor.readings import Reading
+from trainwarden.runtime.store import Store
 
 GPU_LABELS = ("gpu", "monitor", "namespace", "node", "trainingjob", "worker", "workload_pod")
 _LINES_AT_A_TIME = 5000

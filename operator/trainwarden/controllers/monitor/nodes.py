@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Pod
 from trainwarden.api.names import KEEP_ANNOTATION, NODES, PODS, POWER_ANNOTATION, Kind
-from trainwarden.api.residents import Listing, Resident, Volume
 from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.controllers.context import Context
-from trainwarden.decisions.monitor.pool.steps import FindPods, SetMark
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.pool.steps import FindPods, SetMark
+from trainwarden.decisions.reporting import Event
+from trainwarden.model.cluster import Pod
+from trainwarden.model.node_contents import NodeContents, NodePod, PersistentVolume
 
 _VOLUMES = Kind("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 _LONGHORN_REPLICAS = Kind("longhorn.io", "v1beta2", "replicas", "Replica")
 
 
-async def list_node(kube: Kube, node: str, *, with_storage: bool) -> Listing:
+async def list_node(kube: Kube, node: str, *, with_storage: bool) -> NodeContents:
     volumes = await list_volumes(kube) if with_storage else ()
     replicas = await _storage_replicas(kube, node) if with_storage else 0
     # Last, so that it is as fresh as can be when it is acted on.
-    residents = [Resident.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
-    return Listing(tuple(residents), volumes, replicas)
+    residents = [NodePod.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
+    return NodeContents(tuple(residents), volumes, replicas)
 
 
-async def list_volumes(kube: Kube) -> tuple[Volume, ...]:
-    return tuple(filter(None, [Volume.from_body(body) async for body in kube.list(_VOLUMES)]))
+async def list_volumes(kube: Kube) -> tuple[PersistentVolume, ...]:
+    return tuple(filter(None, [PersistentVolume.from_body(body) async for body in kube.list(_VOLUMES)]))
 
 
 async def find_pods(kube: Kube, search: FindPods) -> list[Pod]:
@@ -68,7 +68,7 @@ async def evict_all(context: Context, pods: Sequence[Pod]) -> str:
             if not dry_run:
                 message = f"Evicted, to turn off the idle node {pod.node}. To prevent that, annotate the pod "
                 await context.events.post(
-                    PODS, pod.meta, Notice("Evicted", f"{message}{KEEP_ANNOTATION}=true.")
+                    PODS, pod.meta, Event("Evicted", f"{message}{KEEP_ANNOTATION}=true.")
                 )
     return ""
 

@@ -5,22 +5,20 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Protocol, assert_never
 
-from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.monitor_status import Growth
-from trainwarden.api.pool_replies import Done, Inventory, Refused
-from trainwarden.api.power import Stage, mark_of
-from trainwarden.api.residents import Listing
 from trainwarden.clients.kube import ApiError
-from trainwarden.clients.pools.interface import Machine, Pool, Request
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.local_data import LocalDataRecorder
 from trainwarden.controllers.monitor.nodes import evict_all, find_pods, list_node, set_mark
-from trainwarden.decisions.monitor.pool.blockers import resident_blocker
-from trainwarden.decisions.monitor.pool.lifecycle import after_call, removed
-from trainwarden.decisions.monitor.pool.plan import RECORDING, Plan, after_growth_call, after_withdrawal, plan
-from trainwarden.decisions.monitor.pool.steps import (
-    Announce,
-    Call,
+from trainwarden.decisions.monitor.status import READY, not_joining
+from trainwarden.decisions.pool.blockers import resident_blocker
+from trainwarden.decisions.pool.lifecycle import after_call, removed
+from trainwarden.decisions.pool.plan import RECORDING, PoolPlan, after_growth_call, after_withdrawal, plan
+from trainwarden.decisions.pool.snapshot import PoolSnapshot
+from trainwarden.decisions.pool.steps import (
+    CallProvider,
+    EmitEvent,
     Evict,
     FindPods,
     Grow,
@@ -33,9 +31,11 @@ from trainwarden.decisions.monitor.pool.steps import (
     Topic,
     WithdrawOrder,
 )
-from trainwarden.decisions.monitor.pool.view import View
-from trainwarden.decisions.monitor.status import READY, not_joining
-from trainwarden.decisions.reporting import Finding, Notice
+from trainwarden.decisions.reporting import ConditionUpdate, Event
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.node_contents import NodeContents
+from trainwarden.model.pool_replies import Done, Inventory, Refused
+from trainwarden.model.power import Stage, mark_of
 
 _PLANS_PER_TURN = 24
 _SECONDS_PER_TURN = 10  # then the status is brought up to date
@@ -46,10 +46,10 @@ _EVICTION_RETRY = 2
 class Owner(Protocol):
     """The monitor that the pool belongs to."""
 
-    def view(self) -> View | None:
+    def view(self) -> PoolSnapshot | None:
         """A fresh snapshot; None once the monitor has gone or its spec has changed."""
 
-    def announce(self, notice: Notice, node: Node | None = None) -> Awaitable[None]: ...
+    def announce(self, notice: Event, node: Node | None = None) -> Awaitable[None]: ...
 
     def record_growth(self, growth: Growth | None) -> Awaitable[None]: ...
 
@@ -59,11 +59,13 @@ def _machine(node: Node) -> Machine:
 
 
 class PoolDriver:
-    def __init__(self, context: Context, owner: Owner, provider: Pool, recorder: LocalDataRecorder) -> None:
+    def __init__(
+        self, context: Context, owner: Owner, provider: PoolClient, recorder: LocalDataRecorder
+    ) -> None:
         self.inventory: Inventory | None = None
-        self.trouble: Finding | None = None  # what inspecting the pool ran into
+        self.trouble: ConditionUpdate | None = None  # what inspecting the pool ran into
         self.pauses: dict[Topic, Pause] = {}
-        self.listings: dict[str, Listing] = {}
+        self.listings: dict[str, NodeContents] = {}
         self.found: dict[FindPods, list[Pod]] = {}
         self._recorder = recorder
         self._context = context
@@ -73,7 +75,7 @@ class PoolDriver:
         self._last_joined = 0.0
         self._being_deleted: set[str] = set()
 
-    async def turn(self, on_plan: Callable[[Plan], None]) -> None:
+    async def turn(self, on_plan: Callable[[PoolPlan], None]) -> None:
         """Plans afresh after each batch of steps, so that nothing is done on an old snapshot."""
         deadline = time.monotonic() + _SECONDS_PER_TURN
         batches = 0
@@ -114,7 +116,7 @@ class PoolDriver:
                 self._last_joined = view.now
             self.inventory, self.trouble = answer, not_joining(answer, view.now - self._last_joined)
         else:
-            self.inventory, self.trouble = None, Finding(READY, False, answer.cause, answer.message)
+            self.inventory, self.trouble = None, ConditionUpdate(READY, False, answer.cause, answer.message)
         self._inspected = time.time() + getattr(answer, "seconds", _INVENTORY_LIFETIME), names
 
     async def _take(self, steps: Sequence[Step]) -> None:
@@ -134,14 +136,14 @@ class PoolDriver:
                     await self._take(
                         [Pause(("call", node), time.time(), _EVICTION_RETRY if refusal else 1, refusal)]
                     )
-                case Call():
+                case CallProvider():
                     await self._call(step)
                 case SetGrowth(growth):
                     await self._owner.record_growth(growth)
                 case Grow(growth):
                     self._context.kube.require_lead()
                     outcome = await self._provider.grow(
-                        growth.size, Request(growth.request_id, growth.handle)
+                        growth.size, PoolRequest(growth.request_id, growth.handle)
                     )
                     self._inspected = 0, None
                     if view := self._owner.view():
@@ -153,7 +155,7 @@ class PoolDriver:
                         key: pause for key, pause in self.pauses.items() if pause.matters(step.since)
                     }
                     self.pauses[topic] = step
-                case Announce(notice, node):
+                case EmitEvent(notice, node):
                     await self._owner.announce(notice, node)
                 case _:
                     assert_never(step)
@@ -201,11 +203,11 @@ class PoolDriver:
             topics = [("drain", ""), ("call", node)]
             await self._take([Pause(topic, time.time(), 60, message, "ListingFailed") for topic in topics])
 
-    async def _call(self, step: Call) -> None:
+    async def _call(self, step: CallProvider) -> None:
         node, mark = step.node, step.mark
         ask = self._provider.remove if mark.stage is Stage.STOPPING else self._provider.power_on
         self._context.kube.require_lead()
-        outcome = await ask(_machine(node), Request(mark.request_id, mark.handle))
+        outcome = await ask(_machine(node), PoolRequest(mark.request_id, mark.handle))
         view, current = self._owner.view(), self._context.nodes.get(node.meta.key)
         if view and not view.pool.keeps_nodes:
             self._inspected = 0, None

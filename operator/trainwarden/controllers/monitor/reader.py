@@ -27,9 +27,9 @@ from trainwarden.decisions.monitor.observation import (
     observe,
     shelf_life,
 )
-from trainwarden.decisions.monitor.pool.view import selected_nodes
 from trainwarden.decisions.monitor.queries import Query, detail_queries, sample_queries
 from trainwarden.decisions.monitor.readings import Readings
+from trainwarden.decisions.pool.snapshot import selected_nodes
 
 log = logging.getLogger(__name__)
 

@@ -8,17 +8,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
 from trainwarden.api.base import Json, format_time
-from trainwarden.api.cluster import Meta, Pod
+from trainwarden.api.meta import Meta
 from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.names import PODS, Kind
-from trainwarden.api.workloads import (
-    DEPLOYMENTS,
-    NOTEBOOK_STOPPED,
-    NOTEBOOKS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    Workload,
-)
 from trainwarden.clients.kube import ApiError
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.nodes import evict
@@ -26,7 +18,16 @@ from trainwarden.decisions.monitor import reclaim as rules
 from trainwarden.decisions.monitor.observation import Observation
 from trainwarden.decisions.monitor.opt_outs import is_kept
 from trainwarden.decisions.monitor.reclaim import Idler
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.reporting import Event
+from trainwarden.model.cluster import Pod
+from trainwarden.model.workloads import (
+    DEPLOYMENTS,
+    NOTEBOOK_STOPPED,
+    NOTEBOOKS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    Workload,
+)
 
 _NAMESPACES = Kind("", "v1", "namespaces", "Namespace", namespaced=False)
 _BUDGETS = Kind("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
@@ -46,7 +47,7 @@ class _Case:
 
 class Reclaimer:
     def __init__(
-        self, context: Context, announce: Callable[[Notice], Awaitable[None]], unchanged: Callable[[], bool]
+        self, context: Context, announce: Callable[[Event], Awaitable[None]], unchanged: Callable[[], bool]
     ) -> None:
         """`unchanged` is whether the monitor still exists, with the spec that `act` was given."""
         self._context = context
@@ -132,19 +133,17 @@ class Reclaimer:
             )
         return ""
 
-    async def _say(self, pod: Pod, case: _Case, notice: Notice) -> None:
+    async def _say(self, pod: Pod, case: _Case, notice: Event) -> None:
         if notice.message != case.said:
             case.said = notice.message
             await self._tell(pod, case.workload, notice)
 
-    async def _tell(self, pod: Pod, workload: Workload | None, notice: Notice) -> None:
+    async def _tell(self, pod: Pod, workload: Workload | None, notice: Event) -> None:
         await self._context.events.post(PODS, pod.meta, notice)
         if workload and workload.kind != PODS:
             await self._context.events.post(workload.kind, workload.meta, notice)
         await self._announce(notice)
 
 
-def _failure(pod: Pod, why: str) -> Notice:
-    return Notice(
-        "ReclaimFailed", f"The GPUs of pod {'/'.join(pod.meta.key)} stay held: {why}.", warning=True
-    )
+def _failure(pod: Pod, why: str) -> Event:
+    return Event("ReclaimFailed", f"The GPUs of pod {'/'.join(pod.meta.key)} stay held: {why}.", warning=True)

@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trainwarden.api.cluster import Key, Node, Pod
 from trainwarden.api.gpumonitor import GPUMonitor
+from trainwarden.api.meta import Key
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import GPU_MONITORS, NODES
@@ -16,15 +16,16 @@ from trainwarden.controllers.monitor.local_data import LocalDataRecorder
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
 from trainwarden.controllers.monitor.reader import Readers, Subscription, way_of_reading
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
-from trainwarden.controllers.store import Store
 from trainwarden.decisions.monitor import status as reporting
 from trainwarden.decisions.monitor.faults import fault_notice, standing_faults
 from trainwarden.decisions.monitor.observation import evidence_of
-from trainwarden.decisions.monitor.pool.plan import Plan
-from trainwarden.decisions.monitor.pool.shape import learned_shape, possible_nodes
-from trainwarden.decisions.monitor.pool.view import View
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.pool.plan import PoolPlan
+from trainwarden.decisions.pool.shape import learned_shape, possible_nodes
+from trainwarden.decisions.pool.snapshot import PoolSnapshot
+from trainwarden.decisions.reporting import Event
 from trainwarden.decisions.scheduling import has_labels
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.runtime.store import Store
 
 _IDLE_HOURS_EVERY = 3600
 _EVENT_LIFETIME = 3600
@@ -64,9 +65,9 @@ class Session:
         self._reader = shared.readers.subscribe(self.reading)
         self._recorder: LocalDataRecorder | None = None
         self._explained: dict[str, tuple[str, float]] = {}  # why a node stays on, and when an Event said so
-        self._plan = Plan([])
+        self._plan = PoolPlan([])
         self._faults: list[Fault] = list(monitor.status.faults)
-        self._unrecorded: list[tuple[float, Notice]] = []
+        self._unrecorded: list[tuple[float, Event]] = []
         self._hours_before, self._hours_written = monitor.status.idle_gpu_hours, time.time()
         self._reclaimed_at = 0.0
         self._adopt(spec)
@@ -75,7 +76,7 @@ class Session:
         """An edit ends every back-off, and every warning is given afresh under the new terms."""
         context, name = self._shared.context, self._key[1]
         self.reading.spec = spec
-        self._plan = Plan([])
+        self._plan = PoolPlan([])
         self._reclaimer = Reclaimer(context, self.announce, lambda: self.view() is not None)
         self._shared.promised.pop(name, None)
         self._pool: PoolDriver | None = None
@@ -133,12 +134,12 @@ class Session:
         times = (self._plan.wake or 0, seen.expires(spec) + 1, time.time() + 2 * spec.interval.seconds)
         return max(0.1, min(moment for moment in times if moment > time.time() - 1) - time.time() + 0.01)
 
-    def view(self) -> View | None:
+    def view(self) -> PoolSnapshot | None:
         shared, name, spec = self._shared, self._key[1], self.reading.spec
         monitor = shared.monitors.get(self._key)
         if not monitor or monitor.meta.uid != self.uid or monitor.spec != spec:
             return None
-        view = View(
+        view = PoolSnapshot(
             name=name,
             spec=spec,
             now=time.time(),
@@ -171,7 +172,7 @@ class Session:
         )
         return replace(view, shape=learned_shape(view))
 
-    async def announce(self, notice: Notice, node: Node | None = None) -> None:
+    async def announce(self, notice: Event, node: Node | None = None) -> None:
         self._unrecorded.append((time.time(), notice))
         events = self._shared.context.events
         if monitor := self._shared.monitors.get(self._key):
@@ -183,7 +184,7 @@ class Session:
         if monitor := self._shared.monitors.get(self._key):
             await self._shared.write_status(monitor, monitor.status.but(growth=growth))
 
-    def _on_plan(self, plan: Plan) -> None:
+    def _on_plan(self, plan: PoolPlan) -> None:
         self._plan = plan
         self._shared.promised[self._key[1]] = plan.promised
         if plan.wants_round:
@@ -223,7 +224,7 @@ class Session:
                 await self.announce(fault_notice(fault), self._shared.context.nodes.get(("", fault.node)))
                 self._wake()
 
-    async def _explain(self, view: View, in_status: set[str]) -> None:
+    async def _explain(self, view: PoolSnapshot, in_status: set[str]) -> None:
         """A node that the status has no room for says in an Event of its own why it stays on."""
         kept_on = {name: why for name, why in self._plan.kept_on.items() if name not in in_status}
         self._explained = {
@@ -234,5 +235,5 @@ class Session:
         for name in [name for name in kept_on if name not in self._explained][:_EVENTS_PER_REPORT]:
             self._explained[name] = kept_on[name], view.now
             if node := self._shared.context.nodes.get(("", name)):
-                notice = Notice("KeptOn", f"It is idle, but stays on: {kept_on[name].removesuffix('.')}.")
+                notice = Event("KeptOn", f"It is idle, but stays on: {kept_on[name].removesuffix('.')}.")
                 await self._shared.context.events.post(NODES, node.meta, notice)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trainwarden.api.diagnosis import Cause
-from trainwarden.api.evidence import PodGpus
-from trainwarden.protocol.measurements import Measurements, Volume
+from trainwarden.model.evidence import PodGpus
+from trainwarden.protocol.measurements import Measurements, VolumeUsage
 from trainwarden.protocol.state import WorkerState
 
 
@@ -27,8 +27,8 @@ class Clue:
     worker: int | None = None
 
 
-def slowest_volume(volumes: Iterable[Volume]) -> Volume:
-    return max(volumes, key=lambda volume: volume.latency, default=Volume())
+def slowest_volume(volumes: Iterable[VolumeUsage]) -> VolumeUsage:
+    return max(volumes, key=lambda volume: volume.latency, default=VolumeUsage())
 
 
 def format_seconds(seconds: float) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from trainwarden.api.diagnosis import Cause
-from trainwarden.api.evidence import PodGpus
 from trainwarden.decisions.diagnosis.clues import Clue
 from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.model.evidence import PodGpus
 
 
 def find_fault(workers: Sequence[Worker], gpus: Mapping[int, PodGpus]) -> Clue | None:

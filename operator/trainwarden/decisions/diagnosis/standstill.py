@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause
 from trainwarden.decisions.diagnosis.clues import Clue, Witness, slowest_volume
-from trainwarden.protocol.waits import STUCK, Kind
+from trainwarden.protocol.waits import STUCK, WaitKind
 
 _HUNG_VOLUME = 10  # seconds
 _FROZEN = 2
@@ -59,4 +59,4 @@ def explain_stall(witnesses: Sequence[Witness]) -> Clue:
 
 def _is_asleep(witness: Witness) -> bool:
     kinds = {wait.kind for wait in witness.state.waits}
-    return (witness.state.still or 0) >= _FROZEN or (bool(kinds) and kinds <= {*STUCK, Kind.TIMER})
+    return (witness.state.still or 0) >= _FROZEN or (bool(kinds) and kinds <= {*STUCK, WaitKind.TIMER})

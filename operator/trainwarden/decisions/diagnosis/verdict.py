@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from trainwarden.api.base import printable
 from trainwarden.api.diagnosis import Cause, Diagnosis, Suspicion
-from trainwarden.api.evidence import PodGpus
 from trainwarden.decisions.diagnosis.clues import Clue, Witness
 from trainwarden.decisions.diagnosis.hardware import find_fault, find_throttling
 from trainwarden.decisions.diagnosis.model import find_divergence, find_plateau
 from trainwarden.decisions.diagnosis.standstill import explain_stall, find_hung_volume, tells_of_standstill
 from trainwarden.decisions.diagnosis.workload import find_bottleneck
 from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.model.evidence import PodGpus
 
 # Just under one and two of the operator's half-minute passes.
 _TO_BLAME = 25

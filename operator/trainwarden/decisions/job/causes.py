@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainwarden.api.base import format_duration, printable
-from trainwarden.api.cluster import Container
 from trainwarden.api.job_status import Reason
 from trainwarden.decisions.job.crash_logs import exception_in, last_lines
 from trainwarden.decisions.job.plan import Draft
+from trainwarden.decisions.job.preemption import notice_on
 from trainwarden.decisions.job.signals import fresh, gpus_of
 from trainwarden.decisions.job.snapshot import Worker
-from trainwarden.decisions.preemption import notice_on
+from trainwarden.model.cluster import Container
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
 from trainwarden.protocol.stacks import log_of_attempt
 

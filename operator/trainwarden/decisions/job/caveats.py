@@ -1,9 +1,9 @@
 """Conditions that stop nothing, but tell the user that the job is not quite what they may think."""
 
-from trainwarden.api import children
 from trainwarden.api.job_status import Placement
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.signals import Signals
+from trainwarden.model import children
 from trainwarden.protocol.state import Hook
 
 RECHECK_FLAW_SECONDS = 30

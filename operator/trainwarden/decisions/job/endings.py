@@ -7,7 +7,7 @@ from trainwarden.api.job_status import MAX_HISTORY, Attempt, EndedAttempt, Reaso
 from trainwarden.decisions.job.causes import Ending
 from trainwarden.decisions.job.goodput import with_training_time
 from trainwarden.decisions.job.plan import Draft, KeptLogs
-from trainwarden.decisions.job.saving import Report, checkpoint_time
+from trainwarden.decisions.job.saving import SaveReport, checkpoint_time
 from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.protocol.layout import TRAINER
 
@@ -42,7 +42,7 @@ def end_attempt(draft: Draft, ending: Ending) -> None:
     states = [w.state for w in draft.seen.workers if w.state and w.state.attempt in (0, status.attempt)]
     stepped = status.progress if status.current.first_step_time else None
     steps = [each.step for each in (stepped, *(states if stepped else ())) if each and each.step is not None]
-    saved = checkpoint_time([Report(state, draft.now) for state in states])
+    saved = checkpoint_time([SaveReport(state, draft.now) for state in states])
     entry = EndedAttempt(
         attempt=status.attempt,
         reason=ending.reason,

@@ -13,21 +13,21 @@ from trainwarden.api.names import QUEUE_LABEL, RESTART_ANNOTATION
 from trainwarden.decisions.job import caveats, delays, in_place, running, saving, stalling, waiting
 from trainwarden.decisions.job.causes import Ending, has_succeeded, root_cause
 from trainwarden.decisions.job.endings import end_attempt, has_progressed, spec_has_changed, succeed, withdraw
+from trainwarden.decisions.job.final_reports import note_last_words
 from trainwarden.decisions.job.goodput import accounted
 from trainwarden.decisions.job.init_containers import follow_init_containers
-from trainwarden.decisions.job.last_words import note_last_words
-from trainwarden.decisions.job.plan import Draft, Plan
+from trainwarden.decisions.job.plan import Draft, JobPlan
 from trainwarden.decisions.job.prerequisites import checkpoint_claim_name
 from trainwarden.decisions.job.signals import read_signals
-from trainwarden.decisions.job.snapshot import Snapshot
+from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.decisions.job.upkeep import keep_children, owns
 from trainwarden.decisions.placement.hardware import stated_models
-from trainwarden.decisions.reporting import Finding, Notice, count_of, updated_conditions
+from trainwarden.decisions.reporting import ConditionUpdate, Event, count_of, updated_conditions
 
 _MAX_REQUEST = 253
 
 
-def decide(seen: Snapshot, now: float) -> Plan:
+def decide(seen: JobSnapshot, now: float) -> JobPlan:
     job = seen.job
     if job.spec is None:
         return _unreadable(seen, now)
@@ -44,15 +44,15 @@ def decide(seen: Snapshot, now: float) -> Plan:
     return draft.plan
 
 
-def _unreadable(seen: Snapshot, now: float) -> Plan:
+def _unreadable(seen: JobSnapshot, now: float) -> JobPlan:
     """Its pods, if it has any, are left alone."""
     status, generation = seen.job.status, seen.job.meta.generation
-    finding = Finding("SpecApplied", False, "InvalidSpec", seen.job.problem)
+    finding = ConditionUpdate("SpecApplied", False, "InvalidSpec", seen.job.problem)
     conditions = updated_conditions(status.conditions, [finding], generation, now)
     phase = status.phase or Phase.PENDING
-    return Plan(
+    return JobPlan(
         status.but(conditions=conditions, observed_generation=generation, phase=phase, reason="InvalidSpec"),
-        [] if conditions == status.conditions else [Notice("InvalidSpec", seen.job.problem, warning=True)],
+        [] if conditions == status.conditions else [Event("InvalidSpec", seen.job.problem, warning=True)],
     )
 
 
@@ -124,7 +124,7 @@ def _wait_without_job(draft: Draft, *, had_job: bool) -> None:
         draft.find("Scheduled", False, "Suspended", "spec.suspend is true.")
     elif had_job or draft.seen.child:
         # The snapshot still shows the Job that has just been given up.
-        draft.findings.setdefault("Scheduled", Finding("Scheduled", False, "StoppingOldPods"))
+        draft.findings.setdefault("Scheduled", ConditionUpdate("Scheduled", False, "StoppingOldPods"))
         draft.wake_in(0)
     else:
         waiting.seek_placement(draft)

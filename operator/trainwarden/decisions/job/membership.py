@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from trainwarden.api.children import Job
-from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.names import INDEX_LABEL, JOB_NAME_LABEL, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.model.children import Job
+from trainwarden.model.cluster import Node, Pod
 
 _LONGEST_GENERATED_PREFIX = 58
 

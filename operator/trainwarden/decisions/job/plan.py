@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from trainwarden.api.cluster import Meta
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import TrainingJobStatus
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import Kind
-from trainwarden.decisions.job.snapshot import Snapshot
-from trainwarden.decisions.placement.line import Contender
-from trainwarden.decisions.reporting import Finding, Notice
+from trainwarden.decisions.job.snapshot import JobSnapshot
+from trainwarden.decisions.placement.queue import PendingJob
+from trainwarden.decisions.reporting import ConditionUpdate, Event
 from trainwarden.protocol.commands import Command
 
 
@@ -37,12 +37,12 @@ class KeptLogs:
 
 
 @dataclass
-class Plan:
+class JobPlan:
     """The status is written first. Every action follows from it, so a later pass would repeat them."""
 
     status: TrainingJobStatus
-    notices: list[Notice] = field(default_factory=list)
-    contender: Contender | None = None
+    notices: list[Event] = field(default_factory=list)
+    contender: PendingJob | None = None
     wake: float | None = None
     # The attempt seems to be over: look again, with an inquest, before anything is recorded.
     wants_inquest: bool = False
@@ -58,11 +58,11 @@ class Plan:
 class Draft:
     """A plan in the making. It changes nothing but itself."""
 
-    def __init__(self, seen: Snapshot, spec: TrainingJobSpec, now: float) -> None:
+    def __init__(self, seen: JobSnapshot, spec: TrainingJobSpec, now: float) -> None:
         self.seen, self.spec, self.now = seen, spec, now
         self.meta = seen.job.meta
-        self.plan = Plan(seen.job.status)
-        self.findings: dict[str, Finding] = {}
+        self.plan = JobPlan(seen.job.status)
+        self.findings: dict[str, ConditionUpdate] = {}
 
     @property
     def status(self) -> TrainingJobStatus:
@@ -82,12 +82,12 @@ class Draft:
     ) -> None:
         """Sets a condition. With `warn`, a new reason is also an Event."""
         before = self.status.condition(kind)
-        self.findings[kind] = Finding(kind, holds, reason, message)
+        self.findings[kind] = ConditionUpdate(kind, holds, reason, message)
         if warn and (before is None or before.reason != reason):
             self.tell(reason, message, warning=True)
 
     def tell(self, reason: str, message: str, *, warning: bool = False) -> None:
-        self.plan.notices.append(Notice(reason, message, warning))
+        self.plan.notices.append(Event(reason, message, warning))
 
     def wake_in(self, seconds: float) -> None:
         self.plan.wake = max(0.0, seconds if self.plan.wake is None else min(seconds, self.plan.wake))

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trainwarden.api import children
-from trainwarden.api.children import Claim
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.names import JOB_LABEL
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.plan import Draft
+from trainwarden.model import children
+from trainwarden.model.children import Claim
 
 
 @dataclass(frozen=True, slots=True)

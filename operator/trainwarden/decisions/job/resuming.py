@@ -7,7 +7,7 @@ from trainwarden.api.job_status import EndedAttempt, TrainingJobStatus
 from trainwarden.decisions.job.goodput import unsaved_seconds
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.saving import at_step, first_problem
-from trainwarden.protocol.saving import Saving, Trouble
+from trainwarden.protocol.saving import Saving, SavingReason
 from trainwarden.protocol.state import WorkerState
 
 _ADVICE = "Have the script load it, by restarts.resumeArgs or $TRAINWARDEN_RESUME."
@@ -53,13 +53,15 @@ def _judge(draft: Draft, savings: Sequence[Saving], earlier: Sequence[EndedAttem
         _conclude(draft, False, excuse.reason, printable(excuse.message), _lost_wholly)
     elif known and known.path and (known.last_save_time or 0) <= (draft.status.current.start_time or 0):
         _conclude(
-            draft, False, Trouble.STARTED_OVER, f"It did not load {known.path}. {_ADVICE}", _lost_wholly
+            draft, False, SavingReason.STARTED_OVER, f"It did not load {known.path}. {_ADVICE}", _lost_wholly
         )
     elif first_step is not None and origin is not None:
-        _conclude(draft, False, Trouble.STARTED_OVER, f"It began at step {first_step} again.", _lost_wholly)
+        _conclude(
+            draft, False, SavingReason.STARTED_OVER, f"It began at step {first_step} again.", _lost_wholly
+        )
     elif known and not any(each.checkpoint_time for each in earlier):
         message = "No earlier attempt of this run has written to the checkpoint volume."
-        _conclude(draft, False, Trouble.NO_CHECKPOINT, message, _lost_wholly)
+        _conclude(draft, False, SavingReason.NO_CHECKPOINT, message, _lost_wholly)
     else:
         message = "No checkpoint was seen being loaded, and the script does not report its step."
         draft.find("Resumed", None, "NotSeen", message)

@@ -9,7 +9,7 @@ from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.resuming import note_resume
-from trainwarden.decisions.job.saving import Report, checkpoint_time, follow_saves
+from trainwarden.decisions.job.saving import SaveReport, checkpoint_time, follow_saves
 from trainwarden.decisions.job.signals import Signals, fresh, gpus_of
 from trainwarden.decisions.job.stall import STRETCH, time_frozen, time_trained
 from trainwarden.protocol.state import WorkerState
@@ -68,7 +68,7 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
     if _is_worth_writing(draft, latest) or first_sight or draft.seen.inquest:
         progress = progress_of(draft, signals.states, latest)
         draft.record(progress=progress.but(estimated_completion_time=_estimate(draft, progress, latest)))
-        if saved := checkpoint_time([Report(state, draft.now) for state in signals.states]):
+        if saved := checkpoint_time([SaveReport(state, draft.now) for state in signals.states]):
             draft.record_attempt(checkpoint_time=saved)
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.names import SAVE_ANNOTATION
 from trainwarden.decisions.job.plan import Draft
-from trainwarden.decisions.preemption import notice_on, spot_warning_seconds
-from trainwarden.protocol.saving import Checkpoint, Problem, Saving, Trouble
+from trainwarden.decisions.job.preemption import notice_on, spot_warning_seconds
+from trainwarden.protocol.saving import Checkpoint, Problem, Saving, SavingReason
 from trainwarden.protocol.state import WorkerState
 
 TIME_ERROR = 2  # a stored time is rounded, and a collector's answer takes a moment
@@ -17,7 +17,7 @@ _REMEMBERED_NOTICES = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class SaveReport:
     """A worker's state, and the time from which its ages count."""
 
     state: WorkerState
@@ -30,10 +30,12 @@ class Report:
 
 def first_problem(problems: Sequence[Problem | None]) -> Problem | None:
     """A collector gives no text until it has learned a new operator's token."""
-    return next((each for each in problems if each and each.message and each.reason in list(Trouble)), None)
+    return next(
+        (each for each in problems if each and each.message and each.reason in list(SavingReason)), None
+    )
 
 
-def checkpoint_time(reports: Sequence[Report]) -> float | None:
+def checkpoint_time(reports: Sequence[SaveReport]) -> float | None:
     """Of the newest whole checkpoint. Where the hook knows of none, any write to the volume stands in."""
     if times := [each.time - each.saving.saved.age for each in reports if each.saving.saved]:
         return max(times)
@@ -43,7 +45,7 @@ def checkpoint_time(reports: Sequence[Report]) -> float | None:
     return max((time - age for time, age in ages if age is not None), default=None)
 
 
-def note_saves(draft: Draft, reports: Sequence[Report], *, is_urgent: bool) -> None:
+def note_saves(draft: Draft, reports: Sequence[SaveReport], *, is_urgent: bool) -> None:
     known = draft.status.checkpoints
     saves = [
         (each.time - saved.age, saved) for each in reports if (saved := each.saving.saved) and saved.path
@@ -68,7 +70,7 @@ def at_step(checkpoint: Checkpoint) -> str:
 
 
 def follow_saves(draft: Draft, states: Sequence[WorkerState], *, stepped: bool) -> None:
-    reports, current = [Report(state, draft.now) for state in states], draft.status.current
+    reports, current = [SaveReport(state, draft.now) for state in states], draft.status.current
     answered = min(current.save, max((each.saving.answered for each in reports), default=0))
     is_legible = all(each.saving.saved.path for each in reports if each.saving.saved)
     if is_answer := answered > current.save_answered and is_legible:
@@ -117,7 +119,7 @@ def _record_save(draft: Draft, saved: Checkpoint, moment: float) -> None:
     )
 
 
-def _describe(draft: Draft, reports: Sequence[Report]) -> None:
+def _describe(draft: Draft, reports: Sequence[SaveReport]) -> None:
     settings, before = draft.spec.checkpoints, draft.status.condition("Saving")
     problems = [each.saving.failure or each.saving.caveat for each in reports]
     if caveat := first_problem(problems):

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from trainwarden.api.evidence import Evidence, PodGpus, QueriedProgress
-from trainwarden.decisions.job.snapshot import Snapshot, Worker
+from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.model.evidence import Evidence, PodGpus, QueriedProgress
 from trainwarden.protocol.layout import COLLECTOR_PORT
 from trainwarden.protocol.state import WorkerState
-from trainwarden.protocol.waits import Kind, RankWait
+from trainwarden.protocol.waits import RankWait, WaitKind
 
 _VOLUME_PATIENCE = 60
 _TIME_ERROR = 2  # a stored time is rounded, and a collector's answer takes a moment
@@ -61,7 +61,7 @@ class Signals:
             if (measured := state.measurements)
         ]
         has_two_ends = sum(rate >= _RDMA_TRANSFER_RATE for rate in rates) >= 2
-        return has_two_ends and all(waiter.wait.kind == Kind.PEERS for waiter in self.waiters)
+        return has_two_ends and all(waiter.wait.kind == WaitKind.PEERS for waiter in self.waiters)
 
     @property
     def vetoes_frozen(self) -> bool:
@@ -92,7 +92,7 @@ def gpus_of(worker: Worker, evidence: Sequence[Evidence]) -> PodGpus | None:
     )
 
 
-def read_signals(seen: Snapshot, started: float, now: float) -> Signals:
+def read_signals(seen: JobSnapshot, started: float, now: float) -> Signals:
     status = seen.job.status
     evidence = fresh(seen.evidence, now)
     running = [worker for worker in seen.workers if worker.is_running]
@@ -133,7 +133,7 @@ def read_signals(seen: Snapshot, started: float, now: float) -> Signals:
     )
 
 
-def _waiters(seen: Snapshot, answers: dict[int, WorkerState], now: float) -> list[Waiter]:
+def _waiters(seen: JobSnapshot, answers: dict[int, WorkerState], now: float) -> list[Waiter]:
     waiters = [Waiter(index, wait) for index, state in answers.items() for wait in state.waits]
     current = seen.job.status.current
     if not waiters or current.success_time is None:
@@ -143,7 +143,7 @@ def _waiters(seen: Snapshot, answers: dict[int, WorkerState], now: float) -> lis
     each, rest = divmod(world, len(seen.workers))
     if rest or not each or any(rank // each != w.worker for w in waiters for rank in w.wait.ranks):
         return waiters
-    ended = RankWait((), Kind.ENDED, "finished", seconds=now - current.success_time)
+    ended = RankWait((), WaitKind.ENDED, "finished", seconds=now - current.success_time)
     return waiters + [
         Waiter(index, replace(ended, ranks=tuple(range(index * each, (index + 1) * each))))
         for index in current.succeeded_workers
@@ -151,7 +151,7 @@ def _waiters(seen: Snapshot, answers: dict[int, WorkerState], now: float) -> lis
 
 
 def _queried(
-    seen: Snapshot, running: Sequence[Worker], evidence: Sequence[Evidence]
+    seen: JobSnapshot, running: Sequence[Worker], evidence: Sequence[Evidence]
 ) -> list[QueriedProgress]:
     pods = [worker.pod.meta.key for worker in running if worker.pod]
     found = [each.job_progress.get(seen.job.meta.key) for each in evidence]
@@ -160,7 +160,12 @@ def _queried(
 
 
 def _blindness(
-    seen: Snapshot, running: Sequence[Worker], evidence: Sequence[Evidence], *, queried: bool, counted: bool
+    seen: JobSnapshot,
+    running: Sequence[Worker],
+    evidence: Sequence[Evidence],
+    *,
+    queried: bool,
+    counted: bool,
 ) -> Blindness | None:
     status = seen.job.status
     if status.placement and status.placement.collector:

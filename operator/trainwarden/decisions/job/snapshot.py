@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trainwarden.api.children import Claim, Complaint, Job, Service
-from trainwarden.api.cluster import Container, Node, Pod
-from trainwarden.api.evidence import Evidence
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.placement.groups import Option
-from trainwarden.decisions.placement.line import Allotment
+from trainwarden.decisions.placement.queue import Allocation
+from trainwarden.model.children import Claim, Job, Service, WarningEvent
+from trainwarden.model.cluster import Container, Node, Pod
+from trainwarden.model.evidence import Evidence
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
 from trainwarden.protocol.state import WorkerState
 
@@ -50,7 +50,7 @@ class Worker:
 
 
 @dataclass(frozen=True)
-class Inquest:
+class FailureDetails:
     """Evidence that is gathered only when an attempt is about to end."""
 
     logs: Mapping[int, str] = field(default_factory=dict)  # the end of each worker's log
@@ -58,13 +58,13 @@ class Inquest:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class JobSnapshot:
     job: TrainingJob
     options: tuple[Option, ...] = ()
     options_digest: str = ""
     flaw: str = ""  # why no valid Job can be made from this spec
     refusal: str = ""  # why the API server last refused one of its children
-    allotment: Allotment | None = None
+    allotment: Allocation | None = None
     refresh: int = REFRESH_SECONDS
 
     child: Job | None = None  # whatever Job has the name in `status.placement`, ours or not
@@ -76,9 +76,9 @@ class Snapshot:
     is_unwatched: bool = False  # the operator has just started, so what it sees may have happened long ago
     claims: Mapping[str, Claim] = field(default_factory=dict)
     relatives: Mapping[str, TrainingJob] = field(default_factory=dict)  # its ancestors and `fromJob`s
-    complaints: Mapping[str, Sequence[Complaint]] = field(default_factory=dict)  # by UID, latest last
+    complaints: Mapping[str, Sequence[WarningEvent]] = field(default_factory=dict)  # by UID, latest last
 
     evidence: Sequence[Evidence] = ()
     evidence_due: bool = False  # the operator has just started, so a monitor may not have reported yet
     log: LogProgress | None = None
-    inquest: Inquest | None = None
+    inquest: FailureDetails | None = None

@@ -10,7 +10,7 @@ from trainwarden.decisions.job.signals import Signals
 from trainwarden.decisions.stall.deadlock import find_deadlock
 from trainwarden.decisions.stall.ranks import can_go_on, frozen_for, locked_out_for
 from trainwarden.protocol.state import Hook
-from trainwarden.protocol.waits import DEADLOCK_SECONDS, Kind
+from trainwarden.protocol.waits import DEADLOCK_SECONDS, WaitKind
 
 STEPS_BEFORE_FROZEN_RULE = 20
 # A pause or start-up is taken for a hang only at this many times the longest that ended well.
@@ -135,7 +135,7 @@ def _is_starting(signals: Signals) -> bool:
     is_young = any(
         state.hook != Hook.NO_LAUNCHER and state.age < _STARTING_SECONDS for state in signals.states
     )
-    return is_young or any(waiter.wait.kind == Kind.IMPORTING for waiter in signals.waiters)
+    return is_young or any(waiter.wait.kind == WaitKind.IMPORTING for waiter in signals.waiters)
 
 
 def _longest_pause(signals: Signals, learned: Learned) -> float:
@@ -151,7 +151,9 @@ def _proofs(signals: Signals, policy: Stall) -> list[_Clock]:
     # Ranks that train together go no further than any one of them.
     if signals.blindness and any(state.steps and (state.world_size or 0) > 1 for state in signals.states):
         waits = (
-            waiter.wait for waiter in signals.waiters if waiter.wait.kind not in (Kind.PEERS, Kind.ENDED)
+            waiter.wait
+            for waiter in signals.waiters
+            if waiter.wait.kind not in (WaitKind.PEERS, WaitKind.ENDED)
         )
         if any(wait.ranks and not can_go_on(wait, policy.timeout.seconds) for wait in waits):
             clocks.append(_timeout_clock(quiet, policy))

@@ -13,10 +13,10 @@ from trainwarden.decisions.job.signals import Signals
 from trainwarden.decisions.job.stall import Rule, Verdict, judge, time_trained, waiting_threshold
 from trainwarden.decisions.stall.explanation import explain
 from trainwarden.decisions.stall.ranks import Waiter
-from trainwarden.decisions.suspect import Suspect, find_suspect, place_of
+from trainwarden.decisions.stall.suspect import Suspect, find_suspect, place_of
 from trainwarden.protocol import stacks
 from trainwarden.protocol.stacks import Activity, RankStack
-from trainwarden.protocol.waits import LAST_SEEN, Kind
+from trainwarden.protocol.waits import LAST_SEEN, WaitKind
 
 _LEAST_RECHECK = 0.25
 _DUMP_PATIENCE = 4
@@ -49,7 +49,7 @@ def _keep_evidence(draft: Draft, signals: Signals) -> None:
     if quiet < waiting_threshold(draft.spec.stall) or not signals.has_signal:
         return
     # Once a rank has given up, the picture is of that and no longer of the cause.
-    if kept and any(waiter.wait.kind == Kind.ENDED for waiter in signals.waiters):
+    if kept and any(waiter.wait.kind == WaitKind.ENDED for waiter in signals.waiters):
         return
     found = explain(signals.waiters)
     if found and not (kept and kept.gist == found.gist):

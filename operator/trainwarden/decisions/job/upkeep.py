@@ -1,7 +1,6 @@
 """Makes the children match the status: creates what is missing, and removes what it no longer names."""
 
-from trainwarden.api import children
-from trainwarden.api.cluster import Meta
+from trainwarden.api.meta import Meta
 from trainwarden.api.names import JOBS, PODS, SERVICES, UID_LABEL
 from trainwarden.decisions.job.delays import NOT_OURS
 from trainwarden.decisions.job.endings import note_stray_pods
@@ -9,6 +8,7 @@ from trainwarden.decisions.job.in_place import issue_commands, stop_without_savi
 from trainwarden.decisions.job.plan import Child, Deletion, Draft
 from trainwarden.decisions.job.prerequisites import Obstacle
 from trainwarden.decisions.job.waiting import awaits_leftovers, hold_up
+from trainwarden.model import children
 
 
 def owns(draft: Draft, child: Meta) -> bool:

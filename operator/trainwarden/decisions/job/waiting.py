@@ -1,6 +1,5 @@
 """A job on its way to running: from its place in line to a node for every worker."""
 
-from trainwarden.api import children
 from trainwarden.api.base import format_duration, format_time
 from trainwarden.api.job_status import Placement, Retry
 from trainwarden.api.names import QUEUE_LABEL, UID_LABEL
@@ -14,8 +13,9 @@ from trainwarden.decisions.job.prerequisites import (
     unmet_dependency,
     unusable_volume,
 )
-from trainwarden.decisions.placement.line import Allotment, Ask, Contender
+from trainwarden.decisions.placement.queue import Allocation, GpuRequest, PendingJob
 from trainwarden.decisions.reporting import count_of
+from trainwarden.model import children
 
 # How long a pod that is past its grace period may hold up the next attempt.
 _TERMINATION_PATIENCE = 60
@@ -71,7 +71,7 @@ def seek_placement(draft: Draft) -> None:
     return _place(draft, allotment)
 
 
-def _place(draft: Draft, allotment: Allotment) -> None:
+def _place(draft: Draft, allotment: Allocation) -> None:
     spec, number = draft.spec, draft.status.placements + 1
     on_gpus = allotment.accelerator.vendor is not Vendor.CPU
     placement = Placement(
@@ -150,7 +150,7 @@ def _is_stuck(draft: Draft) -> bool:
     return bool(delays.refused_pods(draft)) or any(w.pod and w.pod.unschedulable for w in draft.seen.workers)
 
 
-def _should_move(placement: Placement, allotment: Allotment, bound: int) -> bool:
+def _should_move(placement: Placement, allotment: Allocation, bound: int) -> bool:
     if allotment.behind:
         return True
     elsewhere = allotment.target != placement.target
@@ -197,17 +197,17 @@ def _contender(
     *,
     short: bool = False,
     resting: bool = False,
-) -> Contender:
+) -> PendingJob:
     seen, learned = draft.seen, draft.status.learned
     kept = learned.vendor if draft.spec.vendor_policy == "Sticky" else None
     options = tuple(option for option in seen.options if option.accelerator.vendor is kept) or seen.options
     refused = placement.refused_time if placement else None
     patience = min(_LONGEST_REST, _DOUBT_SECONDS * 2 ** min(learned.moves, 16))
-    return Contender(
+    return PendingJob(
         key=draft.meta.key,
         uid=draft.meta.uid,
         since=draft.status.submit_time or draft.meta.created,
-        ask=Ask(
+        ask=GpuRequest(
             digest=f"{seen.options_digest}{[option.choice for option in options]}",
             options=options,
             workers=draft.spec.workers,
@@ -225,7 +225,7 @@ def _contender(
     )
 
 
-def _unshareable(draft: Draft, allotment: Allotment) -> Obstacle | None:
+def _unshareable(draft: Draft, allotment: Allocation) -> Obstacle | None:
     if not (allotment.hopeless and (claim := single_node_claim(draft))):
         return None
     return Obstacle(
@@ -236,7 +236,7 @@ def _unshareable(draft: Draft, allotment: Allotment) -> Obstacle | None:
     )
 
 
-def _shortage(draft: Draft, allotment: Allotment) -> Obstacle:
+def _shortage(draft: Draft, allotment: Allocation) -> Obstacle:
     message = f"The job {allotment.shortage}."
     if claim := single_node_claim(draft):
         message += f" All workers must share a node, because claim {claim.meta.name} is ReadWriteOnce."

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from trainwarden.api.cluster import Key, Node, Pod
+from trainwarden.api.meta import Key
 from trainwarden.decisions.monitor.exporters import CUSTOM, WHOLE_MODES, Exporter
+from trainwarden.model.cluster import Node, Pod
 
 Labels = Mapping[str, str]  # with the names in lower case: Azure returns them in any
 

@@ -2,8 +2,8 @@
 
 import math
 
-from trainwarden.api.cluster import Node, Resources
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
+from trainwarden.model.cluster import Node, Resources
 
 _SHARING_LABELS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from trainwarden.api.cluster import Node
 from trainwarden.api.monitor_status import MAX_FAULTS, Fault
 from trainwarden.decisions.monitor.attribution import Device
 from trainwarden.decisions.monitor.exporters import EXPORTERS, HARDWARE_XIDS, RECOVERY_XID, Metric, Signal
 from trainwarden.decisions.monitor.readings import Reading
 from trainwarden.decisions.monitor.usage import NodeUse
-from trainwarden.decisions.reporting import Notice
+from trainwarden.decisions.reporting import Event
+from trainwarden.model.cluster import Node
 
 # Longer than a bad poll shows: 30 s until the next one, 15 s in the exporter's cache, 30 s until a scrape.
 _PERSISTS_AFTER = 90
@@ -115,9 +115,9 @@ def may_pass(fault: Fault) -> bool:
     return fault.metric in _HEALTH_METRICS
 
 
-def fault_notice(fault: Fault) -> Notice:
+def fault_notice(fault: Fault) -> Event:
     message = (
         f"{fault.node}, {fault.message}. TrainingJobs avoid the node until it restarts, {fault.metric} "
         "is back to normal, or a day has passed."
     )
-    return Notice("GPUFault", message, warning=True)
+    return Event("GPUFault", message, warning=True)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Key, Node, Pod
-from trainwarden.api.evidence import Evidence, PodGpus
+from trainwarden.api.meta import Key
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import MAX_FAULTS, Fault
 from trainwarden.decisions.monitor.attribution import Device
@@ -24,7 +23,9 @@ from trainwarden.decisions.monitor.faults import (
 from trainwarden.decisions.monitor.progress import Course, Subject, follow, progress_of
 from trainwarden.decisions.monitor.readings import Readings
 from trainwarden.decisions.monitor.usage import NodeUse, cards_of, gpus_of, node_use, quiet_seconds
-from trainwarden.decisions.reporting import Finding
+from trainwarden.decisions.reporting import ConditionUpdate
+from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.evidence import Evidence, PodGpus
 
 METRICS_AVAILABLE = "MetricsAvailable"
 
@@ -57,7 +58,7 @@ class Holding:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    finding: Finding
+    finding: ConditionUpdate
     attempted: float = 0  # when the latest round began
     # The rest is from the latest round that got its answers.
     time: float = 0
@@ -79,7 +80,9 @@ class Observation:
         return self.time == self.attempted and now < self.expires(spec)
 
 
-NOT_YET = Observation(Finding(METRICS_AVAILABLE, None, "FirstRound", "Prometheus has not answered yet."))
+NOT_YET = Observation(
+    ConditionUpdate(METRICS_AVAILABLE, None, "FirstRound", "Prometheus has not answered yet.")
+)
 
 
 def shelf_life(spec: GPUMonitorSpec) -> int:
@@ -99,7 +102,7 @@ def lookback(spec: GPUMonitorSpec, before: Observation, now: float) -> int:
 
 
 def failed(before: Observation, reason: str, message: str, now: float) -> Observation:
-    finding = Finding(METRICS_AVAILABLE, False, reason, message)
+    finding = ConditionUpdate(METRICS_AVAILABLE, False, reason, message)
     return replace(before, finding=finding, attempted=now, new_faults=())
 
 
@@ -219,34 +222,34 @@ def _faults_of(
             yield fault
 
 
-def _finding(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) -> Finding:
+def _finding(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) -> ConditionUpdate:
     gpus = (reading for node in nodes for reading in readings.by_node.get(node.name, {}).values())
     if any(reading.times or reading.garbled for reading in gpus):
         others = f" {doubt(readings.foreign)}" if readings.foreign else ""
-        return Finding(
+        return ConditionUpdate(
             METRICS_AVAILABLE, True, "Reading", f"Prometheus has GPU series of these nodes.{others}"
         )
     if not any(node.ready and node.gpus and not node.parked for node in nodes):
-        return Finding(
+        return ConditionUpdate(
             METRICS_AVAILABLE, True, "NoNodesOn", "Prometheus answers; no GPU node is on to be read."
         )
     if readings.foreign:
-        return Finding(METRICS_AVAILABLE, False, "OtherCluster", doubt(readings.foreign))
+        return ConditionUpdate(METRICS_AVAILABLE, False, "OtherCluster", doubt(readings.foreign))
     if readings.elsewhere:
         message = (
             "Prometheus has GPU series, but no label of theirs leads to a node of this cluster. "
             "Add the node's name as a label when scraping, and name that label in queries.nodeLabel."
         )
-        return Finding(METRICS_AVAILABLE, False, "NoNodeLabel", message)
+        return ConditionUpdate(METRICS_AVAILABLE, False, "NoNodeLabel", message)
     if spec.queries.utilization:
         message = "queries.utilization gives no series of these nodes. Try it in Prometheus, and correct it."
-        return Finding(METRICS_AVAILABLE, False, "NoSeries", message)
+        return ConditionUpdate(METRICS_AVAILABLE, False, "NoSeries", message)
     message = (
         "Prometheus has no recent utilisation of these nodes' GPUs from a known exporter. Have it scrape "
         "dcgm-exporter or AMD's device-metrics-exporter, check prometheus.matchers, "
         "or set queries.utilization."
     )
-    return Finding(METRICS_AVAILABLE, False, "NoExporter", message)
+    return ConditionUpdate(METRICS_AVAILABLE, False, "NoExporter", message)
 
 
 def _pod_gpus(holding: Holding) -> PodGpus:

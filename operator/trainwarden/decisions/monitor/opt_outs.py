@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Mapping
 
-from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.names import KEEP_ANNOTATION
+from trainwarden.model.cluster import Node, Pod
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Key
-from trainwarden.api.evidence import QueriedProgress
+from trainwarden.api.meta import Key
+from trainwarden.model.evidence import QueriedProgress
 
 Subject = tuple[str, Key]  # "trainingjob" or "pod", and which one
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Key
+from trainwarden.api.meta import Key
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device, Labels, Locator, device_of
 from trainwarden.decisions.monitor.clusters import BLENDED, Census, Cluster, cluster_of

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trainwarden.api.base import Json, format_duration
-from trainwarden.api.cluster import Pod
 from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.api.names import KEEP_ANNOTATION
-from trainwarden.api.workloads import NOTEBOOK_STOPPED, NOTEBOOKS, Workload
 from trainwarden.decisions.monitor.observation import Observation
 from trainwarden.decisions.monitor.opt_outs import is_kept, pod_opt_out
-from trainwarden.decisions.reporting import Notice, pod_name
+from trainwarden.decisions.reporting import Event, pod_name
 from trainwarden.decisions.scheduling import selector_matches
+from trainwarden.model.cluster import Pod
+from trainwarden.model.workloads import NOTEBOOK_STOPPED, NOTEBOOKS, Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ def budget_refusal(budgets: Iterable[Json], pod: Pod, workload: Workload) -> str
     return ""
 
 
-def warning(reclaim: Reclaim, idler: Idler, workload: Workload, *, dry_run: bool) -> Notice:
+def warning(reclaim: Reclaim, idler: Idler, workload: Workload, *, dry_run: bool) -> Event:
     held = f"Pod {pod_name(idler.pod)} has not used its GPUs for {format_duration(idler.idle_seconds)}."
     if reclaim.action == "Alert" or dry_run:
         sequel = "Stop it if you no longer need them."
@@ -106,14 +106,14 @@ def warning(reclaim: Reclaim, idler: Idler, workload: Workload, *, dry_run: bool
             f"{_fate(workload, 'will be')}. To prevent that, annotate it {KEEP_ANNOTATION}=true. "
             f"{_way_back(workload)}"
         )
-    return Notice("GPUsIdle", f"{held} {sequel}", warning=True)
+    return Event("GPUsIdle", f"{held} {sequel}", warning=True)
 
 
-def released(reclaim: Reclaim, workload: Workload, *, dry_run: bool) -> Notice:
+def released(reclaim: Reclaim, workload: Workload, *, dry_run: bool) -> Event:
     why = f"its GPUs were idle for {format_duration(reclaim.after.seconds)}"
     if dry_run:
-        return Notice("WouldRelease", f"Dry run: {_fate(workload, 'would be')}: {why}.")
-    return Notice("GPUsReleased", f"{_fate(workload, 'was')}: {why}. {_way_back(workload)}", warning=True)
+        return Event("WouldRelease", f"Dry run: {_fate(workload, 'would be')}: {why}.")
+    return Event("GPUsReleased", f"{_fate(workload, 'was')}: {why}. {_way_back(workload)}", warning=True)
 
 
 def _fate(workload: Workload, tense: str) -> str:

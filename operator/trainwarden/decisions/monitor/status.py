@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from trainwarden.api.base import format_duration, printable
-from trainwarden.api.cluster import Node
 from trainwarden.api.gpumonitor import GPUMonitor
 from trainwarden.api.monitor_status import (
     MAX_ACTIONS,
@@ -16,14 +15,15 @@ from trainwarden.api.monitor_status import (
     NodeState,
 )
 from trainwarden.api.names import POWER_ANNOTATION
-from trainwarden.api.pool_replies import Inventory
-from trainwarden.api.power import PowerMark, Stage, mark_of
 from trainwarden.decisions.monitor.devices import expected_devices, gpu_count
 from trainwarden.decisions.monitor.observation import METRICS_AVAILABLE
-from trainwarden.decisions.monitor.pool.demand import is_warming
-from trainwarden.decisions.monitor.pool.plan import Plan
-from trainwarden.decisions.monitor.pool.view import START_TIMEOUT, View
-from trainwarden.decisions.reporting import Finding, Notice, pod_name, updated_conditions
+from trainwarden.decisions.pool.demand import is_warming
+from trainwarden.decisions.pool.plan import PoolPlan
+from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
+from trainwarden.decisions.reporting import ConditionUpdate, Event, pod_name, updated_conditions
+from trainwarden.model.cluster import Node
+from trainwarden.model.pool_replies import Inventory
+from trainwarden.model.power import PowerMark, Stage, mark_of
 
 READY = "Ready"
 Verdict = tuple[NodeState, str]
@@ -39,11 +39,11 @@ _MOST_INTERESTING_FIRST = (
 _NODE_LIST_BYTES = 20_000
 
 
-def verdicts(view: View, plan: Plan) -> dict[str, Verdict]:
+def verdicts(view: PoolSnapshot, plan: PoolPlan) -> dict[str, Verdict]:
     return {node.name: _verdict(view, node, plan.kept_on.get(node.name, "")) for node in view.selected}
 
 
-def _verdict(view: View, node: Node, kept_on: str) -> Verdict:
+def _verdict(view: PoolSnapshot, node: Node, kept_on: str) -> Verdict:
     if node.parked:
         if mark := mark_of(node):
             return _parked(view, node, mark)
@@ -74,7 +74,7 @@ def _verdict(view: View, node: Node, kept_on: str) -> Verdict:
     return NodeState.UNKNOWN, f"Its GPUs are quiet, but have not yet been seen so for {window}."
 
 
-def _parked(view: View, node: Node, mark: PowerMark) -> Verdict:
+def _parked(view: PoolSnapshot, node: Node, mark: PowerMark) -> Verdict:
     pause = view.paused(("start", node.name)) or view.pauses.get(("call", node.name))
     detail = f" ({pause.message.removesuffix('.')})" if pause and pause.message and not mark.answered else ""
     match mark.stage:
@@ -102,7 +102,7 @@ def _parked(view: View, node: Node, mark: PowerMark) -> Verdict:
             )
 
 
-def gpu_counts(view: View) -> GpuCounts:
+def gpu_counts(view: PoolSnapshot) -> GpuCounts:
     total = allocated = busy = idle = 0
     current, window = view.seen.current(view.spec, view.now), view.spec.idle.for_.seconds
     for node in view.selected:
@@ -119,11 +119,11 @@ def gpu_counts(view: View) -> GpuCounts:
     return GpuCounts(total=total, allocated=allocated, busy=busy, idle=idle, unknown=total - busy - idle)
 
 
-def readiness(view: View, plan: Plan, trouble: Finding | None) -> Finding:
+def readiness(view: PoolSnapshot, plan: PoolPlan, trouble: ConditionUpdate | None) -> ConditionUpdate:
     """`trouble` is what inspecting the pool ran into."""
     metrics = view.seen.finding
     if not metrics.holds:
-        return Finding(READY, metrics.holds, metrics.reason, metrics.message)
+        return ConditionUpdate(READY, metrics.holds, metrics.reason, metrics.message)
     if trouble:
         return trouble
     # The call that follows a pause either renews or replaces it, so one that has just run out still counts.
@@ -131,18 +131,24 @@ def readiness(view: View, plan: Plan, trouble: Finding | None) -> Finding:
     for (kind, name), pause in view.pauses.items():
         open_call = name in parked if name else view.growth is not None
         if pause.trouble and (open_call if kind in ("call", "overdue") else view.now < pause.until):
-            return Finding(READY, False, pause.trouble, pause.message)
+            return ConditionUpdate(READY, False, pause.trouble, pause.message)
     if not view.selected and not view.spec.pool:
-        return Finding(READY, True, "NoNodes", "No node offers GPUs and matches nodeSelector.")
+        return ConditionUpdate(READY, True, "NoNodes", "No node offers GPUs and matches nodeSelector.")
     if view.spec.dry_run:
-        return Finding(READY, True, "DryRun", f"Reporting what would be done. {plan.remark}".strip())
+        return ConditionUpdate(READY, True, "DryRun", f"Reporting what would be done. {plan.remark}".strip())
     if view.spec.pool:
-        return Finding(READY, True, "ManagingPool", plan.remark or "Turning nodes off and on as needed.")
-    return Finding(READY, True, "Observing", "No pool is set, so no node is turned off.")
+        return ConditionUpdate(
+            READY, True, "ManagingPool", plan.remark or "Turning nodes off and on as needed."
+        )
+    return ConditionUpdate(READY, True, "Observing", "No pool is set, so no node is turned off.")
 
 
 def reported(
-    before: GPUMonitorStatus, view: View, states: dict[str, Verdict], ready: Finding, generation: int
+    before: GPUMonitorStatus,
+    view: PoolSnapshot,
+    states: dict[str, Verdict],
+    ready: ConditionUpdate,
+    generation: int,
 ) -> GPUMonitorStatus:
     findings = [ready, view.seen.finding]
     return before.but(
@@ -169,7 +175,7 @@ def _node_reports(before: Sequence[NodeReport], states: dict[str, Verdict], now:
     return reports
 
 
-def with_actions(status: GPUMonitorStatus, notices: Sequence[tuple[float, Notice]]) -> GPUMonitorStatus:
+def with_actions(status: GPUMonitorStatus, notices: Sequence[tuple[float, Event]]) -> GPUMonitorStatus:
     actions = [
         Action(time=time, action=notice.reason, message=printable(notice.message, MAX_NOTE))
         for time, notice in notices
@@ -177,22 +183,24 @@ def with_actions(status: GPUMonitorStatus, notices: Sequence[tuple[float, Notice
     return status.but(actions=[*status.actions, *actions][-MAX_ACTIONS:])
 
 
-def news(before: GPUMonitorStatus, after: GPUMonitorStatus) -> list[Notice]:
+def news(before: GPUMonitorStatus, after: GPUMonitorStatus) -> list[Event]:
     """An Event when readings fail, fail in another way, or come back."""
     old, new = (
         next((each for each in status.conditions if each.type == METRICS_AVAILABLE), None)
         for status in (before, after)
     )
     if new and new.status == "False" and not (old and old.reason == new.reason):
-        return [Notice(new.reason, f"No GPU counts as idle meanwhile. {new.message}", warning=True)]
+        return [Event(new.reason, f"No GPU counts as idle meanwhile. {new.message}", warning=True)]
     if new and old and (old.status, new.status) == ("False", "True"):
-        return [Notice(METRICS_AVAILABLE, new.message)]
+        return [Event(METRICS_AVAILABLE, new.message)]
     return []
 
 
 def invalid(monitor: GPUMonitor, now: float) -> GPUMonitorStatus:
     """For a spec that got past the API server. What was last seen no longer holds."""
-    findings = [Finding(kind, False, "InvalidSpec", monitor.problem) for kind in (READY, METRICS_AVAILABLE)]
+    findings = [
+        ConditionUpdate(kind, False, "InvalidSpec", monitor.problem) for kind in (READY, METRICS_AVAILABLE)
+    ]
     generation = monitor.meta.generation
     conditions = updated_conditions(monitor.status.conditions, findings, generation, now)
     return monitor.status.but(
@@ -200,11 +208,11 @@ def invalid(monitor: GPUMonitor, now: float) -> GPUMonitorStatus:
     )
 
 
-def not_joining(inventory: Inventory, waited: float) -> Finding | None:
+def not_joining(inventory: Inventory, waited: float) -> ConditionUpdate | None:
     if not inventory.starting or waited < START_TIMEOUT:
         return None
     message = (
         f"{inventory.starting} machines have had no Node for {format_duration(START_TIMEOUT)}. "
         "None is added in their place. Repair or delete them, and check that nodeSelector matches them."
     )
-    return Finding(READY, False, "MachinesNotJoining", message)
+    return ConditionUpdate(READY, False, "MachinesNotJoining", message)

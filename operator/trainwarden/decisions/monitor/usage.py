@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trainwarden.api.base import format_duration
-from trainwarden.api.cluster import Node, Pod
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.attribution import Device
 from trainwarden.decisions.monitor.devices import expected_devices, gpu_count, is_slice, sharers
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.readings import Reading
+from trainwarden.model.cluster import Node, Pod
 
 _ENOUGH_SAMPLES = 3
 # A GPU that waits in a collective reads 100%, but draws far less than one that computes.

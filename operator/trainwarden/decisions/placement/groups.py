@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainwarden.api.base import Json
-from trainwarden.api.cluster import Demand, Node, Pod
 from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
+from trainwarden.decisions.job.preemption import is_going
 from trainwarden.decisions.placement.hardware import Match, match, stated_models
-from trainwarden.decisions.preemption import is_going
 from trainwarden.decisions.scheduling import barring_taints, lasting_taints, selects
+from trainwarden.model.cluster import Demand, Node, Pod
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Option:
 
 
 @dataclass
-class Group:
+class NodeGroup:
     """Nodes of one vendor and model."""
 
     option: Option
@@ -48,7 +48,7 @@ class Survey:
     """The fleet as one option sees it."""
 
     option: Option
-    groups: list[Group]
+    groups: list[NodeGroup]
     unhealthy: list[str]
     passed_over: Counter[str]  # nodes by what is wrong with them
 
@@ -88,7 +88,7 @@ def survey(option: Option, workers: int, fleet: Fleet) -> Survey:
         else:
             alike[_by_real_labels(verdict, node) if pinned else Match()].append((node, exists))
     for likeness in sorted(alike, key=lambda m: (m.preference, m.model is None, m.labels)):
-        group = Group(option, likeness.model, _terms(likeness, alike, accelerator.vendor))
+        group = NodeGroup(option, likeness.model, _terms(likeness, alike, accelerator.vendor))
         for node, exists in alike[likeness]:
             if not exists or node.parked:
                 group.later.append(node)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from trainwarden.api.cluster import Resources
 from trainwarden.decisions.placement.groups import Survey
 from trainwarden.decisions.reporting import count_of
 from trainwarden.decisions.scheduling import copies_that_fit
+from trainwarden.model.cluster import Resources
 
 _MOST_LISTED = 8
 

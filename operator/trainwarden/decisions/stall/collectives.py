@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trainwarden.decisions.stall.ranks import Waiter
-from trainwarden.protocol.waits import Collective, Kind
+from trainwarden.protocol.waits import Collective, WaitKind
 
 _MAX_LOOKUPS = 200_000  # the sizes of groups are a tenant's word
 # Some ranks may be done with one of these before others have entered it.
@@ -47,7 +47,7 @@ def _family(operation: str) -> str:
 def match(waiters: Sequence[Waiter]) -> list[OpenCollective]:
     found: dict[tuple[str, int, range], OpenCollective] = {}
     for waiter in waiters:
-        for each in waiter.wait.pending if waiter.wait.kind == Kind.PEERS else ():
+        for each in waiter.wait.pending if waiter.wait.kind == WaitKind.PEERS else ():
             key = (each.group, each.sequence, each.members)
             found.setdefault(key, OpenCollective()).entries.append((waiter, each))
     by_rank = {rank: waiter for waiter in waiters for rank in waiter.wait.ranks}
@@ -66,7 +66,7 @@ def match(waiters: Sequence[Waiter]) -> list[OpenCollective]:
         collective.missing = {
             rank: waiter
             for rank in (known if sequence else ())
-            if (is_needed if (waiter := by_rank[rank]).wait.kind == Kind.ENDED else False)
+            if (is_needed if (waiter := by_rank[rank]).wait.kind == WaitKind.ENDED else False)
             or entered[waiter].get(group, sequence) < sequence
         }
     return list(found.values())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trainwarden.decisions.stall.collectives import OpenCollective, match
 from trainwarden.decisions.stall.ranks import Waiter
-from trainwarden.protocol.waits import STUCK, Kind
+from trainwarden.protocol.waits import STUCK, WaitKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ def find_deadlock(waiters: Sequence[Waiter]) -> Deadlock | None:
 
     It waits for any other rank that is at work, which may be saving.
     """
-    waits = [waiter.wait for waiter in waiters if waiter.wait.ranks or waiter.wait.kind == Kind.SAVING]
+    waits = [waiter.wait for waiter in waiters if waiter.wait.ranks or waiter.wait.kind == WaitKind.SAVING]
     if any(wait.kind not in STUCK for wait in waits):
         return None
     collectives = match(waiters)
@@ -29,7 +29,7 @@ def find_deadlock(waiters: Sequence[Waiter]) -> Deadlock | None:
         return None
     if any(len(each.versions()) > 1 for each in stuck):
         proof = "the ranks are in collectives that cannot match"
-    elif any(waiter.wait.kind == Kind.ENDED for each in stuck for waiter in each.missing.values()):
+    elif any(waiter.wait.kind == WaitKind.ENDED for each in stuck for waiter in each.missing.values()):
         proof = "ranks wait for one that has ended"
     else:
         proof = "the ranks wait for each other in different collectives"
@@ -42,7 +42,9 @@ def _doomed(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) ->
     Starts from all that wait, and lets go of each that has a collective which the rest do not hold up.
     """
     doomed = {waiter for each in collectives for waiter, _ in each.entries}
-    ended = {waiter for waiter in waiters if waiter.wait.kind == Kind.ENDED and not waiter.wait.is_elastic}
+    ended = {
+        waiter for waiter in waiters if waiter.wait.kind == WaitKind.ENDED and not waiter.wait.is_elastic
+    }
     hopeless = doomed | ended
     held_up_by = {
         each: set(each.missing.values()) & hopeless for each in collectives if len(each.versions()) <= 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trainwarden.decisions.stall.collectives import OpenCollective, count_ranks, match
 from trainwarden.decisions.stall.ranks import Waiter
-from trainwarden.protocol.waits import Collective, Kind
+from trainwarden.protocol.waits import Collective, WaitKind
 
 _MAX_CLAUSES = 3
 _MAX_DESCRIPTION = 700
@@ -40,11 +40,11 @@ def explain(waiters: Sequence[Waiter]) -> Explanation | None:
 
 
 def _suspects(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) -> list[Waiter]:
-    if halted := [each for each in waiters if each.wait.kind in (Kind.STOPPED, Kind.HOLDING_GIL)]:
+    if halted := [each for each in waiters if each.wait.kind in (WaitKind.STOPPED, WaitKind.HOLDING_GIL)]:
         return halted
     missing = {waiter for collective in collectives for waiter in collective.missing.values()}
-    elsewhere = [each for each in waiters if each.wait.kind not in (Kind.PEERS, Kind.ENDED)]
-    ended = [each for each in waiters if each.wait.kind == Kind.ENDED]
+    elsewhere = [each for each in waiters if each.wait.kind not in (WaitKind.PEERS, WaitKind.ENDED)]
+    ended = [each for each in waiters if each.wait.kind == WaitKind.ENDED]
     candidates = [each for each in elsewhere if each.wait.ranks] or ended or elsewhere
     if candidates:
         return _rarest([each for each in candidates if each in missing] or candidates) or candidates

@@ -1,6 +1,5 @@
 """Whether GPU nodes, their exporters and the jobs' collectors can be seen."""
 
-from trainwarden.api.cluster import Node
 from trainwarden.api.gpumonitor import parse_monitor
 from trainwarden.api.job_status import Phase
 from trainwarden.api.monitor_status import NodeState
@@ -12,6 +11,7 @@ from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.monitor.exporters import purpose_of
 from trainwarden.decisions.placement.hardware import stated_models
 from trainwarden.decisions.scheduling import has_labels
+from trainwarden.model.cluster import Node
 from trainwarden.protocol import layout, state
 
 # Labels that say a GPU is fitted, whether or not a device plugin offers it.

@@ -1,0 +1,1 @@
+"""Local Kubernetes clusters, and what is installed on them."""

@@ -1,0 +1,1 @@
+"""Fake GPU nodes, GPU exporters and power switches."""

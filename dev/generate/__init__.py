@@ -1,0 +1,1 @@
+"""Writes the CRDs, reference, dashboards, alerts, install manifest and release files."""

@@ -1,0 +1,228 @@
+"""The dashboard of one job: a row for each layer, and one that sets them against each other."""
+
+from dev.generate.grafana import Dashboard, Panel, Query, Variable
+
+_JOB = 'namespace="$namespace",trainingjob="$trainingjob"'
+_WORKERS = f'{_JOB},worker=~"$worker"'
+_WORKER = "worker {{worker}}"
+_GPU = "worker {{worker}} GPU {{gpu}}"
+_HOST_VIEW = "On a GPU this is the host's view: communication is a lower bound, and compute an upper one."
+
+
+def _job(name: str, by: str = "") -> str:
+    return f"max {f'by ({by}) ' if by else ''}(trainwarden_job_{name}{{{_JOB}}})"
+
+
+def _gpus(name: str) -> str:
+    return f"max by (worker, gpu) (trainwarden_gpu_{name}{{{_WORKERS}}})"
+
+
+def _workers(name: str, by: str = "worker") -> str:
+    return f"max by ({by}) (trainwarden_worker_{name}{{{_WORKERS}}})"
+
+
+def _rate(name: str, matchers: str = "") -> str:
+    return f"rate(trainwarden_worker_{name}_total{{{_WORKERS}{matchers}}}[$__rate_interval])"
+
+
+def _share(phase: str) -> str:
+    return _rate("time_seconds", f',phase="{phase}"')
+
+
+_SUMMARY = [
+    Panel("Phase", "none", [Query(_job("phase", "phase"), "{{phase}}")], kind="label"),
+    Panel(
+        "Diagnosis",
+        "none",
+        [Query(_job("diagnosis", "cause"), "{{cause}}")],
+        "`kubectl trainwarden status` gives the numbers behind it, and what to try.",
+        kind="label",
+    ),
+    Panel("Step", "none", [Query(f"max({_workers('step')})")], kind="value"),
+    Panel("Attempt", "none", [Query(_job("attempt"))], kind="value"),
+    Panel("Goodput", "percentunit", [Query(_job("goodput_ratio"))], kind="value"),
+    Panel("GPU-hours lost", "short", [Query(f"{_job('lost_gpu_seconds')} / 3600")], kind="value"),
+]
+_OVER_TIME = [
+    Panel("Diagnosis over time", "none", [Query(_job("diagnosis", "cause"), "{{cause}}")], kind="stack"),
+    Panel("Time by activity", "s", [Query(_job("time_seconds", "activity"), "{{activity}}")], kind="stack"),
+]
+
+_TOGETHER = [
+    [
+        Panel(
+            "Busy against useful",
+            "percentunit",
+            [
+                Query(f"avg({_gpus('utilization_ratio')})", "GPU utilisation"),
+                Query(f"avg({_gpus('tensor_activity_ratio')})", "tensor activity"),
+                Query(f"avg({_share('compute')})", "share of compute"),
+            ],
+            "A GPU that waits for a collective reads as busy. A gap between the lines is time lost.",
+        ),
+        Panel(
+            "Step time against the GPUs' heat",
+            "s",
+            [
+                Query(f"max({_workers('step_duration_seconds')})", "step time"),
+                Query(f"max({_gpus('temperature_celsius')})", "hottest GPU", right_unit="celsius"),
+            ],
+            "Steps that slow down as the heat rises point to the hardware.",
+        ),
+    ],
+    [
+        Panel(
+            "Communication against traffic",
+            "short",
+            [
+                Query(f"avg({_share('communication')})", "share of communication"),
+                Query(f"sum({_rate('network_transmit_bytes')})", "sent between nodes", right_unit="Bps"),
+            ],
+            f"A share that rises while traffic stays level points to the network. {_HOST_VIEW}",
+        ),
+        Panel(
+            "Data wait against storage",
+            "short",
+            [
+                Query(f"max({_share('data_wait')})", "share of data wait"),
+                Query(f"max({_workers('storage_latency_seconds')})", "slowest volume", right_unit="s"),
+            ],
+            "If both rise, it is the storage. If only the wait does, it is the loader.",
+        ),
+        Panel(
+            "Loss against power",
+            "short",
+            [
+                Query(f"avg({_workers('loss')})", "loss"),
+                Query(f"sum({_gpus('power_watts')})", "power", right_unit="watt"),
+            ],
+            "Full power under a level loss is spent on nothing.",
+        ),
+    ],
+]
+
+_HARDWARE = [
+    [
+        Panel("Utilisation", "percentunit", [Query(_gpus("utilization_ratio"), _GPU)]),
+        Panel(
+            "Tensor activity",
+            "percentunit",
+            [Query(_gpus("tensor_activity_ratio"), _GPU)],
+            "Needs the exporter's profiling metrics.",
+        ),
+        Panel(
+            "Memory",
+            "bytes",
+            [
+                Query(_gpus("memory_used_bytes"), _GPU),
+                Query(f"min({_gpus('memory_total_bytes')})", "capacity"),
+            ],
+        ),
+    ],
+    [
+        Panel("Power", "watt", [Query(_gpus("power_watts"), _GPU)]),
+        Panel("Temperature", "celsius", [Query(_gpus("temperature_celsius"), _GPU)]),
+        Panel(
+            "Throttled and faulty GPUs",
+            "none",
+            [
+                Query(f"sum by (worker) ({_gpus('throttled')})", f"{_WORKER} throttled"),
+                Query(f"sum by (worker) (1 - {_gpus('healthy')})", f"{_WORKER} faulty"),
+            ],
+        ),
+    ],
+]
+
+_WORKLOAD = [
+    [
+        Panel("Step time", "s", [Query(_workers("step_duration_seconds"), _WORKER)]),
+        Panel(
+            "Where a step's time goes",
+            "percentunit",
+            [Query(f"avg by (phase) ({_rate('time_seconds')})", "{{phase}}")],
+            _HOST_VIEW,
+            kind="stack",
+        ),
+        Panel(
+            "Communication by worker",
+            "percentunit",
+            [Query(f"max by (worker) ({_share('communication')})", _WORKER)],
+            "A straggler is the worker that waits least.",
+        ),
+        Panel(
+            "Storage latency",
+            "s",
+            [Query(_workers("storage_latency_seconds", "worker, volume"), _WORKER + " {{volume}}")],
+        ),
+    ],
+    [
+        Panel(
+            "Traffic between nodes",
+            "Bps",
+            [
+                Query(
+                    f"max by (worker, fabric) ({_rate(f'network_{way}_bytes')})",
+                    _WORKER + " {{fabric}} " + way,
+                )
+                for way in ("transmit", "receive")
+            ],
+            "Ethernet is all of the pod's traffic. RDMA (InfiniBand, RoCE) is the whole node's.",
+        ),
+        Panel(
+            "Traffic inside a node",
+            "Bps",
+            [
+                Query(f"sum by (worker) ({_gpus(f'link_{way}_bytes_per_second')})", f"{_WORKER} {way}")
+                for way in ("transmit", "receive")
+            ],
+            "NVLink or XGMI, where the exporter reports it.",
+        ),
+        Panel(
+            "TCP segments sent again",
+            "percent",
+            [
+                Query(
+                    f"100 * max by (worker) ({_rate('tcp_retransmit_segments')}"
+                    f" / ({_rate('tcp_transmit_segments')} > 0))",
+                    _WORKER,
+                )
+            ],
+        ),
+        Panel("Time without progress", "s", [Query(_workers("quiet_seconds"), _WORKER)]),
+    ],
+]
+
+_MODEL = [
+    [
+        Panel("Loss", "short", [Query(_workers("loss"), _WORKER)]),
+        Panel("Gradient norm", "short", [Query(_workers("gradient_norm"), _WORKER)]),
+        Panel("Learning rate", "sci", [Query(_workers("learning_rate"), _WORKER)]),
+    ],
+    [
+        Panel("NaN or infinite readings", "none", [Query(_workers("non_finite_readings_total"), _WORKER)]),
+        Panel(
+            "The script's own numbers",
+            "short",
+            [Query(_workers("reported", "worker, name"), "{{name}}, " + _WORKER)],
+            "The further keys of the lines in the progress file.",
+        ),
+    ],
+]
+
+JOB = Dashboard(
+    uid="trainwarden-job",
+    title="trainwarden / Job",
+    since="3h",
+    variables=[
+        Variable("namespace", "trainwarden_job_attempt"),
+        Variable("trainingjob", 'trainwarden_job_attempt{namespace="$namespace"}'),
+        Variable("worker", f"trainwarden_worker_steps_total{{{_JOB}}}", many=True),
+    ],
+    rows={
+        "Summary": [_SUMMARY, _OVER_TIME],
+        "The layers against each other": _TOGETHER,
+        "Hardware": _HARDWARE,
+        "Workload": _WORKLOAD,
+        "Model": _MODEL,
+    },
+)

@@ -1,0 +1,1 @@
+"""Processes, namespaces, ports and locks on this machine."""

@@ -1,0 +1,1 @@
+"""Training pods as local processes, with no cluster."""

@@ -1,0 +1,1 @@
+"""Faults and harmless pauses, run as jobs on a cluster."""

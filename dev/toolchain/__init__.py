@@ -1,0 +1,1 @@
+"""Downloads and builds the programs, Python environments and images that tests run."""

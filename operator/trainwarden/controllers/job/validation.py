@@ -1,0 +1,65 @@
+"""Tries a spec out before any running pod, or any place in line, depends on it."""
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass
+
+from trainwarden.api.base import Json
+from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.job_status import Target
+from trainwarden.api.names import JOBS
+from trainwarden.api.trainingjob import TrainingJob
+from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.decisions.job.caveats import RECHECK_FLAW_SECONDS
+from trainwarden.decisions.placement.groups import Option
+from trainwarden.manifests import children as manifests
+from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.model import children
+from trainwarden.model.cluster import Demand
+
+
+@dataclass(frozen=True)
+class ValidatedSpec:
+    shape: str
+    options: tuple[Option, ...] = ()
+    digest: str = ""
+    flaw: str = ""
+    expires: float = math.inf  # on the monotonic clock
+
+
+async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: PodSettings) -> ValidatedSpec:
+    # Real Jobs are numbered from 1, so a dry run under this name never meets one.
+    name = children.job_name(job.meta.name, 0)
+    placement = job.status.placement
+    is_edit = placement is not None and placement.shape != spec.shape
+    try:
+        targets = [Target(choice=choice) for choice in range(len(spec.accelerators))]
+        bodies = [manifests.job(Blueprint(job.meta, spec, settings, target, name)) for target in targets]
+        # Without a template or an edit, the real creation soon tells the same.
+        for body in bodies if is_edit or (spec.template and not placement) else []:
+            if refusal := await _dry_run(kube, body):
+                # An admission policy answers with the same codes, and may be changed.
+                flaw = f"The API server refuses the pods of this spec: {refusal}"
+                return ValidatedSpec(
+                    spec.shape, flaw=flaw, expires=time.monotonic() + RECHECK_FLAW_SECONDS - 1
+                )
+        demands = [Demand.from_pod_spec(body["spec"]["template"]["spec"]) for body in bodies]
+    except ValueError as error:
+        return ValidatedSpec(spec.shape, flaw=f"No pod can be made from this spec: {error}")
+    options = tuple(
+        Option(choice, spec.accelerators[choice], demand) for choice, demand in enumerate(demands)
+    )
+    return ValidatedSpec(spec.shape, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
+
+
+async def _dry_run(kube: Kube, body: Json) -> str:
+    """Only a fault of the spec counts. A quota or a policy may relent, and the real creation reports it."""
+    try:
+        await kube.create(JOBS, body, dry_run=True)
+    except ApiError as error:
+        if error.status in (400, 422):
+            return str(error)
+        if error.passing and error.status != 409:
+            raise
+    return ""

@@ -1,0 +1,1 @@
+"""Slim records of pods, nodes, readings and providers' replies."""

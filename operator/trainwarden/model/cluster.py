@@ -1,0 +1,294 @@
+"""Slim records of built-in objects: only what decisions read, since thousands are cached."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Self
+
+from trainwarden.api.base import Json, parse_quantity
+from trainwarden.api.meta import MIRROR_ANNOTATION, Meta, interned, optional_time
+from trainwarden.api.names import JOB_LABEL, POWER_ANNOTATION
+from trainwarden.api.vendors import vendor_of
+
+Resources = Mapping[str, float]
+
+HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def find_condition(body: Json, kind: str) -> Json:
+    conditions = body.get("status", {}).get("conditions") or []
+    return next((condition for condition in conditions if condition["type"] == kind), {})
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    meta: Meta
+    allocatable: Resources = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    ready: bool = True
+    ready_changed: float = 0
+    problems: tuple[str, ...] = ()  # conditions other than Ready that are True
+    provider_id: str = ""
+    system_uuid: str = ""  # from the firmware
+    addresses: tuple[str, ...] = ()
+    scheduled_event: str = ""  # on AKS: what the platform is about to do to the machine
+    hami_gpus: int = 0  # the physical GPUs that HAMi shares out, advertising each several times
+
+    @property
+    def name(self) -> str:
+        return self.meta.name
+
+    @property
+    def gpus(self) -> Resources:
+        return gpus_in(self.allocatable)
+
+    @property
+    def parked(self) -> bool:
+        """Cordoned or turned off by a GPUMonitor, which brings it back on demand."""
+        return POWER_ANNOTATION in self.meta.annotations
+
+    @classmethod
+    def from_body(cls, body: Json) -> Self:
+        spec, status = body.get("spec", {}), body.get("status", {})
+        ready = find_condition(body, "Ready")
+        return cls(
+            meta=Meta.from_body(body),
+            allocatable={
+                name: parse_quantity(count) for name, count in status.get("allocatable", {}).items()
+            },
+            taints=tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or []),
+            unschedulable=spec.get("unschedulable", False),
+            ready=ready.get("status") == "True",
+            ready_changed=optional_time(ready.get("lastTransitionTime")) or 0,
+            problems=tuple(
+                condition["type"]
+                for condition in status.get("conditions") or []
+                if condition["status"] == "True" and condition["type"] != "Ready"
+            ),
+            scheduled_event=" ".join(
+                f"{condition['type']} {condition.get('reason', '')} {condition.get('message', '')[:200]}"
+                for condition in status.get("conditions") or []
+                if condition["status"] == "True" and condition["type"].endswith("Scheduled")
+            ),
+            provider_id=spec.get("providerID", ""),
+            hami_gpus=_hami_gpus(body),
+            system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
+            addresses=tuple(address["address"] for address in status.get("addresses") or []),
+        )
+
+
+def _hami_gpus(node: Json) -> int:
+    """Its register is JSON or a list with colons, by version. Either names each GPU's UUID."""
+    register = (node["metadata"].get("annotations") or {}).get("hami.io/node-nvidia-register", "")
+    return len(set(re.findall(r"GPU-[0-9a-f][-0-9a-f]*", register)))
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What a pod asks of a node."""
+
+    requests: Resources = field(default_factory=dict)
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    node_terms: tuple[Json, ...] = ()  # required node affinity: one of them must match
+    tolerations: tuple[Json, ...] = ()
+
+    @property
+    def gpus(self) -> Resources:
+        return gpus_in(self.requests)
+
+    @staticmethod
+    def from_pod_spec(spec: Json) -> "Demand":
+        affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+        required = affinity.get(REQUIRED) or {}
+        terms, tolerations = required.get("nodeSelectorTerms") or [], spec.get("tolerations") or []
+        return interned_demand(
+            json.dumps([pod_requests(spec), spec.get("nodeSelector") or {}, terms, tolerations])
+        )
+
+
+@lru_cache(maxsize=256)
+def interned_demand(fields: str) -> Demand:
+    """The pods of one job ask for the same, which is half of a pod's record."""
+    requests, selector, terms, tolerations = json.loads(fields)
+    return Demand(requests, selector, tuple(terms), tuple(tolerations))
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    running: bool = False
+    exit_code: int | None = None
+    reason: str = ""  # why it waits, or why it ended
+    message: str = ""
+    finished: float | None = None
+
+    @classmethod
+    def from_status(cls, status: Json) -> Self:
+        state = status.get("state", {})
+        detail = state.get("terminated") or state.get("waiting") or {}
+        return cls(
+            name=status["name"],
+            running="running" in state,
+            exit_code=detail.get("exitCode"),
+            reason=detail.get("reason", ""),
+            message=detail.get("message", "")[-4096:],
+            finished=optional_time(detail.get("finishedAt")),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    meta: Meta
+    demand: Demand = field(default_factory=Demand)
+    node: str = ""
+    phase: str = "Pending"
+    ip: str = ""
+    claims_devices: bool = False  # through Dynamic Resource Allocation: GPUs, for all we know
+    gated: bool = False  # held back from the scheduler, as by a queue
+    halted: bool = False  # given a deadline that has passed, so the kubelet stops it but keeps it
+    unschedulable: str = ""  # the scheduler's explanation
+    disruption: str = ""  # why the cluster, not the program, is ending it
+    containers: tuple[Container, ...] = ()
+    initializing: str = ""  # the init container that it waits for
+    host_network: bool = False
+    started: float | None = None
+    claims: tuple[str, ...] = ()
+    host_paths: tuple[tuple[str, str], ...] = ()  # the name and path of each hostPath that it may write to
+    anti_affinity: tuple[Json, ...] = ()  # the required terms
+
+    @property
+    def has_run(self) -> bool:
+        ran = (container.running or container.exit_code is not None for container in self.containers)
+        return self.phase != "Pending" or any(ran)
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """It is on the node for the node's sake, and is needed nowhere else."""
+        meta = self.meta
+        # Longhorn's own pods matter only if they serve replicas, and those are counted apart.
+        longhorn = meta.labels.get("longhorn.io/component") == "instance-manager"
+        return (
+            MIRROR_ANNOTATION in meta.annotations
+            or longhorn
+            or bool(meta.owner and meta.owner.kind == "DaemonSet")
+        )
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def training_job(self) -> str:
+        """The label of the job that it works for, or nothing. A pod that no Job made has only copied it."""
+        owner = self.meta.owner
+        return self.meta.labels.get(JOB_LABEL, "") if owner and owner.kind == "Job" else ""
+
+    @property
+    def wants_gpus(self) -> bool:
+        """Holds GPUs, or waits for them."""
+        return not self.finished and (self.claims_devices or bool(self.demand.gpus))
+
+    @classmethod
+    def from_body(cls, body: Json) -> Self:
+        spec, status = body["spec"], body.get("status", {})
+        scheduled = find_condition(body, "PodScheduled")
+        containers = (status.get("initContainerStatuses") or []) + (status.get("containerStatuses") or [])
+        return cls(
+            meta=Meta.from_body(body),
+            demand=Demand.from_pod_spec(spec),
+            node=spec.get("nodeName", ""),
+            phase=status.get("phase", "Pending"),
+            ip=status.get("podIP", ""),
+            claims_devices=bool(spec.get("resourceClaims")),
+            gated=bool(spec.get("schedulingGates")),
+            halted=spec.get("activeDeadlineSeconds") == 1,
+            unschedulable=scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else "",
+            disruption=_disruption(body),
+            containers=tuple(map(Container.from_status, containers)),
+            initializing=_initializing(body),
+            host_network=spec.get("hostNetwork", False),
+            started=optional_time(status.get("startTime")),
+            claims=tuple(
+                interned(volume["persistentVolumeClaim"]["claimName"])
+                for volume in spec.get("volumes") or []
+                if "persistentVolumeClaim" in volume
+            ),
+            host_paths=tuple(_writable_host_paths(spec)),
+            anti_affinity=anti_affinity_terms(spec),
+        )
+
+
+def anti_affinity_terms(spec: Json) -> tuple[Json, ...]:
+    return tuple(((spec.get("affinity") or {}).get("podAntiAffinity") or {}).get(REQUIRED) or ())
+
+
+def containers_of(spec: Json) -> list[Json]:
+    return [*(spec.get("initContainers") or []), *spec["containers"]]
+
+
+def _writable_host_paths(spec: Json) -> Iterator[tuple[str, str]]:
+    for volume in spec.get("volumes") or []:
+        if (source := volume.get("hostPath")) and source.get("type") not in ("Socket", "CharDevice"):
+            mounts = (mount for each in containers_of(spec) for mount in each.get("volumeMounts") or [])
+            its = [mount for mount in mounts if mount["name"] == volume["name"]] or [{}]
+            parts = (
+                each.get("subPath") or each.get("subPathExpr") for each in its if not each.get("readOnly")
+            )
+            for part in dict.fromkeys(parts):
+                yield (
+                    interned(volume["name"]),
+                    f"{source['path']}/{part}" if part else interned(source["path"]),
+                )
+
+
+def _initializing(pod: Json) -> str:
+    """A sidecar holds the pod up only until its start-up probe has passed."""
+    if find_condition(pod, "Initialized").get("status") != "False":
+        return ""
+    sidecars = {each["name"] for each in pod["spec"].get("initContainers") or [] if each.get("restartPolicy")}
+    running = [
+        each["name"]
+        for each in pod["status"].get("initContainerStatuses") or []
+        if "running" in each.get("state", {}) and not (each["name"] in sidecars and each.get("started"))
+    ]
+    return running[-1] if running else ""
+
+
+def _disruption(pod: Json) -> str:
+    target = find_condition(pod, "DisruptionTarget")
+    # A pod-level reason is the kubelet's: eviction, shutdown, or refusal to admit the pod.
+    source = target if target.get("status") == "True" else pod.get("status", {})
+    return f"{source['reason']}: {source.get('message', '')}".rstrip(": ") if source.get("reason") else ""
+
+
+def gpus_in(resources: Resources) -> Resources:
+    return {name: count for name, count in resources.items() if count and vendor_of(name)}
+
+
+def pod_requests(spec: Json) -> Resources:
+    """What the scheduler reserves: containers and sidecars together, or the largest init step."""
+    total: dict[str, float] = {}
+    peak: dict[str, float] = {}
+    steps = [(c, c.get("restartPolicy") == "Always") for c in spec.get("initContainers") or []]
+    for container, stays in steps + [(c, True) for c in spec.get("containers") or []]:
+        resources = container.get("resources") or {}
+        for name, quantity in {
+            **(resources.get("limits") or {}),
+            **(resources.get("requests") or {}),
+        }.items():
+            needed = total.get(name, 0) + parse_quantity(quantity)
+            peak[name] = max(peak.get(name, 0), needed)
+            if stays:
+                total[name] = needed
+    return peak

@@ -1,0 +1,68 @@
+"""What pool providers answer: plain data, so that decisions can read it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+# The handle of a write that may or may not have arrived: the next call may be the one that acts.
+UNANSWERED = "unanswered"
+
+
+class PoolCause(StrEnum):
+    """Why a request is held up or refused. The values serve as reasons in conditions and Events."""
+
+    BUSY = "PoolBusy"
+    THROTTLED = "Throttled"
+    UNREACHABLE = "PoolUnreachable"
+    QUOTA = "QuotaExceeded"
+    STOCK_OUT = "OutOfStock"
+    PERMISSION = "PermissionDenied"
+    MISCONFIGURED = "PoolMisconfigured"
+    NOT_A_MEMBER = "NotInPool"
+    WRONG_MACHINE = "WrongMachine"
+    UPGRADE_UNFINISHED = "UpgradeUnfinished"
+    AUTOSCALED = "OwnedByAutoscaler"
+    FAILED = "OperationFailed"
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    size: int  # machines that exist or are ordered; AKS counts one that is being deleted until it is gone
+    starting: int = 0  # those of them that have no Node yet
+    owner: str = ""  # the autoscaler that owns the pool, in words; then we add and remove nothing
+    strangers: frozenset[str] = frozenset()  # nodes that are not this pool's: never drain them
+    min_size: int = 0  # the platform's own floor
+    failed_order: bool = False  # the platform would still fill it some day: call `Pool.withdraw_order`
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The request has had its effect. From a webhook it means only that the request was accepted."""
+
+
+@dataclass(frozen=True, slots=True)
+class InProgress:
+    """Store `handle`, and repeat the call with it after `seconds`."""
+
+    handle: str
+    message: str
+    seconds: float = 10
+
+
+@dataclass(frozen=True, slots=True)
+class RetryAfter:
+    """Repeat the very same call after `seconds`. The request may have taken effect all the same."""
+
+    cause: PoolCause
+    message: str
+    seconds: float = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """The request is over and has failed. Another needs a new ID, and should wait."""
+
+    cause: PoolCause
+    message: str  # the cause and the fix
+
+
+Outcome = Done | InProgress | RetryAfter | Refused

@@ -1,0 +1,1 @@
+"""What any controller needs: informers, stores, work queues, leader election, health checks and Events."""

@@ -1,0 +1,76 @@
+"""The operator's own HTTP port: probes and metrics."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Metric, generate_latest
+from prometheus_client.registry import Collector
+
+from trainwarden.runtime.informer import Watch
+from trainwarden.runtime.work_queue import WorkQueue
+
+Check = Callable[[], str]  # what is wrong, or nothing
+
+# Every call in a reconciliation has a timeout, so one that takes this long is a bug.
+_STUCK_SECONDS = 900
+_DEAD_SECONDS = 120
+
+
+def liveness(queues: Iterable[WorkQueue], watches: Iterable[Watch], now: float) -> str:
+    """What only a restart can cure. `now` is on the monotonic clock."""
+    troubles = [
+        *(f"the queue of {each.name} is stuck" for each in queues if now - each.busy_since > _STUCK_SECONDS),
+        *(f"the watch of {each.name} is dead" for each in watches if now - each.heard > _DEAD_SECONDS),
+    ]
+    return "; ".join(troubles)
+
+
+@dataclass(frozen=True)
+class _OneFamily(Collector):
+    family: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.family]
+
+
+async def _metrics(more: Callable[[], Iterable[str]], request: web.Request) -> web.StreamResponse:
+    """A family at a time: all at once would take a large fleet 10 MB, and stop other work for 0.4 s."""
+    reply = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_LATEST})
+    with suppress(ConnectionError):
+        await reply.prepare(request)
+        for family in REGISTRY.collect():
+            await reply.write(generate_latest(_OneFamily(family)))
+            await asyncio.sleep(0)
+        for text in filter(None, more()):
+            await reply.write(text.encode())
+            await asyncio.sleep(0)
+    return reply
+
+
+@asynccontextmanager
+async def serving(
+    address: tuple[str, int], *, live: Check, ready: Check, more_metrics: Callable[[], Iterable[str]] = tuple
+) -> AsyncIterator[None]:
+    async def probe(request: web.Request) -> web.Response:
+        trouble = (ready if request.path == "/readyz" else live)()
+        return web.Response(text=trouble or "ok", status=503 if trouble else 200)
+
+    application = web.Application()
+    application.add_routes(
+        [
+            web.get("/healthz", probe),
+            web.get("/readyz", probe),
+            web.get("/metrics", partial(_metrics, more_metrics)),
+        ]
+    )
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, *address).start()
+        yield
+    finally:
+        await runner.cleanup()

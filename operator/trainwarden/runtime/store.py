@@ -1,0 +1,108 @@
+"""The cache of one kind: slim records, kept current by its watch and by our own writes."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from trainwarden.api.base import Json
+from trainwarden.api.meta import Key, Meta
+from trainwarden.api.names import Kind
+
+_REMEMBERED_DELETIONS = 2048
+
+
+class CachedObject(Protocol):
+    @property
+    def meta(self) -> Meta: ...
+
+
+R = TypeVar("R", bound=CachedObject)
+
+
+class Store(Generic[R]):
+    def __init__(
+        self,
+        kind: Kind,
+        parse: Callable[[Json], R | None],
+        *,
+        revise: Callable[[Json, R], R] | None = None,
+        labels: str = "",
+        fields: str = "",
+        namespaces: Sequence[str] = (),
+    ) -> None:
+        """`parse` returns None for an object of no interest; `revise` does its work given the last record.
+
+        The other arguments filter on the server.
+        """
+        self.kind, self.labels, self.fields, self.namespaces = kind, labels, fields, namespaces
+        self._parse, self._revise = parse, revise
+        self._records: dict[Key, R] = {}
+        self._listeners: list[Callable[[R | None, R | None], None]] = []
+        self._deleted: OrderedDict[str, None] = OrderedDict()
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(self._records.values())
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def get(self, key: Key) -> R | None:
+        return self._records.get(key)
+
+    def would_watch(self, body: Json) -> bool:
+        """Any other object must not be put: we would never hear of its end."""
+        return not self.labels or self.labels in (body["metadata"].get("labels") or {})
+
+    def subscribe(self, listener: Callable[[R | None, R | None], None]) -> None:
+        """Calls `listener(old, new)` whenever a record really differs. It must do no I/O."""
+        self._listeners.append(listener)
+
+    def index(self, group_of: Callable[[R], Hashable | None]) -> Callable[[Hashable], list[R]]:
+        """A look-up of the records in a group. Call it before the watch starts."""
+        groups: defaultdict[Hashable, set[Key]] = defaultdict(set)
+
+        def regroup(old: R | None, new: R | None) -> None:
+            if old and (group := group_of(old)) is not None:
+                groups[group].discard(old.meta.key)
+                if not groups[group]:
+                    del groups[group]
+            if new and (group := group_of(new)) is not None:
+                groups[group].add(new.meta.key)
+
+        self._listeners.insert(0, regroup)
+        return lambda group: [self._records[key] for key in sorted(groups.get(group, ()))]
+
+    def put(self, body: Json) -> None:
+        """Takes an object from the watch or from the reply to a write, unless we know a later state."""
+        meta = body["metadata"]
+        key = meta.get("namespace", ""), meta["name"]
+        old = self._records.get(key)
+        if meta["uid"] in self._deleted or (old and _is_no_older(old.meta.version, meta["resourceVersion"])):
+            return
+        self._replace(key, self._revise(body, old) if old and self._revise else self._parse(body))
+
+    def remove(self, key: Key, uid: str) -> None:
+        self._deleted[uid] = None
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            self._deleted.popitem(last=False)
+        if (old := self._records.get(key)) and old.meta.uid == uid:
+            self._replace(key, None)
+
+    def keep_only(self, uids: Collection[str], namespace: str | None, version: str) -> None:
+        """Drops what a list of that version lacks, unless we have written it since."""
+        for meta in [record.meta for record in self if record.meta.uid not in uids]:
+            written_since = meta.version != version and _is_no_older(meta.version, version)
+            if namespace in (None, meta.namespace) and not written_since:
+                self.remove(meta.key, meta.uid)
+
+    def _replace(self, key: Key, new: R | None) -> None:
+        old = self._records.pop(key, None)
+        if new:
+            self._records[key] = new
+        if old != new:
+            for listener in self._listeners:
+                listener(old, new)
+
+
+def _is_no_older(version: str, other: str) -> bool:
+    return version.isdecimal() and other.isdecimal() and int(version) >= int(other)

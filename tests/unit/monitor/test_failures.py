@@ -1,0 +1,155 @@
+"""What the reader and the reclaimer do when something goes wrong around them."""
+
+import asyncio
+import time
+from dataclasses import replace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from tests.support.monitor.records import NVIDIA, pod_of, spec_of
+from tests.support.monitor.scenario import Scenario
+from trainwarden.api.monitor_spec import Reclaim
+from trainwarden.clients.prometheus import QueryError
+from trainwarden.controllers.context import Context
+from trainwarden.controllers.monitor.pool_driver import PoolDriver
+from trainwarden.controllers.monitor.reader import Reader, Readers, Subscription
+from trainwarden.controllers.monitor.reclaimer import Reclaimer
+from trainwarden.decisions.monitor.observation import NOT_YET, Holding
+from trainwarden.decisions.monitor.queries import sample_queries
+from trainwarden.model.pool_replies import Inventory, PoolCause, Refused
+
+
+class EmptyPrometheus:
+    def __init__(self, delay=0):
+        self.delay = delay
+
+    async def query(self, promql, take, **options):
+        await asyncio.sleep(self.delay)
+        return take([])
+
+    def close(self):
+        pass
+
+
+async def test_rounds_go_on_after_a_listener_raises():
+    reader, rounds = Reader(Context(None, ""), spec_of(), EmptyPrometheus()), asyncio.Queue()
+
+    def listener():
+        rounds.put_nowait(monitor.seen)
+        reader.hurry()
+        raise RuntimeError
+
+    reader.subscriptions.append(monitor := Subscription(spec_of(), listener))
+    task = asyncio.create_task(reader.run())
+    for _ in range(2):
+        assert (await asyncio.wait_for(rounds.get(), 30)).finding.holds
+    task.cancel()
+
+
+async def test_a_round_too_slow_to_be_of_use_says_so():
+    spec = spec_of(interval="1s", prometheus={"url": "http://127.0.0.1:1", "timeout": "1s"})
+    reader = Reader(Context(None, ""), spec, EmptyPrometheus(delay=60))
+    reader.subscriptions.append(monitor := Subscription(spec))
+    await reader.read()
+    assert monitor.seen.finding.reason == "TimedOut"
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_a_reader_ends_though_a_query_fails_as_it_is_cancelled(turns):
+    asked, refused = asyncio.Event(), asyncio.Event()
+
+    class Failing(EmptyPrometheus):
+        async def query(self, promql, take, **options):
+            asked.set()
+            await refused.wait()
+            raise QueryError("Unreachable", "down")
+
+    task = asyncio.create_task(Reader(Context(None, ""), spec_of(), Failing()).run())
+    await asked.wait()
+    refused.set()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task], timeout=5)
+    assert task.cancelled()
+
+
+async def test_monitors_that_read_alike_share_their_queries():
+    asked, rounds = [], asyncio.Queue()
+
+    class Counting(EmptyPrometheus):
+        async def query(self, promql, take, **options):
+            asked.append(promql)
+            return take([])
+
+    readers = Readers(Context(None, ""), lambda _: Counting())
+    specs = [spec_of(nodeSelector={"pool": str(number)}) for number in range(20)] + [spec_of(interval="1m")]
+    monitors = [Subscription(spec, lambda: rounds.put_nowait(None)) for spec in specs]
+    used = [readers.subscribe(monitor) for monitor in monitors]
+    for _ in monitors:
+        await asyncio.wait_for(rounds.get(), 30)
+    assert all(monitor.seen.finding.holds for monitor in monitors)
+    assert len(asked) == 2 * len(list(sample_queries(specs[0], 150)))
+    for reader, monitor in zip(used, monitors, strict=True):
+        readers.unsubscribe(reader, monitor)
+
+
+async def test_an_expression_may_not_repeat_a_lost_series_for_longer_than_a_sample_is_good():
+    ages = {}
+
+    class Recording(EmptyPrometheus):
+        async def query(self, promql, take, samples=False, max_age=0):
+            ages[promql] = max_age
+            return take([])
+
+    await Reader(Context(None, ""), spec_of(queries={"utilization": "max(load)"}), Recording()).read()
+    assert {("load" in promql, age) for promql, age in ages.items()} == {(True, 120), (False, 0)}
+
+
+async def test_a_providers_answer_counts_though_it_takes_longer_than_an_inventory_is_good():
+    scenario, refusal = Scenario(), Refused(PoolCause.PERMISSION, "No.")
+    scenario.annotate({"trainwarden.dev/keep": "true"}).run().annotate({"trainwarden.dev/keep": None})
+
+    class EmptyKube:
+        async def list(self, kind, fields=""):
+            for body in ():
+                yield body
+
+    def view():
+        return replace(scenario.view(), pauses=driver.pauses, listings=driver.listings)
+
+    async def slow_check(machine):
+        scenario.now = time.time() + 60
+        scenario.seen = replace(scenario.seen, time=scenario.now, attempted=scenario.now)
+        return refusal
+
+    provider = Mock(inspect=AsyncMock(return_value=Inventory(1)), check=AsyncMock(side_effect=slow_check))
+    context = Context(EmptyKube(), "", nodes={("", "a"): scenario.node})
+    driver = PoolDriver(context, Mock(view=view), provider, None)
+    await driver.turn(lambda plan: None)
+    assert (provider.check.call_count, driver.pauses["drain", "a"].message) == (1, "No.")
+
+
+class RecordingKube:
+    def __init__(self):
+        self.evicted = []
+
+    async def get(self, kind, key):
+        return {"metadata": {"name": key[1]}}
+
+    async def create(self, kind, body):
+        return body
+
+    async def request(self, method, path, body):
+        self.evicted.append(body["metadata"]["name"])
+
+
+@pytest.mark.parametrize(("unchanged", "evicted"), [(True, ["lab"]), (False, [])])
+async def test_nothing_is_released_once_the_monitor_has_changed(unchanged, evicted):
+    context = Context(RecordingKube(), "", pods=[pod_of("lab", "a", {NVIDIA: 1})])
+    reclaimer = Reclaimer(context, lambda _: asyncio.sleep(0), lambda: unchanged)
+    seen = replace(NOT_YET, holdings={("team", "lab"): Holding("lab", 0, idle_seconds=9000)})
+    for now in (10_000, 11_000):
+        await reclaimer.act(Reclaim(action="Release"), seen, now, dry_run=False)
+    assert context.kube.evicted == evicted
