@@ -14,6 +14,7 @@ from trainwarden.api.job_status import Progress
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import NODES, SERVICES, TRAINING_JOBS
 from trainwarden.api.trainingjob import parse_training_job
+from trainwarden.api.updating import updated
 from trainwarden.clients.collectors import Collectors
 from trainwarden.decisions.scheduling import copies_that_fit
 from trainwarden.model.children import Service
@@ -113,7 +114,7 @@ def test_a_spec_is_read_again_only_if_it_or_its_applied_manifest_changed():
 
 def test_a_copy_of_a_model_changes_no_other():
     one, other = Progress(step=1), Progress(step=2)
-    assert one.but(loss=0.5).model_fields_set == {"step", "loss"}
+    assert updated(one, loss=0.5).model_fields_set == {"step", "loss"}
     assert one.model_fields_set == other.model_fields_set == {"step"}
 
 

@@ -20,6 +20,7 @@ from tests.support.jobs import training_job
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
+from trainwarden.api.updating import updated
 from trainwarden.cli import kubeconfig
 from trainwarden.cli.main import main
 from trainwarden.cli.plugin import asking, gpu_readings, profile, stacks, status, status_view, terminal, top
@@ -107,7 +108,7 @@ def hostile_pages():
         Measurements(volumes=(VolumeUsage(HOSTILE, 1),)), reported=(Reported(HOSTILE, 1),)
     )
     worker = status.WorkerReport(worker=0, pod="p", state=HOSTILE, gpus=[], measured=measured)
-    yield status_view.view(status.outline(failed).but(workers=[worker], unread=[HOSTILE])), 7
+    yield status_view.view(updated(status.outline(failed), workers=[worker], unread=[HOSTILE])), 7
     frames = (Frame(HOSTILE, 1, HOSTILE),)
     yield stacks.view(stacks.describe({0: [RankStack(0, 1, Activity.RUNNING, frames)]}, [])), 4
     yield (
@@ -140,7 +141,7 @@ def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):
 
     ranks = (Split(0, data_wait=0.2), Split(1, data_wait=0.4))
     workers = [worker(0, loss=1, step_seconds=0.25, ranks=ranks), worker(1, non_finite_readings=4)]
-    report = status.outline(job(phase="Running", progress={"step": 1, "loss": 2})).but(workers=workers)
+    report = updated(status.outline(job(phase="Running", progress={"step": 1, "loss": 2})), workers=workers)
     page = " ".join(drawn(status_view.view(report)).split())
     assert "step 3" in page and "0 250ms 30% 70% 0% 0%" in page and "lower bound" in page
     assert "NaN or infinite readings: 4 (worker 1)" in page and "Hardware" not in page

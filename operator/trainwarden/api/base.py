@@ -37,9 +37,6 @@ class Model(BaseModel):
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
 
 def rules(*checks: tuple[str, str]) -> Json:
     """CEL rules as (rule, message) pairs, for `json_schema_extra`."""

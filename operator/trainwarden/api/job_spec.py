@@ -44,7 +44,7 @@ def _exactly_one(*fields: str) -> Json:
 class EnvVar(Model):
     name: str = Field(min_length=1, max_length=256)
     """The variable's name."""
-    value: str | None = Field(None, max_length=131072)
+    value: str | None = Field(default=None, max_length=131072)
     """Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier one of yours."""
     value_from: Source | None = None
     """Where its value comes from, as on a pod."""
@@ -88,9 +88,9 @@ class Accelerator(Model):
     """Labels that the nodes must have."""
     env: Env = Field(default=[])
     """Variables for this choice. They win over `spec.env`."""
-    resource_name: str | None = Field(None, max_length=253, pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$")
+    resource_name: str | None = Field(default=None, max_length=253, pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$")
     """The resource to request instead of a whole GPU, such as `nvidia.com/mig-1g.10gb`."""
-    runtime_class_name: str | None = Field(None, max_length=253)
+    runtime_class_name: str | None = Field(default=None, max_length=253)
     """The RuntimeClass, instead of the operator's default for the vendor. Empty means none."""
 
     @property
@@ -116,7 +116,7 @@ class Data(Model):
     """The checkpoint volume of that TrainingJob. Add it to `dependsOn` to wait for its end."""
     mount_path: AbsolutePath
     """Where it appears in the trainer."""
-    sub_path: str | None = Field(None, max_length=1024)
+    sub_path: str | None = Field(default=None, max_length=1024)
     """A folder within the volume to mount instead of its root."""
     read_only: bool = True
     """Whether it is mounted read-only."""
@@ -129,7 +129,7 @@ class Checkpoints(Model):
     """Create a claim of this size. It outlives the job."""
     claim_name: ObjectName | None = None
     """Use this existing claim."""
-    storage_class_name: str | None = Field(None, max_length=253)
+    storage_class_name: str | None = Field(default=None, max_length=253)
     """The class of a created claim. By default, the cluster's."""
     access_mode: Literal["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"] | None = None
     """The mode of a created claim. By default `ReadWriteOnce` for one worker, else `ReadWriteMany`."""
@@ -153,7 +153,7 @@ class Stall(Model):
     startup_timeout: Duration | None = None
     """The same before the first step, and for init containers. If unset, the first may take any time."""
     log_pattern: str | None = Field(
-        None,
+        default=None,
         min_length=1,
         max_length=512,
         # Compiling a bad pattern is an error, which refuses the object.
@@ -171,7 +171,7 @@ class Stall(Model):
 
 
 class Restarts(Model):
-    limit: int = Field(3, ge=0, le=10000)
+    limit: int = Field(default=3, ge=0, le=10000)
     """How many stalls, crashes and out-of-memory ends are restarted before the job fails."""
     strategy: Literal["InPlace", "Recreate"] = "InPlace"
     """`InPlace` restarts the processes and keeps pods, GPUs and quota; `Recreate` makes new pods."""
@@ -235,7 +235,7 @@ class TrainingJobSpec(Model):
     """As on a pod. These win over the variables that trainwarden sets."""
     env_from: list[Source] = Field(default=[], max_length=32)
     """As on a pod."""
-    working_dir: str | None = Field(None, max_length=1024)
+    working_dir: str | None = Field(default=None, max_length=1024)
     """As on a pod."""
     resources: Resources | None = None
     """CPU, memory and the like for each worker. GPUs come from `gpusPerWorker`."""
@@ -243,9 +243,9 @@ class TrainingJobSpec(Model):
     """As on a pod."""
     service_account_name: ObjectName | None = None
     """As on a pod."""
-    workers: int = Field(1, ge=1, le=MAX_WORKERS)
+    workers: int = Field(default=1, ge=1, le=MAX_WORKERS)
     """The number of pods."""
-    gpus_per_worker: int = Field(1, ge=1, le=256)
+    gpus_per_worker: int = Field(default=1, ge=1, le=256)
     """GPUs for each pod. Ignored on CPU."""
     accelerators: list[Accelerator] = Field(min_length=1, max_length=8)
     """Where the job can run, in order of preference. It takes the first on which all workers fit."""
@@ -269,7 +269,7 @@ class TrainingJobSpec(Model):
     """How, and how often, the job is restarted."""
     suspend: bool = False
     """Remove the pods until this is false again. Costs no restart."""
-    run_id: str | None = Field(None, alias="runID", min_length=1, max_length=253)
+    run_id: Annotated[str | None, Field(alias="runID", min_length=1, max_length=253)] = None
     """A new value runs the job again, on the same checkpoints."""
     schedule_timeout: Duration = Duration("10m")
     """A job with only some of its workers placed gives their GPUs back after this long, and tries later."""

@@ -1,6 +1,7 @@
 """What the operator records about a TrainingJob. It is the only memory that survives the operator."""
 
 from enum import StrEnum
+from typing import Annotated
 
 from pydantic import Field
 
@@ -121,7 +122,7 @@ class Goodput(Model):
     """Training that was lost with its attempt, as no checkpoint of it was written, or none was loaded."""
     percent: int | None = None
     """Training as a share of all but the queued time."""
-    lost_gpu_hours: float = Field(0, alias="lostGPUHours")
+    lost_gpu_hours: Annotated[float, Field(alias="lostGPUHours")] = 0
     """The starting, stalled, restarting and redone time of all its GPUs."""
     update_time: Time
     """The parts add up to the time from `submitTime` to this."""
@@ -295,7 +296,7 @@ class TrainingJobStatus(Model):
     """Where this run's time has gone."""
     history: list[EndedAttempt] = Field(default=[])
     """The last 20 attempts that ended without success, oldest first."""
-    run_id: str | None = Field(None, alias="runID")
+    run_id: Annotated[str | None, Field(alias="runID")] = None
     """The `runID` that this status is about."""
     submit_time: Time | None = None
     """When this run was asked for: its place in line."""

@@ -8,6 +8,7 @@ import pytest
 from tests.support.monitor.records import AMD, NVIDIA, node_of, pod_of, spec_of, view_of
 from trainwarden.api.monitor_status import MAX_ACTIONS, MAX_FAULTS, Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import POWER_ANNOTATION
+from trainwarden.api.updating import updated
 from trainwarden.decisions.monitor import status
 from trainwarden.decisions.monitor.observation import NOT_YET
 from trainwarden.decisions.pool.blockers import resident_blocker
@@ -317,7 +318,7 @@ def test_the_largest_status_is_under_64_kib():
     result = status.reported(GPUMonitorStatus(), snapshot, states, ready, 1)
     result = status.with_actions(result, [(NOW, Event("Reason", "x" * 1000))] * 2 * MAX_ACTIONS)
     fault = Fault(node="n" * 63, gpu="g" * 113, metric="m" * 60, message="x" * 200, time=NOW)
-    assert len(json.dumps(result.but(faults=[fault] * MAX_FAULTS).to_json())) < 64 * 1024
+    assert len(json.dumps(updated(result, faults=[fault] * MAX_FAULTS).to_json())) < 64 * 1024
 
 
 def test_a_node_that_may_yet_go_down_is_not_waited_for():

@@ -59,7 +59,9 @@ def describe(by_worker: Mapping[int, Sequence[RankStack]], unread: Sequence[str]
         for index, found in by_worker.items()
         for stack in found
     ]
-    return Dump(summary=suspect and suspect.description, processes=processes, unread=[*unread, *without])
+    return Dump(
+        summary=suspect.description if suspect else None, processes=processes, unread=[*unread, *without]
+    )
 
 
 def view(dump: Dump) -> RenderableType:

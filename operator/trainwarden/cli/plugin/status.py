@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 from trainwarden.api.base import Model, Time
 from trainwarden.api.job_status import Progress, TrainingJobStatus
 from trainwarden.api.trainingjob import TrainingJob
+from trainwarden.api.updating import updated
 from trainwarden.api.vendors import Vendor
 from trainwarden.cli.plugin import gpu_readings
 from trainwarden.cli.plugin.gpu_readings import Gpu, OperatorReadings
@@ -57,7 +58,7 @@ class JobReport(Model):
         leading = max(self.workers or (), key=lambda worker: worker.step or 0, default=None)
         if not leading or (leading.step or 0) <= (recorded.step or 0):
             return recorded
-        return recorded.but(step=leading.step, total_steps=leading.total_steps or recorded.total_steps)
+        return updated(recorded, step=leading.step, total_steps=leading.total_steps or recorded.total_steps)
 
 
 class JobList(Model):
@@ -74,7 +75,7 @@ def outline(job: TrainingJob) -> JobReport:
     status, placement = job.status, job.status.placement
     if status.goodput and job.spec and status.completion_time is None:
         # The operator writes it only along with other changes.
-        status = status.but(goodput=accounted(status, status, job.spec, time.time()))
+        status = updated(status, goodput=accounted(status, status, job.spec, time.time()))
     return JobReport(
         namespace=job.meta.namespace,
         name=job.meta.name,
@@ -112,14 +113,14 @@ async def gather(session: Session, name: str, only: tuple[int, ...]) -> JobRepor
         if isinstance(reply, tuple):
             now, measured = reply
             quiet = now.quiet if now.has_signal else None
-            report = report.but(
-                step=now.step, total_steps=now.total_steps, quiet_seconds=quiet, measured=measured
+            report = updated(
+                report, step=now.step, total_steps=now.total_steps, quiet_seconds=quiet, measured=measured
             )
         elif isinstance(reply, str):
             silent.setdefault(reply, []).append(str(worker.index))
         reports.append(report)
     unread = [f"the collector of worker {', '.join(who)}: {why}" for why, who in silent.items()]
-    return outline(job).but(workers=reports, unread=session.unread + unread)
+    return updated(outline(job), workers=reports, unread=session.unread + unread)
 
 
 def _most_telling(workers: Sequence[WorkerPod], blamed: int | None) -> list[WorkerPod]:

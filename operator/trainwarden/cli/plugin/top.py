@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 from pydantic import Field
 
@@ -55,14 +56,14 @@ class Holder(Use):
     since: Time
     diagnosis: str | None = None
     goodput_percent: float | None = None
-    lost_gpu_hours: float | None = Field(None, alias="lostGPUHours")
+    lost_gpu_hours: Annotated[float | None, Field(alias="lostGPUHours")] = None
 
 
 class FleetReport(Model):
     nodes: list[GpuNode]
     holders: list[Holder]
     holders_namespace: str | None  # None for all
-    idle_gpu_hours: float | None = Field(alias="idleGPUHours")
+    idle_gpu_hours: Annotated[float | None, Field(alias="idleGPUHours")]
     unread: list[str]
 
 

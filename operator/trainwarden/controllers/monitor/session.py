@@ -10,6 +10,7 @@ from trainwarden.api.meta import Key
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import GPU_MONITORS, NODES
+from trainwarden.api.updating import updated
 from trainwarden.clients.pools.providers import Providers
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.local_data import LocalDataRecorder
@@ -182,7 +183,7 @@ class Session:
 
     async def record_growth(self, growth: Growth | None) -> None:
         if monitor := self._shared.monitors.get(self._key):
-            await self._shared.write_status(monitor, monitor.status.but(growth=growth))
+            await self._shared.write_status(monitor, updated(monitor.status, growth=growth))
 
     def _on_plan(self, plan: PoolPlan) -> None:
         self._plan = plan
@@ -208,11 +209,11 @@ class Session:
         self.states = reporting.verdicts(view, self._plan)
         ready = reporting.readiness(view, self._plan, self._pool.trouble if self._pool else None)
         status = reporting.reported(before, view, self.states, ready, monitor.meta.generation)
-        status = reporting.with_actions(status, self._unrecorded).but(faults=faults)
+        status = updated(reporting.with_actions(status, self._unrecorded), faults=faults)
         if status.to_json() != before.to_json() or view.now - self._hours_written > _IDLE_HOURS_EVERY:
             self._hours_written = view.now
             await self._shared.write_status(
-                monitor, status.but(idle_gpu_hours=round(self.idle_gpu_seconds / 3600, 2))
+                monitor, updated(status, idle_gpu_hours=round(self.idle_gpu_seconds / 3600, 2))
             )
             del self._unrecorded[:recorded]
         for notice in reporting.news(before, status):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from trainwarden.api.base import printable
 from trainwarden.api.diagnosis import Cause, Diagnosis, Suspicion
+from trainwarden.api.updating import updated
 from trainwarden.decisions.diagnosis.clues import Clue, Witness
 from trainwarden.decisions.diagnosis.hardware import find_fault, find_throttling
 from trainwarden.decisions.diagnosis.model import find_divergence, find_plateau
@@ -103,7 +104,7 @@ def _settle(clue: Clue, previous: Diagnosis | None, now: float, patience: float)
         else tells_of_standstill(clue.message) == tells_of_standstill(previous.message)
     )
     if (clue.cause, clue.worker) == (previous.cause, previous.worker) and is_same_kind:
-        return previous.but(pending=None) if previous.pending else previous
+        return updated(previous, pending=None) if previous.pending else previous
     pending = previous.pending
     # Whom it points to may waver, and that must not keep the cause from being named.
     if (
@@ -114,7 +115,7 @@ def _settle(clue: Clue, previous: Diagnosis | None, now: float, patience: float)
         pending = Suspicion(cause=clue.cause, worker=clue.worker, since=now)
     if now - pending.since >= patience:
         return _made(clue, now)
-    return previous if pending is previous.pending else previous.but(pending=pending)
+    return previous if pending is previous.pending else updated(previous, pending=pending)
 
 
 def _made(clue: Clue, now: float) -> Diagnosis:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.job_status import MAX_HISTORY, Attempt, EndedAttempt, Reason, Retry
+from trainwarden.api.updating import updated
 from trainwarden.decisions.job.causes import Ending
 from trainwarden.decisions.job.goodput import with_training_time
 from trainwarden.decisions.job.plan import Draft, KeptLogs
@@ -68,7 +69,7 @@ def end_attempt(draft: Draft, ending: Ending) -> None:
         note_stray_pods(draft)
     draft.record(history=[*status.history, entry][-MAX_HISTORY:])
     if status.progress:
-        draft.record(progress=status.progress.but(estimated_completion_time=None))
+        draft.record(progress=updated(status.progress, estimated_completion_time=None))
     if ending.reason is Reason.STALLED and entry.node and not ending.needs_new_pods:
         draft.learn(suspect_nodes=[*status.learned.suspect_nodes, entry.node][-_REMEMBERED_SUSPECTS:])
     warning = ending.reason not in _ASKED_FOR
@@ -185,7 +186,7 @@ def withdraw(draft: Draft) -> None:
 
 def _finish(draft: Draft, succeeded: bool, reason: str, message: str, ended: float) -> None:
     _close_attempt(draft, ended)
-    progress = draft.status.progress and draft.status.progress.but(estimated_completion_time=None)
+    progress = draft.status.progress and updated(draft.status.progress, estimated_completion_time=None)
     draft.record(completion_time=ended, retry=None, current=Attempt(), progress=progress)
     draft.find("Complete", succeeded, reason, message if succeeded else "")
     draft.find("Failed", not succeeded, reason, "" if succeeded else message)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from trainwarden.api.updating import updated
 from trainwarden.decisions.job.goodput import unsaved_seconds
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.resuming import attempts_of_run
@@ -28,10 +29,10 @@ def note_last_words(draft: Draft) -> None:
     if ended and ended[-1].attempt == attempt:
         last, saved = ended[-1], checkpoint_time(reports)
         if saved is not None and saved > (last.checkpoint_time or 0) + TIME_ERROR:
-            last = last.but(checkpoint_time=saved)
-            last = last.but(redone_seconds=unsaved_seconds(last))
+            last = updated(last, checkpoint_time=saved)
+            last = updated(last, redone_seconds=unsaved_seconds(last))
         steps = [each.state.step for each in reports if each.state.step is not None]
-        last = last.but(step=max([*steps, last.step or 0])) if steps else last
+        last = updated(last, step=max([*steps, last.step or 0])) if steps else last
         draft.record(history=[*status.history[:-1], last])
 
 
@@ -58,10 +59,12 @@ def _note_results(draft: Draft, reports: Sequence[SaveReport]) -> None:
     if last.step is not None and (not known or last.step > (known.step or 0) or last.step == known.step):
         is_same = known is not None and known.step == last.step
         last = (
-            known.but(loss=last.loss if last.loss is not None else known.loss) if known and is_same else last
+            updated(known, loss=last.loss if last.loss is not None else known.loss)
+            if known and is_same
+            else last
         )
-        known = last.but(metrics=known.metrics if known else None)
+        known = updated(last, metrics=known.metrics if known else None)
     numbers = next((each.state.reported for each in reports if each.state.reported), ())
     if metrics := {each.name: float(f"{each.value:.6g}") for each in numbers if each.value is not None}:
-        known = (known or last).but(metrics=metrics)
+        known = updated(known or last, metrics=metrics)
     draft.record(progress=known)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import EndedAttempt, Goodput, Phase, TrainingJobStatus
+from trainwarden.api.updating import updated
 from trainwarden.api.vendors import Vendor
 
 ACTIVITIES = ("queued", "starting", "training", "stalled", "restarting", "redone")
@@ -28,8 +29,8 @@ def newly_ended(before: TrainingJobStatus, after: TrainingJobStatus) -> EndedAtt
 
 def with_training_time(ended: EndedAttempt, status: TrainingJobStatus) -> EndedAttempt:
     """`status` still has it as the present attempt."""
-    ended = ended.but(trained_seconds=_as_ended(status, ended, int(ended.end_time))["training"])
-    return ended.but(redone_seconds=unsaved_seconds(ended))
+    ended = updated(ended, trained_seconds=_as_ended(status, ended, int(ended.end_time))["training"])
+    return updated(ended, redone_seconds=unsaved_seconds(ended))
 
 
 def unsaved_seconds(ended: EndedAttempt) -> int:

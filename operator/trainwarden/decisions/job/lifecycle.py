@@ -10,6 +10,7 @@ from trainwarden.api.job_status import (
     TrainingJobStatus,
 )
 from trainwarden.api.names import QUEUE_LABEL, RESTART_ANNOTATION
+from trainwarden.api.updating import updated
 from trainwarden.decisions.job import caveats, delays, in_place, running, saving, stalling, waiting
 from trainwarden.decisions.job.causes import Ending, has_succeeded, root_cause
 from trainwarden.decisions.job.endings import end_attempt, has_progressed, spec_has_changed, succeed, withdraw
@@ -51,7 +52,9 @@ def _unreadable(seen: JobSnapshot, now: float) -> JobPlan:
     conditions = updated_conditions(status.conditions, [finding], generation, now)
     phase = status.phase or Phase.PENDING
     return JobPlan(
-        status.but(conditions=conditions, observed_generation=generation, phase=phase, reason="InvalidSpec"),
+        updated(
+            status, conditions=conditions, observed_generation=generation, phase=phase, reason="InvalidSpec"
+        ),
         [] if conditions == status.conditions else [Event("InvalidSpec", seen.job.problem, warning=True)],
     )
 
@@ -180,11 +183,11 @@ def _note_start(draft: Draft) -> None:
     draft.record(
         start_time=status.start_time or draft.now,
         diagnosis=None,
-        placement=status.placement and status.placement.but(refused_time=None, partial_time=None),
+        placement=status.placement and updated(status.placement, refused_time=None, partial_time=None),
     )
     if status.accelerator and not status.accelerator.model and (node := workers[0].node):
         model = next(iter(stated_models(node.meta.labels, status.accelerator.vendor).values()), None)
-        draft.record(accelerator=status.accelerator.but(model=model))
+        draft.record(accelerator=updated(status.accelerator, model=model))
     waiting.mark_scheduled(draft)
     draft.tell("Started", f"Attempt {status.attempt} is running on {count_of(len(workers), 'worker')}.")
 

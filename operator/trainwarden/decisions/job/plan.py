@@ -9,6 +9,7 @@ from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import Kind
+from trainwarden.api.updating import updated
 from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.decisions.placement.queue import PendingJob
 from trainwarden.decisions.reporting import ConditionUpdate, Event
@@ -69,13 +70,13 @@ class Draft:
         return self.plan.status
 
     def record(self, **changes: Any) -> None:
-        self.plan.status = self.status.but(**changes)
+        self.plan.status = updated(self.status, **changes)
 
     def record_attempt(self, **changes: Any) -> None:
-        self.record(current=self.status.current.but(**changes))
+        self.record(current=updated(self.status.current, **changes))
 
     def learn(self, **changes: Any) -> None:
-        self.record(learned=self.status.learned.but(**changes))
+        self.record(learned=updated(self.status.learned, **changes))
 
     def find(
         self, kind: str, holds: bool | None, reason: str, message: str = "", *, warn: bool = False

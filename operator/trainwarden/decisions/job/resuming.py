@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from trainwarden.api.base import printable
 from trainwarden.api.job_status import EndedAttempt, TrainingJobStatus
+from trainwarden.api.updating import updated
 from trainwarden.decisions.job.goodput import unsaved_seconds
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.saving import at_step, first_problem
@@ -76,7 +77,7 @@ def _conclude(
     draft.find("Resumed", holds, reason, message)
     draft.tell(reason, f"Attempt {draft.status.attempt}: {message}", warning=not holds)
     history = [
-        each.but(redone_seconds=max(0, min(each.trained_seconds, round(lost(each)))))
+        updated(each, redone_seconds=max(0, min(each.trained_seconds, round(lost(each)))))
         if each.attempt >= draft.status.first_attempt
         else each
         for each in draft.status.history
@@ -89,7 +90,7 @@ def _lost_wholly(ended: EndedAttempt) -> float:
 
 
 def _lost_since(ended: EndedAttempt, written: float, last: EndedAttempt) -> float:
-    unsaved = unsaved_seconds(ended.but(checkpoint_time=written))
+    unsaved = unsaved_seconds(updated(ended, checkpoint_time=written))
     return unsaved if unsaved or ended.attempt == last.attempt else ended.redone_seconds
 
 

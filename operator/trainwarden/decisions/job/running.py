@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from trainwarden.api.job_status import Progress, StepAt
+from trainwarden.api.updating import updated
 from trainwarden.decisions.diagnosis.verdict import diagnose
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.plan import Draft
@@ -67,7 +68,7 @@ def note_progress(draft: Draft, signals: Signals, started: float) -> None:
         )
     if _is_worth_writing(draft, latest) or first_sight or draft.seen.inquest:
         progress = progress_of(draft, signals.states, latest)
-        draft.record(progress=progress.but(estimated_completion_time=_estimate(draft, progress, latest)))
+        draft.record(progress=updated(progress, estimated_completion_time=_estimate(draft, progress, latest)))
         if saved := checkpoint_time([SaveReport(state, draft.now) for state in signals.states]):
             draft.record_attempt(checkpoint_time=saved)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.names import SAVE_ANNOTATION
+from trainwarden.api.updating import updated
 from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.preemption import notice_on, spot_warning_seconds
 from trainwarden.protocol.saving import Checkpoint, Problem, Saving, SavingReason
@@ -58,7 +59,7 @@ def note_saves(draft: Draft, reports: Sequence[SaveReport], *, is_urgent: bool) 
             _record_save(draft, saved, moment)
     kept = next((each.saving.kept for each in reports if each.saving.kept and each.saving.kept.path), None)
     if (known := draft.status.checkpoints) and kept and kept.path != known.kept_path:
-        draft.record(checkpoints=known.but(kept_path=kept.path))
+        draft.record(checkpoints=updated(known, kept_path=kept.path))
         message = f"An earlier checkpoint{at_step(kept)} was about to be lost, and is kept as {kept.path}."
         draft.tell("CheckpointKept", message, warning=True)
     if failure := first_problem([each.saving.failure for each in reports]):
@@ -115,7 +116,9 @@ def _record_save(draft: Draft, saved: Checkpoint, moment: float) -> None:
     seconds = known.save_seconds if saved.seconds is None else round(min(saved.seconds, 1e6), 1)
     moment = max(moment, draft.status.submit_time or 0)
     draft.record(
-        checkpoints=known.but(last_save_time=moment, step=saved.step, path=saved.path, save_seconds=seconds)
+        checkpoints=updated(
+            known, last_save_time=moment, step=saved.step, path=saved.path, save_seconds=seconds
+        )
     )
 
 

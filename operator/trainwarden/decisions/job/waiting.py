@@ -3,6 +3,7 @@
 from trainwarden.api.base import format_duration, format_time
 from trainwarden.api.job_status import Placement, Retry
 from trainwarden.api.names import QUEUE_LABEL, UID_LABEL
+from trainwarden.api.updating import updated
 from trainwarden.api.vendors import Vendor
 from trainwarden.decisions.job import delays
 from trainwarden.decisions.job.endings import withdraw
@@ -100,13 +101,14 @@ def follow_placement(draft: Draft, placement: Placement) -> None:
     """For a job that has a Job, or is about to, but not all its workers running."""
     seen, child = draft.seen, draft.seen.child
     if child and child.suspended:
-        draft.record(placement=placement.but(refused_time=None, partial_time=None))
+        draft.record(placement=updated(placement, refused_time=None, partial_time=None))
         return _await_admission(draft, placement)
     pods = [worker.pod for worker in seen.workers if worker.pod]
     bound = sum(bool(pod.node) for pod in pods)
     unbound = placement.workers - bound
     scheduler_says = next((pod.unschedulable for pod in pods if pod.unschedulable and not pod.node), "")
-    placement = placement.but(
+    placement = updated(
+        placement,
         refused_time=(placement.refused_time or draft.now) if scheduler_says else None,
         partial_time=(placement.partial_time or draft.now)
         if bound and unbound and _is_stuck(draft)

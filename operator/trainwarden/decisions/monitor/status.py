@@ -15,6 +15,7 @@ from trainwarden.api.monitor_status import (
     NodeState,
 )
 from trainwarden.api.names import POWER_ANNOTATION
+from trainwarden.api.updating import updated
 from trainwarden.decisions.monitor.devices import expected_devices, gpu_count
 from trainwarden.decisions.monitor.observation import METRICS_AVAILABLE
 from trainwarden.decisions.pool.demand import is_warming
@@ -151,7 +152,8 @@ def reported(
     generation: int,
 ) -> GPUMonitorStatus:
     findings = [ready, view.seen.finding]
-    return before.but(
+    return updated(
+        before,
         observed_generation=generation,
         conditions=updated_conditions(before.conditions, findings, generation, view.now),
         exporters=list(view.seen.exporters),
@@ -180,7 +182,7 @@ def with_actions(status: GPUMonitorStatus, notices: Sequence[tuple[float, Event]
         Action(time=time, action=notice.reason, message=printable(notice.message, MAX_NOTE))
         for time, notice in notices
     ]
-    return status.but(actions=[*status.actions, *actions][-MAX_ACTIONS:])
+    return updated(status, actions=[*status.actions, *actions][-MAX_ACTIONS:])
 
 
 def news(before: GPUMonitorStatus, after: GPUMonitorStatus) -> list[Event]:
@@ -203,8 +205,8 @@ def invalid(monitor: GPUMonitor, now: float) -> GPUMonitorStatus:
     ]
     generation = monitor.meta.generation
     conditions = updated_conditions(monitor.status.conditions, findings, generation, now)
-    return monitor.status.but(
-        observed_generation=generation, conditions=conditions, gpus=GpuCounts(), nodes=[]
+    return updated(
+        monitor.status, observed_generation=generation, conditions=conditions, gpus=GpuCounts(), nodes=[]
     )
 
 

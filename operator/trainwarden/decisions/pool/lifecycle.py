@@ -7,6 +7,7 @@ that has been refused, countermanded, or has plainly not happened.
 
 from trainwarden.api.base import format_duration, format_time
 from trainwarden.api.names import POWER_OFF_FAILED_ANNOTATION
+from trainwarden.api.updating import updated
 from trainwarden.decisions.pool.blockers import must_leave, node_blocker, resident_blocker
 from trainwarden.decisions.pool.demand import Need
 from trainwarden.decisions.pool.rescheduling import homeless
@@ -106,8 +107,8 @@ def _no_longer_spare(view: PoolSnapshot, need: Need, node: Node) -> str:
 
 def _begin(view: PoolSnapshot, mark: PowerMark, stage: Stage) -> PowerMark:
     if mark.stage is Stage.STOPPING:
-        mark = mark.but(stop_asked=mark.since if mark.answered else view.now)
-    return mark.but(stage=stage, since=view.now, request_id=view.new_id(), handle="", answered=False)
+        mark = updated(mark, stop_asked=mark.since if mark.answered else view.now)
+    return updated(mark, stage=stage, since=view.now, request_id=view.new_id(), handle="", answered=False)
 
 
 def _stop(view: PoolSnapshot, need: Need, node: Node, mark: PowerMark) -> list[Step]:
@@ -115,7 +116,7 @@ def _stop(view: PoolSnapshot, need: Need, node: Node, mark: PowerMark) -> list[S
     keeps, said_off = view.pool.keeps_nodes, mark.answered and view.pool.redfish is not None
     overdue = view.now > mark.since + (_NOTICED_DOWN if said_off else STOP_TIMEOUT)
     if not node.ready and (mark.answered or overdue):
-        return [SetMark(node, mark.but(stage=Stage.OFF, since=view.now, went_down=True))]
+        return [SetMark(node, updated(mark, stage=Stage.OFF, since=view.now, went_down=True))]
     if overdue and (keeps or not (mark.handle or mark.answered)):
         return _stop_failed(view, node, mark)
     if overdue and (steps := _stuck(view, node)):
@@ -177,7 +178,7 @@ def _wake(view: PoolSnapshot, need: Need, node: Node, mark: PowerMark) -> list[S
     why = purpose(need.wake[node.name])
     if view.spec.dry_run:
         return dry_run(view, node.name, Event("WouldPowerOn", f"Dry run: would power {node.name} on {why}."))
-    starting = _begin(view, mark, Stage.STARTING).but(went_down=mark.went_down or not node.ready)
+    starting = updated(_begin(view, mark, Stage.STARTING), went_down=mark.went_down or not node.ready)
     return [SetMark(node, starting), EmitEvent(Event("PoweringOn", f"Powering {node.name} on {why}."), node)]
 
 
@@ -185,7 +186,7 @@ def _start(view: PoolSnapshot, node: Node, mark: PowerMark) -> list[Step]:
     waited = view.now - mark.since
     if not node.ready and not mark.went_down:
         # It was on its way down after all, and may have missed the first request.
-        return [SetMark(node, _begin(view, mark, Stage.STARTING).but(went_down=True))]
+        return [SetMark(node, updated(_begin(view, mark, Stage.STARTING), went_down=True))]
     # A webhook may carry out a power-off long after it accepted it, and ignore the power-on meanwhile.
     stayed_up = waited > _STAYING_UP and view.now > mark.stop_asked + STOP_TIMEOUT
     if node.ready and (mark.went_down or stayed_up) and (node.gpus or waited > START_TIMEOUT):
@@ -199,9 +200,9 @@ def _start(view: PoolSnapshot, node: Node, mark: PowerMark) -> list[Step]:
 def _start_failed(view: PoolSnapshot, node: Node, mark: PowerMark, reason: str, why: str) -> list[Step]:
     notice = Event(reason, f"{node.name} did not start: {why}", warning=True)
     still_up = node.ready and not mark.went_down
-    off = mark.but(stage=Stage.OFF, since=view.now, start_failed=True)
+    off = updated(mark, stage=Stage.OFF, since=view.now, start_failed=True)
     return [
-        SetMark(node, mark.but(answered=True) if still_up else off),
+        SetMark(node, updated(mark, answered=True) if still_up else off),
         EmitEvent(notice, node),
         view.back_off(("start", node.name), notice.message, reason),
     ]
@@ -212,7 +213,9 @@ def after_call(view: PoolSnapshot, node: Node, mark: PowerMark, outcome: Outcome
     topic, stopping = ("call", node.name), mark.stage is Stage.STOPPING
     match outcome:
         case InProgress(handle, message, seconds):
-            record: list[Step] = [SetMark(node, mark.but(handle=handle))] if handle != mark.handle else []
+            record: list[Step] = (
+                [SetMark(node, updated(mark, handle=handle))] if handle != mark.handle else []
+            )
             return [*record, Pause(topic, view.now, seconds, message)]
         case RetryAfter(cause, message, seconds):
             return [Pause(topic, view.now, seconds, message, cause)]
@@ -220,17 +223,17 @@ def after_call(view: PoolSnapshot, node: Node, mark: PowerMark, outcome: Outcome
             notice = Event(cause, f"{node.name} could not be removed: {message}", warning=True)
             return [
                 # If it is down, an earlier attempt got through.
-                SetMark(node, None if node.ready else mark.but(answered=True, handle="")),
+                SetMark(node, None if node.ready else updated(mark, answered=True, handle="")),
                 EmitEvent(notice, node),
                 view.back_off(("drain", ""), notice.message, cause),
             ]
         case Refused(cause, message):
             return _start_failed(view, node, mark, cause, message)
         case Done() if stopping:
-            answered = mark.but(answered=True, handle="", since=view.now)
+            answered = updated(mark, answered=True, handle="", since=view.now)
             return [SetMark(node, answered), EmitEvent(removed(view, node.name), node)]
         case _:
-            return [SetMark(node, mark.but(answered=True, handle=""))]
+            return [SetMark(node, updated(mark, answered=True, handle=""))]
 
 
 def removed(view: PoolSnapshot, name: str) -> Event:
@@ -251,9 +254,12 @@ def unattended(node: Node, mark: PowerMark, now: float) -> list[Step]:
         )
     if mark.monitor:
         message = f"{node.name} is left off: GPUMonitor {mark.monitor} has it no more. {by_hand(node.name)}"
-        return [EmitEvent(Event("LeftOff", message, warning=True), node), SetMark(node, mark.but(monitor=""))]
+        return [
+            EmitEvent(Event("LeftOff", message, warning=True), node),
+            SetMark(node, updated(mark, monitor="")),
+        ]
     if not node.ready and not mark.went_down:
-        return [SetMark(node, mark.but(stage=Stage.OFF, since=now, went_down=True))]
+        return [SetMark(node, updated(mark, stage=Stage.OFF, since=now, went_down=True))]
     return []
 
 

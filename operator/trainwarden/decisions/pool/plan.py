@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.monitor_status import Growth
+from trainwarden.api.updating import updated
 from trainwarden.decisions.pool.blockers import node_blocker, ownership_blocker, resident_blocker
 from trainwarden.decisions.pool.demand import Need, need_of, ordered_nodes, pool_size
 from trainwarden.decisions.pool.lifecycle import SETTLE, STOP_TIMEOUT, advance, awaits_round, dry_run, purpose
@@ -74,7 +75,7 @@ def _proposals(view: PoolSnapshot, need: Need, spare: list[Node]) -> Iterator[li
         yield [RecordData(tuple(view.unrecorded))]
     for node in view.members:
         if node.parked and (mark := mark_of(node)) and not mark.monitor and not ownership_blocker(view, node):
-            yield [SetMark(node, mark.but(monitor=view.name))]
+            yield [SetMark(node, updated(mark, monitor=view.name))]
     for node, mark in view.marked:
         yield advance(view, need, node, mark)
     yield _grow(view, need)
@@ -205,7 +206,10 @@ def _grow(view: PoolSnapshot, need: Need) -> list[Step]:
 def after_growth_call(view: PoolSnapshot, growth: Growth, outcome: Outcome) -> list[Step]:
     match outcome:
         case InProgress(handle, message, seconds):
-            return [SetGrowth(growth.but(handle=handle)), Pause(_GROWTH_CALL, view.now, seconds, message)]
+            return [
+                SetGrowth(updated(growth, handle=handle)),
+                Pause(_GROWTH_CALL, view.now, seconds, message),
+            ]
         case RetryAfter(cause, message, seconds):
             return [Pause(_GROWTH_CALL, view.now, seconds, message, cause)]
         case Refused(cause, message):

@@ -8,6 +8,7 @@ from trainwarden.api.meta import Meta
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.monitor_status import MAX_SHAPE_ENTRIES, NodeShape
 from trainwarden.api.names import TEMPLATE_ANNOTATION
+from trainwarden.api.updating import updated
 from trainwarden.api.vendors import GPU_RESOURCES, PRODUCT_LABELS
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
 from trainwarden.decisions.scheduling import has_labels, lasting_taints
@@ -49,7 +50,8 @@ def learned_shape(view: PoolSnapshot) -> NodeShape | None:
         return shape
     # A taint that an old node gains, or a GPU that it loses, is damage that a new one will not have.
     fewer = sum(largest.gpus.values()) < sum(gpus_in(known.allocatable).values())
-    return shape.but(
+    return updated(
+        shape,
         taints=[taint for taint in shape.taints if taint in known.taints],
         allocatable=known.allocatable if fewer else shape.allocatable,
     )
