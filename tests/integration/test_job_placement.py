@@ -36,7 +36,7 @@ def test_jobs_take_the_first_vendor_with_room_and_its_image(api, control_plane, 
     assert api.get("TrainingJob", "c")["status"]["attempt"] == 1
 
 
-def test_competing_jobs_never_split_the_gpus_and_small_ones_do_not_jump_the_line(
+def test_competing_jobs_never_split_the_gpus_and_small_ones_do_not_jump_the_queue(
     api, control_plane, operator
 ):
     for node in ("n1", "n2"):

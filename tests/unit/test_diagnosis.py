@@ -1,4 +1,4 @@
-"""Which cause is named, and when."""
+"""Which cause is reported, and when."""
 
 from dataclasses import replace
 
@@ -82,7 +82,7 @@ FAULTS = {
     "starved GPUs": ([gpu(data=0.6)], [STARVED], "DataLoading", None, "at most 45% busy"),
     "a late host": ([gpu(), gpu()], [BUSY, STARVED], "Straggler", 1, "40% busy"),
     "a lossy link": ([gpu(step_seconds=0.5, **LOSSY), gpu()], [BUSY] * 2, "Network", None, "5.0%"),
-    "heat, and the straggler that it makes": (
+    "a throttled straggler": (
         [cpu(peers=0.5), cpu()],
         [BUSY, PodGpus(throttled=2, temperature=92)],
         "GPUThrottled",
@@ -94,7 +94,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_is_named_by_the_second_pass_and_then_costs_no_writes(name):
+def test_a_fault_is_reported_by_the_second_pass_and_then_costs_no_writes(name):
     states, gpus, cause, worker, words = FAULTS[name]
     _, second, *later = passes([states] * 5, gpus)
     assert (second.cause, second.worker) == (cause, worker)
@@ -102,7 +102,7 @@ def test_a_fault_is_named_by_the_second_pass_and_then_costs_no_writes(name):
     assert later == [second] * 3
 
 
-INNOCENT = {
+HEALTHY_JOBS = {
     "plain": ([cpu(), cpu()], ()),
     "a toy model": ([cpu(0.4, 0.5, step_seconds=0.003)] * 2, ()),
     "ranks of one pod that share its cores": ([cpu(ranks=(Split(0, 0, 0.6), Split(1, 0, 0.6)))], ()),
@@ -119,9 +119,9 @@ INNOCENT = {
 }
 
 
-@pytest.mark.parametrize("name", INNOCENT)
+@pytest.mark.parametrize("name", HEALTHY_JOBS)
 def test_a_healthy_job_is_not_blamed(name):
-    states, gpus = INNOCENT[name]
+    states, gpus = HEALTHY_JOBS[name]
     first, *later = passes([states] * 4, gpus)
     assert first.cause is Cause.NONE and later == [first] * 3
 

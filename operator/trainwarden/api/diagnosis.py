@@ -19,23 +19,23 @@ class Cause(StrEnum):
     UNKNOWN = "Unknown"
 
 
-class Suspicion(Model):
+class PendingDiagnosis(Model):
     cause: Cause
-    """What the measurements now point to."""
+    """The cause that the latest measurements show."""
     worker: int | None = None
-    """The worker that they point to."""
+    """The worker at fault, if there is one."""
     since: Time
-    """When they first did."""
+    """When the measurements first showed it."""
 
 
 class Diagnosis(Model):
     cause: Cause
-    """`None` if nothing was found, and `Unknown` if there is too little to judge by."""
+    """`None` if nothing was found, and `Unknown` if there is not enough data."""
     worker: int | None = None
-    """The worker at fault, where there is one."""
+    """The worker at fault, if there is one."""
     message: str = ""
-    """The numbers behind it, as they stood at `since`, and what to try."""
+    """The measurements at the time in `since`, and what to try."""
     since: Time | None = None
-    """When it was made."""
-    pending: Suspicion | None = None
-    """A different finding, which replaces this one if it lasts."""
+    """When this diagnosis was made."""
+    pending: PendingDiagnosis | None = None
+    """A different diagnosis, which replaces this one if it lasts."""

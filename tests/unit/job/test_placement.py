@@ -1,4 +1,4 @@
-"""Which nodes a job may have, and whose turn it is."""
+"""Which nodes match a job, and the order in which jobs get GPUs."""
 
 from collections import Counter
 
@@ -35,14 +35,16 @@ def holding(node, gpus, kind="Job"):
     return Pod(Meta("other", owner=Owner("v1", kind, "x", "x")), Demand({GPU: gpus}), node, "Running")
 
 
-def served(fleet, *jobs):
-    return {name: allotment for (_, name), allotment in allot(fleet, jobs).items()}
+def allocated(fleet, *jobs):
+    return {name: allocation for (_, name), allocation in allot(fleet, jobs).items()}
 
 
-def admitted(allotment, nodes):
-    demand = Demand(node_terms=tuple(allotment.target.node_terms))
+def allowed_nodes(allocation, nodes):
+    demand = Demand(node_terms=tuple(allocation.target.node_terms))
     return [
-        node.name for node in nodes if selects(demand, node) and node.name not in allotment.target.avoid_nodes
+        node.name
+        for node in nodes
+        if selects(demand, node) and node.name not in allocation.target.avoid_nodes
     ]
 
 
@@ -85,8 +87,8 @@ def test_what_a_node_does_not_state_is_not_guessed():
 
 def test_a_waiting_job_says_what_it_lacks():
     fleet = Fleet([gpu_node(name, labels=H100) for name in "abc"], [holding("a", 8), holding("c", 4)])
-    allotment = served(fleet, job("j", 2, choices=[{"models": ["H100"]}]))["j"]
-    assert allotment.shortage == "needs 2 x 8 H100; 3 nodes match, with 8, 4 and 0 free"
+    allocation = allocated(fleet, job("j", 2, choices=[{"models": ["H100"]}]))["j"]
+    assert allocation.shortage == "needs 2 x 8 H100; 3 nodes match, with 8, 4 and 0 free"
 
 
 def test_slices_and_partitions_are_counted_by_their_own_resource():
@@ -96,11 +98,11 @@ def test_slices_and_partitions_are_counted_by_their_own_resource():
         {"resourceName": "nvidia.com/mig-1g.10gb"},
         {"vendor": "amd", "resourceName": "amd.com/cpx_nps4"},
     ]
-    allotments = served(fleet, job("a", gpus=7, choices=choices), job("b", gpus=7, choices=choices))
-    assert [(each.fits, each.target.choice) for each in allotments.values()] == [(True, 1), (True, 2)]
+    allocations = allocated(fleet, job("a", gpus=7, choices=choices), job("b", gpus=7, choices=choices))
+    assert [(each.fits, each.target.choice) for each in allocations.values()] == [(True, 1), (True, 2)]
 
 
-def test_unusable_nodes_are_passed_over_and_faulty_ones_barred():
+def test_unusable_nodes_are_skipped_and_faulty_ones_avoided():
     nodes = [
         gpu_node("cordoned", unschedulable=True),
         gpu_node("unready", ready=False),
@@ -109,48 +111,48 @@ def test_unusable_nodes_are_passed_over_and_faulty_ones_barred():
         gpu_node("xid", problems=("XidCriticalError",)),
         gpu_node("faulty"),
     ]
-    allotment = served(Fleet(nodes, faults={"faulty": "XID 79"}), job("j"))["j"]
-    assert (allotment.fits, allotment.target.avoid_nodes) == (False, ["faulty", "labelled", "xid"])
+    allocation = allocated(Fleet(nodes, faults={"faulty": "XID 79"}), job("j"))["j"]
+    assert (allocation.fits, allocation.target.avoid_nodes) == (False, ["faulty", "labelled", "xid"])
 
 
 def test_workers_stay_on_one_model_also_where_some_nodes_state_none():
     nodes = [gpu_node("h100", labels=H100), gpu_node("bare-1"), gpu_node("bare-2")]
-    assert admitted(served(Fleet(nodes), job("j", 2))["j"], nodes) == ["bare-1", "bare-2"]
+    assert allowed_nodes(allocated(Fleet(nodes), job("j", 2))["j"], nodes) == ["bare-1", "bare-2"]
 
 
 def test_a_job_waits_for_the_first_choice_that_could_ever_be_supplied():
     labels = {"pool": "h100", PRODUCT: "H100"}
     template = Node(Meta("t", labels=labels, annotations={"trainwarden.dev/template": "x"}), {GPU: 8})
     asked = job("j", choices=[{"vendor": "ROCm"}, {"models": ["H100"]}])
-    allotment = served(Fleet([], possible_nodes=[template]), asked)["j"]
-    assert (allotment.fits, allotment.hopeless, allotment.target.choice) == (False, False, 1)
-    assert admitted(allotment, [gpu_node("new", labels={"pool": "h100"}), gpu_node("other")]) == ["new"]
+    allocation = allocated(Fleet([], possible_nodes=[template]), asked)["j"]
+    assert (allocation.fits, allocation.hopeless, allocation.target.choice) == (False, False, 1)
+    assert allowed_nodes(allocation, [gpu_node("new", labels={"pool": "h100"}), gpu_node("other")]) == ["new"]
 
 
-def test_a_placement_just_made_counts():
+def test_unbound_pods_of_a_placed_job_count_as_using_gpus():
     fleet = Fleet([gpu_node("a")])
-    target = served(fleet, job("first"))["first"].target
-    assert not served(fleet, job("first", target=target, unbound=1), job("a-second"))["a-second"].fits
+    target = allocated(fleet, job("first"))["first"].target
+    assert not allocated(fleet, job("first", target=target, unbound=1), job("a-second"))["a-second"].fits
 
 
 def test_small_jobs_use_what_the_large_one_does_not_wait_for():
     nodes = [gpu_node(name) for name in "abc"]
     fleet = Fleet(nodes, [holding("b", 2), holding("c", 7)])
-    allotments = served(fleet, job("1-large", 2), job("2-small", gpus=1), job("3-small", gpus=1))
-    assert (allotments["2-small"].fits, admitted(allotments["2-small"], nodes)) == (True, ["c"])
-    assert allotments["3-small"].behind == ("team", "1-large")
+    allocations = allocated(fleet, job("1-large", 2), job("2-small", gpus=1), job("3-small", gpus=1))
+    assert (allocations["2-small"].fits, allowed_nodes(allocations["2-small"], nodes)) == (True, ["c"])
+    assert allocations["3-small"].behind == ("team", "1-large")
 
 
-def test_like_single_workers_all_show_their_demand_and_kueue_keeps_its_own_order():
+def test_equal_single_worker_jobs_and_kueue_jobs_are_never_blocked():
     fleet = Fleet([gpu_node("a")], [holding("a", 8)])
-    assert [each.behind for each in served(fleet, job("1"), job("2"), job("3")).values()] == [None] * 3
-    assert served(fleet, job("1", 2, 4), job("2", gpus=1, queued=True))["2"].behind is None
+    assert [each.behind for each in allocated(fleet, job("1"), job("2"), job("3")).values()] == [None] * 3
+    assert allocated(fleet, job("1", 2, 4), job("2", gpus=1, queued=True))["2"].behind is None
 
 
 @pytest.mark.parametrize(("holder", "fits"), [("Job", False), ("StatefulSet", True)])
-def test_a_resting_job_holds_the_line_only_if_what_it_waits_for_will_end(holder, fits):
+def test_a_job_in_back_off_reserves_nodes_only_if_their_pods_will_end(holder, fits):
     fleet = Fleet([gpu_node("a"), gpu_node("b")], [holding("b", 1, holder)])
-    assert served(fleet, job("1-large", 2, resting=True), job("2-small", gpus=1))["2-small"].fits == fits
+    assert allocated(fleet, job("1-large", 2, resting=True), job("2-small", gpus=1))["2-small"].fits == fits
 
 
 def _can_be_packed(pods, free):
@@ -166,21 +168,21 @@ def _can_be_packed(pods, free):
     st.lists(st.tuples(st.sampled_from(["H100", "A100"]), st.integers(0, 8)), min_size=1, max_size=4),
     st.lists(st.tuples(st.integers(1, 3), st.sampled_from([1, 2, 4, 8]), st.booleans()), max_size=5),
 )
-def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_nodes(machines, asks):
+def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_nodes(machines, requests):
     nodes = [gpu_node(f"n{i}", labels={PRODUCT: model}) for i, (model, _) in enumerate(machines)]
     fleet = Fleet(nodes, [holding(f"n{i}", used) for i, (_, used) in enumerate(machines)])
     jobs = [
         job(str(i), n, gpus, [{"models": ["H100"]} if picky else {}])
-        for i, (n, gpus, picky) in enumerate(asks)
+        for i, (n, gpus, picky) in enumerate(requests)
     ]
     pods, waiting_gangs = [], Counter()
-    for (workers, gpus, _), allotment in zip(asks, served(fleet, *jobs).values(), strict=True):
-        allowed = admitted(allotment, nodes)
-        if allotment.fits:
+    for (workers, gpus, _), allocation in zip(requests, allocated(fleet, *jobs).values(), strict=True):
+        allowed = allowed_nodes(allocation, nodes)
+        if allocation.fits:
             pods += [(gpus, allowed)] * workers
-        elif workers > 1 and not allotment.behind:
-            # One that can never run is parted from the others by scheduleTimeout instead.
-            waiting_gangs.update((node, allotment.hopeless) for node in allowed)
+        elif workers > 1 and not allocation.behind:
+            # A job that can never run may overlap with others, until scheduleTimeout releases its GPUs.
+            waiting_gangs.update((node, allocation.hopeless) for node in allowed)
         assert workers == 1 or len({machines[int(name[1:])][0] for name in allowed}) <= 1
     free = {f"n{i}": 8 - used for i, (_, used) in enumerate(machines)}
     assert _can_be_packed(sorted(pods, reverse=True), free)
@@ -190,7 +192,7 @@ def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_
 @pytest.mark.parametrize(
     "impossible", [job("1", gpus=16), job("1", 40), job("1", 2, choices=[{"models": ["typo"]}])]
 )
-def test_a_job_that_can_never_run_holds_up_nobody(impossible):
+def test_a_job_that_can_never_run_blocks_no_other(impossible):
     off = Node(Meta("off", annotations={"trainwarden.dev/power": "{}"}), {GPU: 8})
-    assert served(Fleet([off]), impossible, job("2", gpus=1))["2"].behind is None
-    assert served(Fleet([gpu_node("a")], [holding("a", 1)]), impossible, job("2", gpus=1))["2"].fits
+    assert allocated(Fleet([off]), impossible, job("2", gpus=1))["2"].behind is None
+    assert allocated(Fleet([gpu_node("a")], [holding("a", 1)]), impossible, job("2", gpus=1))["2"].fits

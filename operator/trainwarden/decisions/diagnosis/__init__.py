@@ -1,1 +1,1 @@
-"""Why a job is slow, stuck or not learning. It informs, and nothing acts on it."""
+"""Works out why a job is slow, stuck or not learning. The result is only reported, never acted on."""

@@ -1,67 +1,67 @@
-"""Causes in the model. The hook reads it every 10 s, so each rule asks for several readings in a row."""
+"""Causes in the model. The hook reads it every 10 s, so each rule needs several readings in a row."""
 
 from collections.abc import Callable, Sequence
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause
-from trainwarden.decisions.diagnosis.clues import Clue, Witness
+from trainwarden.decisions.diagnosis.causes import Explanation, MeasuredWorker
 from trainwarden.protocol.measurements import Measurements
 
-# Three readings. Mixed precision overflows once in a while, and a warm-up starts at a rate of zero.
-_SUSTAINED = 15
-_UNCHANGED = 40
+# Three readings, since mixed precision overflows now and then, and a warm-up starts at a rate of zero.
+_SUSTAINED_SECONDS = 15
+_SAME_LOSS_SECONDS = 40
 
-_AFTER_DIVERGENCE = "Go back to an earlier checkpoint, lower the learning rate or clip, and check the data."
+_DIVERGED_ADVICE = "Resume from an earlier checkpoint with a lower learning rate or clipping. Check the data."
 
 
-def find_divergence(witnesses: Sequence[Witness]) -> Clue | None:
-    if found := _longest(witnesses, lambda measured: measured.non_finite_for, _SUSTAINED):
-        witness, worker, lasted = found
-        what = "loss" if witness.measured.loss is None else "gradient norm"
-        if witness.measured.loss is None and witness.measured.gradient_norm is None:
+def find_divergence(workers: Sequence[MeasuredWorker]) -> Explanation | None:
+    if found := _longest(workers, lambda measured: measured.non_finite_for, _SUSTAINED_SECONDS):
+        worker, blamed, lasted = found
+        what = "loss" if worker.measured.loss is None else "gradient norm"
+        if worker.measured.loss is None and worker.measured.gradient_norm is None:
             what = "loss or gradient norm"
-        message = f"The {what} has been NaN or infinite for {lasted}, at step {witness.state.step or 0}."
-        return Clue(Cause.MODEL_DIVERGED, f"{message} {_AFTER_DIVERGENCE}", worker)
-    if found := _longest(witnesses, lambda measured: measured.exploded_for, _SUSTAINED):
-        witness, worker, lasted = found
-        first, latest = _number(witness.measured.first_loss), _number(witness.measured.loss)
+        message = f"The {what} has been NaN or infinite for {lasted}, at step {worker.state.step or 0}."
+        return Explanation(Cause.MODEL_DIVERGED, f"{message} {_DIVERGED_ADVICE}", blamed)
+    if found := _longest(workers, lambda measured: measured.exploded_for, _SUSTAINED_SECONDS):
+        worker, blamed, lasted = found
+        first, latest = _number(worker.measured.first_loss), _number(worker.measured.loss)
         message = f"The loss has gone from {first} to {latest}, and has been that high for {lasted}."
-        return Clue(Cause.MODEL_DIVERGED, f"{message} {_AFTER_DIVERGENCE}", worker)
+        return Explanation(Cause.MODEL_DIVERGED, f"{message} {_DIVERGED_ADVICE}", blamed)
     return None
 
 
-def find_plateau(witnesses: Sequence[Witness]) -> Clue | None:
-    """A loss that is merely flat is no clue: over minutes, that of a healthy large model is too."""
-    if found := _longest(witnesses, lambda measured: measured.no_updates_for, _SUSTAINED):
-        witness, worker, lasted = found
+def find_plateau(workers: Sequence[MeasuredWorker]) -> Explanation | None:
+    """A loss that is only roughly flat does not count: over minutes, a healthy large model's is too."""
+    if found := _longest(workers, lambda measured: measured.no_updates_for, _SUSTAINED_SECONDS):
+        worker, blamed, lasted = found
         message = (
-            f"The learning rate has been {_number(witness.measured.learning_rate)} for {lasted}, so the "
-            "steps change nothing. Check it, and the number of steps that its schedule was made for."
+            f"The learning rate has been {_number(worker.measured.learning_rate)} for {lasted}, so the "
+            "steps change nothing. Check its value, and the number of steps in its schedule."
         )
-        return Clue(Cause.MODEL_PLATEAU, message, worker)
+        return Explanation(Cause.MODEL_PLATEAU, message, blamed)
     # In a pipeline, all stages but the last may report a constant.
-    with_loss = [witness for witness in witnesses if witness.measured.loss is not None]
-    if with_loss and all(witness.measured.same_loss_for >= _UNCHANGED for witness in with_loss):
+    with_loss = [worker for worker in workers if worker.measured.loss is not None]
+    if with_loss and all(worker.measured.same_loss_for >= _SAME_LOSS_SECONDS for worker in with_loss):
         measured = with_loss[0].measured
         loss, lasted = _number(measured.loss), format_duration(measured.same_loss_for)
         message = (
             f"The loss has been exactly {loss} for {lasted}. Check that gradients reach the weights and "
             "that the batches differ, or stop the job if it is done."
         )
-        return Clue(Cause.MODEL_PLATEAU, message)
+        return Explanation(Cause.MODEL_PLATEAU, message)
     return None
 
 
 def _longest(
-    witnesses: Sequence[Witness], seconds: Callable[[Measurements], float], least: float
-) -> tuple[Witness, int | None, str] | None:
-    """Who has shown it for longest; its index, if no other worker shows any of it; and for how long."""
-    showing = [witness for witness in witnesses if seconds(witness.measured)]
-    witness = max(showing, key=lambda witness: seconds(witness.measured), default=None)
-    if not witness or seconds(witness.measured) < least:
+    workers: Sequence[MeasuredWorker], seconds: Callable[[Measurements], float], minimum: float
+) -> tuple[MeasuredWorker, int | None, str] | None:
+    """The worker that has had a symptom longest, its index if no other has the symptom, and the duration."""
+    affected = [worker for worker in workers if seconds(worker.measured)]
+    worker = max(affected, key=lambda worker: seconds(worker.measured), default=None)
+    if not worker or seconds(worker.measured) < minimum:
         return None
-    stands_out = len(showing) == 1 < len(witnesses)
-    return witness, witness.index if stands_out else None, format_duration(seconds(witness.measured))
+    stands_out = len(affected) == 1 < len(workers)
+    return worker, worker.index if stands_out else None, format_duration(seconds(worker.measured))
 
 
 def _number(value: float | None) -> str:

@@ -1,1 +1,1 @@
-"""Which nodes each waiting job should ask for, and whose turn it is."""
+"""Chooses nodes for pending jobs, and the order in which they get GPUs."""

@@ -1,4 +1,4 @@
-"""Sorts the fleet into the groups of like nodes on which a job could run."""
+"""Finds the nodes that a job could run on, and groups them by GPU model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,14 +19,14 @@ class Fleet:
     nodes: Sequence[Node]
     pods: Sequence[Pod] = ()
     possible_nodes: Sequence[Node] = ()  # that a pool could add
-    faults: Mapping[str, str] = field(default_factory=dict)
+    faults: Mapping[str, str] = field(default_factory=dict)  # by node
 
 
 @dataclass(frozen=True)
 class Option:
-    """One entry of `accelerators`, with what a worker would then ask of a node."""
+    """One entry of `accelerators`, with the requests and constraints that a worker then has."""
 
-    choice: int
+    choice: int  # its index
     accelerator: Accelerator
     demand: Demand
 
@@ -37,71 +37,63 @@ class NodeGroup:
 
     option: Option
     model: str | None
-    terms: list[Json]
+    terms: list[Json]  # the node affinity that selects them
+    nodes: list[Node] = field(default_factory=list)  # all, also those that are cordoned or not ready
     ready: list[Node] = field(default_factory=list)
-    later: list[Node] = field(default_factory=list)  # turned off, or yet to be made
-    down: list[Node] = field(default_factory=list)  # cordoned or not ready
+    startable: list[Node] = field(default_factory=list)  # a pool could turn them on, or create them
 
 
 @dataclass
-class Survey:
-    """The fleet as one option sees it."""
+class Candidates:
+    """The nodes that suit one option."""
 
     option: Option
     groups: list[NodeGroup]
     unhealthy: list[str]
-    passed_over: Counter[str]  # nodes by what is wrong with them
+    rejected: Counter[str]  # the number of nodes, by the reason
 
 
-def is_unhealthy(node: Node, faults: Mapping[str, str]) -> bool:
-    labels = node.meta.labels
-    return (
-        node.name in faults
-        or "XidCriticalError" in node.problems
-        or any(
-            key.startswith("metricsexporter.amd.com.gpu.") and labels[key] == "unhealthy" for key in labels
-        )
-    )
+def _has_gpu_fault(node: Node, faults: Mapping[str, str]) -> bool:
+    amd = (value for key, value in node.meta.labels.items() if key.startswith("metricsexporter.amd.com.gpu."))
+    return node.name in faults or "XidCriticalError" in node.problems or "unhealthy" in amd
 
 
-def survey(option: Option, workers: int, fleet: Fleet) -> Survey:
+def find_candidates(option: Option, workers: int, fleet: Fleet) -> Candidates:
     accelerator = option.accelerator
-    result = Survey(option, [], [], Counter())
-    # One worker cannot end up on two models, so it is left free to take any node.
+    result = Candidates(option, [], [], Counter())
+    # One worker cannot end up on two models, so it may take any node.
     pinned = workers > 1 or bool(accelerator.models or accelerator.min_memory)
-    alike: defaultdict[Match, list[tuple[Node, bool]]] = defaultdict(list)
-    for node, exists in [
-        *((node, True) for node in fleet.nodes),
-        *((n, False) for n in fleet.possible_nodes),
-    ]:
+    by_match: defaultdict[Match, list[tuple[Node, bool]]] = defaultdict(list)
+    for node, exists in [(n, True) for n in fleet.nodes] + [(n, False) for n in fleet.possible_nodes]:
         if accelerator.resource and accelerator.resource not in node.allocatable:
             continue
-        verdict = _barred(option, node) or match(accelerator, node.meta.labels)
-        if accelerator.vendor is not Vendor.CPU and is_unhealthy(node, fleet.faults):
+        outcome = _why_excluded(option, node) or match(accelerator, node.meta.labels)
+        if accelerator.vendor is not Vendor.CPU and _has_gpu_fault(node, fleet.faults):
             result.unhealthy.append(node.name)
-            verdict = "GPU fault"
+            outcome = "GPU fault"
         elif is_going(node):
             result.unhealthy.append(node.name)
-            verdict = "about to be shut down"
-        if isinstance(verdict, str):
-            result.passed_over[verdict] += exists
+            outcome = "about to be shut down"
+        if isinstance(outcome, str):
+            result.rejected[outcome] += exists
         else:
-            alike[_by_real_labels(verdict, node) if pinned else Match()].append((node, exists))
-    for likeness in sorted(alike, key=lambda m: (m.preference, m.model is None, m.labels)):
-        group = NodeGroup(option, likeness.model, _terms(likeness, alike, accelerator.vendor))
-        for node, exists in alike[likeness]:
+            by_match[_by_real_labels(outcome, node) if pinned else Match()].append((node, exists))
+    for matched in sorted(by_match, key=lambda m: (m.preference, m.model is None, m.labels)):
+        group = NodeGroup(option, matched.model, _affinity_terms(matched, by_match, accelerator.vendor))
+        for node, exists in by_match[matched]:
+            group.nodes.append(node)
             if not exists or node.parked:
-                group.later.append(node)
+                group.startable.append(node)
             elif node.unschedulable or not node.ready or barring_taints(option.demand, node.taints):
-                group.down.append(node)
-                result.passed_over["cordoned" if node.unschedulable else "not ready"] += 1
+                result.rejected["cordoned" if node.unschedulable else "not ready"] += 1
             else:
                 group.ready.append(node)
         result.groups.append(group)
     return result
 
 
-def _barred(option: Option, node: Node) -> str:
+def _why_excluded(option: Option, node: Node) -> str:
+    """Why the scheduler would never put a worker there, or an empty string."""
     if not selects(option.demand, node):
         return "not selected by nodeSelector or affinity"
     if taints := barring_taints(option.demand, lasting_taints(node)):
@@ -109,25 +101,27 @@ def _barred(option: Option, node: Node) -> str:
     return ""
 
 
-def _by_real_labels(likeness: Match, node: Node) -> Match:
-    """A template's model label is made up, so its pool is named by the labels that its nodes will have."""
+def _by_real_labels(matched: Match, node: Node) -> Match:
+    """A `nodeTemplate`'s model label is made up, so select its nodes by their other labels."""
     if TEMPLATE_ANNOTATION not in node.meta.annotations:
-        return likeness
+        return matched
     labels = tuple(
         item for item in sorted(node.meta.labels.items()) if item[0] not in PRODUCT_LABELS.values()
     )
-    return Match(labels, likeness.model, likeness.preference)
+    return Match(labels, matched.model, matched.preference)
 
 
-def _terms(likeness: Match, alike: Mapping[Match, list[tuple[Node, bool]]], vendor: Vendor) -> list[Json]:
+def _affinity_terms(
+    matched: Match, by_match: Mapping[Match, list[tuple[Node, bool]]], vendor: Vendor
+) -> list[Json]:
     expressions: list[Json] = [
-        {"key": key, "operator": "In", "values": [value]} for key, value in likeness.labels
+        {"key": key, "operator": "In", "values": [value]} for key, value in matched.labels
     ]
-    if likeness.model is None:
-        # Nodes that state no model are known only by not being one of the others.
+    if matched.model is None:
+        # Nodes without a model label can be selected only by excluding the other models.
         others = {
             (key, node.meta.labels[key])
-            for other, nodes in alike.items()
+            for other, nodes in by_match.items()
             if other.model
             for node, _ in nodes
             for key in list(stated_models(node.meta.labels, vendor))[:1]

@@ -15,13 +15,13 @@ _KARPENTER_AWS = "karpenter.k8s.aws/instance-gpu-name"
 _KARPENTER_AZURE = "karpenter.azure.com/sku-gpu-name"
 _EKS = "k8s.amazonaws.com/accelerator"
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_HAND_SET = "accelerator"
+_MANUAL = "accelerator"
 
 # The clouds' own labels come first, because an autoscaler knows those before a node exists.
 _CLOUD_LABELS = (_GKE, _KARPENTER_AWS, _KARPENTER_AZURE, _EKS, _INSTANCE_TYPE)
 MODEL_LABELS = {
-    Vendor.CUDA: (*_CLOUD_LABELS, PRODUCT_LABELS[Vendor.CUDA], _HAND_SET),
-    Vendor.ROCM: (*_CLOUD_LABELS, PRODUCT_LABELS[Vendor.ROCM], "beta.amd.com/gpu.product-name", _HAND_SET),
+    Vendor.CUDA: (*_CLOUD_LABELS, PRODUCT_LABELS[Vendor.CUDA], _MANUAL),
+    Vendor.ROCM: (*_CLOUD_LABELS, PRODUCT_LABELS[Vendor.ROCM], "beta.amd.com/gpu.product-name", _MANUAL),
     Vendor.CPU: (),
 }
 _MEBIBYTE_LABELS = {
@@ -31,13 +31,13 @@ _MEBIBYTE_LABELS = {
 _AMD_MEMORY_LABELS = ("amd.com/gpu.vram", "beta.amd.com/gpu.vram")
 
 _BRAND_WORDS = {"nvidia", "tesla", "amd", "instinct", "gpu", "true"}
-# Cards report less than they are sold with: a 16 GB T4 states 15,360 MiB, a 48 GB L40S 46,068 MiB.
+# Cards report less than they are sold with: a 16 GB T4 reports 15,360 MiB, a 48 GB L40S 46,068 MiB.
 _RESERVED_SHARE = 0.07
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """A node suits an accelerator because of these labels."""
+    """The labels by which a node matches an entry of `accelerators`."""
 
     labels: tuple[tuple[str, str], ...] = ()
     model: str | None = None
@@ -49,15 +49,15 @@ def _words(name: str) -> tuple[str, ...]:
     return tuple(word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _BRAND_WORDS)
 
 
-def is_model(wanted: str, stated: str) -> bool:
-    """Whole words only, so that A10 is no A100 and L4 no L40S; RTX4090 is RTX-4090."""
+def _is_model(wanted: str, stated: str) -> bool:
+    """Whole words only, so A10 does not match A100, nor L4 L40S. RTX4090 matches RTX-4090."""
     asked, words = _words(wanted), _words(stated)
     runs = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
     return bool(asked) and (all(word in runs for word in asked) or "".join(asked) in runs)
 
 
 def stated_models(labels: Mapping[str, str], vendor: Vendor) -> dict[str, str]:
-    """The model by the label that states it."""
+    """Each label that names a GPU model, with that model."""
     stated = {key: labels[key] for key in MODEL_LABELS[vendor] if _words(labels.get(key, ""))}
     if _INSTANCE_TYPE in stated:
         # AKS has no model label, but its newer sizes name the model: Standard_NC24ads_A100_v4.
@@ -69,23 +69,23 @@ def stated_models(labels: Mapping[str, str], vendor: Vendor) -> dict[str, str]:
 
 
 def match(accelerator: Accelerator, labels: Mapping[str, str]) -> Match | str:
-    """How the labels suit the accelerator, or else what is wrong with them, to follow "2 nodes: "."""
+    """The match, or else the reason why there is none, worded to follow "2 nodes: "."""
     stated = stated_models(labels, accelerator.vendor)
-    suited = [(0, key) for key in stated]
+    matching = [(0, key) for key in stated]
     if accelerator.models:
         if not stated:
             return "model not stated in any known label"
-        # Such a node offers slices under the name of whole GPUs.
+        # Such a node offers MIG slices as nvidia.com/gpu.
         sliced = "mig" in _words(stated.get(PRODUCT_LABELS[Vendor.CUDA], ""))
-        suited = [
+        matching = [
             (preference, key)
             for preference, wanted in enumerate(accelerator.models)
             for key, model in stated.items()
-            if is_model(wanted, model) and (not sliced or "mig" in _words(wanted))
+            if _is_model(wanted, model) and (not sliced or "mig" in _words(wanted))
         ]
-        if not suited:
+        if not matching:
             return "MIG slices only" if sliced else f"model is {next(iter(stated.values()))}"
-    keys = [key for _, key in suited[:1]]
+    keys = [key for _, key in matching[:1]]
     if accelerator.min_memory:
         memory, key = _memory(accelerator, labels, stated)
         if memory is None:
@@ -93,14 +93,14 @@ def match(accelerator: Accelerator, labels: Mapping[str, str]) -> Match | str:
         if memory < accelerator.min_memory.bytes * (1 - _RESERVED_SHARE):
             return f"only {memory / 2**30:.0f}Gi of GPU memory"
         keys += [key] if key and key not in keys else []
-    preference, model = (suited[0][0], stated[suited[0][1]]) if suited else (0, None)
+    preference, model = (matching[0][0], stated[matching[0][1]]) if matching else (0, None)
     return Match(tuple((key, labels[key]) for key in keys), model, preference)
 
 
 def _memory(
     accelerator: Accelerator, labels: Mapping[str, str], stated: Mapping[str, str]
 ) -> tuple[float | None, str | None]:
-    """Bytes for each device, and the label that says so."""
+    """The bytes of each GPU, and the label that gives them."""
     resource = accelerator.resource or ""
     if "/gpu" not in resource:
         # A slice or partition: the node's labels describe the whole card.
@@ -124,14 +124,14 @@ def _gigabytes_in(name: str) -> float | None:
 
 
 def terms_for_unseen_nodes(accelerator: Accelerator, workers: int) -> list[Json]:
-    """Node affinity for when no node shows us its labels: the names that clouds give such a model."""
+    """Node affinity for a model that no node has yet, by the labels that clouds would give it."""
     models = accelerator.models if workers == 1 else accelerator.models[:1]
     spellings: dict[str, list[str]] = {}
     for model in ("-".join(_words(model))[:40].rstrip("-") or "unknown" for model in models):
         brand = "nvidia" if accelerator.vendor is Vendor.CUDA else "amd"
         names = [f"{brand}-{model}{size}" for size in ("", "-80gb", "-141gb")] + [f"{brand}-tesla-{model}"]
         for key, values in {
-            **dict.fromkeys((_GKE, _EKS, _HAND_SET), names),
+            **dict.fromkeys((_GKE, _EKS, _MANUAL), names),
             _KARPENTER_AWS: [model],
             _KARPENTER_AZURE: [model.upper()],
         }.items():

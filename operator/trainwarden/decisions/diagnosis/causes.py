@@ -1,4 +1,4 @@
-"""What the rules of a diagnosis read, and what they give back."""
+"""The input and the output of the diagnosis rules."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,9 +10,7 @@ from trainwarden.protocol.state import WorkerState
 
 
 @dataclass(frozen=True, slots=True)
-class Witness:
-    """A worker that has measurements."""
-
+class MeasuredWorker:
     index: int
     name: str  # with its node
     state: WorkerState
@@ -21,7 +19,7 @@ class Witness:
 
 
 @dataclass(frozen=True, slots=True)
-class Clue:
+class Explanation:
     cause: Cause
     message: str
     worker: int | None = None
