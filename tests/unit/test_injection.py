@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from trainwarden.manifests.injection import watched
+from trainwarden.manifests.injection import with_collector
 
 CHECKPOINTS = {"name": "checkpoints", "mountPath": "/opt", "subPath": "run"}
 
@@ -11,7 +11,7 @@ def inject(trainer=None, hook=True, **pod):
     trainer = {"name": "trainer", "volumeMounts": [CHECKPOINTS], **(trainer or {})}
     spec = {"containers": [{"name": "other"}, trainer], "initContainers": [{"name": "fetch"}], **pod}
     before = copy.deepcopy(spec)
-    result = watched(spec, image="ours", pull_policy="Never", hook=hook, checkpoint_dir="/opt")
+    result = with_collector(spec, image="ours", pull_policy="Never", hook=hook, checkpoint_dir="/opt")
     assert spec == before and result["containers"][0] == {"name": "other"}
     return result["containers"][1], result["initContainers"][1]
 
@@ -25,13 +25,13 @@ def test_the_launcher_goes_around_the_command_and_leaves_the_arguments():
     assert inject({"command": ["x"]}, hook=False)[0]["command"][1:] == ["--no-hook", "--", "x"]
 
 
-def test_without_a_command_the_library_is_preloaded_and_the_users_own_is_noted_first():
+def test_without_a_command_the_library_is_preloaded_and_the_users_ld_preload_is_saved():
     own = [
         {"name": "OWN", "value": "$(TRAINWARDEN_PROGRESS)"},
         {"name": "LD_PRELOAD", "value": "/tcmalloc.so"},
     ]
     spec = {"containers": [{"name": "trainer", "image": "theirs", "env": own}]}
-    result = watched(spec, image="ours", pull_policy="Never", hook=True, checkpoint_dir=None)
+    result = with_collector(spec, image="ours", pull_policy="Never", hook=True, checkpoint_dir=None)
     [trainer], [_, reader] = result["containers"], result["initContainers"]
     assert "command" not in trainer
     assert [variable["name"] for variable in trainer["env"]][:3] == [
@@ -44,7 +44,7 @@ def test_without_a_command_the_library_is_preloaded_and_the_users_own_is_noted_f
     assert inject({"env": own}, hook=False)[0]["env"][1:] == own
 
 
-def test_the_collector_only_reads_checkpoints_and_gates_nothing():
+def test_the_collector_mounts_checkpoints_read_only_and_has_no_probes():
     _, collector = inject()
     seen = {
         "name": "checkpoints",
@@ -79,7 +79,7 @@ def test_on_the_hosts_network_no_port_is_claimed():
     assert "ports" in inject()[1] and "ports" not in inject(hostNetwork=True)[1]
 
 
-def test_the_collector_times_stored_volumes_and_sees_no_others():
+def test_the_collector_mounts_only_storage_volumes():
     kinds = {"checkpoints": "persistentVolumeClaim", "data": "nfs", "key": "secret", "vault": "csi"}
     mounts = [{"name": name, "mountPath": f"/{name}", "readOnly": True} for name in ("data", "key", "vault")]
     volumes = [{"name": name, kind: {}} for name, kind in kinds.items()]

@@ -1,4 +1,4 @@
-"""What a user asks of a TrainingJob."""
+"""The spec of a TrainingJob."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ KUBERNETES_GRACE_SECONDS = 30
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Image = Annotated[str, Field(max_length=512, pattern=r"^\S+$")]
 Source = Annotated[Json, at_most(16)]
-Words = Annotated[list[Annotated[str, Field(max_length=131072)]], Field(max_length=1024)]
+Arguments = Annotated[list[Annotated[str, Field(max_length=131072)]], Field(max_length=1024)]
 AbsolutePath = Annotated[
     str, Field(max_length=1024, json_schema_extra=rules(("self.startsWith('/')", "must start with /")))
 ]
@@ -45,7 +45,7 @@ class EnvVar(Model):
     name: str = Field(min_length=1, max_length=256)
     """The variable's name."""
     value: str | None = Field(default=None, max_length=131072)
-    """Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier one of yours."""
+    """Its value. `$(VAR)` expands a variable that trainwarden sets, or an earlier one of yours."""
     value_from: Source | None = None
     """Where its value comes from, as on a pod."""
 
@@ -57,7 +57,7 @@ class Resources(Model):
     requests: Quantities = Field(default={})
     """What the scheduler reserves, such as `cpu` and `memory`."""
     limits: Quantities = Field(default={})
-    """The most that it may use."""
+    """The most that the trainer may use."""
 
 
 class SecretName(Model):
@@ -79,15 +79,15 @@ class Accelerator(Model):
     vendor: VendorName
     """`ROCm` (or `AMD`), `CUDA` (or `NVIDIA`) or `CPU`, in any letter case."""
     image: Image | None = None
-    """The image for this choice, instead of `spec.image`."""
+    """The image for this accelerator, instead of `spec.image`."""
     models: list[Annotated[str, Field(min_length=1, max_length=63)]] = Field(default=[], max_length=16)
     """Acceptable GPU models in order of preference, such as `H100` or `MI300X`. Any, if empty."""
     min_memory: Size | None = None
-    """The least memory of each GPU, as sold: `80Gi` accepts an 80 GB card that reports a little less."""
+    """The minimum memory of each GPU. `80Gi` also accepts an 80 GB card that reports a little less."""
     node_selector: LabelMap = Field(default={})
     """Labels that the nodes must have."""
     env: Env = Field(default=[])
-    """Variables for this choice. They win over `spec.env`."""
+    """Variables for this accelerator. They override `spec.env`."""
     resource_name: str | None = Field(default=None, max_length=253, pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$")
     """The resource to request instead of a whole GPU, such as `nvidia.com/mig-1g.10gb`."""
     runtime_class_name: str | None = Field(default=None, max_length=253)
@@ -113,9 +113,9 @@ class Data(Model):
     nfs: Nfs | None = None
     """An NFS export."""
     from_job: ObjectName | None = None
-    """The checkpoint volume of that TrainingJob. Add it to `dependsOn` to wait for its end."""
+    """The checkpoint volume of that TrainingJob. Add it to `dependsOn` to wait until it succeeds."""
     mount_path: AbsolutePath
-    """Where it appears in the trainer."""
+    """Where it is mounted in the trainer."""
     sub_path: str | None = Field(default=None, max_length=1024)
     """A folder within the volume to mount instead of its root."""
     read_only: bool = True
@@ -126,19 +126,19 @@ class Checkpoints(Model):
     model_config = ConfigDict(json_schema_extra=_exactly_one("size", "claimName"))
 
     size: Size | None = None
-    """Create a claim of this size. It outlives the job."""
+    """Create a PersistentVolumeClaim of this size. It is not deleted with the job."""
     claim_name: ObjectName | None = None
-    """Use this existing claim."""
+    """Use this existing PersistentVolumeClaim."""
     storage_class_name: str | None = Field(default=None, max_length=253)
-    """The class of a created claim. By default, the cluster's."""
+    """The StorageClass of a created claim. If unset, the cluster's default."""
     access_mode: Literal["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"] | None = None
-    """The mode of a created claim. By default `ReadWriteOnce` for one worker, else `ReadWriteMany`."""
+    """The access mode of a created claim. If unset, `ReadWriteOnce` for one worker, else `ReadWriteMany`."""
     mount_path: AbsolutePath = "/checkpoints"
-    """Where it appears in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`."""
+    """Where it is mounted in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`."""
     save: Literal["Auto", "Never"] = "Auto"
-    """`Auto` saves before a stop, and resumes, in Hugging Face Trainer, Lightning and Keras."""
+    """`Auto` makes Hugging Face Trainer, Lightning and Keras save before a stop, and resume after it."""
     every: Duration | None = None
-    """Those three also save whenever this long has passed without a checkpoint."""
+    """With `save: Auto`, also save whenever this long has passed without a checkpoint."""
     save_timeout: Duration = Duration("5m")
     """How long a stop waits for a save. The pods' grace period is 30 s longer."""
 
@@ -149,9 +149,9 @@ class Stall(Model):
     timeout: Duration = Duration("1h")
     """A job that has taken steps is stalled after this long without progress."""
     frozen_timeout: Duration = Duration("3m")
-    """The same for a job in which no rank can go on: each waits for the job itself, or is stopped."""
+    """A job is stalled after this long if every rank is stopped, or blocked on something within the job."""
     startup_timeout: Duration | None = None
-    """The same before the first step, and for init containers. If unset, the first may take any time."""
+    """The limit for init containers, and for reaching the first step. If unset, the first step has none."""
     log_pattern: str | None = Field(
         default=None,
         min_length=1,
@@ -159,7 +159,7 @@ class Stall(Model):
         # Compiling a bad pattern is an error, which refuses the object.
         json_schema_extra=rules(("''.matches(self) == ''.matches(self)", "must be an RE2 expression")),
     )
-    """An RE2 expression; a log line that matches is progress. Optional groups: `step`, `total`, `loss`."""
+    """An RE2 expression; a matching log line counts as progress. Optional groups: `step`, `total`, `loss`."""
 
     @field_validator("log_pattern")
     @classmethod
@@ -172,12 +172,12 @@ class Stall(Model):
 
 class Restarts(Model):
     limit: int = Field(default=3, ge=0, le=10000)
-    """How many stalls, crashes and out-of-memory ends are restarted before the job fails."""
+    """How many restarts after a stall, crash or out-of-memory error are allowed before the job fails."""
     strategy: Literal["InPlace", "Recreate"] = "InPlace"
     """`InPlace` restarts the processes and keeps pods, GPUs and quota; `Recreate` makes new pods."""
     fatal_exit_codes: list[Annotated[int, Field(ge=1, le=255)]] = Field(default=[], max_length=255)
     """Exit codes that fail the job at once."""
-    resume_args: Words = Field(default=[])
+    resume_args: Arguments = Field(default=[])
     """Appended to the command once an earlier attempt of this run has written to the checkpoint volume."""
 
 
@@ -202,6 +202,7 @@ class Template(Model):
     """Any part of a pod spec. The main container is named `trainer`."""
 
 
+# A change to these needs no new pods.
 _POLICY_FIELDS = {
     "vendor_policy", "depends_on", "stall", "restarts", "suspend", "run_id",
     "schedule_timeout", "max_run_time", "delete_pods_after",
@@ -227,12 +228,12 @@ class TrainingJobSpec(Model):
 
     image: Image | None = None
     """The image, for accelerators that name none."""
-    command: Words = Field(default=[])
-    """As on a pod. Without it the image's entry point runs, and every restart makes new pods."""
-    args: Words = Field(default=[])
+    command: Arguments = Field(default=[])
+    """As on a pod. Without it the image's entrypoint runs, and every restart makes new pods."""
+    args: Arguments = Field(default=[])
     """As on a pod."""
     env: Env = Field(default=[])
-    """As on a pod. These win over the variables that trainwarden sets."""
+    """As on a pod. These override the variables that trainwarden sets."""
     env_from: list[Source] = Field(default=[], max_length=32)
     """As on a pod."""
     working_dir: str | None = Field(default=None, max_length=1024)
@@ -250,9 +251,9 @@ class TrainingJobSpec(Model):
     accelerators: list[Accelerator] = Field(min_length=1, max_length=8)
     """Where the job can run, in order of preference. It takes the first on which all workers fit."""
     vendor_policy: Literal["Sticky", "Portable"] = "Sticky"
-    """`Sticky` keeps the vendor once the job has trained on it; `Portable` chooses anew at each placement."""
+    """`Sticky` keeps the vendor once the job has trained on it. `Portable` lets new pods change vendor."""
     framework: Literal["PyTorch", "TensorFlow", "JAX", "None"] = "PyTorch"
-    """Whose rendezvous variables are set."""
+    """The framework for which to set distributed training variables, such as `MASTER_ADDR`."""
     data: list[Data] = Field(
         default=[],
         max_length=32,
@@ -268,11 +269,11 @@ class TrainingJobSpec(Model):
     restarts: Restarts = Restarts()
     """How, and how often, the job is restarted."""
     suspend: bool = False
-    """Remove the pods until this is false again. Costs no restart."""
+    """Delete the pods until this is false again. It does not count toward `restarts.limit`."""
     run_id: Annotated[str | None, Field(alias="runID", min_length=1, max_length=253)] = None
     """A new value runs the job again, on the same checkpoints."""
     schedule_timeout: Duration = Duration("10m")
-    """A job with only some of its workers placed gives their GPUs back after this long, and tries later."""
+    """If only some workers are scheduled after this long, the job releases their GPUs and tries later."""
     max_run_time: Duration | None = None
     """Fail once all attempts together have run this long. Waiting does not count."""
     delete_pods_after: Duration = Duration("24h")
@@ -285,32 +286,26 @@ class TrainingJobSpec(Model):
     @property
     def has_command(self) -> bool:
         containers = self.template.spec.get("containers") if self.template else None
-        trainers = [
-            each for each in containers or [] if isinstance(each, dict) and each.get("name") == "trainer"
-        ]
+        trainers = (c for c in containers or [] if isinstance(c, dict) and c.get("name") == "trainer")
         return bool(self.command) or any(each.get("command") for each in trainers)
 
     @property
     def save_seconds(self) -> int:
         """How long a stop waits for a save, before the trainer gets SIGTERM."""
-        saves = (
-            self.checkpoints
-            and self.checkpoints.save == "Auto"
-            and self.collector.enabled
-            and self.collector.hook
-        )
-        return self.checkpoints.save_timeout.seconds if self.checkpoints and saves else 0
+        if not (self.checkpoints and self.collector.enabled and self.collector.hook):
+            return 0
+        return self.checkpoints.save_timeout.seconds if self.checkpoints.save == "Auto" else 0
 
     @property
     def grace_seconds(self) -> int:
-        """From the start of a stop to SIGKILL. Without the launcher, nobody may heed SIGTERM."""
+        """From the start of a stop to SIGKILL. Without the launcher, SIGTERM may well be ignored."""
         own = self.template.spec.get("terminationGracePeriodSeconds") if self.template else None
         extra = self.checkpoints.save_timeout.seconds if self.checkpoints and self.collector.enabled else 0
         return min(own if type(own) is int and own >= 0 else KUBERNETES_GRACE_SECONDS + extra, 10**8)
 
     @cached_property
     def shape(self) -> str:
-        """A digest of what shapes the pods. Defaults are left out, so that a new field changes no digest."""
+        """A digest of the fields that affect the pods. It omits defaults, so a new field changes none."""
         fields = self.model_dump(mode="json", by_alias=True, exclude=_POLICY_FIELDS, exclude_defaults=True)
         if checkpoints := fields.get("checkpoints"):
             fields["checkpoints"] = [checkpoints.get("claimName"), checkpoints.get("mountPath")]

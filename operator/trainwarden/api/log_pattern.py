@@ -13,7 +13,7 @@ _OPTIONS.log_errors = False  # it would write to the operator's log for each lin
 
 
 def compile_pattern(pattern: str) -> Any:
-    """Raises ValueError. The library keeps the latest results."""
+    """Raises ValueError. The library caches compiled patterns."""
     too_large = "is too large once compiled; write + or * in place of long counted repetitions"
     try:
         expression = re2.compile(pattern, _OPTIONS)

@@ -15,7 +15,7 @@ JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 ATTEMPT_ANNOTATION = f"{GROUP}/attempt"
 # On a TrainingJob: each new value asks for one restart.
 RESTART_ANNOTATION = f"{GROUP}/restart"
-# The same for one save.
+# On a TrainingJob: each new value asks for one checkpoint.
 SAVE_ANNOTATION = f"{GROUP}/save"
 # On a node that exists only as a pool's `nodeTemplate`.
 TEMPLATE_ANNOTATION = f"{GROUP}/template"

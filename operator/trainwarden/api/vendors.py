@@ -1,4 +1,4 @@
-"""GPU vendors, and the resource names and taints that go with each."""
+"""GPU vendors, and the resource names and node labels of each."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -46,11 +46,8 @@ _RESOURCE_PREFIXES = {
 
 
 def vendor_of(resource: str) -> Vendor | None:
-    """Whose GPU, GPU slice or partition an extended resource is; None for anything else."""
-    for vendor, prefixes in _RESOURCE_PREFIXES.items():
-        # Sharing schedulers add nvidia.com/gpumem and gpucores, which count no devices.
-        if resource.startswith(prefixes) and not resource.startswith(
-            ("nvidia.com/gpumem", "nvidia.com/gpucores")
-        ):
-            return vendor
-    return None
+    """The vendor of an extended resource that is a GPU, a slice or a partition; None for any other."""
+    # GPU-sharing schedulers add these, which are not counts of devices.
+    if resource.startswith(("nvidia.com/gpumem", "nvidia.com/gpucores")):
+        return None
+    return next((vendor for vendor, names in _RESOURCE_PREFIXES.items() if resource.startswith(names)), None)

@@ -1,4 +1,4 @@
-"""The Job, Service, claim and kept logs of a TrainingJob."""
+"""The objects of a TrainingJob: its Job, Service, checkpoint claim, and Secrets with old attempts' logs."""
 
 import base64
 import gzip
@@ -34,7 +34,7 @@ def job(blueprint: Blueprint) -> Json:
         # The operator owns restarts. With a plain backoffLimit of 0, one failure would have the Job
         # delete the other pods, and with them the logs and the evidence of who failed first.
         "backoffLimitPerIndex": 0,
-        # When Kueue lets an evicted Job in again, its old pods may still be saving.
+        # When Kueue readmits an evicted Job, its old pods may still be saving.
         "podReplacementPolicy": "Failed",
         "suspend": QUEUE_LABEL in labels,
         "template": pod_template(blueprint),
@@ -66,7 +66,7 @@ def checkpoint_claim(owner: Meta, checkpoints: Checkpoints, workers: int) -> Jso
 
 
 def kept_logs(owner: Meta, attempt: int, logs: Mapping[int, str]) -> Json:
-    """A Secret, since a log may hold anything, and many who may read ConfigMaps may not read logs."""
+    """A Secret, since a log may contain anything, and ConfigMaps usually have more readers than logs."""
     data = {
         children.log_key(worker): base64.b64encode(gzip.compress(log.encode(), 6)).decode()
         for worker, log in logs.items()

@@ -1,4 +1,4 @@
-"""The variables through which workers find each other."""
+"""The environment variables through which workers find each other."""
 
 import json
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ _INDEX = "$(TRAINWARDEN_WORKER)"
 
 
 def variables(
-    name: str, spec: TrainingJobSpec, hosts: list[str], gpus: int, more: Sequence[EnvVar] = ()
+    name: str, spec: TrainingJobSpec, hosts: list[str], gpus: int, extra_env: Sequence[EnvVar] = ()
 ) -> list[Json]:
-    # A lone worker should not have to wait for DNS to learn its own name.
+    # A single worker should not have to wait for DNS to learn its own name.
     leader = hosts[0] if len(hosts) > 1 else "localhost"
     processes = max(gpus, 1)
     values: dict[str, object] = {
@@ -32,8 +32,8 @@ def variables(
         values[layout.CHECKPOINT_DIR_VARIABLE] = spec.checkpoints.mount_path
     if spec.framework == "PyTorch":
         values |= _pytorch(leader, len(hosts), processes)
-        asks_for_rank = any(variable.name in ("RANK", "LOCAL_RANK") for variable in (*spec.env, *more))
-        if len(hosts) == processes == 1 and not asks_for_rank:
+        sets_rank = any(variable.name in ("RANK", "LOCAL_RANK") for variable in (*spec.env, *extra_env))
+        if len(hosts) == processes == 1 and not sets_rank:
             values[layout.SINGLE_PROCESS_VARIABLE] = 1
     elif spec.framework == "TensorFlow" and len(hosts) > 1:
         cluster = json.dumps({"worker": [f"{host}:{_TENSORFLOW_PORT}" for host in hosts]})
@@ -45,8 +45,8 @@ def variables(
             "JAX_PROCESS_ID": _INDEX,
         }
     return [
-        _from_annotation(saving.WORKER_VARIABLE, INDEX_LABEL),
-        _from_annotation(layout.ATTEMPT_VARIABLE, ATTEMPT_ANNOTATION),
+        {"name": saving.WORKER_VARIABLE, "valueFrom": annotation_ref(INDEX_LABEL)},
+        {"name": layout.ATTEMPT_VARIABLE, "valueFrom": annotation_ref(ATTEMPT_ANNOTATION)},
         *({"name": variable, "value": str(value)} for variable, value in values.items()),
     ]
 
@@ -72,8 +72,5 @@ def _pytorch(leader: str, workers: int, processes: int) -> dict[str, object]:
     return values
 
 
-def _from_annotation(variable: str, annotation: str) -> Json:
-    return {
-        "name": variable,
-        "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}},
-    }
+def annotation_ref(annotation: str) -> Json:
+    return {"fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}

@@ -1,44 +1,39 @@
-"""Adds what watches a trainer to its pod: the launcher, the hook and the collector."""
+"""Adds the launcher, the hook and the collector sidecar to a pod spec."""
 
 import copy
 from collections.abc import Sequence
 
 from trainwarden.api.base import Json, parse_quantity
+from trainwarden.manifests.environment import annotation_ref
 from trainwarden.protocol import commands, delivery, layout, requests
 from trainwarden.protocol.measurements import MAX_VOLUMES
 
 _UNPRIVILEGED_USER = 65532
-# Not `csi` or `hostPath`, which as often hold secrets or sockets as data.
+# Not `csi` or `hostPath`, which often hold secrets or sockets.
 _STORAGE_KINDS = frozenset({"persistentVolumeClaim", "ephemeral", "nfs"})
 
+_ANNOTATION_FILES = [
+    {"path": file.removeprefix(f"{layout.COMMAND_DIR}/"), **annotation_ref(annotation)}
+    for file, annotation in (
+        (layout.COMMAND_FILE, commands.ANNOTATION),
+        (layout.TOKEN_DIGEST_FILE, delivery.DIGEST_ANNOTATION),
+        (layout.REQUEST_FILE, requests.ANNOTATION),
+    )
+]
 # In memory, a full volume fails a write; on disk, it would get the pod evicted.
 _VOLUMES: dict[str, Json] = {
     layout.SHARED_DIR: {"emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
     layout.PROGRESS_DIR: {"emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
-    layout.COMMAND_DIR: {
-        "downwardAPI": {
-            "items": [
-                {
-                    "path": file.removeprefix(f"{layout.COMMAND_DIR}/"),
-                    "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"},
-                }
-                for file, annotation in (
-                    (layout.COMMAND_FILE, commands.ANNOTATION),
-                    (layout.TOKEN_DIGEST_FILE, delivery.DIGEST_ANNOTATION),
-                    (layout.REQUEST_FILE, requests.ANNOTATION),
-                )
-            ]
-        }
-    },
+    layout.COMMAND_DIR: {"downwardAPI": {"items": _ANNOTATION_FILES}},
 }
-_ENTRY_VARIABLES = {
+_PRELOAD_ENV = {
     "LD_PRELOAD": str(layout.ROOT / layout.PRELOAD_LIBRARY),
     layout.ROOT_VARIABLE: str(layout.ROOT),
     layout.ENTRY_VARIABLE: "1",
 }
 
 
-def watched(
+def with_collector(
     pod_spec: Json,
     *,
     image: str,
@@ -47,13 +42,13 @@ def watched(
     checkpoint_dir: str | None,
     fence_arguments: Sequence[str] = (),
 ) -> Json:
-    """A copy of the pod spec with the collector beside the trainer and the launcher around its command."""
+    """A copy of the pod spec with the collector sidecar, and the launcher in front of the command."""
     spec = copy.deepcopy(pod_spec)
     trainer = next(container for container in spec["containers"] if container["name"] == layout.TRAINER)
     collector = _collector(spec, trainer, checkpoint_dir) | {"image": image, "imagePullPolicy": pull_policy}
     if checkpoint_dir:
         collector["args"] = [*collector["args"], *fence_arguments]
-    # Last, so that the time which the user's own init containers take is not watched as the trainer's.
+    # Last, so that the time of the user's init containers does not count as the trainer's.
     spec.setdefault("initContainers", []).append(collector)
     spec.setdefault("volumes", []).extend(
         {"name": _volume_name(folder), **copy.deepcopy(source)} for folder, source in _VOLUMES.items()
@@ -64,8 +59,8 @@ def watched(
     trainer["env"] = [progress, *trainer.get("env", [])]
     if hook and not trainer.get("command"):
         spec["initContainers"].append(_image_reader(trainer))
-        trainer["env"] = [variable for variable in trainer["env"] if variable["name"] not in _ENTRY_VARIABLES]
-        trainer["env"] += [{"name": name, "value": value} for name, value in _ENTRY_VARIABLES.items()]
+        trainer["env"] = [variable for variable in trainer["env"] if variable["name"] not in _PRELOAD_ENV]
+        trainer["env"] += [{"name": name, "value": value} for name, value in _PRELOAD_ENV.items()]
     trainer.setdefault("volumeMounts", []).extend(_mount(folder) for folder in _VOLUMES)
     if trainer.get("command"):
         options = [] if hook else ["--no-hook"]
@@ -74,19 +69,19 @@ def watched(
 
 
 def _image_reader(trainer: Json) -> Json:
-    """Notes the LD_PRELOAD that the trainer would have had without ours, for the launcher to put back."""
+    """An init container that saves the trainer's own LD_PRELOAD, which ours replaces, for the launcher."""
     same = ("image", "imagePullPolicy", "env", "envFrom", "securityContext")
     return {
         "name": layout.IMAGE_READER,
         **{key: copy.deepcopy(trainer[key]) for key in same if key in trainer},
         "command": [str(layout.ROOT / layout.LAUNCHER), "--note-preload"],
-        "resources": _resources(is_guaranteed=_is_guaranteed(trainer)),
+        "resources": _resources(trainer),
         "volumeMounts": [_mount(layout.SHARED_DIR)],
     }
 
 
 def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
-    mounts, arguments = _storage(spec, trainer, checkpoint_dir)
+    mounts, arguments = _probed_volumes(spec, trainer, checkpoint_dir)
     collector: Json = {
         "name": layout.COLLECTOR,
         "restartPolicy": "Always",
@@ -97,8 +92,7 @@ def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
         "lifecycle": {
             "postStart": {"exec": {"command": [layout.IMAGE_LAUNCHER, "--install", str(layout.ROOT)]}}
         },
-        # Requests equal to limits keep a Guaranteed pod Guaranteed, and with that its exclusive cores.
-        "resources": _resources(is_guaranteed=_is_guaranteed(trainer)),
+        "resources": _resources(trainer),
         "securityContext": {
             "runAsNonRoot": True,
             **_user(spec, trainer),
@@ -107,12 +101,7 @@ def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
             "capabilities": {"drop": ["ALL"]},
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "volumeMounts": [
-            _mount(layout.SHARED_DIR),
-            _mount(layout.PROGRESS_DIR),
-            _mount(layout.COMMAND_DIR),
-            *mounts,
-        ],
+        "volumeMounts": [*map(_mount, _VOLUMES), *mounts],
     }
     # On the host's network a declared port would keep a second worker off the node.
     if not spec.get("hostNetwork"):
@@ -120,13 +109,13 @@ def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
     return collector
 
 
-def _storage(spec: Json, trainer: Json, checkpoint_dir: str | None) -> tuple[list[Json], list[str]]:
-    """The collector's mounts of the volumes that it watches and times, and the arguments that name them."""
+def _probed_volumes(spec: Json, trainer: Json, checkpoint_dir: str | None) -> tuple[list[Json], list[str]]:
+    """The collector's mounts of the volumes that it probes, and its arguments for them."""
     stored = {volume["name"] for volume in spec.get("volumes", []) if _STORAGE_KINDS & volume.keys()}
     wanted = [
         mount
         for mount in trainer.get("volumeMounts", [])
-        # An expression names the trainer's variables, which the collector does not have.
+        # A subPathExpr refers to the trainer's variables, which the collector does not have.
         if (mount["mountPath"] == checkpoint_dir or mount["name"] in stored) and "subPathExpr" not in mount
     ]
     wanted.sort(key=lambda mount: mount["mountPath"] != checkpoint_dir)
@@ -134,12 +123,12 @@ def _storage(spec: Json, trainer: Json, checkpoint_dir: str | None) -> tuple[lis
     for number, mount in enumerate(wanted[:MAX_VOLUMES]):
         is_checkpoints = mount["mountPath"] == checkpoint_dir
         # At a path of our own: the user's could hide the collector's files.
-        seen_at = str(layout.ROOT / ("checkpoints" if is_checkpoints else f"volumes/{number}"))
+        path = str(layout.ROOT / ("checkpoints" if is_checkpoints else f"volumes/{number}"))
         kept = {key: value for key, value in mount.items() if key != "mountPropagation"}
-        mounts.append(kept | {"readOnly": True, "mountPath": seen_at})
-        arguments += ["--checkpoints", seen_at] if is_checkpoints else []
+        mounts.append(kept | {"readOnly": True, "mountPath": path})
+        arguments += ["--checkpoints", path] if is_checkpoints else []
         flag = "--read-only-volume" if mount.get("readOnly") else "--volume"
-        arguments.append(f"{flag}={mount['mountPath']}={seen_at}")
+        arguments.append(f"{flag}={mount['mountPath']}={path}")
     return mounts, arguments
 
 
@@ -152,9 +141,10 @@ def _is_guaranteed(trainer: Json) -> bool:
     )
 
 
-def _resources(*, is_guaranteed: bool) -> Json:
-    limits = {"cpu": "250m", "memory": "96Mi"}
-    return {"limits": limits, "requests": dict(limits) if is_guaranteed else {"cpu": "10m", "memory": "32Mi"}}
+def _resources(trainer: Json) -> Json:
+    """Requests equal to limits keep a Guaranteed pod Guaranteed, so that it keeps its exclusive cores."""
+    limits, small = {"cpu": "250m", "memory": "96Mi"}, {"cpu": "10m", "memory": "32Mi"}
+    return {"limits": limits, "requests": dict(limits) if _is_guaranteed(trainer) else small}
 
 
 def _user(spec: Json, trainer: Json) -> Json:

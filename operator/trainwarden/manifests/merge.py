@@ -1,4 +1,4 @@
-"""Lays a user's pod template over the generated one."""
+"""Merges a user's pod template over the generated one, much like a strategic merge patch."""
 
 import re
 from collections import Counter
@@ -6,9 +6,9 @@ from typing import Any
 
 from trainwarden.api.base import Json
 
-# Entries with the same key are one thing. Containers are merged; the rest are replaced whole,
+# Containers with the same key are merged. Other entries are replaced whole,
 # since half of one volume or variable and half of another makes no sense.
-_KEYS = {
+_MERGE_KEYS = {
     "containers": "name",
     "initContainers": "name",
     "env": "name",
@@ -17,8 +17,8 @@ _KEYS = {
     "imagePullSecrets": "name",
 }
 _REPLACED_LISTS = ("command", "args")
-# Their keys are the user's, and may well be `env`.
-_TEXT_MAPS = ("nodeSelector", "labels", "annotations")
+# The user chooses their keys, so a key such as `env` has no special meaning there.
+_STRING_MAPS = ("nodeSelector", "labels", "annotations")
 
 
 def merged(base: Json, overlay: Json) -> Json:
@@ -27,9 +27,9 @@ def merged(base: Json, overlay: Json) -> Json:
 
 
 def _merge(field: str, base: Any, overlay: Any) -> Any:
-    if field in _TEXT_MAPS and isinstance(overlay, dict):
+    if field in _STRING_MAPS and isinstance(overlay, dict):
         return {**(base or {}), **overlay}
-    if key := _KEYS.get(field):
+    if key := _MERGE_KEYS.get(field):
         return _merge_by_key(field, key, base or [], overlay)
     if isinstance(base, dict | list) and not isinstance(overlay, type(base)):
         raise ValueError(f"{field} must be {'an object' if isinstance(base, dict) else 'a list'}")
@@ -53,7 +53,7 @@ def _merge_by_key(field: str, key: str, base: list[Json], overlay: Any) -> list[
         if is_containers:
             entries[entry[key]] = merged(entries.get(entry[key], {}), entry)
         elif field == "env" and entry[key] not in referred_to:
-            # To the end, so that it can refer to all the others; but what refers to it must follow it.
+            # Moved to the end so that it can refer to all the others, unless one of them refers to it.
             entries.pop(entry[key], None)
             entries[entry[key]] = entry
         else:

@@ -10,7 +10,7 @@ from trainwarden.api.meta import Meta
 from trainwarden.api.names import ATTEMPT_ANNOTATION, JOB_LABEL, JOB_NAME_LABEL, UID_LABEL
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor, vendor_of
 from trainwarden.manifests.environment import variables
-from trainwarden.manifests.injection import watched
+from trainwarden.manifests.injection import with_collector
 from trainwarden.manifests.merge import merged
 from trainwarden.manifests.saving import Run, with_saving
 from trainwarden.model import children
@@ -32,7 +32,7 @@ _SCRAPE_ANNOTATIONS = {"prometheus.io/scrape": "true", "prometheus.io/port": str
 
 @dataclass(frozen=True)
 class PodSettings:
-    """What the installation decides for every job."""
+    """The operator's settings that apply to every job's pods."""
 
     image: str
     pull_policy: str = "IfNotPresent"
@@ -41,7 +41,7 @@ class PodSettings:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """Everything that the Job of one placement is made from."""
+    """Everything that a Job's manifest is built from."""
 
     owner: Meta
     spec: TrainingJobSpec
@@ -62,12 +62,12 @@ def pod_template(blueprint: Blueprint) -> Json:
     spec = blueprint.spec
     template = spec.template or Template()
     try:
-        pod = _confined(merged(_plain_pod(blueprint), template.spec), blueprint)
+        pod = _with_affinity(merged(_base_pod(blueprint), template.spec), blueprint)
         pod |= {"restartPolicy": "Never", "subdomain": children.service_name(blueprint.owner.name)}
-        if pod.get("hostNetwork") and spec.workers > 1:  # or it would ask the node's resolver for its peers
+        if pod.get("hostNetwork") and spec.workers > 1:  # the node's DNS does not know its peers
             pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
         if spec.collector.enabled:
-            pod = watched(
+            pod = with_collector(
                 with_saving(pod, blueprint.owner, spec, blueprint.run),
                 image=blueprint.settings.image,
                 pull_policy=blueprint.settings.pull_policy,
@@ -89,14 +89,14 @@ def pod_template(blueprint: Blueprint) -> Json:
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}
 
 
-def _plain_pod(blueprint: Blueprint) -> Json:
+def _base_pod(blueprint: Blueprint) -> Json:
     spec = blueprint.spec
     accelerator = spec.accelerators[blueprint.target.choice]
     gpus = spec.gpus_per_worker if accelerator.resource else 0
     service = children.service_name(blueprint.owner.name)
     hosts = [f"{blueprint.job_name}-{index}.{service}" for index in range(spec.workers)]
     volumes, mounts = _volumes(blueprint)
-    trainer = _without_blanks(
+    trainer = _omit_empty(
         name=TRAINER,
         image=accelerator.image or spec.image,
         command=spec.command,
@@ -109,15 +109,14 @@ def _plain_pod(blueprint: Blueprint) -> Json:
     )
     for env in (spec.env, accelerator.env):
         trainer = merged(trainer, {"env": [variable.to_json() for variable in env]})
-    runtime_class = accelerator.runtime_class_name
-    return _without_blanks(
+    if (runtime_class := accelerator.runtime_class_name) is None:
+        runtime_class = blueprint.settings.runtime_classes.get(accelerator.vendor)
+    return _omit_empty(
         containers=[trainer],
         volumes=volumes,
         nodeSelector=accelerator.node_selector,
         tolerations=_tolerations(accelerator),
-        runtimeClassName=blueprint.settings.runtime_classes.get(accelerator.vendor)
-        if runtime_class is None
-        else runtime_class,
+        runtimeClassName=runtime_class,
         serviceAccountName=spec.service_account_name,
         imagePullSecrets=[secret.to_json() for secret in spec.image_pull_secrets],
     )
@@ -129,7 +128,7 @@ def _resources(spec: TrainingJobSpec, accelerator: Accelerator) -> Json:
         raise ValueError(f"spec.resources names {named[0]}; ask for GPUs with spec.gpusPerWorker instead")
     if accelerator.resource:
         resources["limits"] = {**resources.get("limits", {}), accelerator.resource: spec.gpus_per_worker}
-    return _without_blanks(**resources)
+    return _omit_empty(**resources)
 
 
 def _tolerations(accelerator: Accelerator) -> list[Json]:
@@ -152,45 +151,41 @@ def _volumes(blueprint: Blueprint) -> tuple[list[Json], list[Json]]:
         volume = next((v for v in volumes if source.items() <= v.items()), None)
         if not volume:
             volumes.append(volume := {"name": name, **source})
-        mounts.append(_without_blanks(name=volume["name"], **options))
+        mounts.append(_omit_empty(name=volume["name"], **options))
 
-    if checkpoints := blueprint.spec.checkpoints:
+    spec, inherited = blueprint.spec, blueprint.inherited_claims
+    claims = [(d, d.claim_name or inherited.get(d.from_job or "", d.from_job)) for d in spec.data]
+    written = {name for data, name in claims if not data.read_only}
+    if checkpoints := spec.checkpoints:
         claim = checkpoints.claim_name or children.claim_name(blueprint.owner.name)
-        mount(
-            "checkpoints", {"persistentVolumeClaim": {"claimName": claim}}, mountPath=checkpoints.mount_path
-        )
-    inherited = blueprint.inherited_claims
-    claims = [
-        data.claim_name or inherited.get(data.from_job or "", data.from_job) for data in blueprint.spec.data
-    ]
-    written = {claim for claim, data in zip(claims, blueprint.spec.data, strict=True) if not data.read_only}
-    written |= {volume["persistentVolumeClaim"]["claimName"] for volume in volumes[1:]}
-    for index, (data, name) in enumerate(zip(blueprint.spec.data, claims, strict=True)):
+        written.add(claim)
+        mount("checkpoints", _claim_source(claim, read_only=False), mountPath=checkpoints.mount_path)
+    for index, (data, name) in enumerate(claims):
         # Only a volume that is itself read-only is attached to several nodes as ReadOnlyMany.
-        source = (
-            {"nfs": data.nfs.to_json()}
-            if data.nfs
-            else {"persistentVolumeClaim": _without_blanks(claimName=name, readOnly=name not in written)}
-        )
+        source = {"nfs": data.nfs.to_json()} if data.nfs else _claim_source(name, name not in written)
         mount(
             f"data-{index}", source, mountPath=data.mount_path, subPath=data.sub_path, readOnly=data.read_only
         )
     return volumes, list({entry["mountPath"]: entry for entry in mounts}.values())
 
 
-def _confined(pod: Json, blueprint: Blueprint) -> Json:
-    """Narrows the template's own affinity to the target."""
+def _claim_source(name: str | None, read_only: bool) -> Json:
+    return {"persistentVolumeClaim": _omit_empty(claimName=name, readOnly=read_only)}
+
+
+def _with_affinity(pod: Json, blueprint: Blueprint) -> Json:
+    """Narrows the template's own affinity to the nodes that placement chose."""
     target = blueprint.target
     affinity = pod.get("affinity", {})
     avoid = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in target.avoid_nodes]
     node_affinity = affinity.get("nodeAffinity", {})
-    theirs = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
-    if len(theirs) > MAX_NODE_TERMS:
+    user_terms = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+    if len(user_terms) > MAX_NODE_TERMS:
         raise ValueError(f"nodeSelectorTerms must have at most {MAX_NODE_TERMS} entries")
     if target.node_terms or avoid:
         terms = [
-            merged(merged(their_term, our_term), _without_blanks(matchFields=avoid))
-            for their_term in theirs
+            merged(merged(user_term, our_term), _omit_empty(matchFields=avoid))
+            for user_term in user_terms
             for our_term in target.node_terms or [{}]
         ]
         affinity = {**affinity, "nodeAffinity": {**node_affinity, _REQUIRED: {"nodeSelectorTerms": terms}}}
@@ -200,8 +195,8 @@ def _confined(pod: Json, blueprint: Blueprint) -> Json:
             "labelSelector": {"matchLabels": {JOB_NAME_LABEL: blueprint.job_name}},
         }
         affinity = merged(affinity, {"podAffinity": {_REQUIRED: [together]}})
-    return {**pod, **_without_blanks(affinity=affinity)}
+    return {**pod, **_omit_empty(affinity=affinity)}
 
 
-def _without_blanks(**fields: object) -> Json:
+def _omit_empty(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value}

@@ -96,7 +96,7 @@ spec:
                 type: string
                 description: The image, for accelerators that name none.
               command:
-                description: As on a pod. Without it the image's entry point runs, and every restart makes new pods.
+                description: As on a pod. Without it the image's entrypoint runs, and every restart makes new pods.
                 items:
                   maxLength: 131072
                   type: string
@@ -110,7 +110,7 @@ spec:
                 maxItems: 1024
                 type: array
               env:
-                description: As on a pod. These win over the variables that trainwarden sets.
+                description: As on a pod. These override the variables that trainwarden sets.
                 items:
                   properties:
                     name:
@@ -121,7 +121,7 @@ spec:
                     value:
                       maxLength: 131072
                       type: string
-                      description: Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier one
+                      description: Its value. `$(VAR)` expands a variable that trainwarden sets, or an earlier one
                         of yours.
                     valueFrom:
                       x-kubernetes-preserve-unknown-fields: true
@@ -158,7 +158,7 @@ spec:
                       maxLength: 32
                       pattern: ^[+]?[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                       x-kubernetes-preserve-unknown-fields: true
-                    description: The most that it may use.
+                    description: The most that the trainer may use.
                     maxProperties: 32
                     type: object
                 type: object
@@ -210,7 +210,7 @@ spec:
                       maxLength: 512
                       pattern: ^\S+$
                       type: string
-                      description: The image for this choice, instead of `spec.image`.
+                      description: The image for this accelerator, instead of `spec.image`.
                     models:
                       description: Acceptable GPU models in order of preference, such as `H100` or `MI300X`. Any,
                         if empty.
@@ -226,8 +226,8 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)
                         rule: self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')
-                      description: 'The least memory of each GPU, as sold: `80Gi` accepts an 80 GB card that reports
-                        a little less.'
+                      description: The minimum memory of each GPU. `80Gi` also accepts an 80 GB card that reports
+                        a little less.
                     nodeSelector:
                       additionalProperties:
                         maxLength: 63
@@ -236,7 +236,7 @@ spec:
                       maxProperties: 64
                       type: object
                     env:
-                      description: Variables for this choice. They win over `spec.env`.
+                      description: Variables for this accelerator. They override `spec.env`.
                       items:
                         properties:
                           name:
@@ -247,7 +247,7 @@ spec:
                           value:
                             maxLength: 131072
                             type: string
-                            description: Its value. `$(VAR)` refers to a variable of trainwarden's, or to an earlier
+                            description: Its value. `$(VAR)` expands a variable that trainwarden sets, or an earlier
                               one of yours.
                           valueFrom:
                             x-kubernetes-preserve-unknown-fields: true
@@ -279,15 +279,15 @@ spec:
                 type: array
               vendorPolicy:
                 default: Sticky
-                description: '`Sticky` keeps the vendor once the job has trained on it; `Portable` chooses anew
-                  at each placement.'
+                description: '`Sticky` keeps the vendor once the job has trained on it. `Portable` lets new pods
+                  change vendor.'
                 enum:
                 - Sticky
                 - Portable
                 type: string
               framework:
                 default: PyTorch
-                description: Whose rendezvous variables are set.
+                description: The framework for which to set distributed training variables, such as `MASTER_ADDR`.
                 enum:
                 - PyTorch
                 - TensorFlow
@@ -326,10 +326,10 @@ spec:
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                       type: string
-                      description: The checkpoint volume of that TrainingJob. Add it to `dependsOn` to wait for
-                        its end.
+                      description: The checkpoint volume of that TrainingJob. Add it to `dependsOn` to wait until
+                        it succeeds.
                     mountPath:
-                      description: Where it appears in the trainer.
+                      description: Where it is mounted in the trainer.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -363,26 +363,27 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)
                       rule: self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')
-                    description: Create a claim of this size. It outlives the job.
+                    description: Create a PersistentVolumeClaim of this size. It is not deleted with the job.
                   claimName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                    description: Use this existing claim.
+                    description: Use this existing PersistentVolumeClaim.
                   storageClassName:
                     maxLength: 253
                     type: string
-                    description: The class of a created claim. By default, the cluster's.
+                    description: The StorageClass of a created claim. If unset, the cluster's default.
                   accessMode:
                     enum:
                     - ReadWriteOnce
                     - ReadWriteMany
                     - ReadWriteOncePod
                     type: string
-                    description: The mode of a created claim. By default `ReadWriteOnce` for one worker, else `ReadWriteMany`.
+                    description: The access mode of a created claim. If unset, `ReadWriteOnce` for one worker, else
+                      `ReadWriteMany`.
                   mountPath:
                     default: /checkpoints
-                    description: Where it appears in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`.
+                    description: Where it is mounted in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`.
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
@@ -390,8 +391,8 @@ spec:
                       rule: self.startsWith('/')
                   save:
                     default: Auto
-                    description: '`Auto` saves before a stop, and resumes, in Hugging Face Trainer, Lightning and
-                      Keras.'
+                    description: '`Auto` makes Hugging Face Trainer, Lightning and Keras save before a stop, and
+                      resume after it.'
                     enum:
                     - Auto
                     - Never
@@ -402,7 +403,7 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
                       rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
-                    description: Those three also save whenever this long has passed without a checkpoint.
+                    description: 'With `save: Auto`, also save whenever this long has passed without a checkpoint.'
                   saveTimeout:
                     default: 5m
                     description: How long a stop waits for a save. The pods' grace period is 30 s longer.
@@ -444,8 +445,8 @@ spec:
                       rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
                   frozenTimeout:
                     default: 3m
-                    description: 'The same for a job in which no rank can go on: each waits for the job itself,
-                      or is stopped.'
+                    description: A job is stalled after this long if every rank is stopped, or blocked on something
+                      within the job.
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
@@ -457,13 +458,13 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
                       rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
-                    description: The same before the first step, and for init containers. If unset, the first may
-                      take any time.
+                    description: The limit for init containers, and for reaching the first step. If unset, the first
+                      step has none.
                   logPattern:
                     maxLength: 512
                     minLength: 1
                     type: string
-                    description: 'An RE2 expression; a log line that matches is progress. Optional groups: `step`,
+                    description: 'An RE2 expression; a matching log line counts as progress. Optional groups: `step`,
                       `total`, `loss`.'
                     x-kubernetes-validations:
                     - message: must be an RE2 expression
@@ -475,7 +476,8 @@ spec:
                 properties:
                   limit:
                     default: 3
-                    description: How many stalls, crashes and out-of-memory ends are restarted before the job fails.
+                    description: How many restarts after a stall, crash or out-of-memory error are allowed before
+                      the job fails.
                     maximum: 10000
                     minimum: 0
                     type: integer
@@ -508,7 +510,7 @@ spec:
                 description: How, and how often, the job is restarted.
               suspend:
                 default: false
-                description: Remove the pods until this is false again. Costs no restart.
+                description: Delete the pods until this is false again. It does not count toward `restarts.limit`.
                 type: boolean
               runID:
                 maxLength: 253
@@ -517,7 +519,7 @@ spec:
                 description: A new value runs the job again, on the same checkpoints.
               scheduleTimeout:
                 default: 10m
-                description: A job with only some of its workers placed gives their GPUs back after this long, and
+                description: If only some workers are scheduled after this long, the job releases their GPUs and
                   tries later.
                 maxLength: 24
                 type: string
@@ -740,17 +742,17 @@ spec:
                     - ModelPlateau
                     - Unknown
                     type: string
-                    description: '`None` if nothing was found, and `Unknown` if there is too little to judge by.'
+                    description: '`None` if nothing was found, and `Unknown` if there is not enough data.'
                   worker:
                     type: integer
-                    description: The worker at fault, where there is one.
+                    description: The worker at fault, if there is one.
                   message:
-                    description: The numbers behind it, as they stood at `since`, and what to try.
+                    description: The measurements at the time in `since`, and what to try.
                     type: string
                   since:
                     format: date-time
                     type: string
-                    description: When it was made.
+                    description: When this diagnosis was made.
                   pending:
                     properties:
                       cause:
@@ -767,19 +769,19 @@ spec:
                         - ModelPlateau
                         - Unknown
                         type: string
-                        description: What the measurements now point to.
+                        description: The cause that the latest measurements show.
                       worker:
                         type: integer
-                        description: The worker that they point to.
+                        description: The worker at fault, if there is one.
                       since:
-                        description: When they first did.
+                        description: When the measurements first showed it.
                         format: date-time
                         type: string
                     required:
                     - cause
                     - since
                     type: object
-                    description: A different finding, which replaces this one if it lasts.
+                    description: A different diagnosis, which replaces this one if it lasts.
                 required:
                 - cause
                 type: object
