@@ -11,11 +11,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     PlainSerializer,
     WithJsonSchema,
 )
 from pydantic.alias_generators import to_camel
-from pydantic_core import CoreSchema, core_schema
+
+from trainwarden.protocol.durations import UNIT_SECONDS, WHOLE_AND_POSITIVE, parse_duration
 
 Json = dict[str, Any]
 
@@ -62,40 +64,37 @@ def at_most(count: int) -> AfterValidator:
 
 
 class _CheckedText(str):
-    """Text with a grammar, which the API server enforces too and explains in the same words."""
+    """Text that must match a pattern. The API server enforces it too, with the same message."""
 
-    grammar: ClassVar[str]
-    advice: ClassVar[str]
+    pattern: ClassVar[str]
+    message: ClassVar[str]
 
     def __new__(cls, text: str) -> Self:
-        if not re.fullmatch(cls.grammar, text):
-            raise ValueError(cls.advice)
+        if not re.fullmatch(cls.pattern, text):
+            raise ValueError(cls.message)
         return super().__new__(cls, text)
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
-        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
+    def __get_pydantic_core_schema__(cls, _: object, handler: GetCoreSchemaHandler) -> Any:
+        return handler.generate_schema(Annotated[str, AfterValidator(cls)])
 
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: object) -> Json:
-        return {"type": "string", "maxLength": 24, **rules((f"self.matches('^{cls.grammar}$')", cls.advice))}
-
-
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+        return {"type": "string", "maxLength": 24, **rules((f"self.matches('^{cls.pattern}$')", cls.message))}
 
 
 class Duration(_CheckedText):
-    grammar = "(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*"
-    advice = "must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d"
+    pattern = WHOLE_AND_POSITIVE
+    message = "must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d"
 
     @property
     def seconds(self) -> int:
-        return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+)([dhms])", self))
+        return int(parse_duration(self))
 
 
 class Size(_CheckedText):
-    grammar = "[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])"
-    advice = "must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)"
+    pattern = "[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])"
+    message = "must be a size with a Kubernetes unit, such as 80Gi or 500G (not GB)"
 
     @property
     def bytes(self) -> float:
@@ -130,7 +129,7 @@ def format_duration(seconds: float) -> str:
     """The two largest units, as in `1h30m`."""
     parts: list[str] = []
     left = max(0, round(seconds))
-    for unit, size in _SECONDS.items():
+    for unit, size in UNIT_SECONDS.items():
         count, left = divmod(left, size)
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
@@ -138,7 +137,7 @@ def format_duration(seconds: float) -> str:
 
 
 def printable(text: str, limit: int = MAX_MESSAGE) -> str:
-    """Someone else's text, bounded and with nothing in it that a terminal would act on."""
+    """Untrusted text, shortened to `limit` and without control characters or terminal escapes."""
     plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text[: limit * 4])
     plain = "".join(char if char.isprintable() or char == "\n" else " " for char in plain)
     return plain if len(plain) <= limit else plain[: limit - 3] + "..."

@@ -8,16 +8,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from trainwarden.collector.files import open_regular
+from trainwarden.protocol.durations import parse_duration
 from trainwarden.protocol.measurements import MAX_NAME
 
 _MAX_READ = 32 * 1024  # at a time; in a flood only the newest lines are read
 _MAX_LINE = 4096
-_EMPTY_ABOVE = 1024 * 1024
+_TRUNCATE_ABOVE = 1024 * 1024
 _MAX_PAUSE = 30 * 86400
 _GRADIENT_NORM, _LEARNING_RATE = ("gradient_norm", "grad_norm"), ("learning_rate", "lr")
 _KNOWN = frozenset({"step", "total", "loss", "pause", *_GRADIENT_NORM, *_LEARNING_RATE})
 _NAME = re.compile(rf"[\w./@-]{{1,{MAX_NAME}}}", re.ASCII)
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 class Line(NamedTuple):
@@ -52,13 +52,13 @@ def read_lines(path: str, position: Position) -> tuple[list[Line], Position]:
         start = max(start, file.st_size - _MAX_READ)
         content = os.pread(fd, max(0, file.st_size - start), start)
         *texts, rest = content.split(b"\n")
-        if len(rest) > _MAX_LINE or parse_line(rest):  # not merely half written
+        if len(rest) > _MAX_LINE or parse_line(rest):  # otherwise it is still being written
             texts, rest = [*texts, rest], b""
         offset = start + len(content) - len(rest)
         position = Position(file.st_ino, offset, file.st_mtime_ns, _checksum(fd, offset))
     finally:
         os.close(fd)
-    if file.st_blocks * 512 > _EMPTY_ABOVE:
+    if file.st_blocks * 512 > _TRUNCATE_ABOVE:
         with suppress(OSError):
             os.truncate(path, 0)
             position = Position()
@@ -71,14 +71,14 @@ def _checksum(fd: int, offset: int) -> int:
 
 
 def parse_line(text: bytes) -> Line | None:
-    text = text.strip(b"\0 \t\r")  # a writer that does not append leaves zeros where the file was emptied
+    text = text.strip(b"\0 \t\r")  # a writer that does not append leaves zeros where the file was truncated
     if not text.startswith(b"{") or len(text) > _MAX_LINE:
         return None
     try:
         fields = json.loads(text, parse_int=float)
     except (ValueError, RecursionError):
         return None
-    pause = _seconds(fields.get("pause"))
+    pause = _pause_seconds(fields.get("pause"))
     if pause is None and fields.get("pause") is not None:
         print(
             f"ignoring a pause that is not a duration such as 90s or 3h: {fields['pause']!a:.60}", flush=True
@@ -103,7 +103,8 @@ def _count(value: object) -> int | None:
     return int(value) if type(value) is float and 0 <= value < 2**53 else None
 
 
-def _seconds(value: object) -> float | None:
-    if isinstance(value, str) and re.fullmatch(r"([0-9]{1,9}(\.[0-9]+)?[dhms])+", value):
-        value = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([0-9.]+)(.)", value))
+def _pause_seconds(value: object) -> float | None:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = parse_duration(value)
     return min(value, _MAX_PAUSE) if type(value) is float and value >= 0 else None
