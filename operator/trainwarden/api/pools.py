@@ -1,4 +1,4 @@
-"""The settings of each pool provider, as they stand in a GPUMonitor's `spec.pool`."""
+"""The settings of each pool provider, from a GPUMonitor's `spec.pool`."""
 
 from typing import Annotated, Literal
 

@@ -1,15 +1,19 @@
-"""Asks the collectors in training pods for their state, and hears their news."""
+"""Reads the state of the collectors in training pods, sends them commands, and receives their news."""
 
 import asyncio
 import hmac
 import secrets
+import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
-from trainwarden.clients.short_http import exchange
+import aiohttp
+from yarl import URL
+
+from trainwarden.clients.http import HttpResponse, send
 from trainwarden.model.cluster import Pod
 from trainwarden.protocol import delivery, news, state
 from trainwarden.protocol.commands import Command
@@ -18,12 +22,13 @@ from trainwarden.protocol.state import WorkerState
 
 _TIMEOUT = 3
 # For each job, so that one job's silent pods never use up connections that another needs.
-_AT_ONCE = 256
+_CONCURRENT_REQUESTS = 256
+_MAX_HEADER_BYTES = 4096
 
 
 class Collectors(asyncio.DatagramProtocol):
     def __init__(self, news_port: int, on_news: Callable[[str], None]) -> None:
-        """`on_news` gets the UID of a pod that asks to be looked at."""
+        """`on_news` gets the UID of a pod whose state has changed."""
         self._news_port = news_port
         self._on_news = on_news
         self._key = secrets.token_bytes(32)  # never stored: the next operator gives the pods new digests
@@ -45,15 +50,15 @@ class Collectors(asyncio.DatagramProtocol):
 
     async def ask(self, pods: Sequence[Pod], job_uid: str) -> list[WorkerState | str]:
         """Each pod's state, or else why there is none."""
-        slots = asyncio.Semaphore(_AT_ONCE)
+        slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
 
         async def ask_one(pod: Pod) -> tuple[WorkerState | str, float]:
             async with slots:
-                answer, port = await self._find(pod)
-                # It has just shown that it is this pod, so it may have the token, and give its texts.
+                answer, port = await self._discover(pod)
+                # The reply named this pod, so it is safe to send the token, which unlocks the texts.
                 if isinstance(answer, WorkerState) and answer.lacks_text:
-                    closer = await self._state_of(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
-                    answer = closer if isinstance(closer, WorkerState) else answer
+                    full = await self._get_state(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
+                    answer = full if isinstance(full, WorkerState) else answer
                 return answer, time.monotonic()
 
         replies = await asyncio.gather(*map(ask_one, pods))
@@ -73,38 +78,38 @@ class Collectors(asyncio.DatagramProtocol):
         """Whether it was accepted. If not, the pod's annotation can bring the same command."""
         headers = {delivery.COMMAND_HEADER: command.encode(), delivery.TOKEN_HEADER: self._token(job_uid)}
         # On the host's network, the usual port may be another job's, which must not get the token.
-        answer, port = await self._find(pod) if pod.host_network else (None, COLLECTOR_PORT)
+        answer, port = await self._discover(pod) if pod.host_network else (None, COLLECTOR_PORT)
         if isinstance(answer, str):
             return False
         try:
-            status, _ = await self._request(
-                "POST", pod, port, delivery.PATH, headers | {"Content-Length": "0"}
-            )
-        except (OSError, ValueError):
+            response = await self._request("POST", pod, port, delivery.PATH, headers)
+        except (aiohttp.ClientError, OSError, ValueError):
             return False
-        return status == HTTPStatus.ACCEPTED
+        return response.status == HTTPStatus.ACCEPTED
 
     def _token(self, job_uid: str) -> str:
         return hmac.digest(self._key, job_uid.encode(), "sha256").hex()
 
-    async def _find(self, pod: Pod) -> tuple[WorkerState | str, int]:
+    async def _discover(self, pod: Pod) -> tuple[WorkerState | str, int]:
         """The state, and the port that gave it."""
-        answer = await self._state_of(pod, COLLECTOR_PORT, {})
+        answer = await self._get_state(pod, COLLECTOR_PORT, {})
         if isinstance(answer, str) and pod.host_network:
-            second = await self._state_of(pod, port := spare_port(pod.meta.uid), {})
+            second = await self._get_state(pod, port := spare_port(pod.meta.uid), {})
             if isinstance(second, WorkerState):
                 return second, port
         return answer, COLLECTOR_PORT
 
-    async def _state_of(self, pod: Pod, port: int, headers: dict[str, str]) -> WorkerState | str:
+    async def _get_state(self, pod: Pod, port: int, headers: dict[str, str]) -> WorkerState | str:
         try:
-            status, reply = await self._request("GET", pod, port, STATE_PATH, headers)
-            if status != 200:
-                return f"HTTP {status}"
-            answer = WorkerState.decode(reply)
+            response = await self._request("GET", pod, port, STATE_PATH, headers)
+            if response.status != HTTPStatus.OK:
+                return f"HTTP {response.status}"
+            answer = WorkerState.decode(response.content)
         except TimeoutError:
             return "timed out"
-        except OSError:
+        except aiohttp.ClientResponseError:
+            return "its reply is not valid: it is not HTTP"
+        except (aiohttp.ClientError, OSError):
             return "the connection failed"
         except ValueError as error:
             return f"its reply is not valid: {str(error)[:100]}"
@@ -112,6 +117,23 @@ class Collectors(asyncio.DatagramProtocol):
 
     async def _request(
         self, method: str, pod: Pod, port: int, path: str, headers: dict[str, str]
-    ) -> tuple[int, bytes]:
-        headers = headers | {news.NEWS_HEADER: str(self._news_port)}
-        return await exchange(method, (pod.ip, port), path, headers, limit=state.MAX_BYTES, timeout=_TIMEOUT)
+    ) -> HttpResponse:
+        return await send(
+            method,
+            URL.build(scheme="http", host=pod.ip, port=port, path=path),
+            headers | {news.NEWS_HEADER: str(self._news_port)},
+            connector=aiohttp.TCPConnector(socket_factory=lambda address: _LimitedSocket(*address[:3])),
+            limit=state.MAX_BYTES,
+            timeout=_TIMEOUT,
+        )
+
+
+class _LimitedSocket(socket.socket):
+    """Ends after the size of one reply. aiohttp would parse a pod's endless 1xx replies until the timeout."""
+
+    _bytes_left = _MAX_HEADER_BYTES + state.MAX_BYTES + 1
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        data = super().recv(min(size, self._bytes_left), flags)
+        self._bytes_left -= len(data)
+        return data

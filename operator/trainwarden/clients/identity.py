@@ -1,4 +1,4 @@
-"""Bearer tokens by workload identity. Each cloud's library is imported on first use: they are large."""
+"""Bearer tokens by workload identity. Each cloud's library is optional, and imported on first use."""
 
 import asyncio
 import os
@@ -10,12 +10,15 @@ from datetime import UTC
 from typing import Literal
 
 from trainwarden.api.base import printable
+from trainwarden.clients.extras import missing_extra
+from trainwarden.clients.tls import requests_session
 
 Cloud = Literal["Google", "Azure"]
 
 _TIMEOUT = 20.0
 _RENEW_BEFORE = 180.0  # GKE's metadata server hands out the same token until shortly before it expires
-_USABLE_UNTIL = 20.0
+_MIN_SECONDS_LEFT = 20.0
+_EXTRAS: dict[Cloud, str] = {"Google": "gke", "Azure": "aks"}
 _AZURE_VARIABLES = ("AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE")
 
 
@@ -31,7 +34,7 @@ Source = Callable[[str], Token]  # from a scope; it may block
 class IdentityError(Exception):
     def __init__(self, message: str, *, passing: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing  # may mend without a change of settings
+        self.passing = passing  # may go away without a change of settings
 
 
 class Identity:
@@ -56,7 +59,7 @@ class Identity:
                 try:
                     self._tokens[key] = await self._fetch(cloud, scope)
                 except IdentityError:
-                    if self._seconds_left(key) < _USABLE_UNTIL:
+                    if self._seconds_left(key) < _MIN_SECONDS_LEFT:
                         raise
             return self._tokens[key].value
 
@@ -71,6 +74,8 @@ class Identity:
         try:
             async with asyncio.timeout(self._timeout):
                 return await asyncio.to_thread(self._sources[cloud], scope)
+        except ImportError:
+            raise IdentityError(missing_extra(f"Workload identity for {cloud}", _EXTRAS[cloud])) from None
         except TimeoutError:
             raise IdentityError(
                 f"{cloud} gave no token within {self._timeout:g} s. "
@@ -97,6 +102,10 @@ def _google_token(scope: str) -> Token:
 
 
 def _azure_token(scope: str) -> Token:
+    from azure.core.exceptions import AzureError
+    from azure.core.pipeline.transport import RequestsTransport
+    from azure.identity import WorkloadIdentityCredential
+
     if missing := [name for name in _AZURE_VARIABLES if not os.environ.get(name)]:
         raise IdentityError(
             f"Azure workload identity is not set up: the operator's pod lacks {', '.join(missing)}. "
@@ -104,11 +113,9 @@ def _azure_token(scope: str) -> Token:
             'and label the pod azure.workload.identity/use: "true".'
         )
 
-    from azure.core.exceptions import AzureError
-    from azure.identity import WorkloadIdentityCredential
-
+    transport = RequestsTransport(session=requests_session(), connection_timeout=5, read_timeout=10)
     try:
-        with WorkloadIdentityCredential(connection_timeout=5, read_timeout=10, retry_total=0) as credential:
+        with WorkloadIdentityCredential(transport=transport, retry_total=0) as credential:
             token = credential.get_token(scope)
     except (AzureError, OSError, ValueError) as error:
         raise IdentityError(

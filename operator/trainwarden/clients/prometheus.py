@@ -1,35 +1,30 @@
-"""Queries through prometheus-api-client, which blocks, and so runs in threads of each server's own."""
+"""Queries Prometheus through prometheus-api-client. It blocks, so each server has its own threads."""
 
 import asyncio
-import base64
-import mmap
 import re
-import ssl
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import requests
 import urllib3
 from prometheus_api_client import PrometheusConnect
-from requests.adapters import HTTPAdapter
+from prometheus_api_client.exceptions import PrometheusApiClientException
 
 from trainwarden.api.base import Json, printable
 from trainwarden.api.monitor_spec import Prometheus
+from trainwarden.clients.http import basic_credentials
 from trainwarden.clients.identity import Identity, IdentityError
+from trainwarden.clients.prometheus_response import PrometheusResponse, ResponseTooLarge
 from trainwarden.clients.redaction import redacted
 from trainwarden.clients.secrets import SecretError, Secrets
+from trainwarden.clients.tls import TlsAdapter
 
 CONCURRENT_QUERIES = 4
-_MAX_REPLY = 128 * 2**20
-_MAX_SERIES = 4 * 2**20
-_LARGE_REPLY = 16 * 2**20
-_ONE_LARGE_REPLY = threading.Lock()  # in memory at a time, over all servers
+_MAX_SERIES_BYTES = 4 * 2**20
 _SCOPES = {
     "Google": "https://www.googleapis.com/auth/monitoring.read",
     "Azure": "https://prometheus.monitor.azure.com/.default",
@@ -48,9 +43,8 @@ class QueryError(Exception):
 
 
 @dataclass(frozen=True)
-class _Access:
-    authorization: str = field(default="", repr=False)
-    ca: str = ""
+class _Credentials:
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: Sequence[str] = field(default=(), repr=False)
 
 
@@ -60,7 +54,7 @@ class PrometheusClient:
         self._secrets = secrets
         self._identity = identity
         self._threads = ThreadPoolExecutor(CONCURRENT_QUERIES, "prometheus")
-        self._adapter: tuple[str, HTTPAdapter] | None = None  # and the CA that it trusts
+        self._adapter = TlsAdapter()  # it keeps the connections, and does not retry: the next round does
         self._parameters: dict[str, str] = {}
 
     async def query(
@@ -68,24 +62,22 @@ class PrometheusClient:
     ) -> T:
         """`take` gets series with a `value` each, or for a range (`samples`) with `values`.
 
-        It runs in another thread. With `max_age`, no sample stands for longer than that many seconds.
+        It runs in another thread. With `max_age`, no sample counts for longer than that many seconds.
         """
-        access, adapter = await self._connect()
+        try:  # for each query, so that rotated Secrets take effect
+            await self._load_ca()
+            credentials = await self._credentials()
+        except (SecretError, IdentityError) as error:
+            raise QueryError("NoCredentials", str(error)) from None
         parameters = self._parameters | ({"lookback_delta": f"{max_age}s"} if max_age else {})
 
-        def ask() -> T:
-            with ExitStack() as held:
-                session = _CheckingSession(access.secrets, held)
-                result = _connection(self._settings, access, session, adapter).custom_query(
-                    promql, parameters
-                )
-                if session.is_victoria_metrics:
-                    # It otherwise hides the newest 30 s. Other servers may refuse a strange parameter.
-                    self._parameters = {"nocache": "1"}
+        def run() -> T:
+            with ExitStack() as cleanup:
+                result = self._send(promql, parameters, credentials, cleanup)
                 return take(_series(result, "values" if samples else "value"))
 
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, ask)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, run)
         except QueryError as error:
             if error.reason == "Unauthorized" and (cloud := self._settings.identity):
                 self._identity.forget(cloud, _SCOPES[cloud])
@@ -93,55 +85,63 @@ class PrometheusClient:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        if self._adapter:
-            self._adapter[1].close()
+        self._adapter.close()
 
-    async def _connect(self) -> tuple[_Access, HTTPAdapter]:
-        """Credentials are looked up each time, so that rotated ones take effect."""
+    def _send(
+        self, promql: str, parameters: Mapping[str, str], credentials: _Credentials, cleanup: ExitStack
+    ) -> list[msgspec.Raw]:
+        url, timeout = self._settings.url.rstrip("/"), self._settings.timeout.seconds
+        response = PrometheusResponse(timeout, cleanup)
+        session = requests.Session()
+        session.stream = True
+        session.hooks["response"].append(response.take_over)
+        headers = {**self._settings.headers, **credentials.headers}
         try:
-            access = await self._access()
-        except (SecretError, IdentityError) as error:
-            raise QueryError("NoCredentials", str(error)) from None
-        if not self._adapter or self._adapter[0] != access.ca:
-            self._adapter = access.ca, _PrivateTrust(access.ca) if access.ca else HTTPAdapter()
-        return access, self._adapter[1]
+            prometheus = PrometheusConnect(url, headers, session=session, timeout=timeout)
+            session.mount(url, self._adapter)  # in place of the one that the library has just mounted
+            try:
+                result: list[msgspec.Raw] = prometheus.custom_query(promql, parameters)
+            except (PrometheusApiClientException, KeyError, TypeError):  # the last two: it has no result
+                raise _response_error(response, credentials) from None
+        except ResponseTooLarge:
+            message = "A reply is over 128 MiB. Narrow it with prometheus.matchers."
+            raise QueryError("ReplyTooLarge", message) from None
+        except (OSError, urllib3.exceptions.HTTPError, ValueError) as error:
+            raise _connection_error(error, timeout) from None
+        _require_complete(response, credentials)
+        if "X-Server-Hostname" in response.headers:
+            # VictoriaMetrics otherwise hides the newest 30 s. Other servers may refuse the parameter.
+            self._parameters = {"nocache": "1"}
+        return result
 
-    async def _access(self) -> _Access:
+    async def _load_ca(self) -> None:
+        ca = await self._secrets.read(self._settings.ca) if self._settings.ca else None
+        if ca != self._adapter.ca:
+            try:
+                self._adapter = TlsAdapter(ca)
+            except ValueError:
+                raise SecretError("prometheus.ca holds no certificate. Store it as PEM.") from None
+
+    async def _credentials(self) -> _Credentials:
         settings = self._settings
-        ca = await self._secrets.read(settings.ca) if settings.ca else ""
         if login := settings.basic_auth:
-            user, password = (
-                await self._secrets.read(login.username),
-                await self._secrets.read(login.password),
-            )
-            encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
-            return _Access(f"Basic {encoded}", ca, (encoded, password))
+            username = await self._secrets.read(login.username)
+            password = await self._secrets.read(login.password)
+            encoded = basic_credentials(username, password)
+            return _Credentials({"Authorization": f"Basic {encoded}"}, (encoded, password))
         if settings.token:
             token = await self._secrets.read_token(settings.token)
         elif settings.identity:
             token = await self._identity.token(settings.identity, _SCOPES[settings.identity])
         else:
-            return _Access(ca=ca)
-        return _Access(f"Bearer {token}", ca, (token,))
-
-
-def _connection(
-    settings: Prometheus, access: _Access, session: requests.Session, adapter: HTTPAdapter
-) -> PrometheusConnect:
-    url = settings.url.rstrip("/")
-    headers = {
-        **settings.headers,
-        **({"Authorization": access.authorization} if access.authorization else {}),
-    }
-    connection = PrometheusConnect(url, headers, session=session, timeout=settings.timeout.seconds)
-    session.mount(url, adapter)  # it keeps the connections, and does not retry: the next round does
-    return connection
+            return _Credentials()
+        return _Credentials({"Authorization": f"Bearer {token}"}, (token,))
 
 
 def _series(result: Iterable[msgspec.Raw], key: str) -> Iterator[Json]:
-    """One at a time: decoded all at once, a reply takes eight times its size."""
+    """Decodes one at a time, to keep memory low."""
     for text in result:
-        if len(text) > _MAX_SERIES:
+        if len(text) > _MAX_SERIES_BYTES:
             raise QueryError("ReplyTooLarge", "One series of a reply is over 4 MiB. Scrape less often.")
         series = msgspec.json.decode(text)
         if not (isinstance(series, dict) and "metric" in series and key in series):
@@ -149,120 +149,38 @@ def _series(result: Iterable[msgspec.Raw], key: str) -> Iterator[Json]:
         yield series
 
 
-class _PrivateTrust(HTTPAdapter):
-    """requests takes a CA only as a file, and the operator's file system is read-only."""
-
-    def __init__(self, pem: str) -> None:
-        try:
-            self._context = ssl.create_default_context(cadata=pem)
-        except (ssl.SSLError, TypeError, ValueError):
-            raise QueryError(
-                "NoCredentials", "prometheus.ca holds no certificate. Store it as PEM."
-            ) from None
-        super().__init__()
-
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, _ = super().build_connection_pool_key_attributes(request, verify, cert)
-        return host, {"ssl_context": self._context, "cert_reqs": "CERT_REQUIRED"}
-
-    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """The original would add the public CAs to ours."""
+def _require_complete(response: PrometheusResponse, credentials: _Credentials) -> None:
+    """prometheus-api-client ignores the flags of a partial response."""
+    document = response.json()
+    # The warnings hold both remarks on the PromQL and stores that did not answer.
+    warnings = [text for text in document.get("warnings") or () if not str(text).startswith("PromQL ")]
+    if warnings or document.get("isPartial") or document.get("status") != "success":
+        detail = f" ({_sanitize(warnings[0], credentials)})" if warnings else ""
+        message = f"The reply is flagged as partial{detail}. Check the server's stores."
+        raise QueryError("PartialData", message)
 
 
-class _Data(msgspec.Struct):
-    result: list[msgspec.Raw] | None = None
+def _response_error(response: PrometheusResponse, credentials: _Credentials) -> QueryError:
+    status, detail = response.status_code, _sanitize(response.json().get("error", ""), credentials)
+    if status in (401, 403):
+        fix = "Check prometheus.token, basicAuth or identity, and any tenant header."
+        return QueryError("Unauthorized", f"Prometheus refused the login (HTTP {status}). {fix}")
+    if status in (400, 422) and detail:
+        return QueryError("BadQuery", f"Prometheus rejected the query: {detail}. Correct the PromQL.")
+    if status == 429 or status >= 500:
+        problem = f"Prometheus failed (HTTP {status}{detail and ': '}{detail})."
+        return QueryError("ServerError", f"{problem} Check its health and its limits.")
+    return QueryError("NotPrometheus", f"The reply (HTTP {status}) is not the query API's. {_CHECK_URL}")
 
 
-class _Document(msgspec.Struct, rename="camel"):
-    status: object = None
-    data: _Data | None = None
-    error: object = ""
-    warnings: list[object] | None = None
-    is_partial: object = False
+def _sanitize(text: object, credentials: _Credentials) -> str:
+    safe = redacted(str(text), credentials.secrets)
+    # A server's own times and ranges would make every round's message a new one.
+    safe = re.sub(r"\b\d{10,13}\b|(?<=\[)\d+s(?=[]:])", "...", safe)
+    return printable(" ".join(safe.split()), 300).removesuffix(".")
 
 
-class _Answer(requests.Response):
-    def __init__(self, result: list[msgspec.Raw]) -> None:
-        super().__init__()
-        self.status_code, self._result = 200, result
-
-    def json(self, **_: Any) -> Json:
-        return {"data": {"result": self._result}}
-
-
-class _CheckingSession(requests.Session):
-    """Sees each reply before the library does, which drops the flags of a partial one and bounds nothing."""
-
-    def __init__(self, secrets: Sequence[str], held: ExitStack) -> None:
-        """`held` is closed when the reply is no longer needed."""
-        super().__init__()
-        self.is_victoria_metrics = False
-        self._secrets = secrets
-        self._held = held
-
-    def request(self, *args: Any, **options: Any) -> requests.Response:
-        deadline = time.monotonic() + options["timeout"]
-        options.update(stream=True, allow_redirects=False)
-        try:
-            with super().request(*args, **options) as response:
-                content = _read(response, deadline, self._held)
-        except (OSError, urllib3.exceptions.HTTPError, ValueError) as error:
-            raise _no_reply(error, options["timeout"]) from None
-        self.is_victoria_metrics = "X-Server-Hostname" in response.headers
-        try:
-            document = msgspec.json.decode(content, type=_Document)
-        except msgspec.DecodeError:
-            document = _Document()
-        return _Answer(self._result(response.status_code, document))
-
-    def _result(self, status: int, document: _Document) -> list[msgspec.Raw]:
-        if status in (401, 403):
-            fix = "Check prometheus.token, basicAuth or identity, and any tenant header."
-            raise QueryError("Unauthorized", f"Prometheus refused the login (HTTP {status}). {fix}")
-        said = self._quote(document.error)
-        if status in (400, 422) and said:
-            raise QueryError("BadQuery", f"Prometheus rejected the query: {said}. Correct the PromQL.")
-        if status == 429 or status >= 500:
-            problem = f"Prometheus failed (HTTP {status}{said and ': '}{said})."
-            raise QueryError("ServerError", f"{problem} Check its health and its limits.")
-        if status != 200 or not document.data or document.data.result is None:
-            raise QueryError(
-                "NotPrometheus", f"The reply (HTTP {status}) is not the query API's. {_CHECK_URL}"
-            )
-        # Remarks on the PromQL come by the same way as word of a store that did not answer.
-        warnings = [text for text in document.warnings or () if not str(text).startswith("PromQL ")]
-        if warnings or document.is_partial or document.status != "success":
-            detail = f" ({self._quote(warnings[0])})" if warnings else ""
-            raise QueryError(
-                "PartialData", f"The reply is flagged as partial{detail}. Check the server's stores."
-            )
-        return document.data.result
-
-    def _quote(self, text: object) -> str:
-        quoted = redacted(str(text), self._secrets)
-        # A server's own times and ranges would make every round's message a new one.
-        quoted = re.sub(r"\b\d{10,13}\b|(?<=\[)\d+s(?=[]:])", "...", quoted)
-        return printable(" ".join(quoted.split()), 300).removesuffix(".")
-
-
-def _read(response: requests.Response, deadline: float, held: ExitStack) -> memoryview:
-    """The library's timeout is for each read, which a server that trickles never runs into."""
-    # The kernel takes these pages back at once. malloc would keep each thread's largest reply for good.
-    content = mmap.mmap(-1, _MAX_REPLY, mmap.MAP_PRIVATE)
-    while chunk := response.raw.read1(2**18, decode_content=True):
-        if (size := content.tell() + len(chunk)) > _MAX_REPLY:
-            raise QueryError("ReplyTooLarge", "A reply is over 128 MiB. Narrow it with prometheus.matchers.")
-        if content.tell() <= _LARGE_REPLY < size:
-            if not _ONE_LARGE_REPLY.acquire(timeout=max(0, deadline - time.monotonic())):
-                raise TimeoutError
-            held.callback(_ONE_LARGE_REPLY.release)
-        content.write(chunk)
-        if time.monotonic() > deadline:
-            raise TimeoutError
-    return memoryview(content)[: content.tell()]
-
-
-def _no_reply(error: Exception, timeout: float) -> QueryError:
+def _connection_error(error: Exception, timeout: float) -> QueryError:
     """The errors' own texts hold object addresses, and can hold headers, so they are not quoted."""
     if isinstance(error, requests.exceptions.SSLError):
         fix = (

@@ -1,4 +1,4 @@
-"""Keeps credentials out of what a server says back."""
+"""Keeps credentials out of messages that quote a server."""
 
 import json
 from collections.abc import Iterable

@@ -1,10 +1,9 @@
 import logging
 import os
-import ssl
 
 import pytest
-import trustme
 
+from tests.support.pools.certificates import plain_openssl_certificate
 from tests.support.pools.fake_azure import FakeAzure
 from tests.support.pools.fake_bmc import FakeBmc
 from tests.support.pools.fake_google import FakeGoogle
@@ -46,11 +45,8 @@ async def serve():
 
 
 @pytest.fixture
-def certificate():
-    """A private CA as PEM, and a server's context with a certificate from it."""
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    return authority.cert_pem.bytes().decode(), context
+def certificate(tmp_path_factory):
+    return plain_openssl_certificate(tmp_path_factory.mktemp("certificate"))
 
 
 @pytest.fixture

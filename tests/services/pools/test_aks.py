@@ -122,7 +122,7 @@ async def test_a_system_pool_keeps_one_node_and_a_stopped_pool_is_left_stopped(p
     assert "is stopped" in (await platform.grow(4)).message
 
 
-async def test_a_namesake_in_another_cluster_is_not_a_member(platform):
+async def test_a_vm_of_the_same_name_in_another_cluster_is_not_a_member(platform):
     for name in (platform.vms[0], "aks-v100-1234-vmss000077"):
         machine = Machine(name, platform.provider_id(name).replace("mc_lab_ml", "mc_lab_prod"))
         assert (await platform.pool.remove(machine, PoolRequest("removal"))).cause == PoolCause.NOT_A_MEMBER

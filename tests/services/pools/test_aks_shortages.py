@@ -82,7 +82,7 @@ async def test_no_kill_before_an_answer_is_stored_changes_the_result(platform, k
 
 
 @listed_or_not
-async def test_an_order_that_nobody_follows_is_reported_and_withdrawn(platform, listed):
+async def test_an_untracked_failed_order_is_reported_and_withdrawn(platform, listed):
     before, nodes = platform.running(), platform.nodes()
     await abandon_an_order(platform, listed=listed)
     assert await platform.pool.inspect(nodes) == Inventory(3, failed_order=True)
@@ -104,7 +104,7 @@ async def test_a_later_growth_orders_only_what_it_needs(platform, listed):
 
 
 @listed_or_not
-async def test_a_removal_takes_the_order_back_first(platform, listed):
+async def test_a_removal_withdraws_the_order_first(platform, listed):
     first, *rest = platform.running()
     await abandon_an_order(platform, listed=listed)
     assert await platform.remove(first) == Done()

@@ -67,7 +67,7 @@ async def test_a_pool_with_an_unfinished_upgrade_is_left_alone(platform, propert
         failed(code="ScaleVMSSAgentPoolFailed") | {"count": 2},  # it would go on choosing a victim
     ],
 )
-async def test_so_is_one_whose_failure_might_be_an_upgrades(platform, properties):
+async def test_a_pool_whose_failure_might_come_from_an_upgrade_is_left_alone(platform, properties):
     platform.properties.update(properties)
     assert await refusals(platform, platform.nodes()) == {(Refused, PoolCause.FAILED)}
 

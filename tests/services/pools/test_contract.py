@@ -23,23 +23,23 @@ confirming = pytest.mark.parametrize("provider", ["redfish", "gke", "aks"])
 powered = pytest.mark.parametrize("provider", ["webhook", "redfish"])
 clouds = pytest.mark.parametrize("provider", ["gke", "aks"])
 with_and_without_handle = pytest.mark.parametrize("keep_handle", [True, False], ids=["handle", "handle lost"])
-mishaps = pytest.mark.parametrize("mishap", [None, LOSE_REPLY, LOSE_REQUEST, 409, 412, 429, 500, 503])
+faults = pytest.mark.parametrize("fault", [None, LOSE_REPLY, LOSE_REQUEST, 409, 412, 429, 500, 503])
 
 
-def inject(platform, mishap):
-    platform.fail_once(web.Response(status=mishap) if isinstance(mishap, int) else mishap)
+def inject(platform, fault):
+    platform.fail_once(web.Response(status=fault) if isinstance(fault, int) else fault)
 
 
-async def first_answer(platform, handle=""):
+async def first_outcome(platform, handle=""):
     return await platform.pool.remove(platform.machine(platform.running()[1]), PoolRequest("removal", handle))
 
 
 @every
 @with_and_without_handle
-@mishaps
-async def test_removes_the_named_machine_and_no_other(platform, mishap, keep_handle):
+@faults
+async def test_removes_the_named_machine_and_no_other(platform, fault, keep_handle):
     first, named, last = platform.running()
-    inject(platform, mishap)
+    inject(platform, fault)
     assert await platform.remove(named, keep_handle=keep_handle, calls_per_step=2) == Done()
     assert platform.running() == [first, last]
     # As when the operator is killed before it records the end.
@@ -50,21 +50,21 @@ async def test_removes_the_named_machine_and_no_other(platform, mishap, keep_han
 
 @powered
 @with_and_without_handle
-@pytest.mark.parametrize("mishap", [None, LOSE_REPLY, LOSE_REQUEST])
-async def test_powers_on_the_named_machine_and_no_other(platform, mishap, keep_handle):
+@pytest.mark.parametrize("fault", [None, LOSE_REPLY, LOSE_REQUEST])
+async def test_powers_on_the_named_machine_and_no_other(platform, fault, keep_handle):
     first, named, last = platform.running()
     await platform.remove(named, "one")
     await platform.remove(last, "two")
-    inject(platform, mishap)
+    inject(platform, fault)
     assert await platform.power_on(named, keep_handle=keep_handle) == Done()
     assert platform.running() == [first, named]
 
 
 @clouds
 @with_and_without_handle
-@mishaps
-async def test_grows_to_the_size_and_no_further(platform, mishap, keep_handle):
-    inject(platform, mishap)
+@faults
+async def test_grows_to_the_size_and_no_further(platform, fault, keep_handle):
+    inject(platform, fault)
     assert await platform.grow(5, keep_handle=keep_handle, calls_per_step=2) == Done()
     assert len(platform.running()) == 5
     assert await platform.grow(5) == Done()
@@ -98,7 +98,7 @@ async def test_counts_machines_that_have_no_node_yet(platform):
 
 
 @every
-async def test_says_how_it_comes_back(platform, provider):
+async def test_either_powers_on_or_grows_but_not_both(platform, provider):
     keeps_nodes = PoolProvider.model_validate(platform.settings).keeps_nodes
     assert keeps_nodes == (provider in ("webhook", "redfish"))
     other_way = platform.grow(4) if keeps_nodes else platform.power_on(platform.running()[0])
@@ -111,7 +111,7 @@ async def test_says_how_it_comes_back(platform, provider):
 async def test_is_not_done_until_the_machine_is_gone(platform):
     handle = ""
     for _ in range(3):
-        outcome = await first_answer(platform, handle)
+        outcome = await first_outcome(platform, handle)
         assert isinstance(outcome, InProgress)
         handle = outcome.handle
     assert len(platform.writes) == 1
@@ -119,10 +119,10 @@ async def test_is_not_done_until_the_machine_is_gone(platform):
 
 @confirming
 async def test_refuses_a_node_that_is_not_a_member(platform):
-    stranger = Node(Meta("other-vm"), provider_id=platform.provider_id("other-vm"))
-    inventory = await platform.pool.inspect([*platform.nodes(), stranger])
+    outsider = Node(Meta("other-vm"), provider_id=platform.provider_id("other-vm"))
+    inventory = await platform.pool.inspect([*platform.nodes(), outsider])
     assert inventory == Inventory(3, strangers=frozenset({"other-vm"}))
-    for provider_id in (stranger.provider_id, "", "aws:///eu-west-1a/i-0", "gce://lab/../../x"):
+    for provider_id in (outsider.provider_id, "", "aws:///eu-west-1a/i-0", "gce://lab/../../x"):
         outcome = await platform.pool.remove(Machine("other-vm", provider_id), PoolRequest("removal"))
         assert (type(outcome), outcome.cause) == (Refused, PoolCause.NOT_A_MEMBER)
         assert await platform.pool.check(Machine("other-vm", provider_id)) == outcome
@@ -130,7 +130,7 @@ async def test_refuses_a_node_that_is_not_a_member(platform):
 
 
 @every
-async def test_a_sound_pool_passes_the_check_and_has_no_order_to_withdraw(platform):
+async def test_a_healthy_pool_passes_the_check_and_has_no_order_to_withdraw(platform):
     assert await platform.pool.check(platform.machine(platform.running()[0])) is None
     assert await platform.pool.withdraw_order() is None
     assert not platform.writes
@@ -147,7 +147,7 @@ async def test_leaves_an_autoscaled_pool_alone(platform):
 
 
 @every
-async def test_knows_an_autoscaler_by_its_marks_on_nodes(platform):
+async def test_detects_an_autoscaler_from_node_labels_and_taints(platform):
     node = platform.nodes()[0]
     labelled = replace(node, meta=Meta(node.name, labels={"karpenter.sh/nodepool": "gpu"}))
     tainted = replace(node, taints=(Taint("DeletionCandidateOfClusterAutoscaler", "1", "PreferNoSchedule"),))
@@ -169,7 +169,7 @@ async def test_the_autoscaler_provider_touches_nothing(settings, loopback_only):
 async def test_waits_for_someone_elses_operation(platform):
     platform.busy = True
     check = await platform.pool.check(platform.machine(platform.running()[0]))
-    for outcome in (check, await first_answer(platform), await platform.pool.grow(4, PoolRequest("growth"))):
+    for outcome in (check, await first_outcome(platform), await platform.pool.grow(4, PoolRequest("growth"))):
         assert (type(outcome), outcome.cause) == (RetryAfter, PoolCause.BUSY)
     assert not platform.writes
 
@@ -203,7 +203,7 @@ async def test_honours_retry_after(platform):
     }
     for header, (least, most) in cases.items():
         platform.fail_once(web.Response(status=429, headers={"Retry-After": header}))
-        outcome = await first_answer(platform)
+        outcome = await first_outcome(platform)
         assert (type(outcome), outcome.cause) == (RetryAfter, PoolCause.THROTTLED)
         assert least <= outcome.seconds <= most
 
@@ -211,13 +211,13 @@ async def test_honours_retry_after(platform):
 @every
 async def test_missing_permission_is_refused_with_a_fix(platform):
     platform.fail_once(web.Response(status=403))
-    outcome = await first_answer(platform)
+    outcome = await first_outcome(platform)
     assert (type(outcome), outcome.cause) == (Refused, PoolCause.PERMISSION)
     assert any(word in outcome.message for word in ("Check", "Grant"))
 
 
 @every
-async def test_losing_sight_of_a_removal_is_not_a_refusal(platform):
+async def test_an_error_while_polling_a_removal_is_not_a_refusal(platform):
     machine = platform.machine(platform.running()[1])
     platform.fail_once(LOSE_REPLY)
     handle = (await platform.pool.remove(machine, PoolRequest("removal"))).handle
@@ -231,7 +231,7 @@ async def test_losing_sight_of_a_removal_is_not_a_refusal(platform):
 async def test_follows_no_redirect(platform, serve, status):
     elsewhere = await serve(FakeWebhook())
     platform.fault = lambda seen: web.Response(status=status, headers={"Location": elsewhere.url})
-    outcome = await first_answer(platform)
+    outcome = await first_outcome(platform)
     assert (type(outcome), outcome.cause) == (Refused, PoolCause.MISCONFIGURED)
     assert "redirect" in outcome.message
     assert not elsewhere.seen
@@ -244,7 +244,7 @@ async def test_quotes_a_server_briefly_and_without_secrets(platform):
         return web.json_response({"error": {"code": "Bad", "message": message}}, status=400)
 
     platform.fault = echo
-    message = (await first_answer(platform)).message
+    message = (await first_outcome(platform)).message
     assert "[hidden]" in message
     assert SECRET not in message
     assert platform.seen[0].headers["Authorization"].split()[1] not in message
@@ -258,20 +258,20 @@ async def test_quotes_a_server_briefly_and_without_secrets(platform):
 )
 async def test_a_reply_that_is_not_the_apis_changes_nothing(platform, body):
     platform.fault = lambda seen: web.Response(body=body)
-    assert (await first_answer(platform)).cause == PoolCause.MISCONFIGURED
+    assert (await first_outcome(platform)).cause == PoolCause.MISCONFIGURED
     assert not platform.writes
 
 
 @confirming
-async def test_reads_only_so_much_of_a_reply(platform):
+async def test_limits_the_size_of_a_reply(platform):
     platform.fault = lambda seen: web.Response(body=b'{"a": "' + b"x" * 2 * transport.MAX_REPLY + b'"}')
-    assert "too large" in (await first_answer(platform)).message
+    assert "too large" in (await first_outcome(platform)).message
 
 
 @every
 async def test_a_server_that_is_down_is_tried_again(platform):
     await platform.stop()
-    outcome = await first_answer(platform)
+    outcome = await first_outcome(platform)
     assert (type(outcome), outcome.cause) == (RetryAfter, PoolCause.UNREACHABLE)
     assert "Connection refused" in outcome.message
 
@@ -280,10 +280,10 @@ async def test_a_server_that_is_down_is_tried_again(platform):
 @pytest.mark.parametrize(
     "limit", [(transport, "TIMEOUT"), (interface, "_CALL_TIMEOUT")], ids=["request", "call"]
 )
-async def test_a_server_that_hangs_is_given_up_on(platform, monkeypatch, limit):
+async def test_a_server_that_hangs_times_out(platform, monkeypatch, limit):
     monkeypatch.setattr(*limit, 0.05)
     platform.serve = lambda seen: asyncio.Event().wait()
-    outcome = await first_answer(platform)
+    outcome = await first_outcome(platform)
     assert isinstance(outcome, InProgress | RetryAfter)
     assert "0.05 s" in outcome.message
 

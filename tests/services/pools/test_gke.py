@@ -51,7 +51,7 @@ async def test_a_shortage_is_refused_and_leaves_no_order_behind(platform, code, 
 @pytest.mark.parametrize("keep_handle", [True, False])
 @pytest.mark.parametrize("lost", range(3))
 @pytest.mark.parametrize("empty_zone", ZONES)
-async def test_no_loss_during_a_stock_out_adds_too_many(platform, empty_zone, lost, keep_handle):
+async def test_a_lost_request_during_a_stock_out_adds_no_extra_vm(platform, empty_zone, lost, keep_handle):
     before = platform.running()
     platform.shortage = {empty_zone: STOCK_OUT}
     platform.fail_once(LOSE_REPLY, when=lambda seen: seen.writes and len(platform.writes) == lost + 1)
@@ -78,7 +78,7 @@ async def test_an_operation_that_is_done_has_only_scheduled_the_deletion(platfor
     assert await platform.pool.inspect(nodes) == Inventory(2)
 
 
-async def test_a_namesake_in_another_project_is_not_a_member(platform):
+async def test_a_vm_of_the_same_name_in_another_project_is_not_a_member(platform):
     name = platform.running()[0]
     machine = Machine(name, platform.provider_id(name).replace("/lab/", "/other/"))
     assert (await platform.pool.remove(machine, PoolRequest("removal"))).cause == PoolCause.NOT_A_MEMBER
@@ -104,7 +104,7 @@ async def test_reads_the_reason_and_not_just_the_status(platform, status, reason
     assert "In Google's words" in outcome.message
 
 
-async def test_a_list_that_never_ends_is_given_up_on(platform):
+async def test_a_list_that_never_ends_is_an_error(platform):
     endless = {"nextPageToken": "again"}
     platform.fault = lambda seen: web.json_response(endless) if seen.method == "POST" else None
     assert "does not end" in (await platform.pool.inspect([])).message

@@ -102,7 +102,7 @@ async def test_what_identifies_a_machine(bmc, own, system, entry, expected):
         (OTHER, {"UUID": OTHER, "SerialNumber": "CZJ1234"}, {}, UNKNOWN, 'add `serialNumber: "CZJ1234"`'),
     ],
 )
-async def test_what_another_node_has_identifies_nothing(bmc, own, system, entry, expected, words):
+async def test_a_value_shared_with_another_node_identifies_nothing(bmc, own, system, entry, expected, words):
     bmc.system |= system
     bmc.entry = entry
     await bmc.pool.inspect([Node(Meta("gpu-0"), system_uuid=own), Node(Meta("gpu-1"), system_uuid=OTHER)])

@@ -47,7 +47,7 @@ class Issuer:
         return Token(f"{scope}-{self.count}", self.now + 3600)
 
 
-async def test_one_token_a_scope_serves_all_until_shortly_before_it_expires():
+async def test_a_token_is_cached_by_scope_until_shortly_before_it_expires():
     issuer = Issuer()
     assert await asyncio.gather(*(issuer.identity.token("Google", "a") for _ in range(3))) == ["a-1"] * 3
     assert await issuer.identity.token("Google", "b") == "b-2"
@@ -67,7 +67,7 @@ async def test_an_outage_is_bridged_only_while_the_token_is_valid():
         await issuer.identity.token("Google", "a")
 
 
-async def test_a_source_that_hangs_is_given_up_on():
+async def test_a_source_that_hangs_times_out():
     release = threading.Event()
     identity = Identity({"Azure": lambda scope: release.wait(60)}, timeout=0.05)
     with pytest.raises(IdentityError, match="gave no token within"):

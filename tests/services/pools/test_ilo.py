@@ -62,7 +62,7 @@ async def test_only_a_machine_that_is_on_gets_the_press(ilo, power):
     assert not ilo.writes
 
 
-async def test_a_press_that_was_turned_away_is_tried_again_or_explained(ilo):
+async def test_a_rejected_press_is_tried_again_or_explained(ilo):
     ilo.fail_once(web.Response(status=429))
     assert await ilo.remove("gpu-0") == Done()
     assert ilo.resets == [BUTTON]

@@ -119,7 +119,7 @@ async def test_quotes_an_error_whose_details_are_not_a_list(platform):
 @pytest.mark.parametrize(
     ("power", "expected"), [("PoweringOff", InProgress), ("PoweringOn", RetryAfter), (None, RetryAfter)]
 )
-async def test_sends_nothing_while_the_power_state_is_unsettled(platform, power, expected):
+async def test_sends_nothing_while_the_power_state_is_changing(platform, power, expected):
     report(platform, power, target="/reset")
     assert isinstance(await remove_once(platform), expected)
     assert not platform.writes
@@ -143,7 +143,7 @@ async def test_reports_a_task_that_fails(platform):
     assert "The host is locked" in outcome.message
 
 
-async def test_a_rejected_repeat_does_not_call_off_the_first_try(platform):
+async def test_a_rejected_repeat_does_not_cancel_the_first_try(platform):
     platform.fail_once(LOSE_REPLY)
     handle = (await remove_once(platform)).handle
     platform.fail_once(web.Response(status=400))

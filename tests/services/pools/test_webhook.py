@@ -67,7 +67,7 @@ async def test_a_malformed_key_sends_nothing_unsigned(platform, stored):
     assert not platform.seen
 
 
-async def test_the_webhook_may_refuse_in_its_own_words_even_after_a_lost_reply(platform):
+async def test_the_webhooks_refusal_is_quoted_even_after_a_lost_reply(platform):
     platform.fail_once(LOSE_REPLY)
     outcome = await platform.remove("gpu-9")
     assert (type(outcome), outcome.cause) == (Refused, PoolCause.FAILED)

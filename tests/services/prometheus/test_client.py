@@ -1,4 +1,4 @@
-"""Logins, TLS and misbehaving servers, with a gateway on loopback before a real Prometheus."""
+"""Logins, TLS and misbehaving servers, with a gateway on loopback in front of a real Prometheus."""
 
 import asyncio
 import base64
@@ -115,6 +115,8 @@ async def test_missing_credentials_are_named(gateway):
         (429, {}, "ServerError"),
         (302, {}, "NotPrometheus"),
         (200, ["a login page"], "NotPrometheus"),
+        (200, {"status": "success", "data": None}, "NotPrometheus"),
+        (200, {"status": "success", "data": {"result": None}}, "NotPrometheus"),
         (200, {**EMPTY, "isPartial": True}, "PartialData"),
         (200, {**EMPTY, "warnings": ["store 2 is down"]}, "PartialData"),
         (200, {**EMPTY, "data": {"resultType": "scalar", "result": [1, "1"]}}, "BadQuery"),
@@ -128,7 +130,7 @@ async def test_a_bad_reply_is_an_error_after_one_request(gateway, status, body, 
     assert len(gateway.seen) == 1
 
 
-async def test_a_remark_on_the_promql_is_not_partial_data(gateway):
+async def test_a_promql_warning_is_not_partial_data(gateway):
     gateway.fault = lambda _: web.json_response(
         {**EMPTY, "warnings": ["PromQL info: might not be a counter"]}
     )
@@ -155,7 +157,7 @@ async def test_a_large_reply_is_decoded_a_series_at_a_time():
     async with await asyncio.start_server(answer, "127.0.0.1") as server:
         spec = spec_of(prometheus={"url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"})
         client = PrometheusClient(spec.prometheus, None, None)
-        for _ in range(2):  # the first must have made way
+        for _ in range(2):  # the first must have released the lock on large replies
             tracemalloc.start()
             read, peak = await client.query("x[1m]", count, samples=True)
             assert read == 12_000
@@ -164,12 +166,12 @@ async def test_a_large_reply_is_decoded_a_series_at_a_time():
 
 
 async def test_a_reply_past_the_limit_is_refused(gateway):
-    def flood(_):
+    def oversized(_):
         response = web.Response(body=b" " * (128 * 2**20 + 1))
         response.enable_compression()
         return response
 
-    gateway.fault = flood
+    gateway.fault = oversized
     assert (await failure(gateway.url)).reason == "ReplyTooLarge"
 
 
@@ -181,13 +183,13 @@ async def test_a_closed_port_gives_the_same_message_each_time():
 
 @pytest.mark.parametrize("opening", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n"])
 async def test_a_silent_or_trickling_server_times_out_and_blocks_nothing(opening):
-    async def dawdle(reader, writer):  # on the very loop that a blocking client would stop
+    async def trickle(reader, writer):  # on the very loop that a blocking client would stop
         writer.write(opening)
         while not (reader.at_eof() or writer.is_closing()):
             writer.write(b" " if opening else b"")
             await asyncio.sleep(0.1)
 
-    server = await asyncio.start_server(dawdle, "127.0.0.1", 0)
+    server = await asyncio.start_server(trickle, "127.0.0.1", 0)
     error = await failure(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", timeout="1s")
     server.close()
     assert error.reason == "TimedOut"

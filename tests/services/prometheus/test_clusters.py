@@ -88,7 +88,7 @@ async def test_series_that_may_be_another_clusters_show_nothing(url, job, label)
     assert label in finding.message and "prometheus.matchers" in finding.message
 
 
-async def test_a_generated_node_name_is_no_other_clusters(url):
+async def test_a_generated_node_name_counts_as_this_clusters(url):
     assert (await read(url, "gke", shown=[GKE_NODE]))[1] == ["Idle"]
 
 
@@ -96,12 +96,12 @@ async def test_one_cluster_may_have_several_values(url):
     assert (await read(url, "two-sites"))[1] == ["Idle", "Idle"]
 
 
-async def test_a_query_of_ones_own_need_not_keep_the_uuid(url):
+async def test_a_custom_query_need_not_keep_the_uuid(url):
     query = 'max by (Hostname) (DCGM_FI_DEV_GPU_UTIL{job="only-ours"})'
     assert (await read(url, "only-ours", queries={"utilization": query}))[1] == ["Idle", "Unknown"]
 
 
-async def test_matchers_settle_it(url):
+async def test_matchers_select_one_cluster(url):
     assert (await read(url, "both-without-pods", {"Cluster": "x"}))[1] == ["Idle", "Unknown"]
 
 
@@ -112,5 +112,5 @@ async def test_matchers_settle_it(url):
         ('max by (Hostname, UUID) (DCGM_FI_DEV_GPU_UTIL{job="both"})', {}, ["Unknown", "Unknown"]),
     ],
 )
-async def test_a_query_of_ones_own_brings_in_no_other_cluster(url, query, matchers, states):
+async def test_a_custom_query_brings_in_no_other_cluster(url, query, matchers, states):
     assert (await read(url, "both", matchers, queries={"utilization": query}))[1] == states

@@ -95,7 +95,7 @@ async def read(url, nodes=NODES, prometheus=None, rounds=1, **fields):
 
 
 @pytest.mark.parametrize("rounds", [1, 2])
-async def test_every_node_of_a_mixed_cluster_is_judged_rightly(request, server, rounds):
+async def test_every_node_of_a_mixed_cluster_is_judged_correctly(request, server, rounds):
     seen, states = await read(server, rounds=rounds, prometheus={"matchers": {"cluster": 'a"b'}})
     assert seen.finding.holds, seen.finding
     assert len(seen.exporters) == 5
@@ -137,7 +137,7 @@ async def test_units_are_the_same_for_every_exporter(server):
 @pytest.mark.parametrize(
     "query", ['load{slot=~".+"}', "max by (slot, machine) (last_over_time(load[10s])) # percent"]
 )
-async def test_a_query_of_ones_own(server, query):
+async def test_a_custom_query(server, query):
     _, states = await read(server, queries={"utilization": query, "nodeLabel": "machine"})
     assert [states[name][0] for name in ("own-idle", "own-burst", "own-stale")] == ["Idle", "Busy", "Unknown"]
     assert (states["dcgm-idle"][0], states["dcgm-busy"][0]) == ("Unknown", "Busy")

@@ -75,9 +75,6 @@ class Server:
         faults = [fault]
         self.fault = lambda seen: faults.pop() if faults and when(seen) else None
 
-    def mend(self):
-        self.fault = lambda seen: None
-
     async def _handle(self, request):
         seen = Seen(request.method, request.path, dict(request.query), request.headers, await request.read())
         self.seen.append(seen)
@@ -150,7 +147,7 @@ class Platform(Server):
                     handle = outcome.handle
                     assert 0 < len(handle) <= MAX_HANDLE
             self.advance()
-        raise AssertionError(f"no end in sight: {outcome}")
+        raise AssertionError(f"it never ended: {outcome}")
 
     def settle(self):
         for _ in range(5):

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 from trainwarden.api.base import Json, Model, printable
 from trainwarden.clients.pools.interface import owned_by
-from trainwarden.clients.pools.resource_manager import FAILED_STATES, SHORTAGES, Error
+from trainwarden.clients.pools.resource_manager import FAILED_STATES, SHORTAGES, ArmError
 from trainwarden.clients.pools.transport import Endpoint, ServerError
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 OWNER = "AKS's cluster autoscaler"
 
-_DISRUPTION = re.compile("upgrad|surge|reimag|nodeimage|node image|rollback|drain|evict", re.IGNORECASE)
+_UPGRADE_OR_DRAIN = re.compile("upgrad|surge|reimag|nodeimage|node image|rollback|drain|evict", re.IGNORECASE)
 _IMAGE_LABEL = "kubernetes.azure.com/node-image-version"
 _UPGRADE_LABEL = "kubernetes.azure.com/upgrade-status"
 
@@ -38,14 +38,14 @@ class _VirtualMachines(Model):
 
 
 class _Status(Model):
-    provisioning_error: Error | None = None
+    provisioning_error: ArmError | None = None
 
 
 class _Power(Model):
     code: str = "Running"
 
 
-class Properties(Model):
+class AgentPoolProperties(Model):
     provisioning_state: str
     count: int | None = None
     mode: str = "User"
@@ -90,13 +90,13 @@ class Properties(Model):
         return not self.failed and self.provisioning_state != "Succeeded"
 
     @property
-    def complaint(self) -> ServerError:
+    def server_error(self) -> ServerError:
         error = self.status.provisioning_error if self.status else None
-        return error.complaint if error else ServerError("")
+        return error.server_error if error else ServerError("")
 
 
 class AgentPool(Model):
-    properties: Properties
+    properties: AgentPoolProperties
 
 
 class _VmProperties(Model):
@@ -109,15 +109,15 @@ class Vm(Model):
 
     @property
     def key(self) -> str:
-        """Azure's IDs are blind to case, and its APIs disagree about it."""
+        """Azure's IDs ignore case, and its APIs disagree about it."""
         return f"azure://{self.properties.resource_id}".lower()
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class AgentPoolState:
     azure: Endpoint
     name: str
-    pool: Properties
+    pool: AgentPoolProperties
     content: bytes  # the pool as Azure sent it
     vms: Sequence[Vm]
     nodes: Sequence[Node]  # the monitor's
@@ -134,7 +134,7 @@ class State:
         return existing if self.pool.failed else max(ordered, existing)
 
     @property
-    def obstacle(self) -> RetryAfter | Refused | None:
+    def blocker(self) -> RetryAfter | Refused | None:
         """Why no change may start now. A pool that may not grow must not shrink either."""
         pool = self.pool
         if pool.autoscaled:
@@ -160,8 +160,8 @@ class State:
 
     @property
     def has_failed_order(self) -> bool:
-        """Whether one is left that can be taken back."""
-        return bool(self.unallocated or self.can_lower_count) and not self.obstacle
+        """Whether one is left that can be withdrawn."""
+        return bool(self.unallocated or self.can_lower_count) and not self.blocker
 
     @property
     def can_lower_count(self) -> bool:
@@ -184,9 +184,9 @@ class State:
         return {"properties": properties}
 
     def _counts_to_keep(self) -> list[int]:
-        """Without what a failed order left unfilled. Below what exists, Azure would choose a victim."""
+        """Without a failed order's unfilled part. Any lower, and Azure would pick a VM to delete."""
         pool, listed = self.pool, len(self.vms)
-        if not (pool.failed and pool.e_tag and pool.ordered > listed) or self._list_lags():
+        if not (pool.failed and pool.e_tag and pool.ordered > listed) or self._vm_list_is_stale():
             return pool.counts
         if not pool.scale.manual or len(pool.scale.manual) == 1:
             return [listed]
@@ -194,7 +194,7 @@ class State:
         counts = [existing.get(entry.size.lower(), 0) for entry in pool.scale.manual]
         return counts if sum(counts) == listed else pool.counts
 
-    def _list_lags(self) -> bool:
+    def _vm_list_is_stale(self) -> bool:
         keys = {vm.key for vm in self.vms}
         ids = (node.provider_id.lower() for node in self.nodes)
         return any(f"/aks-{self.name.lower()}-" in each and each not in keys for each in ids)
@@ -207,22 +207,28 @@ class State:
         wanted, current = self.pool.orchestrator_version, self.pool.current_orchestrator_version
         # Asking for the same minor version again starts no upgrade to its latest patch.
         if wanted and current and not f"{current}.".startswith(f"{wanted}."):
-            return self.azure.quote(f"from {current} to {wanted}")
+            return self.azure.sanitize(f"from {current} to {wanted}")
         for node in self._members():
             if node.meta.labels.get(_UPGRADE_LABEL) == "Quarantined":
                 return f"{node.name} is quarantined"
-        return self._error() if self.pool.failed and _DISRUPTION.search(self.pool.complaint.text) else ""
+        return (
+            self._error()
+            if self.pool.failed and _UPGRADE_OR_DRAIN.search(self.pool.server_error.text)
+            else ""
+        )
 
     def _only_failed_to_grow(self) -> bool:
         pool = self.pool
         if pool.provisioning_state != "Failed" or (pool.ordered < len(self.vms) and not pool.deallocates):
             return False
-        if pool.complaint.text.startswith("Scale"):  # such as ScaleVMSSAgentPoolFailed
+        if pool.server_error.text.startswith("Scale"):  # such as ScaleVMSSAgentPoolFailed
             return True
         # An upgrade's extra nodes can run into a shortage too.
         images = {node.meta.labels.get(_IMAGE_LABEL) for node in self._members()} | {pool.node_image_version}
         one_image = len({image.lower() for image in images if image}) <= 1
-        return pool.complaint.cause in SHORTAGES and pool.ordered > self.size and one_image
+        return pool.server_error.cause in SHORTAGES and pool.ordered > self.size and one_image
 
     def _error(self) -> str:
-        return printable(self.azure.quote(self.pool.complaint.text), 100).rstrip(".") or "no cause given"
+        return (
+            printable(self.azure.sanitize(self.pool.server_error.text), 100).rstrip(".") or "no cause given"
+        )

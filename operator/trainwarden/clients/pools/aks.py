@@ -7,18 +7,27 @@ from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
 from trainwarden.api.pools import Aks
+from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.identity import Identity
-from trainwarden.clients.pools.agent_pool import OWNER, AgentPool, State, Vm
-from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import MAX_HANDLE, Machine, PoolClient, PoolRequest, ProviderError
+from trainwarden.clients.pools.agent_pool import OWNER, AgentPool, AgentPoolState, Vm
+from trainwarden.clients.pools.credentials import cloud_endpoint
+from trainwarden.clients.pools.interface import (
+    MAX_HANDLE,
+    Machine,
+    PoolClient,
+    PoolRequest,
+    ProviderError,
+    not_a_member,
+)
 from trainwarden.clients.pools.resource_manager import (
     SHORTAGES,
-    Error,
-    azure_complaint,
-    follow,
-    operation_handle,
+    ArmError,
+    get_if_allowed,
+    parse_azure_error,
+    poll_operation,
+    started_operation,
 )
-from trainwarden.clients.pools.transport import MAX_PAGES, Endpoint, Reply, ServerError
+from trainwarden.clients.pools.transport import Endpoint, ServerError, try_parse
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import (
     UNANSWERED,
@@ -33,12 +42,11 @@ from trainwarden.model.pool_replies import (
 
 _VERSION = "?api-version=2026-09-01"
 _COMPUTE_VERSION = "?api-version=2024-07-01"
-_MAX_VMS_ASKED = 32  # in one call
-# The handle of a growth that has failed. Taking its order back erases the cause from the pool.
+_MAX_INSTANCE_VIEWS = 32  # in one call
+# The handle of a failed scale-up holds its cause, because withdrawing the order erases that from the pool.
 _FAILED = re.compile(rf"failed/({'|'.join(PoolCause)})/(.*)")
 _WITHDRAWING = "Taking back an order that Azure could not fill."
 _FIXES = {
-    PoolCause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
     PoolCause.MISCONFIGURED: "Check `pool.aks`.",
     PoolCause.QUOTA: "Raise the subscription's quota for that VM family, or lower `pool.maxNodes`.",
     PoolCause.STOCK_OUT: "Use other zones or another VM size, or a capacity reservation.",
@@ -60,14 +68,14 @@ class _Cluster(Model):
 
 
 class _InstanceView(Model):
-    statuses: tuple[Error, ...] = ()
+    statuses: tuple[ArmError, ...] = ()
 
     @property
     def unallocated(self) -> bool:
         codes = [(status.code or "").lower() for status in self.statuses]
-        failures = [Error(code=code) for code in codes if code.startswith("provisioningstate/failed")]
+        failures = [ArmError(code=code) for code in codes if code.startswith("provisioningstate/failed")]
         powered = any(code.startswith("powerstate/") and "deallocated" not in code for code in codes)
-        return not powered and any(failure.complaint.cause in SHORTAGES for failure in failures)
+        return not powered and any(failure.server_error.cause in SHORTAGES for failure in failures)
 
 
 class AksPool(PoolClient):
@@ -97,17 +105,17 @@ class AksPool(PoolClient):
 
     async def _check(self, machine: Machine) -> None:
         state = await self._read(await self._connect())
-        if obstacle := state.obstacle if state.find(machine.provider_id) else self._stranger(machine):
-            raise ProviderError(obstacle)
+        if blocker := state.blocker if state.find(machine.provider_id) else self._not_a_member(machine):
+            raise ProviderError(blocker)
 
     async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         azure = await self._connect()
-        operation = await follow(azure, request.handle)
+        operation = await poll_operation(azure, request.handle)
         state = await self._read(azure)
         if (vm := state.find(machine.provider_id)) is None:
             if request.handle not in ("", UNANSWERED) or await self._was_member(state, machine):
                 return Done()
-            return self._stranger(machine)
+            return self._not_a_member(machine)
 
         waiting = f"Waiting for Azure to delete {machine.node}."
         if operation and operation.failure:
@@ -115,48 +123,44 @@ class AksPool(PoolClient):
         if operation or (request.handle and state.pool.busy):
             return InProgress(request.handle, waiting, operation.seconds if operation else 15)
         if request.handle.startswith("/") and state.pool.failed:
-            return azure.failure(f"Deleting {machine.node} failed", state.pool.complaint)
-        if state.obstacle:
-            return state.obstacle
+            return azure.failure(f"Deleting {machine.node} failed", state.pool.server_error)
+        if state.blocker:
+            return state.blocker
         if state.has_failed_order:  # or Azure might replace the machine
             return await self._withdraw_first(state)
-        reply = await self._delete(azure, [vm])
-        if not reply.ok:
-            return azure.explain(reply)
-        return InProgress(operation_handle(azure, reply), waiting, reply.wait(15))
+        return started_operation(azure, await self._delete(azure, [vm]), waiting)
 
     async def _grow(self, size: int, request: PoolRequest) -> Outcome:
         azure = await self._connect()
         if failed := _FAILED.fullmatch(request.handle):
-            return await self._end_growth(azure, request.handle, ServerError(failed[2], PoolCause(failed[1])))
+            return await self._end_failed_growth(
+                azure, request.handle, ServerError(failed[2], PoolCause(failed[1]))
+            )
         waiting = f"Waiting for Azure to grow agent pool {self._settings.agent_pool} to {size}."
-        if operation := await follow(azure, request.handle):
+        if operation := await poll_operation(azure, request.handle):
             if operation.failure:
-                return _note_failure(azure, operation.failure)
+                return _with_failure_handle(azure, operation.failure)
             if operation.running:
                 return InProgress(request.handle, waiting, operation.seconds)
         state = await self._read(azure)
         if request.handle and not operation and state.pool.failed and state.pool.ordered >= size:
-            return _note_failure(azure, state.pool.complaint)
+            return _with_failure_handle(azure, state.pool.server_error)
         if state.size >= size:
             return InProgress(request.handle or UNANSWERED, waiting, 15) if state.pool.busy else Done()
         if operation:
             return Done()  # it grew, and something else has shrunk it since
-        if state.obstacle:
-            return state.obstacle
+        if state.blocker:
+            return state.blocker
         if state.unallocated:
             return await self._withdraw_first(state)
-        reply = await self._put(state, state.resized(size))
-        if not reply.ok:
-            return azure.explain(reply)
-        return InProgress(operation_handle(azure, reply), waiting, reply.wait(15))
+        return started_operation(azure, await self._put(state, state.resized(size)), waiting)
 
-    async def _end_growth(self, azure: Endpoint, handle: str, complaint: ServerError) -> Outcome:
+    async def _end_failed_growth(self, azure: Endpoint, handle: str, error: ServerError) -> Outcome:
         state = await self._read(azure)
-        trouble = await self._withdraw(state) if state.has_failed_order else None
-        if (state.has_failed_order or state.pool.busy) and not isinstance(trouble, Refused):
-            return trouble or InProgress(handle, _WITHDRAWING, 15)
-        failure = azure.failure(f"Growing agent pool {state.name} failed", complaint)
+        problem = await self._withdraw(state) if state.has_failed_order else None
+        if (state.has_failed_order or state.pool.busy) and not isinstance(problem, Refused):
+            return problem or InProgress(handle, _WITHDRAWING, 15)
+        failure = azure.failure(f"Growing agent pool {state.name} failed", error)
         if state.pool.failed and state.pool.ordered > state.size:
             left = f"Its count stays at {state.pool.ordered}: set it with `az aks nodepool scale`."
             return replace(failure, message=f"{failure.message} {left}")
@@ -166,64 +170,53 @@ class AksPool(PoolClient):
         state = await self._read(await self._connect())
         return await self._withdraw(state) if state.has_failed_order else None
 
-    async def _withdraw_first(self, state: State) -> RetryAfter | Refused:
+    async def _withdraw_first(self, state: AgentPoolState) -> RetryAfter | Refused:
         return await self._withdraw(state) or RetryAfter(PoolCause.BUSY, _WITHDRAWING, 15)
 
-    async def _withdraw(self, state: State) -> RetryAfter | Refused | None:
-        """The count goes first: after a deletion the pool may no longer show that it was raised in vain."""
+    async def _withdraw(self, state: AgentPoolState) -> RetryAfter | Refused | None:
+        """The count goes first: after a deletion the pool may no longer show that its order failed."""
         if state.can_lower_count:
-            reply = await self._put(state, state.resized(0))
+            response = await self._put(state, state.resized(0))
         else:
-            reply = await self._delete(state.azure, state.unallocated)
-        return None if reply.ok else state.azure.explain(reply)
+            response = await self._delete(state.azure, state.unallocated)
+        return None if response.ok else state.azure.problem_from(response)
 
-    async def _put(self, state: State, body: Json) -> Reply:
+    async def _put(self, state: AgentPoolState, body: Json) -> HttpResponse:
         # Without If-Match, this would undo what someone has just changed.
         condition = {"If-Match": state.pool.e_tag} if state.pool.e_tag else {}
         return await state.azure.write("PUT", self._path + _VERSION, body, condition)
 
-    async def _delete(self, azure: Endpoint, vms: Sequence[Vm]) -> Reply:
+    async def _delete(self, azure: Endpoint, vms: Sequence[Vm]) -> HttpResponse:
         # Azure has no request IDs, but a repeat names the same machines.
         body = {"machineNames": [vm.name for vm in vms]}
         return await azure.write("POST", f"{self._path}/deleteMachines{_VERSION}", body)
 
     async def _connect(self) -> Endpoint:
-        return await cloud_server(self._identity, "Azure", "Azure", self._url, _FIXES, azure_complaint)
+        return await cloud_endpoint(self._identity, "Azure", "Azure", self._url, _FIXES, parse_azure_error)
 
-    async def _read(self, azure: Endpoint) -> State:
-        reply = await azure.ask(self._path + _VERSION)
-        pool = azure.understand(AgentPool, reply).properties
+    async def _read(self, azure: Endpoint) -> AgentPoolState:
+        response = await azure.fetch(self._path + _VERSION)
+        pool = azure.parse(AgentPool, response).properties
         vms = await self._list_vms(azure)
-        state = State(azure, self._settings.agent_pool, pool, reply.content, vms, self._nodes)
+        state = AgentPoolState(azure, self._settings.agent_pool, pool, response.content, vms, self._nodes)
         # A deallocated VM that cannot start again still has its disk.
-        if pool.failed and pool.complaint.cause in SHORTAGES and not pool.deallocates:
+        if pool.failed and pool.server_error.cause in SHORTAGES and not pool.deallocates:
             joined = {node.provider_id.lower() for node in self._nodes}
-            newest = [vm for vm in vms if vm.key not in joined][-_MAX_VMS_ASKED:]
+            newest = [vm for vm in vms if vm.key not in joined][-_MAX_INSTANCE_VIEWS:]
             return replace(state, unallocated=[vm for vm in newest if await _is_unallocated(azure, vm)])
         return state
 
     async def _list_vms(self, azure: Endpoint) -> list[Vm]:
-        vms: list[Vm] = []
-        link = f"{self._path}/machines{_VERSION}"
-        for _ in range(MAX_PAGES):
-            page = await azure.read(_Vms, link)
-            vms += page.value
-            if not page.next_link:
-                return vms
-            link = page.next_link
-        raise ProviderError(
-            RetryAfter(PoolCause.UNREACHABLE, "Azure's list of the pool's machines does not end.")
+        pages = await azure.read_pages(_Vms, f"{self._path}/machines{_VERSION}", lambda page: page.next_link)
+        return [vm for page in pages for vm in page.value]
+
+    def _not_a_member(self, machine: Machine) -> Refused:
+        return not_a_member(
+            machine, f"agent pool {self._settings.agent_pool}", "kubernetes.azure.com/agentpool"
         )
 
-    def _stranger(self, machine: Machine) -> Refused:
-        return Refused(
-            PoolCause.NOT_A_MEMBER,
-            f"Node {machine.node} is not in agent pool {self._settings.agent_pool}. "
-            "Narrow `nodeSelector` to the pool, with the label kubernetes.azure.com/agentpool.",
-        )
-
-    async def _was_member(self, state: State, machine: Machine) -> bool:
-        """Tells a machine that we deleted, and whose handle was lost, from one of another pool."""
+    async def _was_member(self, state: AgentPoolState, machine: Machine) -> bool:
+        """Distinguishes a machine that we deleted, and whose handle was lost, from one of another pool."""
         if any(vm.name.lower() == machine.node for vm in state.vms):
             return False
         cluster = await state.azure.read(_Cluster, self._cluster + _VERSION)
@@ -235,8 +228,8 @@ class AksPool(PoolClient):
         return re.fullmatch(pattern, machine.provider_id, re.IGNORECASE) is not None
 
 
-def _note_failure(azure: Endpoint, complaint: ServerError) -> InProgress:
-    handle = f"failed/{complaint.cause or PoolCause.FAILED}/{azure.quote(complaint.text)}"
+def _with_failure_handle(azure: Endpoint, error: ServerError) -> InProgress:
+    handle = f"failed/{error.cause or PoolCause.FAILED}/{azure.sanitize(error.text)}"
     return InProgress(handle[:MAX_HANDLE], _WITHDRAWING, 1)
 
 
@@ -244,8 +237,6 @@ async def _is_unallocated(azure: Endpoint, vm: Vm) -> bool:
     """That a VM has no Node proves nothing: it may be booting, or outside the monitor's selector."""
     if not vm.properties.resource_id:
         return False
-    reply = await azure.ask(f"{vm.properties.resource_id}/instanceView{_COMPUTE_VERSION}")
-    if reply.status in (401, 408, 429) or reply.status >= 500:
-        raise ProviderError(azure.explain(reply))
-    view = reply.parsed(_InstanceView) if reply.ok else None
+    response = await get_if_allowed(azure, f"{vm.properties.resource_id}/instanceView{_COMPUTE_VERSION}")
+    view = try_parse(_InstanceView, response) if response else None
     return view is not None and view.unallocated

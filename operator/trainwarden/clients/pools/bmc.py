@@ -1,8 +1,7 @@
-"""The parts of Redfish that power control needs, as BMCs really speak it."""
+"""The parts of Redfish that power control needs, with the quirks of real BMCs."""
 
-import base64
 import ssl
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -10,8 +9,9 @@ from yarl import URL
 
 from trainwarden.api.base import Model
 from trainwarden.api.pools import RedfishMachine
+from trainwarden.clients.http import HttpResponse, basic_credentials
 from trainwarden.clients.pools.interface import MAX_HANDLE, ProviderError
-from trainwarden.clients.pools.transport import Endpoint, Reply, ServerError
+from trainwarden.clients.pools.transport import Endpoint, ServerError, try_parse
 from trainwarden.model.pool_replies import PoolCause
 
 _SYSTEMS = "/redfish/v1/Systems"
@@ -76,15 +76,15 @@ class _Error(Model):
     details: Annotated[tuple[_Message, ...] | _Message, Field(alias="@Message.ExtendedInfo")] = ()
 
 
-class _ErrorReply(Model):
+class _ErrorBody(Model):
     error: _Error
 
 
 class Bmc:
     def __init__(
-        self, entry: RedfishMachine, username: str, password: str, tls: ssl.SSLContext | bool
+        self, entry: RedfishMachine, username: str, password: str, tls: ssl.SSLContext | Literal[False]
     ) -> None:
-        basic = base64.b64encode(f"{username}:{password}".encode()).decode()
+        basic = basic_credentials(username, password)
         self.entry = entry
         self.server = Endpoint(
             f"The BMC of {entry.node}",
@@ -93,57 +93,57 @@ class Bmc:
             headers={"Authorization": f"Basic {basic}", "OData-Version": "4.0"},
             secrets=[password, basic],
             tls=tls,
-            complaint=_complaint,
+            parse_error=_parse_error,
         )
 
     async def system(self) -> System:
-        link = await self._only_system() if is_bare(URL(self.entry.url)) else ""
-        return self.server.understand(System, await self._get(link))
+        link = await self._only_system() if is_bmc_root(URL(self.entry.url)) else ""
+        return self.server.parse(System, await self._get(link))
 
-    async def offers(self, system: System) -> list[str] | None:
+    async def reset_types(self, system: System) -> list[str] | None:
         """The system's reset types; None if it can be reset but does not say how."""
         if (reset := system.actions.reset) is None:
             return []
         if reset.allowed or not reset.info:
             return reset.allowed or None
-        info = (await self._get(reset.info)).parsed(_ActionInfo) or _ActionInfo()
+        info = try_parse(_ActionInfo, await self._get(reset.info)) or _ActionInfo()
         return next((each.allowed for each in info.parameters if each.name == "ResetType"), None) or None
 
-    async def reset(self, system: System, reset_type: str) -> Reply:
-        assert system.actions.reset, "`offers` is empty for such a system"
+    async def reset(self, system: System, reset_type: str) -> HttpResponse:
+        assert system.actions.reset, "`reset_types` is empty for such a system"
         return await self.server.write("POST", system.actions.reset.target, {"ResetType": reset_type})
 
-    def task_path(self, reply: Reply) -> str:
-        link = reply.headers.get("Location") if reply.status == 202 else None
+    def task_path(self, response: HttpResponse) -> str:
+        link = response.headers.get("Location") if response.status == 202 else None
         url = self.server.resolve(link) if link else None
         return url.raw_path if url and len(url.raw_path) <= MAX_HANDLE else ""
 
     async def task_failure(self, path: str) -> ServerError | None:
-        task = (await self._get(path)).parsed(_Task)
+        task = try_parse(_Task, await self._get(path))
         if task is None or task.state not in ("Exception", "Killed", "Cancelled"):
             return None
-        return ServerError(_words(task.messages))
+        return ServerError(_join(task.messages))
 
     async def _only_system(self) -> str:
         server = self.server
-        systems = server.understand(_Collection, await self._get(_SYSTEMS))
+        systems = server.parse(_Collection, await self._get(_SYSTEMS))
         if len(systems.members) != 1 or systems.next_page:
-            found = server.quote(", ".join(member.path for member in systems.members)) or "none"
+            found = server.sanitize(", ".join(member.path for member in systems.members)) or "none"
             text = f"{server.name} does not manage exactly one system (it has {found})"
-            raise ProviderError(server.answer(PoolCause.MISCONFIGURED, text))
+            raise ProviderError(server.problem(PoolCause.MISCONFIGURED, text))
         return systems.members[0].path
 
-    async def _get(self, link: str) -> Reply:
-        """iLO 4 redirects a path to itself with a slash at the end. That is asked of the same server."""
-        reply = await self.server.ask(link)
-        if 300 <= reply.status < 400 and (url := self.server.resolve(link)):
+    async def _get(self, link: str) -> HttpResponse:
+        """iLO 4 redirects a path to itself with a slash at the end. Only that redirect is followed."""
+        response = await self.server.fetch(link)
+        if 300 <= response.status < 400 and (url := self.server.resolve(link)):
             with_slash = f"{url.raw_path}/"
-            if _path_of(reply.headers.get("Location", "")).lower() == with_slash.lower():
-                return await self.server.ask(with_slash)
-        return reply
+            if _path_of(response.headers.get("Location", "")).lower() == with_slash.lower():
+                return await self.server.fetch(with_slash)
+        return response
 
 
-def is_bare(url: URL) -> bool:
+def is_bmc_root(url: URL) -> bool:
     """Whether it names a BMC, and none of its systems."""
     return url.path.rstrip("/").lower() in ("", "/redfish/v1", _SYSTEMS.lower())
 
@@ -155,12 +155,12 @@ def _path_of(link: str) -> str:
         return ""
 
 
-def _words(messages: tuple[_Message, ...]) -> str:
+def _join(messages: tuple[_Message, ...]) -> str:
     return " ".join(filter(None, (each.text or each.id or each.old_id for each in messages)))
 
 
-def _complaint(reply: Reply) -> ServerError:
-    if (parsed := reply.parsed(_ErrorReply)) is None:
+def _parse_error(response: HttpResponse) -> ServerError:
+    if (parsed := try_parse(_ErrorBody, response)) is None:
         return ServerError("")
     details = parsed.error.details
-    return ServerError(_words(details if isinstance(details, tuple) else (details,)) or parsed.error.message)
+    return ServerError(_join(details if isinstance(details, tuple) else (details,)) or parsed.error.message)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
-from trainwarden.clients.pools.interface import ProviderError
-from trainwarden.clients.pools.transport import MAX_PAGES, Endpoint, Reply, ServerError
+from trainwarden.clients.http import HttpResponse
+from trainwarden.clients.pools.interface import ProviderError, misconfigured
+from trainwarden.clients.pools.transport import Endpoint, ServerError, try_parse
 from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 _GROUP_URL = re.compile(r".*/projects/([^/]+)/zones/([^/]+)/instanceGroup(?:Manager)?s/([^/]+)")
@@ -28,13 +29,13 @@ class _Error(Model):
     message: str = ""
 
 
-class Errors(Model):
+class ComputeErrors(Model):
     errors: tuple[_Error, ...] = ()
     message: str = ""
     status: str = ""
 
     @property
-    def complaint(self) -> ServerError:
+    def server_error(self) -> ServerError:
         codes = " ".join([self.status, *(error.code + error.reason for error in self.errors)])
         plain = codes.lower().replace("_", "")
         texts = dict.fromkeys(error.message or error.code for error in self.errors)
@@ -42,26 +43,26 @@ class Errors(Model):
         return ServerError(self.message or " ".join(texts), cause)
 
 
-class _ErrorReply(Model):
-    error: Errors
+class _ErrorBody(Model):
+    error: ComputeErrors
 
 
-def google_complaint(reply: Reply) -> ServerError:
-    parsed = reply.parsed(_ErrorReply)
-    return parsed.error.complaint if parsed else ServerError("")
+def parse_google_error(response: HttpResponse) -> ServerError:
+    parsed = try_parse(_ErrorBody, response)
+    return parsed.error.server_error if parsed else ServerError("")
 
 
 class ComputeOperation(Model):
     name: str
     status: str
-    error: Errors | None = None
+    error: ComputeErrors | None = None
 
 
 class _Attempt(Model):
-    errors: Errors = Errors()
+    errors: ComputeErrors = ComputeErrors()
 
 
-class Member(Model):
+class ManagedInstance(Model):
     name: str
     current_action: str = "NONE"
     instance_status: str = ""
@@ -83,7 +84,7 @@ class Member(Model):
 
 
 class _Members(Model):
-    managed_instances: tuple[Member, ...] = ()
+    managed_instances: tuple[ManagedInstance, ...] = ()
     next_page_token: str = ""
 
 
@@ -102,65 +103,58 @@ class InstanceGroup:
     def at(server: Endpoint, url: str) -> "InstanceGroup":
         """Only the URL's path counts: requests go to `server`."""
         if (match := _GROUP_URL.fullmatch(url)) is None:
-            message = f"GKE names an instance group that is not zonal: {server.quote(url)}"
-            raise ProviderError(Refused(PoolCause.MISCONFIGURED, message))
+            raise misconfigured(f"GKE names an instance group that is not zonal: {server.sanitize(url)}")
         return InstanceGroup(server, *match.groups())
 
-    def provider_id(self, member: Member) -> str:
+    def provider_id(self, member: ManagedInstance) -> str:
         return f"gce://{self.project}/{self.zone}/{member.name}"
 
     async def base_name(self) -> str:
         return (await self.server.read(_Manager, self._path)).base_instance_name
 
-    async def members(self) -> list[Member]:
-        members: list[Member] = []
-        query = ""
-        for _ in range(MAX_PAGES):
-            page = await self.server.read(_Members, f"{self._path}/listManagedInstances{query}", "POST")
-            members += page.managed_instances
-            if not page.next_page_token:
-                return members
-            query = f"?pageToken={quote(page.next_page_token, safe='')}"
-        raise ProviderError(
-            RetryAfter(PoolCause.UNREACHABLE, f"The list of {self.name}'s instances does not end.")
-        )
+    async def members(self) -> list[ManagedInstance]:
+        link = f"{self._path}/listManagedInstances"
+
+        def next_link(page: _Members) -> str:
+            return page.next_page_token and f"{link}?pageToken={quote(page.next_page_token, safe='')}"
+
+        pages = await self.server.read_pages(_Members, link, next_link, "POST")
+        return [member for page in pages for member in page.managed_instances]
 
     async def create(self, names: list[str], request_id: str) -> ComputeOperation | RetryAfter | Refused:
-        return await self._act("createInstances", {"instances": [{"name": n} for n in names]}, request_id)
+        return await self._post("createInstances", {"instances": [{"name": n} for n in names]}, request_id)
 
     async def delete(self, names: list[str], request_id: str) -> ComputeOperation | RetryAfter | Refused:
         instances = [f"zones/{self.zone}/instances/{name}" for name in names]
         body = {"instances": instances, "skipInstancesOnValidationError": True}
-        return await self._act("deleteInstances", body, request_id)
+        return await self._post("deleteInstances", body, request_id)
 
     async def operation(self, name: str) -> ComputeOperation | None:
-        """None once Compute Engine has forgotten it."""
-        reply = await self.server.ask(_zonal(self.project, self.zone, "operations", name))
-        return None if reply.status == 404 else self.server.understand(ComputeOperation, reply)
+        """None once Compute Engine no longer keeps it."""
+        response = await self.server.fetch(_zonal(self.project, self.zone, "operations", name))
+        return None if response.status == 404 else self.server.parse(ComputeOperation, response)
 
     @property
     def _path(self) -> str:
         return _zonal(self.project, self.zone, "instanceGroupManagers", self.name)
 
-    async def _act(self, verb: str, body: Json, request_id: str) -> ComputeOperation | RetryAfter | Refused:
+    async def _post(self, verb: str, body: Json, request_id: str) -> ComputeOperation | RetryAfter | Refused:
         # Compute Engine ignores a repeat of this UUID, which must therefore differ between steps.
         step_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{self._path}/{verb}#{request_id}")
-        reply = await self.server.write("POST", f"{self._path}/{verb}?requestId={step_id}", body)
-        if not reply.ok:
-            return self.server.explain(reply)
-        if (operation := reply.parsed(ComputeOperation)) is None:
-            garbled = RetryAfter(
-                PoolCause.UNREACHABLE, f"{self.server.name} named no operation in its reply."
-            )
-            raise ProviderError(garbled, maybe_written=True)
+        response = await self.server.write("POST", f"{self._path}/{verb}?requestId={step_id}", body)
+        if not response.ok:
+            return self.server.problem_from(response)
+        if (operation := try_parse(ComputeOperation, response)) is None:
+            message = f"{self.server.name} named no operation in its reply."
+            raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, message), maybe_written=True)
         return operation
 
 
 async def instance_exists(server: Endpoint, project: str, zone: str, name: str) -> bool:
-    reply = await server.ask(_zonal(project, zone, "instances", name))
-    if not reply.ok and reply.status != 404:
-        raise ProviderError(server.explain(reply))
-    return reply.ok
+    response = await server.fetch(_zonal(project, zone, "instances", name))
+    if not response.ok and response.status != 404:
+        raise ProviderError(server.problem_from(response))
+    return response.ok
 
 
 def _zonal(project: str, zone: str, collection: str, name: str) -> str:

@@ -1,56 +1,62 @@
-"""Secrets and cloud tokens for providers, with their errors turned into answers."""
+"""Secrets and cloud tokens for providers, with their errors turned into ProviderError."""
 
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 
 from trainwarden.api.pools import SecretKey
+from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.identity import Cloud, Identity, IdentityError
-from trainwarden.clients.pools.interface import ProviderError
-from trainwarden.clients.pools.transport import Endpoint, Reply, ServerError
+from trainwarden.clients.pools.interface import ProviderError, misconfigured
+from trainwarden.clients.pools.transport import Endpoint, ServerError
 from trainwarden.clients.secrets import SecretError, Secrets
-from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
+from trainwarden.clients.tls import client_context
+from trainwarden.model.pool_replies import PoolCause, RetryAfter
 
 _SCOPES: dict[Cloud, str] = {
     "Google": "https://www.googleapis.com/auth/cloud-platform",
     "Azure": "https://management.azure.com/.default",
 }
+_GRANT = "Grant the operator's workload identity the permissions in docs/pool-providers.md."
+_cached_context = lru_cache(maxsize=16)(client_context)  # loading the system's CAs blocks for milliseconds
 
 
-async def obtain(credential: Awaitable[str]) -> str:
+async def get_credential(credential: Awaitable[str]) -> str:
     try:
         return await credential
     except (SecretError, IdentityError) as error:
         if error.passing:
             raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, str(error))) from None
-        raise ProviderError(Refused(PoolCause.MISCONFIGURED, str(error))) from None
+        raise misconfigured(str(error)) from None
 
 
-async def trust(secrets: Secrets, ca: SecretKey | None) -> ssl.SSLContext | bool:
+async def tls_context(secrets: Secrets, ca: SecretKey | None) -> ssl.SSLContext:
     if ca is None:
-        return True
+        return _cached_context(None)
     try:
-        return ssl.create_default_context(cadata=await obtain(secrets.read(ca)))
-    except (ssl.SSLError, TypeError, ValueError):
+        return _cached_context(await get_credential(secrets.read(ca)))
+    except ValueError:
         message = f"Key {ca.key} of Secret {ca.name} holds no certificate. Store the CA's certificate as PEM."
-        raise ProviderError(Refused(PoolCause.MISCONFIGURED, message)) from None
+        raise misconfigured(message) from None
 
 
-async def cloud_server(
+async def cloud_endpoint(
     identity: Identity,
     cloud: Cloud,
     name: str,
     url: str,
     fixes: Mapping[PoolCause, str],
-    complaint: Callable[[Reply], ServerError],
+    parse_error: Callable[[HttpResponse], ServerError],
 ) -> Endpoint:
-    token = await obtain(identity.token(cloud, _SCOPES[cloud]))
+    token = await get_credential(identity.token(cloud, _SCOPES[cloud]))
     return Endpoint(
         name,
         url,
-        fixes,
+        {PoolCause.PERMISSION: _GRANT, **fixes},
+        _cached_context(None),
         headers={"Authorization": f"Bearer {token}"},
         secrets=[token],
-        complaint=complaint,
+        parse_error=parse_error,
         on_unauthorized=lambda: identity.forget(cloud, _SCOPES[cloud]),
         use_proxy=True,
     )

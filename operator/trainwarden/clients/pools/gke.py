@@ -12,12 +12,19 @@ from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.compute_engine import (
     ComputeOperation,
     InstanceGroup,
-    Member,
-    google_complaint,
+    ManagedInstance,
     instance_exists,
+    parse_google_error,
 )
-from trainwarden.clients.pools.credentials import cloud_server
-from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, owned_by
+from trainwarden.clients.pools.credentials import cloud_endpoint
+from trainwarden.clients.pools.interface import (
+    Machine,
+    PoolClient,
+    PoolRequest,
+    ProviderError,
+    not_a_member,
+    owned_by,
+)
 from trainwarden.clients.pools.transport import Endpoint, ServerError
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import (
@@ -35,7 +42,6 @@ _PROVIDER_ID = re.compile(r"gce://([a-z0-9][-a-z0-9.:]*)/([-a-z0-9]+)/([-a-z0-9]
 # A handle is the position of a group among those to try, and the name of an operation on it.
 _HANDLE = re.compile(r"([0-9]{1,3})/([-\w]*)")
 _FIXES = {
-    PoolCause.PERMISSION: "Grant the operator's workload identity the permissions in docs/pool-providers.md.",
     PoolCause.MISCONFIGURED: "Check `pool.gke`.",
     PoolCause.QUOTA: "Raise the project's quota in that region, or lower `pool.maxNodes`.",
     PoolCause.STOCK_OUT: "Add zones to the node pool, or use a reservation.",
@@ -64,14 +70,14 @@ class _NodePool(Model):
 
 
 @dataclass(frozen=True, slots=True)
-class _Layout:
+class _PoolState:
     name: str
     pool: _NodePool
     compute: Endpoint
     groups: list[InstanceGroup]
 
     @property
-    def obstacle(self) -> RetryAfter | Refused | None:
+    def blocker(self) -> RetryAfter | Refused | None:
         """Why no change may start now."""
         if self.pool.autoscaling.enabled:
             return owned_by(_OWNER)
@@ -87,14 +93,14 @@ class _Layout:
         return None
 
     @property
-    def removal_obstacle(self) -> RetryAfter | Refused | None:
-        if self.pool.status == "ERROR" and not self.obstacle:
+    def removal_blocker(self) -> RetryAfter | Refused | None:
+        if self.pool.status == "ERROR" and not self.blocker:
             return Refused(
                 PoolCause.FAILED,
                 f"Node pool {self.name} is in the state ERROR, so a deleted node might not come back. "
                 "Repair it: `gcloud container node-pools describe` shows the cause.",
             )
-        return self.obstacle
+        return self.blocker
 
     @property
     def _has_blue_and_green(self) -> bool:
@@ -104,11 +110,11 @@ class _Layout:
             for urls in (halves.blue_instance_group_urls, halves.green_instance_group_urls)
         )
 
-    def groups_near(self, project: str, zone: str) -> list[InstanceGroup]:
+    def groups_in(self, project: str, zone: str) -> list[InstanceGroup]:
         return [group for group in self.groups if (group.project, group.zone) == (project, zone)]
 
-    async def find(self, project: str, zone: str, name: str) -> tuple[InstanceGroup, Member] | None:
-        for group in self.groups_near(project, zone):
+    async def find(self, project: str, zone: str, name: str) -> tuple[InstanceGroup, ManagedInstance] | None:
+        for group in self.groups_in(project, zone):
             if member := next((each for each in await group.members() if each.name == name), None):
                 return group, member
         return None
@@ -122,47 +128,47 @@ class GkePool(PoolClient):
         self._compute_url = compute_url
 
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory:
-        layout = await self._layout()
-        members = {g.provider_id(member): member for g in layout.groups for member in await g.members()}
+        state = await self._read()
+        members = {g.provider_id(member): member for g in state.groups for member in await g.members()}
         staying = {provider_id for provider_id, member in members.items() if not member.leaving}
         return Inventory(
             size=len(staying),
             starting=len(staying - {node.provider_id for node in nodes}),
-            owner=_OWNER if layout.pool.autoscaling.enabled else "",
+            owner=_OWNER if state.pool.autoscaling.enabled else "",
             strangers=frozenset(node.name for node in nodes if node.provider_id not in members),
         )
 
     async def _check(self, machine: Machine) -> None:
-        layout = await self._layout()
+        state = await self._read()
         match = _PROVIDER_ID.fullmatch(machine.provider_id)
-        if match is None or await layout.find(*match.groups()) is None:
-            raise ProviderError(self._stranger(machine))
-        if layout.removal_obstacle:
-            raise ProviderError(layout.removal_obstacle)
+        if match is None or await state.find(*match.groups()) is None:
+            raise ProviderError(self._not_a_member(machine))
+        if state.removal_blocker:
+            raise ProviderError(state.removal_blocker)
 
     async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         if (match := _PROVIDER_ID.fullmatch(machine.provider_id)) is None:
-            return self._stranger(machine)
+            return self._not_a_member(machine)
         project, zone, name = match.groups()
-        layout = await self._layout()
-        if (found := await layout.find(project, zone, name)) is None:
-            ours = layout.groups_near(project, zone)
-            gone = ours and not await instance_exists(layout.compute, project, zone, name)
-            return Done() if gone else self._stranger(machine)
+        state = await self._read()
+        if (found := await state.find(project, zone, name)) is None:
+            ours = state.groups_in(project, zone)
+            gone = ours and not await instance_exists(state.compute, project, zone, name)
+            return Done() if gone else self._not_a_member(machine)
 
         group, member = found
         waiting = f"Waiting for Compute Engine to delete {name}."
         if member.leaving:
             return InProgress(request.handle or "0/", waiting)
-        _, operation_name = _parse(request.handle)
+        _, operation_name = _parse_handle(request.handle)
         operation = await group.operation(operation_name) if operation_name else None
         if operation is None:
-            started = layout.removal_obstacle or await group.delete([name], request.id)
+            started = state.removal_blocker or await group.delete([name], request.id)
             if not isinstance(started, ComputeOperation):
                 return started
             operation = started
         if operation.error:
-            return layout.compute.failure(f"Deleting {name} failed", operation.error.complaint)
+            return state.compute.failure(f"Deleting {name} failed", operation.error.server_error)
         # DONE means only that the deletion is scheduled.
         return InProgress(f"0/{operation.name}", waiting)
 
@@ -172,11 +178,11 @@ class GkePool(PoolClient):
         The order of the zones and the names of the VMs follow from the request's ID alone, so a repeat
         finds what an earlier try ordered.
         """
-        layout = await self._layout()
-        groups = sorted(layout.groups, key=lambda group: _digest(request.id, group.zone, group.name))
-        position, operation_name = _parse(request.handle)
+        state = await self._read()
+        groups = sorted(state.groups, key=lambda group: _digest(request.id, group.zone, group.name))
+        position, operation_name = _parse_handle(request.handle)
         if position >= len(groups):
-            return Refused(PoolCause.MISCONFIGURED, f"Node pool {layout.name} has no zone left to grow in.")
+            return Refused(PoolCause.MISCONFIGURED, f"Node pool {state.name} has no zone left to grow in.")
         # Read before the members, so that they are no older than its status.
         operation = await groups[position].operation(operation_name) if operation_name else None
         orders = [await _Order.read(group, request.id, size) for group in groups]
@@ -189,40 +195,36 @@ class GkePool(PoolClient):
             missing = size - sum(each.group_size for each in orders)
             if missing <= 0:
                 return Done()
-            started = layout.obstacle or await order.group.create(order.names[:missing], request.id)
+            started = state.blocker or await order.group.create(order.names[:missing], request.id)
             if not isinstance(started, ComputeOperation):
                 return started
             if started.status != "DONE":
                 return InProgress(f"{position}/{started.name}", f"Ordered {missing} more in {zone}.")
             operation, order = started, await _Order.read(order.group, request.id, size)
 
-        under_way = any(member.creating and not member.failed for member in order.members)
-        if under_way or (operation and operation.status != "DONE"):
+        creating = any(member.creating and not member.failed for member in order.members)
+        if creating or (operation and operation.status != "DONE"):
             handle = f"{position}/{operation.name if operation else ''}"
             return InProgress(handle, f"Waiting for Compute Engine to create VMs in {zone}.")
-        if (complaint := order.complaint(operation)) is None:
+        if (error := order.failure(operation)) is None:
             return Done()
         # Left alone, these would count as starting, and come up whenever the shortage ends.
         if failed := [member.name for member in order.members if member.failed and not member.leaving]:
             cancelled = await order.group.delete(failed, request.id)
             if not isinstance(cancelled, ComputeOperation):
                 return cancelled
-        if complaint.cause == PoolCause.STOCK_OUT and position + 1 < len(groups):
+        if error.cause == PoolCause.STOCK_OUT and position + 1 < len(groups):
             return InProgress(f"{position + 1}/", f"{zone} is out of stock; trying the next zone.", 1)
-        return layout.compute.failure(f"Creating VMs in {zone} failed", complaint)
+        return state.compute.failure(f"Creating VMs in {zone} failed", error)
 
-    def _stranger(self, machine: Machine) -> Refused:
-        return Refused(
-            PoolCause.NOT_A_MEMBER,
-            f"Node {machine.node} is not in node pool {self._settings.node_pool}. "
-            "Narrow `nodeSelector` to the pool, with the label cloud.google.com/gke-nodepool.",
-        )
+    def _not_a_member(self, machine: Machine) -> Refused:
+        return not_a_member(machine, f"node pool {self._settings.node_pool}", "cloud.google.com/gke-nodepool")
 
-    async def _layout(self) -> _Layout:
+    async def _read(self) -> _PoolState:
         settings = self._settings
-        gke = await cloud_server(self._identity, "Google", "GKE", self._gke_url, _FIXES, google_complaint)
-        compute = await cloud_server(
-            self._identity, "Google", "Compute Engine", self._compute_url, _FIXES, google_complaint
+        gke = await cloud_endpoint(self._identity, "Google", "GKE", self._gke_url, _FIXES, parse_google_error)
+        compute = await cloud_endpoint(
+            self._identity, "Google", "Compute Engine", self._compute_url, _FIXES, parse_google_error
         )
         pool = await gke.read(
             _NodePool,
@@ -230,7 +232,7 @@ class GkePool(PoolClient):
             f"/clusters/{settings.cluster}/nodePools/{settings.node_pool}",
         )
         groups = [InstanceGroup.at(compute, url) for url in pool.instance_group_urls]
-        return _Layout(settings.node_pool, pool, compute, groups)
+        return _PoolState(settings.node_pool, pool, compute, groups)
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,29 +241,29 @@ class _Order:
 
     group: InstanceGroup
     names: list[str]  # for the VMs that it may create
-    members: list[Member]  # those of them that exist
+    members: list[ManagedInstance]  # those of them that exist
     group_size: int  # without the VMs that it failed to create
 
     @staticmethod
-    async def read(group: InstanceGroup, request_id: str, most: int) -> "_Order":
+    async def read(group: InstanceGroup, request_id: str, count: int) -> "_Order":
         base = await group.base_name()
-        names = [f"{base}-{_digest(request_id, group.name, str(index))[:8]}"[:63] for index in range(most)]
-        everyone = await group.members()
-        members = [member for member in everyone if member.name in names]
-        staying = sum(not member.leaving for member in everyone)
+        names = [f"{base}-{_digest(request_id, group.name, str(index))[:8]}"[:63] for index in range(count)]
+        instances = await group.members()
+        members = [member for member in instances if member.name in names]
+        staying = sum(not member.leaving for member in instances)
         return _Order(group, names, members, staying - sum(m.failed and not m.leaving for m in members))
 
-    def complaint(self, operation: ComputeOperation | None) -> ServerError | None:
+    def failure(self, operation: ComputeOperation | None) -> ServerError | None:
         if failed := next((member for member in self.members if member.failed), None):
-            return failed.last_attempt.errors.complaint
+            return failed.last_attempt.errors.server_error
         if operation and operation.error:
-            return operation.error.complaint
+            return operation.error.server_error
         if all(member.leaving for member in self.members):
             return ServerError("the VMs were deleted again")
         return None
 
 
-def _parse(handle: str) -> tuple[int, str]:
+def _parse_handle(handle: str) -> tuple[int, str]:
     match = _HANDLE.fullmatch(handle)
     return (int(match[1]), match[2]) if match else (0, "")
 

@@ -32,50 +32,52 @@ _PLACEHOLDER_SERIALS = (
 _FIX = "Correct its `url` in `pool.redfish.machines`"
 
 
-def doubt_about(
+def identity_problem(
     machine: Machine,
     entry: RedfishMachine,
     system: System,
     others: Sequence[Node],
-    quote: Callable[[str], str],
+    sanitize: Callable[[str], str],
 ) -> Refused | None:
     """Why the system may not be turned off as `machine`. `others` are the pool's other nodes."""
 
     def show(value: str | None) -> str:
-        return printable(quote(value or ""), 40) or "none"
+        return printable(sanitize(value or ""), 40) or "none"
 
-    def wrong(field: str, found: str | None, but: str, fix: str = "") -> Refused:
-        message = f"The BMC of {machine.node} has the {field} {show(found)}, {but}. {_FIX}{fix}."
+    def wrong_machine(field: str, found: str | None, conflict: str, fix: str = "") -> Refused:
+        message = f"The BMC of {machine.node} has the {field} {show(found)}, {conflict}. {_FIX}{fix}."
         return Refused(PoolCause.WRONG_MACHINE, message)
 
-    reported, own = _spellings(system.uuid), _spellings(machine.system_uuid)
-    bearer = next((node.name for node in others if reported & _spellings(node.system_uuid)), None)
+    reported, own = _byte_orders(system.uuid), _byte_orders(machine.system_uuid)
+    other_node = next((node.name for node in others if reported & _byte_orders(node.system_uuid)), None)
     mismatch = f"but the Node has {show(machine.system_uuid)}"
-    if bearer and not reported & own:
-        return wrong("UUID", system.uuid, f"which is {bearer}'s, {mismatch}")
-    if bearer:  # a UUID that two nodes have is a placeholder too
+    if other_node and not reported & own:
+        return wrong_machine("UUID", system.uuid, f"which is {other_node}'s, {mismatch}")
+    if other_node:  # a UUID that two nodes have is a placeholder too
         reported = frozenset()
 
     serial, stated, stated_serial = (
         _serial(system.serial_number),
-        _spellings(entry.uuid),
+        _byte_orders(entry.uuid),
         _serial(entry.serial_number),
     )
     if reported and stated and not reported & stated:
-        return wrong("UUID", system.uuid, f"but its entry has {show(entry.uuid)}", ", or its `uuid`")
+        return wrong_machine("UUID", system.uuid, f"but its entry has {show(entry.uuid)}", ", or its `uuid`")
     if serial and stated_serial and serial != stated_serial:
-        but = f"but its entry has {show(entry.serial_number)}"
-        return wrong("serial number", system.serial_number, but, ", or its `serialNumber`")
+        conflict = f"but its entry has {show(entry.serial_number)}"
+        return wrong_machine("serial number", system.serial_number, conflict, ", or its `serialNumber`")
     if reported & (own | stated) or (serial and serial == stated_serial):
         return None
     if reported and own:
-        return wrong("UUID", system.uuid, mismatch, ". Only if that is the right machine, set its `uuid`")
+        return wrong_machine(
+            "UUID", system.uuid, mismatch, ". Only if that is the right machine, set its `uuid`"
+        )
 
     named = [name for name in (machine.node, *(node.name for node in others)) if _is_named(system, name)]
     if named == [machine.node]:
         return None
     if named and machine.node not in named:
-        return wrong("host name", system.host_name, "which is another node's")
+        return wrong_machine("host name", system.host_name, "which is another node's")
     if reported:
         fix = f"add `uuid: {show(system.uuid)}` to its entry"
     elif serial:
@@ -89,10 +91,10 @@ def doubt_about(
     )
 
 
-def _spellings(text: str | None) -> frozenset[bytes]:
+def _byte_orders(text: str | None) -> frozenset[bytes]:
     """A UUID in every byte order that is in use; empty if it identifies nothing.
 
-    SMBIOS 2.6 turned the first three fields round, and IPMI turns all sixteen bytes. Firmware and
+    SMBIOS 2.6 reversed the first three fields, and IPMI reverses all sixteen bytes. Firmware and
     kernels disagree on which applies.
     """
     try:

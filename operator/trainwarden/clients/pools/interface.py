@@ -1,9 +1,9 @@
 """The one interface of all pool providers.
 
-It serves a controller that records its intent first and may be killed at any point. A call makes a
+It serves a controller that stores its intent first and may be killed at any point. A call makes a
 few bounded requests and never waits for an operation to end. It can be repeated any number of times
 with the same request ID, with or without the last handle; only a write that must never be repeated
-waits for its handle to come back. Trouble is returned, never raised.
+waits for its handle to come back. ComputeErrors are returned, never raised.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from trainwarden.model.pool_replies import (
 MAX_HANDLE = 512
 
 _CALL_TIMEOUT = 60.0
-_Answer = TypeVar("_Answer")
+_Result = TypeVar("_Result")
 _AUTOSCALER_TAINTS = ("DeletionCandidateOfClusterAutoscaler", "ToBeDeletedByClusterAutoscaler")
 
 
@@ -46,12 +46,23 @@ class PoolRequest:
 
 
 class ProviderError(Exception):
-    """A call could not find out where things stand. What it did find out, it returns."""
+    """A call could not find out the operation's state. A known failure is returned instead."""
 
-    def __init__(self, answer: RetryAfter | Refused, *, maybe_written: bool = False) -> None:
-        super().__init__(answer.message)
-        self.answer = answer
+    def __init__(self, problem: RetryAfter | Refused, *, maybe_written: bool = False) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
         self.maybe_written = maybe_written
+
+
+def misconfigured(message: str) -> ProviderError:
+    return ProviderError(Refused(PoolCause.MISCONFIGURED, message))
+
+
+def not_a_member(machine: Machine, pool: str, label: str) -> Refused:
+    return Refused(
+        PoolCause.NOT_A_MEMBER,
+        f"Node {machine.node} is not in {pool}. Narrow `nodeSelector` to the pool, with the label {label}.",
+    )
 
 
 def owned_by(owner: str) -> Refused:
@@ -63,25 +74,25 @@ def owned_by(owner: str) -> Refused:
 
 
 class PoolClient(ABC):
-    """Providers implement the underscored methods, from which they may raise Setback."""
+    """Providers implement the underscored methods, from which they may raise ProviderError."""
 
-    _nodes: Sequence[Node] = ()  # as of the last `inspect`; they only ever add reasons to hold back
+    _nodes: Sequence[Node] = ()  # as of the last `inspect`; used only to find reasons not to act
 
     async def inspect(self, nodes: Sequence[Node]) -> Inventory | RetryAfter | Refused:
-        """The pool as its platform sees it, set against the nodes that the monitor selects."""
+        """The pool as its platform sees it, compared with the nodes that the monitor selects."""
         self._nodes = nodes
         try:
-            inventory = await _in_time(self._inspect(nodes))
-        except ProviderError as setback:
-            return setback.answer
-        return replace(inventory, owner=inventory.owner or _marked_owner(nodes))
+            inventory = await _with_timeout(self._inspect(nodes))
+        except ProviderError as error:
+            return error.problem
+        return replace(inventory, owner=inventory.owner or _autoscaler_of(nodes))
 
     async def check(self, machine: Machine) -> RetryAfter | Refused | None:
-        """Why `remove` would not get through. Asked before a drain, and changes nothing."""
+        """Why `remove` would fail. Called before a drain, and changes nothing."""
         try:
-            await _in_time(self._check(machine))
-        except ProviderError as setback:
-            return setback.answer
+            await _with_timeout(self._check(machine))
+        except ProviderError as error:
+            return error.problem
         return None
 
     async def remove(self, machine: Machine, request: PoolRequest) -> Outcome:
@@ -97,11 +108,11 @@ class PoolClient(ABC):
         return await _outcome(self._grow(size, request), request)
 
     async def withdraw_order(self) -> RetryAfter | Refused | None:
-        """One step towards taking back `Inventory.failed_order`. It removes no machine that has run."""
+        """One step towards cancelling `Inventory.failed_order`. It removes no machine that has run."""
         try:
-            return await _in_time(self._withdraw_order())
-        except ProviderError as setback:
-            return setback.answer
+            return await _with_timeout(self._withdraw_order())
+        except ProviderError as error:
+            return error.problem
 
     @abstractmethod
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory: ...
@@ -124,29 +135,29 @@ class PoolClient(ABC):
 
 async def _outcome(step: Awaitable[Outcome], request: PoolRequest) -> Outcome:
     try:
-        return await _in_time(step)
-    except ProviderError as setback:
-        answer = setback.answer
-        if isinstance(answer, Refused):
-            # Losing sight of an operation does not end it: Refused would uncordon a machine that is going.
-            return RetryAfter(answer.cause, answer.message, 60) if request.handle else answer
-        if setback.maybe_written and not request.handle:
-            return InProgress(UNANSWERED, answer.message, answer.seconds)
-        return answer
+        return await _with_timeout(step)
+    except ProviderError as error:
+        problem = error.problem
+        if isinstance(problem, Refused):
+            # The operation may still be running, and Refused would uncordon a machine that is going.
+            return RetryAfter(problem.cause, problem.message, 60) if request.handle else problem
+        if error.maybe_written and not request.handle:
+            return InProgress(UNANSWERED, problem.message, problem.seconds)
+        return problem
 
 
-async def _in_time(step: Awaitable[_Answer]) -> _Answer:
+async def _with_timeout(step: Awaitable[_Result]) -> _Result:
     try:
         async with asyncio.timeout(_CALL_TIMEOUT):
             return await step
     except TimeoutError:
-        late = RetryAfter(
+        timed_out = RetryAfter(
             PoolCause.UNREACHABLE, f"The pool's API took more than {_CALL_TIMEOUT:g} s to answer."
         )
-        raise ProviderError(late, maybe_written=True) from None
+        raise ProviderError(timed_out, maybe_written=True) from None
 
 
-def _marked_owner(nodes: Sequence[Node]) -> str:
+def _autoscaler_of(nodes: Sequence[Node]) -> str:
     if any("karpenter.sh/nodepool" in node.meta.labels for node in nodes):
         return "Karpenter"
     if any(taint.key in _AUTOSCALER_TAINTS for node in nodes for taint in node.taints):

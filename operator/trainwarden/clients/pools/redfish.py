@@ -1,16 +1,19 @@
 """Bare-metal machines, powered off and on through their BMCs."""
 
+import ssl
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from yarl import URL
 
 from trainwarden.api.pools import Redfish, RedfishMachine, SecretKey
-from trainwarden.clients.pools.bmc import Bmc, System, is_bare
-from trainwarden.clients.pools.credentials import obtain, trust
-from trainwarden.clients.pools.identification import doubt_about
-from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError
+from trainwarden.clients.pools.bmc import Bmc, System, is_bmc_root
+from trainwarden.clients.pools.credentials import get_credential, tls_context
+from trainwarden.clients.pools.identification import identity_problem
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, misconfigured
+from trainwarden.clients.pools.transport import retry_after
 from trainwarden.clients.secrets import Secrets
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import (
@@ -26,8 +29,8 @@ from trainwarden.model.pool_replies import (
 
 _ACCEPTED = "accepted"  # the handle, unless the BMC names a task: then it is the task's path
 _BUTTON = "PushPowerButton"
-# The reset types that will do, best first.
-_WAYS = {
+# The reset types that reach each goal, best first.
+_RESET_TYPES = {
     "On": ("On", "ForceOn", _BUTTON),
     "GracefulShutdown": ("GracefulShutdown", _BUTTON),
     "ForceOff": ("ForceOff",),
@@ -36,7 +39,7 @@ _WAYS = {
 
 @dataclass(slots=True)
 class _Press:
-    """Leave to press a power button once. The button toggles, so a second press could undo the first.
+    """Permission to press a power button once. The button toggles, so a second press could undo the first.
 
     It is pressed only when `handle` comes back, which shows that the caller has stored it. A later
     process then finds a handle that is not its own, and presses nothing.
@@ -44,7 +47,7 @@ class _Press:
 
     request_id: str
     handle: str
-    spent: bool = False
+    used: bool = False
 
 
 class RedfishPool(PoolClient):
@@ -54,38 +57,38 @@ class RedfishPool(PoolClient):
         self._presses: dict[str, _Press] = {}  # each node's latest
 
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory:
-        """Asks no BMC: they are slow, and there is one for every node."""
+        """Calls no BMC: they are slow, and there is one for every node."""
         machines = self._machines()
         for name in {machine.secret_name or self._settings.secret_name for machine in machines.values()}:
             await self._login(name)
-        await trust(self._secrets, self._settings.ca)
+        await tls_context(self._secrets, self._settings.ca)
         strangers = frozenset(node.name for node in nodes if node.name not in machines)
         return Inventory(len(nodes) - len(strangers), strangers=strangers)
 
     async def _check(self, machine: Machine) -> None:
         bmc = await self._connect(machine.node)
         system = await bmc.system()
-        if doubt := self._doubt(machine, bmc, system):
-            raise ProviderError(doubt)
+        if problem := self._verify_identity(machine, bmc, system):
+            raise ProviderError(problem)
         if system.power == "Off":
             text = f"{bmc.server.name} says that it is off, yet the node is running"
-            raise ProviderError(bmc.server.answer(PoolCause.MISCONFIGURED, text))
+            raise ProviderError(bmc.server.problem(PoolCause.MISCONFIGURED, text))
         if system.power not in ("On", "Paused"):
-            raise ProviderError(_unsettled(bmc, system))
-        await self._way_off(bmc, system)
+            raise ProviderError(_unexpected_power_state(bmc, system))
+        await self._power_off_type(bmc, system)
 
     async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         bmc = await self._connect(machine.node)
         system = await bmc.system()
-        if doubt := self._doubt(machine, bmc, system):
+        if problem := self._verify_identity(machine, bmc, system):
             # It was identified before it was shut down, and what its host told the BMC may be gone now.
             shut_down = _was_sent(request) and system.power in ("Off", "PoweringOff")
-            if doubt.cause == PoolCause.WRONG_MACHINE or not shut_down:
-                raise ProviderError(doubt)
+            if problem.cause == PoolCause.WRONG_MACHINE or not shut_down:
+                raise ProviderError(problem)
         return await self._switch(machine.node, bmc, system, "Off", request)
 
     async def _power_on(self, machine: Machine, request: PoolRequest) -> Outcome:
-        """Asks for no identity: starting the wrong machine loses nothing."""
+        """Does not check the identity: starting the wrong machine loses nothing."""
         bmc = await self._connect(machine.node)
         return await self._switch(machine.node, bmc, await bmc.system(), "On", request)
 
@@ -96,43 +99,47 @@ class RedfishPool(PoolClient):
         if handle.startswith("/") and (failure := await bmc.task_failure(handle)):
             return bmc.server.failure(f"{bmc.server.name} could not power it {goal.lower()}", failure)
         press = self._presses.get(node)
-        due = press if press and press.handle == handle and not press.spent else None
+        due = press if press and press.handle == handle and not press.used else None
         if (_was_sent(request) and not due) or system.power == f"Powering{goal}":
             if due:
-                due.spent = True
+                due.used = True
             return InProgress(handle or _ACCEPTED, waiting, 5)
         if system.power not in ("On", "Off", "Paused"):
-            return _unsettled(bmc, system)
+            return _unexpected_power_state(bmc, system)
 
-        way = await self._way_off(bmc, system) if goal == "Off" else _way(bmc, await bmc.offers(system), "On")
-        if way == _BUTTON:
-            if system.power == "Paused":  # there is no telling which way it would toggle
-                return _unsettled(bmc, system)
+        reset_type = (
+            await self._power_off_type(bmc, system)
+            if goal == "Off"
+            else _reset_type(bmc, await bmc.reset_types(system), "On")
+        )
+        if reset_type == _BUTTON:
+            if system.power == "Paused":  # there is no telling in which direction it would toggle
+                return _unexpected_power_state(bmc, system)
             if not due:
-                return InProgress(self._announce_press(node, request), waiting, 1)
+                return InProgress(self._prepare_press(node, request), waiting, 1)
             return await _press(bmc, system, due, waiting)
-        reply = await bmc.reset(system, way)
-        if reply.ok:
-            return InProgress(bmc.task_path(reply) or _ACCEPTED, waiting, reply.wait(5))
+        response = await bmc.reset(system, reset_type)
+        if response.ok:
+            return InProgress(bmc.task_path(response) or _ACCEPTED, waiting, retry_after(response, 5))
         if handle:  # many BMCs reject a reset while they carry out the one whose reply was lost
-            raise ProviderError(bmc.server.explain(reply))
-        return bmc.server.explain(reply)
+            raise ProviderError(bmc.server.problem_from(response))
+        return bmc.server.problem_from(response)
 
-    def _announce_press(self, node: str, request: PoolRequest) -> str:
+    def _prepare_press(self, node: str, request: PoolRequest) -> str:
         if node not in self._presses or self._presses[node].request_id != request.id:
             self._presses[node] = _Press(request.id, f"button-{uuid.uuid4().hex}")
         return self._presses[node].handle
 
-    async def _way_off(self, bmc: Bmc, system: System) -> str:
+    async def _power_off_type(self, bmc: Bmc, system: System) -> str:
         """Refuses to turn off what could not be turned on again."""
-        offers = await bmc.offers(system)
-        way = _way(bmc, offers, self._settings.power_off)
-        _way(bmc, offers, "On")
-        return way
+        supported = await bmc.reset_types(system)
+        reset_type = _reset_type(bmc, supported, self._settings.power_off)
+        _reset_type(bmc, supported, "On")
+        return reset_type
 
-    def _doubt(self, machine: Machine, bmc: Bmc, system: System) -> Refused | None:
+    def _verify_identity(self, machine: Machine, bmc: Bmc, system: System) -> Refused | None:
         others = [node for node in self._nodes if node.name != machine.node]
-        return doubt_about(machine, bmc.entry, system, others, bmc.server.quote)
+        return identity_problem(machine, bmc.entry, system, others, bmc.server.sanitize)
 
     def _machines(self) -> dict[str, RedfishMachine]:
         """Refuses a URL that was copied and not edited: it would turn off a machine that is working."""
@@ -143,21 +150,21 @@ class RedfishPool(PoolClient):
                 systems = seen.setdefault((url.host, url.port), {})
             except ValueError:
                 message = f"The `url` of {machine.node} in `pool.redfish.machines` is not a valid URL."
-                raise ProviderError(Refused(PoolCause.MISCONFIGURED, message)) from None
-            path = "" if is_bare(url) else url.path.rstrip("/")
-            twins = (node for other, node in systems.items() if other == path or not (other and path))
-            if twin := next(twins, None):
+                raise misconfigured(message) from None
+            path = "" if is_bmc_root(url) else url.path.rstrip("/")
+            duplicates = (node for other, node in systems.items() if other == path or not (other and path))
+            if duplicate := next(duplicates, None):
                 message = (
-                    f"{twin} and {machine.node} name the same system in `pool.redfish.machines`. "
+                    f"{duplicate} and {machine.node} name the same system in `pool.redfish.machines`. "
                     "Give each the URL of its own."
                 )
-                raise ProviderError(Refused(PoolCause.MISCONFIGURED, message))
+                raise misconfigured(message)
             systems[path] = machine.node
         return {machine.node: machine for machine in self._settings.machines}
 
     async def _login(self, secret_name: str) -> tuple[str, str]:
-        username = await obtain(self._secrets.read(SecretKey(name=secret_name, key="username")))
-        return username, await obtain(self._secrets.read(SecretKey(name=secret_name, key="password")))
+        username = await get_credential(self._secrets.read(SecretKey(name=secret_name, key="username")))
+        return username, await get_credential(self._secrets.read(SecretKey(name=secret_name, key="password")))
 
     async def _connect(self, node: str) -> Bmc:
         settings = self._settings
@@ -165,7 +172,8 @@ class RedfishPool(PoolClient):
             message = f"Node {node} has no entry in `pool.redfish.machines`. Add it with its BMC's URL."
             raise ProviderError(Refused(PoolCause.NOT_A_MEMBER, message))
         username, password = await self._login(entry.secret_name or settings.secret_name)
-        tls = False if settings.insecure_skip_verify else await trust(self._secrets, settings.ca)
+        tls: ssl.SSLContext | Literal[False]
+        tls = False if settings.insecure_skip_verify else await tls_context(self._secrets, settings.ca)
         return Bmc(entry, username, password, tls)
 
 
@@ -173,30 +181,30 @@ def _was_sent(request: PoolRequest) -> bool:
     return request.handle not in ("", UNANSWERED)
 
 
-def _way(bmc: Bmc, offers: Sequence[str] | None, wanted: str) -> str:
-    if offers is None:
+def _reset_type(bmc: Bmc, supported: Sequence[str] | None, wanted: str) -> str:
+    if supported is None:
         return wanted
-    if way := next((way for way in _WAYS[wanted] if way in offers), None):
-        return way
-    offered = bmc.server.quote(", ".join(offers)) or "none"
+    if reset_type := next((each for each in _RESET_TYPES[wanted] if each in supported), None):
+        return reset_type
+    offered = bmc.server.sanitize(", ".join(supported)) or "none"
     fix = "Use" if wanted == "On" else "Set `pool.redfish.powerOff`, or use"
     message = f"{bmc.server.name} does not offer {wanted} (it offers {offered}). {fix} a webhook."
-    raise ProviderError(Refused(PoolCause.MISCONFIGURED, message))
+    raise misconfigured(message)
 
 
 async def _press(bmc: Bmc, system: System, press: _Press, waiting: str) -> Outcome:
-    press.spent = True
+    press.used = True
     try:
-        reply = await bmc.reset(system, _BUTTON)
-    except ProviderError as setback:
-        press.spent = setback.maybe_written
+        response = await bmc.reset(system, _BUTTON)
+    except ProviderError as error:
+        press.used = error.maybe_written
         raise
-    if reply.ok:
-        return InProgress(bmc.task_path(reply) or press.handle, waiting, reply.wait(5))
-    press.spent = False
-    return bmc.server.explain(reply)
+    if response.ok:
+        return InProgress(bmc.task_path(response) or press.handle, waiting, retry_after(response, 5))
+    press.used = False
+    return bmc.server.problem_from(response)
 
 
-def _unsettled(bmc: Bmc, system: System) -> RetryAfter:
-    state = bmc.server.quote(system.power or "unknown")
+def _unexpected_power_state(bmc: Bmc, system: System) -> RetryAfter:
+    state = bmc.server.sanitize(system.power or "unknown")
     return RetryAfter(PoolCause.BUSY, f"{bmc.server.name} reports the power state {state}.", 5)

@@ -1,4 +1,4 @@
-"""HTTP for all providers: bounded in time and size, held to one origin, and silent about secrets."""
+"""HTTP for all providers: credentials go to one origin, and no message holds a secret."""
 
 import json
 import os
@@ -7,137 +7,140 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
 from trainwarden.api.base import Json, Model, printable
-from trainwarden.clients.pools.interface import ProviderError
+from trainwarden.clients.http import HttpResponse, send
+from trainwarden.clients.pools.interface import ProviderError, misconfigured
 from trainwarden.clients.redaction import redacted
 from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 TIMEOUT = 15.0
-MAX_PAGES = 50
+_MAX_PAGES = 50
 MAX_REPLY = 4 * 1024 * 1024
-_MAX_QUOTE = 500
-_LONGEST_WAIT = 3600.0
+_MAX_DETAIL = 500
+_MAX_RETRY_AFTER = 3600.0
 
-_Shape = TypeVar("_Shape", bound=Model)
+_Model = TypeVar("_Model", bound=Model)
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
-    status: int
-    headers: Mapping[str, str]
-    content: bytes = field(repr=False)
+def retry_after(response: HttpResponse, default: float = 15) -> float:
+    """The seconds that the Retry-After header asks for, as a number or as a date."""
+    text = response.headers.get("Retry-After", "").strip()
+    try:
+        seconds = float(text) if text.isdecimal() else parsedate_to_datetime(text).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return default
+    return min(max(seconds, 1), _MAX_RETRY_AFTER)
 
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300
 
-    def wait(self, default: float) -> float:
-        """What Retry-After asks for, as seconds or as a date."""
-        text = self.headers.get("Retry-After", "").strip()
-        try:
-            seconds = (
-                float(text) if text.isdecimal() else parsedate_to_datetime(text).timestamp() - time.time()
-            )
-        except (ValueError, OverflowError):
-            return default
-        return min(max(seconds, 1), _LONGEST_WAIT)
-
-    def parsed(self, shape: type[_Shape]) -> _Shape | None:
-        try:
-            return shape.model_validate_json(self.content)
-        except ValidationError:
-            return None
+def try_parse(model: type[_Model], response: HttpResponse) -> _Model | None:
+    try:
+        return model.model_validate_json(response.content)
+    except ValidationError:
+        return None
 
 
 @dataclass(frozen=True, slots=True)
 class ServerError:
-    """An error in a server's own words, with its cause if the status alone would mislead."""
+    """A server's error message, with its cause if the status alone would mislead."""
 
     text: str
     cause: PoolCause | None = None
 
 
-def plain_complaint(reply: Reply) -> ServerError:
-    return ServerError(reply.content.decode(errors="replace"))
+def _error_as_text(response: HttpResponse) -> ServerError:
+    return ServerError(response.content.decode(errors="replace"))
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     """One server, and the credentials that go to it alone."""
 
-    name: str  # as a sentence's subject. Messages never hold the URL, whose path may be a secret.
+    name: str  # starts each message. Messages never hold the URL, whose path may be a secret.
     url: str = field(repr=False)
-    fixes: Mapping[PoolCause, str]
+    fixes: Mapping[PoolCause, str]  # what a message advises for each cause
+    tls: ssl.SSLContext | Literal[False]  # False skips verification
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: Sequence[str] = field(default=(), repr=False)  # in every form that a server might echo
-    tls: ssl.SSLContext | bool = True
-    complaint: Callable[[Reply], ServerError] = plain_complaint
+    parse_error: Callable[[HttpResponse], ServerError] = _error_as_text
     on_unauthorized: Callable[[], None] | None = None
     use_proxy: bool = False  # the one that HTTPS_PROXY names
 
-    async def read(self, shape: type[_Shape], link: str, method: str = "GET") -> _Shape:
-        return self.understand(shape, await self.ask(link, method))
+    async def read(self, model: type[_Model], link: str, method: str = "GET") -> _Model:
+        return self.parse(model, await self.fetch(link, method))
 
-    def understand(self, shape: type[_Shape], reply: Reply) -> _Shape:
-        if not reply.ok:
-            raise ProviderError(self.explain(reply))
-        if (parsed := reply.parsed(shape)) is None:
-            flaw = "is too large" if len(reply.content) > MAX_REPLY else "is not what its API defines"
-            raise ProviderError(self.answer(PoolCause.MISCONFIGURED, f"{self.name} sent a reply that {flaw}"))
+    async def read_pages(
+        self, model: type[_Model], link: str, next_link: Callable[[_Model], str | None], method: str = "GET"
+    ) -> list[_Model]:
+        pages = []
+        for _ in range(_MAX_PAGES):
+            pages.append(await self.read(model, link, method))
+            if not (link := next_link(pages[-1]) or ""):
+                return pages
+        message = f"{self.name}'s list of the pool's machines does not end."
+        raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, message))
+
+    def parse(self, model: type[_Model], response: HttpResponse) -> _Model:
+        if not response.ok:
+            raise ProviderError(self.problem_from(response))
+        if (parsed := try_parse(model, response)) is None:
+            detail = "is too large" if len(response.content) > MAX_REPLY else "is not what its API defines"
+            raise ProviderError(
+                self.problem(PoolCause.MISCONFIGURED, f"{self.name} sent a reply that {detail}")
+            )
         return parsed
 
-    async def ask(self, link: str, method: str = "GET") -> Reply:
+    async def fetch(self, link: str, method: str = "GET") -> HttpResponse:
         """A request that changes nothing."""
-        return await self._exchange(method, link, None, {})
+        return await self._request(method, link, None, {})
 
     async def write(
         self, method: str, link: str, body: Json | bytes, headers: Mapping[str, str] | None = None
-    ) -> Reply:
-        """Raises if the outcome is open: only the caller knows whether a repeat is safe."""
+    ) -> HttpResponse:
+        """Raises if the outcome is unknown: only the caller knows whether a repeat is safe."""
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        reply = await self._exchange(
+        response = await self._request(
             method, link, content, {"Content-Type": "application/json", **(headers or {})}
         )
-        if reply.status >= 500:
-            raise ProviderError(self.explain(reply), maybe_written=True)
-        return reply
+        if response.status >= 500:
+            raise ProviderError(self.problem_from(response), maybe_written=True)
+        return response
 
-    def explain(self, reply: Reply) -> RetryAfter | Refused:
-        status = reply.status
+    def problem_from(self, response: HttpResponse) -> RetryAfter | Refused:
+        status = response.status
         if 300 <= status < 400:
             return Refused(
                 PoolCause.MISCONFIGURED,
                 f"{self.name} answered with a redirect ({status}), which is never followed, "
                 "since credentials would go with it. Give the final URL.",
             )
-        complaint = self.complaint(reply)
-        words = self.quote(complaint.text)
-        text = f"{self.name} answered {status}" + (f": {words}" if words else "")
-        # Throttling speaks of a quota too, and a server error leaves the outcome open whatever it says.
-        stated = None if status == 429 or status >= 500 else complaint.cause
-        return self.answer(stated or _cause_of(status), text, reply.wait(15))
+        error = self.parse_error(response)
+        detail = self.sanitize(error.text)
+        text = f"{self.name} answered {status}" + (f": {detail}" if detail else "")
+        # Throttling mentions a quota too, and after a server error the outcome is unknown whatever it says.
+        stated = None if status == 429 or status >= 500 else error.cause
+        return self.problem(stated or _cause_of(status), text, retry_after(response))
 
-    def answer(self, cause: PoolCause, text: str, seconds: float = 15) -> RetryAfter | Refused:
+    def problem(self, cause: PoolCause, text: str, seconds: float = 15) -> RetryAfter | Refused:
         if cause in (PoolCause.BUSY, PoolCause.THROTTLED, PoolCause.UNREACHABLE):
             return RetryAfter(cause, self._with_fix(cause, text), seconds)
         return Refused(cause, self._with_fix(cause, text))
 
-    def failure(self, what: str, complaint: ServerError) -> Refused:
-        """For an operation that has ended badly."""
-        cause = complaint.cause or PoolCause.FAILED
+    def failure(self, what: str, error: ServerError) -> Refused:
+        """For an operation that has failed."""
+        cause = error.cause or PoolCause.FAILED
         return Refused(
-            cause, self._with_fix(cause, f"{what}: {self.quote(complaint.text) or 'no cause given'}")
+            cause, self._with_fix(cause, f"{what}: {self.sanitize(error.text) or 'no cause given'}")
         )
 
-    def quote(self, text: str) -> str:
-        """The server's words, fit for a status or an Event."""
-        return printable(" ".join(redacted(text, self.secrets)[: _MAX_QUOTE * 8].split()), _MAX_QUOTE)
+    def sanitize(self, text: str) -> str:
+        """The server's text, redacted and shortened for a status or an Event."""
+        return printable(" ".join(redacted(text, self.secrets)[: _MAX_DETAIL * 8].split()), _MAX_DETAIL)
 
     def resolve(self, link: str) -> URL | None:
         """The link as a URL on this server; None if it leads elsewhere."""
@@ -152,58 +155,54 @@ class Endpoint:
     def _with_fix(self, cause: PoolCause, text: str) -> str:
         return f"{text.rstrip('.')}. {self.fixes.get(cause, '')}".strip()
 
-    async def _exchange(
+    async def _request(
         self, method: str, link: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> Reply:
+    ) -> HttpResponse:
         if (url := self.resolve(link)) is None:
-            flaw = "gave a link to another host, which is not followed" if link else "has a malformed URL"
-            raise ProviderError(self.answer(PoolCause.MISCONFIGURED, f"{self.name} {flaw}"))
+            detail = "gave a link to another host, which is not followed" if link else "has a malformed URL"
+            raise ProviderError(self.problem(PoolCause.MISCONFIGURED, f"{self.name} {detail}"))
         try:
-            async with (
-                aiohttp.ClientSession(
-                    timeout=aiohttp.ClientTimeout(total=TIMEOUT), trust_env=self.use_proxy
-                ) as session,
-                session.request(
-                    method,
-                    url,
-                    data=body,
-                    headers={"Accept": "application/json", **self.headers, **headers},
-                    ssl=self.tls,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                content = bytearray()
-                while len(content) <= MAX_REPLY and (chunk := await response.content.read(65536)):
-                    content += chunk
+            response = await send(
+                method,
+                url,
+                {"Accept": "application/json", **self.headers, **headers},
+                body,
+                connector=aiohttp.TCPConnector(ssl=self.tls),
+                limit=MAX_REPLY,
+                timeout=TIMEOUT,
+                decompress=True,
+                use_proxy=self.use_proxy,
+            )
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise self._no_reply(error, writing=body is not None) from None
+            raise self._connection_error(error, writing=body is not None) from None
         if response.status == 401 and self.on_unauthorized:
             self.on_unauthorized()
-        return Reply(response.status, response.headers, bytes(content))
+        return response
 
-    def _no_reply(self, error: Exception, *, writing: bool) -> ProviderError:
+    def _connection_error(self, error: Exception, *, writing: bool) -> ProviderError:
         # The errors' own texts can hold the URL or a header, so they are not quoted.
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            flaw = getattr(error.certificate_error, "verify_message", "invalid")
+            detail = getattr(error.certificate_error, "verify_message", "invalid")
             fix = (
                 "If a proxy signs it, add its CA to the image."
                 if self.use_proxy
                 else "Put its issuer in `ca`."
             )
-            message = f"{self.name} has a certificate that is not trusted ({flaw}). {fix}"
-            return ProviderError(Refused(PoolCause.MISCONFIGURED, message))
+            return misconfigured(f"{self.name} has a certificate that is not trusted ({detail}). {fix}")
         if isinstance(error, aiohttp.InvalidURL):
-            return ProviderError(self.answer(PoolCause.MISCONFIGURED, f"{self.name} has a malformed URL"))
+            return ProviderError(self.problem(PoolCause.MISCONFIGURED, f"{self.name} has a malformed URL"))
         if isinstance(error, aiohttp.ClientConnectorError):
-            text = f"{self.name} cannot be reached: {_connection_flaw(error)}"
-            return ProviderError(self.answer(PoolCause.UNREACHABLE, text))
-        flaw = (
+            text = f"{self.name} cannot be reached: {_connect_failure(error)}"
+            return ProviderError(self.problem(PoolCause.UNREACHABLE, text))
+        detail = (
             f"did not answer in {TIMEOUT:g} s" if isinstance(error, TimeoutError) else "broke off its reply"
         )
-        return ProviderError(self.answer(PoolCause.UNREACHABLE, f"{self.name} {flaw}"), maybe_written=writing)
+        return ProviderError(
+            self.problem(PoolCause.UNREACHABLE, f"{self.name} {detail}"), maybe_written=writing
+        )
 
 
-def _connection_flaw(error: aiohttp.ClientConnectorError) -> str:
+def _connect_failure(error: aiohttp.ClientConnectorError) -> str:
     if isinstance(error, aiohttp.ClientSSLError):
         return "the TLS handshake failed"
     number = error.os_error.errno or 0

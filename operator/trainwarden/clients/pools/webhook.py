@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from trainwarden.api.pools import SecretKey, Webhook
-from trainwarden.clients.pools.credentials import obtain, trust
-from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError
+from trainwarden.clients.pools.credentials import get_credential, tls_context
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, misconfigured
 from trainwarden.clients.pools.transport import Endpoint
 from trainwarden.clients.secrets import Secrets
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import Done, Inventory, Outcome, PoolCause, Refused
+from trainwarden.model.pool_replies import Done, Inventory, Outcome, PoolCause
 
 _FIXES = {
     PoolCause.PERMISSION: "Check that `pool.webhook.token` or `signingKey` holds what it expects.",
@@ -50,24 +50,22 @@ class WebhookPool(PoolClient):
         }
         body = json.dumps(payload).encode()
         signature = sign(key, request.id, int(time.time()), body) if key else {}
-        reply = await server.write("POST", "", body, signature)
-        if reply.ok:
+        response = await server.write("POST", "", body, signature)
+        if response.ok:
             return Done()
-        answer = server.explain(reply)
-        if answer.cause != PoolCause.FAILED:
-            raise ProviderError(answer)  # it was not heard, so this says nothing about an earlier try
-        return answer
+        problem = server.problem_from(response)
+        if problem.cause != PoolCause.FAILED:
+            raise ProviderError(problem)  # not processed, so an earlier try may still be running
+        return problem
 
     async def _connect(self) -> tuple[Endpoint, bytes]:
         settings = self._settings
-        token = await obtain(self._secrets.read_token(settings.token)) if settings.token else ""
-        key = await obtain(self._secrets.read(settings.signing_key)) if settings.signing_key else ""
+        token = await get_credential(self._secrets.read_token(settings.token)) if settings.token else ""
+        key = await get_credential(self._secrets.read(settings.signing_key)) if settings.signing_key else ""
         try:
             url = urlsplit(settings.url)
         except ValueError:
-            raise ProviderError(
-                Refused(PoolCause.MISCONFIGURED, "`pool.webhook.url` is not a valid URL.")
-            ) from None
+            raise misconfigured("`pool.webhook.url` is not a valid URL.") from None
         server = Endpoint(
             f"The webhook at {url.netloc}",
             settings.url,
@@ -75,7 +73,7 @@ class WebhookPool(PoolClient):
             headers={"Authorization": f"Bearer {token}"} if token else {},
             # Some services make the URL itself the credential.
             secrets=[token, key, url.query, *(part for part in url.path.split("/") if len(part) >= 10)],
-            tls=await trust(self._secrets, settings.ca),
+            tls=await tls_context(self._secrets, settings.ca),
         )
         return server, _key_bytes(key, settings.signing_key) if settings.signing_key else b""
 
@@ -99,5 +97,5 @@ def _key_bytes(text: str, source: SecretKey) -> bytes:
         key = b""
     if not key:
         message = f"Key {source.key} of Secret {source.name} starts with whsec_, so the rest must be base64."
-        raise ProviderError(Refused(PoolCause.MISCONFIGURED, message))
+        raise misconfigured(message)
     return key
