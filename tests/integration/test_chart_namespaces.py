@@ -1,5 +1,7 @@
 """The chart's `watchNamespaces`: the narrower rights are enough, and `doctor` understands them."""
 
+import re
+
 import pytest
 import yaml
 
@@ -56,8 +58,6 @@ def test_only_the_watched_namespace_is_served(control_plane, api, narrowed, tmp_
 
     api.delete("RoleBinding", f"{NAME}-jobs")
     found = findings(User.of(elsewhere, tmp_path), code=1)
-    assert f"watches namespace {api.namespace}, but there may not list trainingjobs" in found
-    assert "Warning Namespace: Not acted on yet: job." in found
-    assert (
-        f"Warning Namespace: The operator serves only {api.namespace}, and ignores jobs in default." in found
-    )
+    assert re.search(f"may not list trainingjobs.* in watched namespace {api.namespace}", found)
+    assert "Warning Namespace: Not reconciled yet: job." in found
+    assert f"Warning Namespace: The operator watches only {api.namespace}, not default." in found

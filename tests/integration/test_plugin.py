@@ -1,4 +1,4 @@
-"""The plugin against a real API server: kubectl's habits, restarts, and what `doctor` finds."""
+"""The plugin against a real API server: kubectl's conventions, restarts, and what `doctor` finds."""
 
 import re
 
@@ -54,7 +54,7 @@ def test_doctor_names_each_fault(control_plane, api, operator_kubeconfig, admin)
         api.patch("ClusterRole", f"{NAME}-jobs", {"rules": role["rules"]})
     for pattern in (
         "Passed CRDs",
-        "Failed Operator: No operator has led",
+        "Failed Operator: There has been no leader",
         "Failed Operator RBAC: .* may not get pods/log.$",
         "Failed Nodes: .* offering none: no-plugin.$",
         "Warning Nodes: No label names the GPU model of no-model",
@@ -118,7 +118,7 @@ def test_an_editor_gets_what_its_role_allows(control_plane, api, operator, edito
 
 
 @pytest.mark.long
-def test_it_follows_the_habits_of_kubectl(control_plane, api, operator, admin):
+def test_it_follows_the_conventions_of_kubectl(control_plane, api, operator, admin):
     assert "No TrainingJobs" in admin.run("status")
     assert admin.json("status") == {"items": []}
     api.apply(workers.plain_job(restarts={"limit": 0}))

@@ -23,12 +23,21 @@ from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.api.updating import updated
 from trainwarden.cli import kubeconfig
 from trainwarden.cli.main import main
-from trainwarden.cli.plugin import asking, gpu_readings, profile, stacks, status, status_view, terminal, top
+from trainwarden.cli.plugin import (
+    gpu_readings,
+    pod_requests,
+    profile,
+    stacks,
+    status,
+    status_view,
+    terminal,
+    top,
+)
 from trainwarden.cli.plugin.logs import as_text
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile_files import perfetto, speedscope
 from trainwarden.cli.plugin.session import Session, WorkerPod
-from trainwarden.model.cluster import Demand, Node, Pod
+from trainwarden.model.cluster import Container, Demand, Node, Pod
 from trainwarden.protocol.measurements import (
     LossPoint,
     MeasurementReport,
@@ -77,7 +86,7 @@ def test_bad_usage_is_named(arguments, words):
     assert result.exit_code == 2 and words in result.output
 
 
-def test_of_several_kubeconfigs_the_first_decides(tmp_path, monkeypatch):
+def test_the_first_of_several_kubeconfigs_wins(tmp_path, monkeypatch):
     for name in ("staging", "production"):
         contexts = [{"name": name, "context": {"namespace": f"in-{name}"}}]
         (tmp_path / name).write_text(yaml.safe_dump({"current-context": name, "contexts": contexts}))
@@ -108,12 +117,12 @@ def hostile_pages():
         Measurements(volumes=(VolumeUsage(HOSTILE, 1),)), reported=(Reported(HOSTILE, 1),)
     )
     worker = status.WorkerReport(worker=0, pod="p", state=HOSTILE, gpus=[], measured=measured)
-    yield status_view.view(updated(status.outline(failed), workers=[worker], unread=[HOSTILE])), 7
+    yield status_view.view(updated(status.from_status(failed), workers=[worker], unread=[HOSTILE])), 7
     frames = (Frame(HOSTILE, 1, HOSTILE),)
     yield stacks.view(stacks.describe({0: [RankStack(0, 1, Activity.RUNNING, frames)]}, [])), 4
     yield (
         profile.view(
-            profile.summarise({0: [Profile(1, stacks=[Stack(1, ProfilePhase.COMPUTE, frames)])]}, [])
+            profile.summarize({0: [Profile(1, stacks=[Stack(1, ProfilePhase.COMPUTE, frames)])]}, [])
         ),
         2,
     )
@@ -141,7 +150,9 @@ def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):
 
     ranks = (Split(0, data_wait=0.2), Split(1, data_wait=0.4))
     workers = [worker(0, loss=1, step_seconds=0.25, ranks=ranks), worker(1, non_finite_readings=4)]
-    report = updated(status.outline(job(phase="Running", progress={"step": 1, "loss": 2})), workers=workers)
+    report = updated(
+        status.from_status(job(phase="Running", progress={"step": 1, "loss": 2})), workers=workers
+    )
     page = " ".join(drawn(status_view.view(report)).split())
     assert "step 3" in page and "0 250ms 30% 70% 0% 0%" in page and "lower bound" in page
     assert "NaN or infinite readings: 4 (worker 1)" in page and "Hardware" not in page
@@ -149,11 +160,11 @@ def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):
     assert json.loads(capsys.readouterr().out)["workers"][0]["measured"]["recent"]["stepSeconds"] == 0.25
 
 
-def test_goodput_is_brought_up_to_the_present():
+def test_goodput_is_counted_up_to_now():
     began = time.time() - 100
     current = {"startTime": began, "firstStepTime": began}
     running = job(phase="Running", current=current, goodput={"updateTime": began, "percent": 0})
-    goodput = status.outline(running).status.goodput
+    goodput = status.from_status(running).status.goodput
     assert goodput.percent == 100 and goodput.training_seconds >= 100
 
 
@@ -186,7 +197,7 @@ PROFILE = Profile(
 
 
 def test_a_profile_counts_a_recursive_function_once():
-    summary = profile.summarise({0: [PROFILE]}, [])
+    summary = profile.summarize({0: [PROFILE]}, [])
     shares = [(each.function, each.own_share, each.total_share) for each in summary.functions]
     assert shares == [("reduce", 0.6, 0.6), ("step", 0.2, 0.8), ("main", 0.1, 0.9)]
     assert "60% of the time is in collectives" in drawn(profile.view(summary))
@@ -249,9 +260,12 @@ async def test_a_pod_is_nudged_until_it_answers(monkeypatch):
         await has_synced.wait()
         yield b"[trainwarden] dump 7: end\n"
 
-    monkeypatch.setattr(asking, "_NUDGE_SECONDS", 0.01)
+    monkeypatch.setattr(pod_requests, "_NUDGE_SECONDS", 0.01)
     session = Session(Mock(stream=stream), "team")
     session.annotate = annotate
-    answers = await asking.ask(session, [WorkerPod(0, Pod(Meta("a")))], PodRequest(stacks=7))
+    running = Pod(Meta("a"), containers=(Container("trainer", running=True),))
+    workers = [WorkerPod(0, running), WorkerPod(1, Pod(Meta("b")))]
+    answers = await pod_requests.send(session, workers, PodRequest(stacks=7))
+    assert session.unread == ["worker 1: it is not running"]
     assert answers == {0: "[trainwarden] dump 7: end"}
     assert [value for _, value in written[:3]] == ["stacks=7 profile=0 seconds=0", "7.1", "7.2"]

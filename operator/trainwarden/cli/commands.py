@@ -1,4 +1,4 @@
-"""The commands of `kubectl trainwarden`. Each imports what it needs when it runs, so that help is quick."""
+"""The commands of `kubectl trainwarden`. Each imports what it needs when it runs, so that --help is fast."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial, wraps
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _command(action: Callable[..., Awaitable[None]]) -> click.Command:
-    """A command that is handed a session with the cluster that its flags name."""
+    """A command that gets a Session, connected as --kubeconfig, --context and --namespace say."""
 
     @wraps(action)
     def connect(*, context: str | None, namespace: str | None, **arguments: Any) -> None:
@@ -44,8 +44,8 @@ async def status(
 ) -> None:
     """Show how a job is doing, and why.
 
-    Gives its diagnosis and goodput, its hardware, workload and model side by side, and its history.
-    Without JOB, lists the jobs. With --watch it ends when the job does, with exit code 1 if that failed.
+    Shows its diagnosis, goodput, hardware, workload and model metrics, and earlier attempts.
+    Without JOB, lists the jobs. With --watch, exits when the job ends, with code 1 if it failed.
     """
     from trainwarden.cli.plugin import status, status_view, terminal
 
@@ -79,9 +79,9 @@ async def status(
 @options.watch
 @options.output
 async def top(session: "Session", *, all_namespaces: bool, watch: bool, output: str | None) -> None:
-    """Show the GPU nodes, who holds their GPUs, and what is wasted.
+    """Show GPU use and waste, by node and by workload.
 
-    Without -n or -A, holders are from all namespaces if you may list them, and otherwise from your own.
+    Without -n or -A, shows all namespaces if you may list their pods, and otherwise the current one.
     """
     from trainwarden.cli.plugin import terminal, top, top_view
 
@@ -96,13 +96,13 @@ async def top(session: "Session", *, all_namespaces: bool, watch: bool, output: 
 @_command
 @options.job
 @options.workers
-@click.option("-f", "--follow", is_flag=True, help="Go on, through restarts, until the job ends.")
+@click.option("-f", "--follow", is_flag=True, help="Stream the logs, across restarts, until the job ends.")
 @click.option("--tail", metavar="LINES", type=click.IntRange(min=-1), default=-1, help="Only the last lines.")
-@click.option("--since", metavar="DURATION", callback=options.seconds, help="Only newer lines, as in 10m.")
+@options.duration("--since", None, "Only lines newer than this, such as 10m.")
 @click.option("--timestamps", is_flag=True, help="Begin each line with its time.")
-@click.option("-c", "--container", metavar="NAME", default=layout.TRAINER, help="Another than the trainer.")
-@click.option("--attempt", metavar="N", type=click.IntRange(min=1), help="What was kept of that attempt.")
-@click.option("-p", "--previous", is_flag=True, help="The same for the attempt before the present one.")
+@click.option("-c", "--container", metavar="NAME", default=layout.TRAINER, help="Instead of the trainer.")
+@click.option("--attempt", metavar="N", type=click.IntRange(min=1), help="The stored log of that attempt.")
+@click.option("-p", "--previous", is_flag=True, help="The stored log of the previous attempt.")
 async def logs(
     session: "Session",
     *,
@@ -122,27 +122,20 @@ async def logs(
     request = logs.LogOptions(container, workers, tail if tail >= 0 else None, since, timestamps)
     if not (attempt or previous):
         await (logs.follow if follow else logs.show)(session, job, request)
-    elif follow or (attempt and previous) or not request.is_plain:
-        raise click.UsageError("--attempt and --previous go only with --worker and --tail")
+    elif follow or (attempt and previous) or request.needs_live_pod:
+        raise click.UsageError("--attempt and --previous can be combined only with --worker and --tail")
     else:
         await logs.show_attempt(session, job, attempt, request)
 
 
 @_command
 @options.job
-@click.option("--wait", is_flag=True, help="Return when it runs again.")
-@click.option(
-    "--timeout",
-    metavar="DURATION",
-    default="10m",
-    show_default=True,
-    callback=options.seconds,
-    help="How long to wait.",
-)
+@click.option("--wait", is_flag=True, help="Wait until the job is running again.")
+@options.timeout
 async def restart(session: "Session", *, job: str, wait: bool, timeout: int) -> None:
     """Restart all workers of a job.
 
-    It is not charged to restarts.limit. The job saves first, if it can.
+    The restart does not count toward restarts.limit. The job saves a checkpoint first, if it can.
     """
     from trainwarden.cli.plugin import restart
 
@@ -151,18 +144,11 @@ async def restart(session: "Session", *, job: str, wait: bool, timeout: int) -> 
 
 @_command
 @options.job
-@click.option(
-    "--timeout",
-    metavar="DURATION",
-    default="10m",
-    show_default=True,
-    callback=options.seconds,
-    help="How long to wait.",
-)
+@options.timeout
 async def save(session: "Session", *, job: str, timeout: int) -> None:
-    """Have a job write a checkpoint now. It trains on.
+    """Make a job write a checkpoint now. It keeps training.
 
-    For Hugging Face Trainer, Lightning and Keras.
+    Works with Hugging Face Trainer, Lightning and Keras.
     """
     from trainwarden.cli.plugin import save
 
@@ -174,7 +160,7 @@ async def save(session: "Session", *, job: str, timeout: int) -> None:
 @options.workers
 @options.output
 async def stacks(session: "Session", *, job: str, workers: tuple[int, ...], output: str | None) -> None:
-    """Show the Python stack of every rank. The job runs on."""
+    """Show the Python stack of every rank. The job keeps running."""
     from trainwarden.cli.plugin import stacks, terminal
 
     dump = await stacks.gather(session, job, workers)
@@ -186,21 +172,14 @@ async def stacks(session: "Session", *, job: str, workers: tuple[int, ...], outp
 @_command
 @options.job
 @options.workers
-@click.option(
-    "--duration",
-    metavar="DURATION",
-    default="10s",
-    show_default=True,
-    callback=options.seconds,
-    help="How long to sample.",
-)
+@options.duration("--duration", "10s", "How long to sample.")
 @click.option(
     "--format",
     "kind",
     type=click.Choice(["speedscope", "perfetto", "none"]),
     default="speedscope",
     show_default=True,
-    help="The viewer to save it for.",
+    help="The format of the saved file.",
 )
 @click.option(
     "--file",
@@ -220,7 +199,7 @@ async def profile(
 ) -> None:
     """Show where a job's time goes.
 
-    Samples which Python functions take the time, and the share spent in collectives. The job runs on.
+    Samples the time spent in each Python function, and in collectives. The job keeps running.
     """
     from trainwarden.cli.plugin import profile, terminal
 
@@ -229,7 +208,7 @@ async def profile(
     if file and not file.parent.is_dir():
         raise click.BadParameter(f"there is no folder {file.parent}", param_hint="--file")
     found = await profile.sample(session, job, workers, duration)
-    terminal.show(profile.summarise(found, session.unread), profile.view, output)
+    terminal.show(profile.summarize(found, session.unread), profile.view, output)
     if kind != "none":
         profile.save(found, job, kind, file)
 
@@ -237,16 +216,16 @@ async def profile(
 @_command
 @options.output
 async def doctor(session: "Session", *, output: str | None) -> None:
-    """Check the installation, and name the fix for each fault.
+    """Check the installation, and suggest a fix for each problem.
 
     Covers CRDs, the operator, RBAC, node labels, exporters and reachability. Exits with 1 if a check fails.
     """
     from trainwarden.cli.plugin import terminal
-    from trainwarden.cli.plugin.doctor.checkup import gather, view
+    from trainwarden.cli.plugin.doctor.report import gather, view
 
-    checkup = await gather(session)
-    terminal.show(checkup, view, output)
-    if checkup.failed:
+    report = await gather(session)
+    terminal.show(report, view, output)
+    if report.failed:
         raise click.exceptions.Exit(1)
 
 

@@ -14,8 +14,8 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 def resolve(context: str | None) -> tuple[str | None, str]:
     """The context (None in a pod that has no kubeconfig) and its namespace.
 
-    Of several files kubectl takes the first that names a current context, and the client library the
-    last, which could send a restart to the wrong cluster.
+    With several files, kubectl uses the first `current-context` but the client library uses the last,
+    which could send a restart to the wrong cluster.
     """
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
     files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]

@@ -36,7 +36,7 @@ def _job(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
     return match[1]
 
 
-def seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     from trainwarden.api.base import Duration
 
     try:
@@ -45,32 +45,27 @@ def seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | No
         raise click.BadParameter(str(error)) from None
 
 
+def duration(flag: str, default: str | None, help: str) -> Callable[[Command], Command]:
+    """Its value is passed on in seconds."""
+    return click.option(
+        flag, metavar="DURATION", default=default, show_default=True, callback=_seconds, help=help
+    )
+
+
 def cluster(command: Command) -> Command:
-    for option in (
-        click.option(
-            "--kubeconfig",
-            metavar="FILE",
-            callback=_use_kubeconfig,
-            expose_value=False,
-            help="The kubeconfig.",
-        ),
-        click.option("--context", metavar="NAME", help="The kubeconfig context, instead of the current one."),
-        click.option(
-            "-n",
-            "--namespace",
-            metavar="NAME",
-            callback=_namespace,
-            help="The namespace, instead of the context's.",
-        ),
-    ):
-        command = option(command)
-    return command
+    kubeconfig = click.option(
+        "--kubeconfig", metavar="FILE", callback=_use_kubeconfig, expose_value=False, help="The kubeconfig."
+    )
+    context = click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
+    namespace = click.option("-n", "--namespace", metavar="NAME", callback=_namespace, help="The namespace.")
+    return namespace(context(kubeconfig(command)))
 
 
 job = click.argument("job", callback=_job)
 optional_job = click.argument("job", required=False, callback=_job)
 all_namespaces = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 output = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data, not tables.")
+timeout = duration("--timeout", "10m", "How long to wait.")
 watch = click.option("-w", "--watch", is_flag=True, help="Refresh every two seconds.")
 workers = click.option(
     "--worker",

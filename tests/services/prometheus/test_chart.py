@@ -11,7 +11,7 @@ from dev.generate.job_dashboard import JOB
 from dev.host.processes import run
 from dev.toolchain import tools
 from tests.support.views import servers
-from trainwarden.cli.plugin.doctor.rights import OPERATOR_NEEDS
+from trainwarden.cli.plugin.doctor.rbac import OPERATOR_NEEDS
 
 
 def rendered(*settings):

@@ -1,1 +1,1 @@
-"""What `kubectl trainwarden` does. Each command gathers a report, which is then printed or serialised."""
+"""The `kubectl trainwarden` commands. Most gather a report, and print it as tables, JSON or YAML."""

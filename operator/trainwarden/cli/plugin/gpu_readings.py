@@ -1,4 +1,4 @@
-"""What the operator has measured of GPUs and nodes, read from its metrics."""
+"""GPU readings and node states, from the operator's /metrics."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from prometheus_client.samples import Sample
 
 from trainwarden.api.base import Model
 from trainwarden.api.meta import Key
-from trainwarden.cli.plugin.installation import PORT, namespace_of, pods_in
+from trainwarden.cli.plugin.installation import PORT, operator_namespace, operator_pods
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import TIMEOUT, ApiError
 
@@ -21,7 +21,7 @@ _MAX_METRICS_BYTES = 64 * 2**20
 
 
 class Gpu(Model):
-    """Its measured fields are named as the metrics are."""
+    """Each measurement has the name of its metric, without the prefix."""
 
     node: str
     gpu: str
@@ -44,7 +44,7 @@ class OperatorReadings:
     gpus: list[Gpu] = field(default_factory=list)
     node_states: dict[str, str] = field(default_factory=dict)
 
-    def by_holder(self) -> dict[Key, list[Gpu]]:
+    def by_pod(self) -> dict[Key, list[Gpu]]:
         held: dict[Key, list[Gpu]] = {}
         for gpu in self.gpus:
             held.setdefault((gpu.namespace or "", gpu.pod or ""), []).append(gpu)
@@ -64,17 +64,17 @@ def mean_of(gpus: Sequence[Gpu], measure: str) -> float | None:
 
 
 async def read(session: Session) -> OperatorReadings:
-    """From whichever replica leads; the others have none."""
-    namespace = await namespace_of(session)
+    """Asks every replica, since only the leader has readings."""
+    namespace = await operator_namespace(session)
     try:
-        pods = [pod for pod in await pods_in(session, namespace) if pod.ip]
+        pods = [pod for pod in await operator_pods(session, namespace) if pod.ip]
     except ApiError as error:
         if error.status != 403:
             raise
-        advice = "you may not ask the operator; an administrator can add you to the chart's fleetViewers"
+        advice = "you may not read the operator's metrics; ask to be added to the chart's fleetViewers"
         raise ApiError(403, advice) from error
     replies = await asyncio.gather(
-        *(session.ask_pod(pod.meta, PORT, "/metrics", _MAX_METRICS_BYTES, TIMEOUT) for pod in pods),
+        *(session.proxy_get(pod.meta, PORT, "/metrics", _MAX_METRICS_BYTES, TIMEOUT) for pod in pods),
         return_exceptions=True,
     )
     failures = [reply for reply in replies if isinstance(reply, BaseException)]
@@ -93,8 +93,8 @@ def parse(metrics: str) -> OperatorReadings:
         if name == _NODE_STATE:
             states[labels["node"]] = labels["state"]
         elif math.isfinite(value):
-            place = {"node": labels["node"], "gpu": labels["gpu"]}
-            gpu = gpus.setdefault((labels["node"], labels["gpu"]), dict(place))
+            node, index = labels["node"], labels["gpu"]
+            gpu = gpus.setdefault((node, index), {"node": node, "gpu": index})
             gpu["namespace"] = labels.get("namespace") or None
             gpu["pod"] = labels.get("workload_pod") or None
             measure = name.removeprefix(_GPU_PREFIX)

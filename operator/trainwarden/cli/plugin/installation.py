@@ -1,4 +1,4 @@
-"""Finds the installed operator: its namespace, its pods and the namespaces that it serves."""
+"""Finds the installed operator: its namespace, its pods and the namespaces that it watches."""
 
 import re
 
@@ -10,17 +10,17 @@ from trainwarden.model.workloads import DEPLOYMENTS
 
 NAME = "trainwarden"
 PORT = 8080
-CLUSTER_ROLE_BINDINGS = Kind(
+_CLUSTER_ROLE_BINDINGS = Kind(
     "rbac.authorization.k8s.io", "v1", "clusterrolebindings", "ClusterRoleBinding", namespaced=False
 )
 
 _SELECTOR = f"app.kubernetes.io/name={NAME},app.kubernetes.io/component=operator"
 
 
-async def namespace_of(session: Session) -> str:
-    """By the chart's binding, which only an administrator can write. Any tenant can label a pod like ours."""
+async def operator_namespace(session: Session) -> str:
+    """From the chart's ClusterRoleBinding, not from pod labels, which any tenant could copy."""
     try:
-        binding = await session.kube.get(CLUSTER_ROLE_BINDINGS, ("", f"{NAME}-jobs")) or {}
+        binding = await session.kube.get(_CLUSTER_ROLE_BINDINGS, ("", f"{NAME}-jobs")) or {}
     except ApiError as error:
         if error.status != 403:
             raise
@@ -30,8 +30,8 @@ async def namespace_of(session: Session) -> str:
 
 
 async def watched_namespaces(session: Session) -> list[str] | None:
-    """Where it serves TrainingJobs. Empty means everywhere, and None that there is no Deployment to tell."""
-    deployment = await session.kube.get(DEPLOYMENTS, (await namespace_of(session), NAME))
+    """The operator's --watch-namespace flags. Empty means all namespaces; None, that it has no Deployment."""
+    deployment = await session.kube.get(DEPLOYMENTS, (await operator_namespace(session), NAME))
     if deployment is None:
         return None
     containers = deployment["spec"]["template"]["spec"]["containers"]
@@ -39,6 +39,6 @@ async def watched_namespaces(session: Session) -> list[str] | None:
     return re.findall(r"--watch-namespace[= ](\S+)", arguments)
 
 
-async def pods_in(session: Session, namespace: str) -> list[Pod]:
+async def operator_pods(session: Session, namespace: str) -> list[Pod]:
     pods = [Pod.from_body(body) async for body in session.kube.list(PODS, namespace, labels=_SELECTOR)]
     return [pod for pod in pods if not pod.finished and pod.meta.deleted is None]

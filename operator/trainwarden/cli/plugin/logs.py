@@ -1,4 +1,4 @@
-"""`logs`: what the workers print, side by side."""
+"""`logs`: the workers' logs, from their pods or from the Secret of an attempt that has ended."""
 
 import asyncio
 import base64
@@ -11,7 +11,7 @@ from trainwarden.api.base import printable
 from trainwarden.api.job_spec import MAX_WORKERS
 from trainwarden.api.names import SECRETS
 from trainwarden.api.trainingjob import TrainingJob
-from trainwarden.cli.plugin.session import Session, WorkerPod, reason_of
+from trainwarden.cli.plugin.session import Session, WorkerPod, describe_error
 from trainwarden.cli.plugin.terminal import note
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.logs import MAX_LINE, stream_lines
@@ -20,7 +20,7 @@ from trainwarden.protocol.layout import TRAINER
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue")
 _MAX_FOLLOWED = 32
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class LogOptions:
     timestamps: bool = False
 
     @property
-    def is_plain(self) -> bool:
-        """So that a kept log can answer it."""
-        return self.container == TRAINER and not (self.since_seconds or self.timestamps)
+    def needs_live_pod(self) -> bool:
+        """A stored log is only the trainer's, and has no timestamps."""
+        return self.container != TRAINER or bool(self.since_seconds) or self.timestamps
 
 
 def as_text(line: str) -> str:
-    """A progress bar as it was last drawn, and nothing that a terminal would act on."""
+    """Without control characters, and with only the last state of a progress bar."""
     return printable(line.rstrip("\r").rpartition("\r")[2].expandtabs(), MAX_LINE)
 
 
@@ -59,13 +59,13 @@ class _Printer:
             query["sinceSeconds"] = str(request.since_seconds or "")
         label = _label(worker.index)
         async for line in stream_lines(self.session.kube, worker.pod.meta, query):
-            moment, _, said = line.partition(" ")
-            if not moment[:4].isdecimal():  # the kubelet's own remark
+            timestamp, _, content = line.partition(" ")
+            if not timestamp[:4].isdecimal():  # a message from the kubelet
                 note(line)
-            elif moment > resumed:  # `sinceTime` is rounded down to the second
-                self.last_printed[uid] = moment
-                stamp = f"{as_text(moment)} " if request.timestamps else ""
-                click.echo(f"{label if self.labelled else ''}{stamp}{as_text(said)}")
+            elif timestamp > resumed:  # `sinceTime` is rounded down to the second
+                self.last_printed[uid] = timestamp
+                stamp = f"{as_text(timestamp)} " if request.timestamps else ""
+                click.echo(f"{label if self.labelled else ''}{stamp}{as_text(content)}")
 
 
 def _label(worker: int) -> str:
@@ -84,15 +84,15 @@ async def show(session: Session, name: str, request: LogOptions) -> None:
     workers = await session.workers(job, request.workers)
     if not any(_has_log(worker, request.container) for worker in workers):
         has_ended = job.status.completion_time is not None
-        if request.is_plain and (has_ended or job.status.history):
+        if not request.needs_live_pod and (has_ended or job.status.history):
             attempt = job.status.attempt if has_ended else job.status.history[-1].attempt
-            note(f"{name} has no pod with a log. This is what was kept of attempt {attempt}.")
-            return await _show_kept(session, job, attempt, request)
+            note(f"{name} has no pod with a log. Showing the stored log of attempt {attempt}.")
+            return await _show_stored(session, job, attempt, request)
         phase = job.status.phase or "new"
         raise click.ClickException(f"{name} is {phase}, and no pod of it has a {request.container} log")
     printer = _Printer(session, request, labelled=len(workers) > 1)
     for worker in workers:
-        with session.reading(f"worker {worker.index}"):
+        with session.best_effort(f"worker {worker.index}"):
             await printer.print(worker, follow=False)
     if session.unread:
         raise click.ClickException("\n".join(session.unread))
@@ -100,24 +100,24 @@ async def show(session: Session, name: str, request: LogOptions) -> None:
 
 
 async def show_attempt(session: Session, name: str, attempt: int | None, request: LogOptions) -> None:
-    """Without a number, the one before the present."""
+    """`attempt` defaults to the previous one."""
     job = await session.job(name)
-    present = job.status.attempt
-    if (attempt := attempt or present - 1) == present and job.status.completion_time is None:
+    current = job.status.attempt
+    if (attempt := attempt or current - 1) == current and job.status.completion_time is None:
         return await show(session, name, request)
-    if not 0 < attempt <= present:
+    if not 0 < attempt <= current:
         raise click.ClickException(
-            f"{name} is in attempt {present}, so it has no {'such' if attempt else 'earlier'} attempt"
+            f"{name} is in attempt {current}, so it has no {'such' if attempt else 'earlier'} attempt"
         )
-    return await _show_kept(session, job, attempt, request)
+    return await _show_stored(session, job, attempt, request)
 
 
-async def _show_kept(session: Session, job: TrainingJob, attempt: int, request: LogOptions) -> None:
+async def _show_stored(session: Session, job: TrainingJob, attempt: int, request: LogOptions) -> None:
     secret = await session.kube.get(SECRETS, (job.meta.namespace, children.logs_name(job.meta, attempt)))
     if not secret:
         raise click.ClickException(
             f"no log of attempt {attempt} of {job.meta.name} has been kept: its pods are still stopping, or "
-            "they were out of reach or gone by the time that the operator saw it end"
+            "they were unreachable or gone when it ended"
         )
     data = secret.get("data") or {}
     kept = [index for index in range(MAX_WORKERS) if children.log_key(index) in data]
@@ -133,7 +133,7 @@ async def _show_kept(session: Session, job: TrainingJob, attempt: int, request: 
 
 
 async def follow(session: Session, name: str, request: LogOptions) -> None:
-    """Through restarts and new pods, until the job has ended."""
+    """Follows the logs across restarts and new pods, until the job has ended."""
     job = await session.job(name)
     count = len(request.workers) or (job.spec.workers if job.spec else 1)
     if count > _MAX_FOLLOWED:
@@ -148,8 +148,8 @@ async def follow(session: Session, name: str, request: LogOptions) -> None:
         except ApiError as error:
             if error.status == 403:
                 raise
-            note(f"worker {worker.index}: {reason_of(error)}")
-        if not worker.runs(request.container):
+            note(f"worker {worker.index}: {describe_error(error)}")
+        if not worker.is_running(request.container):
             read_to_end.add(worker.pod.meta.uid)
 
     try:
@@ -162,7 +162,7 @@ async def follow(session: Session, name: str, request: LogOptions) -> None:
             except ApiError as error:
                 if not error.passing:
                     raise
-                note(reason_of(error))
+                note(describe_error(error))
             else:
                 for worker in workers:
                     uid = worker.pod.meta.uid
@@ -172,7 +172,7 @@ async def follow(session: Session, name: str, request: LogOptions) -> None:
                 reading = any(worker.pod.meta.uid in streams for worker in workers)
                 if job.status.completion_time is not None and not reading:
                     return
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
     finally:
         for stream in streams.values():
             stream.cancel()

@@ -1,4 +1,4 @@
-"""A line chart in characters: Braille dots on a terminal that has them, and asterisks anywhere else."""
+"""A line chart in characters: Braille dots on a Unicode terminal, and asterisks anywhere else."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from itertools import pairwise
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from trainwarden.cli.plugin.terminal import QUIET, number
+from trainwarden.cli.plugin.terminal import DIM, number
 
 _ROWS = 6
 _MAX_COLUMNS = 64
@@ -28,18 +28,18 @@ class Plot:
         labels = [number(max(ys)), *[""] * (_ROWS - 2), number(min(ys))]
         margin = max(map(len, labels))
         columns = max(8, min(_MAX_COLUMNS, options.max_width - margin - 2))
-        fine = console.is_terminal and not options.ascii_only
+        braille = console.is_terminal and not options.ascii_only
         heights = [math.log(y) for y in ys] if logarithmic else ys
-        for label, row in zip(labels, _draw(xs, heights, columns, fine=fine), strict=True):
-            yield Text.assemble((f"{label:>{margin}} {'│' if fine else '|'}", QUIET), (row, "cyan"))
+        for label, row in zip(labels, _draw(xs, heights, columns, braille=braille), strict=True):
+            yield Text.assemble((f"{label:>{margin}} {'│' if braille else '|'}", DIM), (row, "cyan"))
         first, last = f"{self.x_name} {min(xs):.0f}", f"{max(xs):.0f}"
         middle = ("(log scale)" if logarithmic else "").center(max(1, columns - len(first) - len(last)))
-        yield Text(f"{'':{margin + 2}}{first}{middle}{last}", QUIET)
+        yield Text(f"{'':{margin + 2}}{first}{middle}{last}", DIM)
 
 
-def _draw(xs: Sequence[float], ys: Sequence[float], columns: int, *, fine: bool) -> list[str]:
-    across, down = (2, 4) if fine else (1, 1)
-    corners = list(zip(_spread(xs, columns * across), _spread([-y for y in ys], _ROWS * down), strict=True))
+def _draw(xs: Sequence[float], ys: Sequence[float], columns: int, *, braille: bool) -> list[str]:
+    across, down = (2, 4) if braille else (1, 1)
+    corners = list(zip(_scale(xs, columns * across), _scale([-y for y in ys], _ROWS * down), strict=True))
     cells = [[0] * columns for _ in range(_ROWS)]
     for (x0, y0), (x1, y1) in pairwise([corners[0], *corners]):
         length = max(1, abs(x1 - x0), abs(y1 - y0))
@@ -47,12 +47,12 @@ def _draw(xs: Sequence[float], ys: Sequence[float], columns: int, *, fine: bool)
             x, y = round(x0 + (x1 - x0) * along / length), round(y0 + (y1 - y0) * along / length)
             cells[y // down][x // across] |= _BRAILLE_BITS[y % down][x % across]
     return [
-        "".join((chr(_BRAILLE_BLANK + bits) if fine else "*") if bits else " " for bits in row)
+        "".join((chr(_BRAILLE_BLANK + bits) if braille else "*") if bits else " " for bits in row)
         for row in cells
     ]
 
 
-def _spread(values: Sequence[float], count: int) -> list[int]:
+def _scale(values: Sequence[float], count: int) -> list[int]:
     # Halved, since the difference of two finite floats can overflow.
     low, span = min(values) / 2, max(values) / 2 - min(values) / 2
     return [round((value / 2 - low) / span * (count - 1)) if span else count // 2 for value in values]

@@ -10,11 +10,11 @@ import click
 from rich.console import Group, RenderableType
 
 from trainwarden.api.base import Model
-from trainwarden.cli.plugin import asking
+from trainwarden.cli.plugin import pod_requests
 from trainwarden.cli.plugin.profile_files import FORMATS
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.terminal import (
-    QUIET,
+    DIM,
     note,
     number,
     percent,
@@ -28,9 +28,7 @@ from trainwarden.protocol import profiles, requests
 from trainwarden.protocol.profiles import Profile, ProfilePhase
 from trainwarden.protocol.stacks import Frame
 
-HOST_VIEW = (
-    "On a GPU this is the host's view: collectives run behind its back, so their share is a lower bound."
-)
+GPU_CAVEAT = "Measured on the host. GPU collectives are asynchronous, so their share is a lower bound."
 
 _FUNCTIONS_SHOWN = 15
 _MAX_FUNCTIONS = 200
@@ -67,16 +65,16 @@ class Summary(Model):
 
 
 async def sample(session: Session, name: str, only: tuple[int, ...], duration: int) -> ByWorker:
-    workers = await asking.running_workers(session, await session.job(name), only)
+    workers = await pod_requests.workers_with_hook(session, name, only)
     note(f"Sampling {name} for {seconds(duration)}...")
     request = requests.PodRequest(profile=requests.number_at(time.time()), seconds=duration)
     found = {
         index: [profile for profile in profiles.parse(log, request.profile) if profile.seconds]
-        for index, log in (await asking.ask(session, workers, request)).items()
+        for index, log in (await pod_requests.send(session, workers, request)).items()
     }
     session.unread += [
-        f"worker {index}: no samples. It has no Python process with the hook, or that holds the GIL "
-        "throughout: try `stacks`"
+        f"worker {index}: no samples. It has no Python process with the hook, or the GIL was never "
+        "released: try `stacks`"
         for index in found
         if not found[index]
     ]
@@ -85,7 +83,7 @@ async def sample(session: Session, name: str, only: tuple[int, ...], duration: i
     return found
 
 
-def summarise(found: ByWorker, unread: Sequence[str]) -> Summary:
+def summarize(found: ByWorker, unread: Sequence[str]) -> Summary:
     own: dict[Frame, float] = defaultdict(float)
     total: dict[Frame, float] = defaultdict(float)
     stacks = [stack for each in found.values() for profile in each for stack in profile.stacks]
@@ -154,9 +152,9 @@ def view(summary: Summary) -> RenderableType:
             for each in processes
         ),
     )
-    caveat = [text(HOST_VIEW, QUIET)] if any(each.asynchronous for each in processes) else []
-    # Not the library functions that only pass a call on.
-    telling = [each for each in summary.functions if each.own_share or "-packages/" not in each.file]
+    caveat = [text(GPU_CAVEAT, DIM)] if any(each.asynchronous for each in processes) else []
+    # Leave out library functions that only call others.
+    relevant = [each for each in summary.functions if each.own_share or "-packages/" not in each.file]
     functions = table(
         ["OWN", "TOTAL", "FUNCTION", "FILE"],
         (
@@ -166,7 +164,7 @@ def view(summary: Summary) -> RenderableType:
                 each.function,
                 f"{each.file.rpartition('-packages/')[2]}:{each.line}",
             ]
-            for each in telling[:_FUNCTIONS_SHOWN]
+            for each in relevant[:_FUNCTIONS_SHOWN]
         ),
     )
     return Group(

@@ -11,7 +11,7 @@ _Weighted = tuple[tuple[Frame, ...], float]
 
 
 def _rooted(profile: Profile) -> list[_Weighted]:
-    """Each stack under a frame for its phase, and equal beginnings next to each other."""
+    """The stacks with their phase as the root frame, sorted so that common prefixes are adjacent."""
     stacks = [((Frame("", 0, f"[{each.phase}]"), *each.frames), each.seconds) for each in profile.stacks]
     return sorted(stacks, key=lambda stack: [(each.file, each.line, each.function) for each in stack[0]])
 
@@ -36,7 +36,7 @@ def speedscope(title: str, profiles: Mapping[str, Profile]) -> Json:
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "name": title,
         "exporter": "trainwarden",
-        "shared": {"frames": [{"name": frame.function, **_place(frame)} for frame in numbers]},
+        "shared": {"frames": [{"name": frame.function, **_location(frame)} for frame in numbers]},
         "profiles": sampled,
     }
 
@@ -56,12 +56,18 @@ def _slices(stacks: Sequence[_Weighted], depth: int, start: int) -> Iterator[Jso
         below = list(members)
         microseconds = sum(round(seconds * 1e6) for _, seconds in below)
         for frame in head:
-            yield {"ph": "X", "name": frame.function, "ts": start, "dur": microseconds, "args": _place(frame)}
+            yield {
+                "ph": "X",
+                "name": frame.function,
+                "ts": start,
+                "dur": microseconds,
+                "args": _location(frame),
+            }
             yield from _slices(below, depth + 1, start)
         start += microseconds
 
 
-def _place(frame: Frame) -> Json:
+def _location(frame: Frame) -> Json:
     return {"file": frame.file, "line": frame.line} if frame.file else {}
 
 

@@ -1,8 +1,7 @@
-"""`restart`: asks the operator to end the present attempt and begin another."""
+"""`restart`: asks the operator to end the current attempt and begin another."""
 
 import asyncio
 import time
-from datetime import UTC, datetime
 
 import click
 
@@ -11,7 +10,7 @@ from trainwarden.api.job_status import Phase
 from trainwarden.api.names import GROUP, RESTART_ANNOTATION
 from trainwarden.cli.plugin.session import Session
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 async def restart(session: Session, name: str, wait_seconds: int | None) -> None:
@@ -22,21 +21,20 @@ async def restart(session: Session, name: str, wait_seconds: int | None) -> None
         )
     if job.spec and job.spec.suspend:
         raise click.ClickException(f"{name} is suspended. To run it, set spec.suspend to false")
-    request = datetime.now(UTC).isoformat(timespec="microseconds")
-    await session.annotate(job.meta, {RESTART_ANNOTATION: request}, job=True)
+    await session.request(job, RESTART_ANNOTATION)
     click.echo(f"trainingjob.{GROUP}/{name} restart requested")
     if wait_seconds is None:
         return None
     deadline = time.monotonic() + wait_seconds
     while True:
         status = (await session.job(name)).status
-        taken_up = status.restart_request not in (None, job.status.restart_request)
-        if taken_up and status.phase in (Phase.RUNNING, Phase.SUCCEEDED):
+        accepted = status.restart_request not in (None, job.status.restart_request)
+        if accepted and status.phase in (Phase.RUNNING, Phase.SUCCEEDED):
             return click.echo(f"trainingjob.{GROUP}/{name} is {status.phase} in attempt {status.attempt}")
         if status.completion_time is not None or time.monotonic() > deadline:
             state = f"is {status.phase} ({status.reason})"
-            if not taken_up and status.completion_time is None:
+            if not accepted and status.completion_time is None:
                 state = "has not been restarted; `kubectl trainwarden doctor` checks the operator"
             waited = "" if status.completion_time else f"after {format_duration(wait_seconds)}, "
             raise click.ClickException(printable(f"{waited}{name} {state}"))
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)

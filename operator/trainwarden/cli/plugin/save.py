@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from datetime import UTC, datetime
 
 import click
 
@@ -12,7 +11,7 @@ from trainwarden.api.names import GROUP, SAVE_ANNOTATION
 from trainwarden.cli.plugin.session import Session
 from trainwarden.protocol.saving import FAILURES
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 async def save(session: Session, name: str, wait_seconds: int) -> None:
@@ -22,27 +21,23 @@ async def save(session: Session, name: str, wait_seconds: int) -> None:
     if job.spec and not job.spec.save_seconds:
         cause = "checkpoints.save is Never" if job.spec.checkpoints else "it has no spec.checkpoints"
         raise click.ClickException(f"{name} does not save on demand: {cause}")
-    request = datetime.now(UTC).isoformat(timespec="microseconds")
-    await session.annotate(job.meta, {SAVE_ANNOTATION: request}, job=True)
-    deadline, is_taken_up = time.monotonic() + wait_seconds, False
+    await session.request(job, SAVE_ANNOTATION)
+    deadline, accepted = time.monotonic() + wait_seconds, False
     while time.monotonic() < deadline:
         status = (await session.job(name)).status
         if status.attempt != job.status.attempt or status.completion_time is not None:
-            raise click.ClickException(f"attempt {job.status.attempt} of {name} ended before it had answered")
-        is_taken_up = status.save_request not in (None, job.status.save_request)
-        if is_taken_up and status.current.save_answered >= status.current.save > job.status.current.save:
+            raise click.ClickException(f"attempt {job.status.attempt} of {name} ended before it had saved")
+        accepted = status.save_request not in (None, job.status.save_request)
+        if accepted and status.current.save_answered >= status.current.save > job.status.current.save:
             return _report(name, status)
-        if is_taken_up and not status.current.saves_on_demand:
+        if accepted and not status.current.saves_on_demand:
             raise click.ClickException(
                 f"{name} cannot save now: only Hugging Face Trainer, Lightning and Keras save on demand, "
                 "from their first step to their last"
             )
-        await asyncio.sleep(_LOOK_SECONDS)
-    state = (
-        "has not saved yet"
-        if is_taken_up
-        else "has not been asked; `kubectl trainwarden doctor` checks the operator"
-    )
+        await asyncio.sleep(_POLL_SECONDS)
+    unseen = "has not got the request; `kubectl trainwarden doctor` checks the operator"
+    state = "has not saved yet" if accepted else unseen
     raise click.ClickException(f"after {format_duration(wait_seconds)}, {name} {state}")
 
 

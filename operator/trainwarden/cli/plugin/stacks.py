@@ -1,4 +1,4 @@
-"""`stacks`: where every rank is now. Ranks that are in the same place are shown once."""
+"""`stacks`: the Python stack of every rank. Identical stacks are shown once."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -6,14 +6,12 @@ from collections.abc import Mapping, Sequence
 from rich.console import Group, RenderableType
 
 from trainwarden.api.base import Model
-from trainwarden.cli.plugin import asking
+from trainwarden.cli.plugin import pod_requests
 from trainwarden.cli.plugin.session import Session
-from trainwarden.cli.plugin.terminal import QUIET, indented, section, text, unread_section
+from trainwarden.cli.plugin.terminal import DIM, indented, name_some, section, text, unread_section
 from trainwarden.decisions.stall.suspect import find_suspect
 from trainwarden.protocol import requests, stacks
 from trainwarden.protocol.stacks import Frame, RankStack
-
-_MAX_NAMED = 8
 
 
 class DumpedProcess(Model):
@@ -36,9 +34,9 @@ class Dump(Model):
 
 
 async def gather(session: Session, name: str, only: tuple[int, ...]) -> Dump:
-    workers = await asking.running_workers(session, await session.job(name), only)
+    workers = await pod_requests.workers_with_hook(session, name, only)
     number = requests.number_at(time.time())
-    answers = await asking.ask(session, workers, requests.PodRequest(stacks=number))
+    answers = await pod_requests.send(session, workers, requests.PodRequest(stacks=number))
     return describe({index: stacks.parse(log, number) for index, log in answers.items()}, session.unread)
 
 
@@ -70,8 +68,7 @@ def view(dump: Dump) -> RenderableType:
         groups.setdefault((process.activity, process.frames, process.loader_frames), []).append(process)
     parts: list[RenderableType] = [text(dump.summary or "No process gave a stack.", "bold")]
     for group in sorted(groups.values(), key=len):
-        first, more = group[0], len(group) - _MAX_NAMED
-        who = ", ".join(each.name for each in group[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
+        first, who = group[0], name_some([each.name for each in group], limit=8)
         lines = _frames(first.frames)
         if first.loader_frames:
             lines += [text("Its DataLoader worker:", "bold"), indented(*_frames(first.loader_frames))]
@@ -84,7 +81,7 @@ def _frames(frames: Sequence[Frame]) -> list[RenderableType]:
     return [
         text(
             f'File "{frame.file}", line {frame.line}, in {frame.function}',
-            QUIET if "/lib/python3" in frame.file or "-packages/" in frame.file else "",
+            DIM if "/lib/python3" in frame.file or "-packages/" in frame.file else "",
         )
         for frame in reversed(frames)
     ]

@@ -1,4 +1,4 @@
-"""`status`: what is known of a job, from its status, its collectors and the operator's GPU readings."""
+"""`status`: gathers a job's report from its status, its collectors and the operator's GPU readings."""
 
 import asyncio
 import dataclasses
@@ -15,14 +15,15 @@ from trainwarden.api.updating import updated
 from trainwarden.api.vendors import Vendor
 from trainwarden.cli.plugin import gpu_readings
 from trainwarden.cli.plugin.gpu_readings import Gpu, OperatorReadings
-from trainwarden.cli.plugin.session import Session, WorkerPod, reason_of
+from trainwarden.cli.plugin.session import Session, WorkerPod, describe_error
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.job.goodput import accounted
 from trainwarden.protocol import layout, measurements, state
 from trainwarden.protocol.measurements import MeasurementReport
 from trainwarden.protocol.state import WorkerState
 
-MAX_WORKERS = 16
+_MAX_SHOWN = 16
+_Reply = tuple[WorkerState, MeasurementReport]
 
 
 class WorkerReport(Model):
@@ -53,12 +54,12 @@ class JobReport(Model):
 
     @property
     def progress(self) -> Progress:
-        """From the workers, since the status is up to a minute behind. Only it has `logPattern`'s steps."""
-        recorded = self.status.progress or Progress()
+        """The workers' step if that is higher: the status lags, but is the only source for `logPattern`."""
+        stored = self.status.progress or Progress()
         leading = max(self.workers or (), key=lambda worker: worker.step or 0, default=None)
-        if not leading or (leading.step or 0) <= (recorded.step or 0):
-            return recorded
-        return updated(recorded, step=leading.step, total_steps=leading.total_steps or recorded.total_steps)
+        if not leading or (leading.step or 0) <= (stored.step or 0):
+            return stored
+        return updated(stored, step=leading.step, total_steps=leading.total_steps or stored.total_steps)
 
 
 class JobList(Model):
@@ -71,10 +72,10 @@ def _camel_case(value: object) -> object:
     return [_camel_case(each) for each in value] if isinstance(value, tuple) else value
 
 
-def outline(job: TrainingJob) -> JobReport:
+def from_status(job: TrainingJob) -> JobReport:
     status, placement = job.status, job.status.placement
     if status.goodput and job.spec and status.completion_time is None:
-        # The operator writes it only along with other changes.
+        # The operator updates goodput only along with other changes, so bring it up to date.
         status = updated(status, goodput=accounted(status, status, job.spec, time.time()))
     return JobReport(
         namespace=job.meta.namespace,
@@ -87,21 +88,19 @@ def outline(job: TrainingJob) -> JobReport:
 
 
 async def gather_list(session: Session, namespace: str) -> JobList:
-    return JobList(items=[outline(job) for job in await session.jobs(namespace)])
+    return JobList(items=[from_status(job) for job in await session.jobs(namespace)])
 
 
 async def gather(session: Session, name: str, only: tuple[int, ...]) -> JobReport:
     job, workers = await session.job(name), []
-    with session.reading("its pods"):
+    with session.best_effort("its pods"):
         workers = await session.workers(job, only)
     if not only:
-        workers = _most_telling(workers, job.status.diagnosis.worker if job.status.diagnosis else None)
-    readings, *replies = await asyncio.gather(
-        _hardware(session, job, workers), *(_ask(session, worker) for worker in workers)
-    )
-    assert isinstance(readings, OperatorReadings)
-    held, reports = readings.by_holder(), []
-    silent: dict[str, list[str]] = {}
+        workers = _most_relevant(workers, job.status.diagnosis.worker if job.status.diagnosis else None)
+    collectors = asyncio.gather(*(_read_collector(session, worker) for worker in workers))
+    readings, replies = await asyncio.gather(_read_gpus(session, job, workers), collectors)
+    held, reports = readings.by_pod(), []
+    errors: dict[str, list[str]] = {}
     for worker, reply in zip(workers, replies, strict=True):
         report = WorkerReport(
             worker=worker.index,
@@ -111,55 +110,64 @@ async def gather(session: Session, name: str, only: tuple[int, ...]) -> JobRepor
             gpus=held.get(worker.pod.meta.key, []),
         )
         if isinstance(reply, tuple):
-            now, measured = reply
-            quiet = now.quiet if now.has_signal else None
+            latest, measured = reply
+            quiet = latest.quiet if latest.has_signal else None
             report = updated(
-                report, step=now.step, total_steps=now.total_steps, quiet_seconds=quiet, measured=measured
+                report,
+                step=latest.step,
+                total_steps=latest.total_steps,
+                quiet_seconds=quiet,
+                measured=measured,
             )
         elif isinstance(reply, str):
-            silent.setdefault(reply, []).append(str(worker.index))
+            errors.setdefault(reply, []).append(str(worker.index))
         reports.append(report)
-    unread = [f"the collector of worker {', '.join(who)}: {why}" for why, who in silent.items()]
-    return updated(outline(job), workers=reports, unread=session.unread + unread)
+    unread = [f"the collector of worker {', '.join(who)}: {why}" for why, who in errors.items()]
+    return updated(from_status(job), workers=reports, unread=session.unread + unread)
 
 
-def _most_telling(workers: Sequence[WorkerPod], blamed: int | None) -> list[WorkerPod]:
-    chosen = sorted(workers, key=lambda worker: (worker.index != blamed, worker.runs()))[:MAX_WORKERS]
+def _most_relevant(workers: Sequence[WorkerPod], blamed: int | None) -> list[WorkerPod]:
+    """Prefers the blamed worker, then those that are not running."""
+    chosen = sorted(workers, key=lambda worker: (worker.index != blamed, worker.is_running()))[:_MAX_SHOWN]
     return sorted(chosen, key=lambda worker: worker.index)
 
 
 def _state_of(worker: WorkerPod) -> str:
     trainer = next((each for each in worker.pod.containers if each.name == layout.TRAINER), None)
-    return "Running" if worker.runs() else (trainer and trainer.reason) or worker.pod.phase
+    return "Running" if worker.is_running() else (trainer and trainer.reason) or worker.pod.phase
 
 
-async def _hardware(session: Session, job: TrainingJob, workers: Sequence[WorkerPod]) -> OperatorReadings:
+async def _read_gpus(session: Session, job: TrainingJob, workers: Sequence[WorkerPod]) -> OperatorReadings:
     accelerator = job.status.accelerator
-    if accelerator and accelerator.vendor is not Vendor.CPU and any(worker.runs() for worker in workers):
-        with session.reading("GPU readings"):
+    if (
+        accelerator
+        and accelerator.vendor is not Vendor.CPU
+        and any(worker.is_running() for worker in workers)
+    ):
+        with session.best_effort("GPU readings"):
             readings = await gpu_readings.read(session)
-            if not readings.by_holder().keys() & {worker.pod.meta.key for worker in workers}:
-                raise ApiError(
-                    0, "no GPUMonitor has any of these pods; `kubectl trainwarden doctor` says why"
-                )
-            return readings
+            if readings.by_pod().keys() & {worker.pod.meta.key for worker in workers}:
+                return readings
+            raise ApiError(0, "no GPUMonitor reads these pods' GPUs; `kubectl trainwarden doctor` says why")
     return OperatorReadings()
 
 
-async def _ask(session: Session, worker: WorkerPod) -> tuple[WorkerState, MeasurementReport] | str | None:
-    """Its answers, or why there are none; None if it has no collector to ask."""
-    if not worker.runs(layout.COLLECTOR):
+async def _read_collector(session: Session, worker: WorkerPod) -> _Reply | str | None:
+    """The reply, or an error message, or None if the collector is not running."""
+    if not worker.is_running(layout.COLLECTOR):
         return None
     pod, port = worker.pod.meta, layout.COLLECTOR_PORT
     try:
-        now = WorkerState.decode(await session.ask_pod(pod, port, layout.STATE_PATH, state.MAX_BYTES))
-        if worker.pod.host_network and now.pod_uid != pod.uid:
+        latest = WorkerState.decode(await session.proxy_get(pod, port, layout.STATE_PATH, state.MAX_BYTES))
+        if worker.pod.host_network and latest.pod_uid != pod.uid:
             port = layout.spare_port(pod.uid)
-            now = WorkerState.decode(await session.ask_pod(pod, port, layout.STATE_PATH, state.MAX_BYTES))
-        return now, MeasurementReport.decode(
-            await session.ask_pod(pod, port, measurements.PATH, measurements.MAX_BYTES)
+            latest = WorkerState.decode(
+                await session.proxy_get(pod, port, layout.STATE_PATH, state.MAX_BYTES)
+            )
+        return latest, MeasurementReport.decode(
+            await session.proxy_get(pod, port, measurements.PATH, measurements.MAX_BYTES)
         )
     except ApiError as error:
-        return reason_of(error)
+        return describe_error(error)
     except ValueError as error:
         return f"its reply is not valid: {str(error)[:100]}"

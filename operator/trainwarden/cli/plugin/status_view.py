@@ -1,4 +1,4 @@
-"""How `status` looks: the verdict first, then the three layers that it rests on."""
+"""Renders `status`: a summary, then hardware, workload and model metrics, then earlier attempts."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -12,14 +12,14 @@ from trainwarden.api.diagnosis import Cause, Diagnosis
 from trainwarden.api.job_status import Phase, TrainingJobStatus
 from trainwarden.cli.plugin.gpu_readings import mean_of, total_of, values_of
 from trainwarden.cli.plugin.plot import Plot
-from trainwarden.cli.plugin.profile import HOST_VIEW
+from trainwarden.cli.plugin.profile import GPU_CAVEAT
 from trainwarden.cli.plugin.status import JobList, JobReport, WorkerReport
 from trainwarden.cli.plugin.terminal import (
     ABSENT,
     BAD,
+    DIM,
     GOOD,
-    QUIET,
-    WARY,
+    WARN,
     Cell,
     age,
     number,
@@ -73,25 +73,22 @@ def view(job: JobReport) -> RenderableType:
     }
     return Group(
         _headline(job),
-        table(["", ""], _verdict(job), prose=True),
+        table(["", ""], _summary(job), prose=True),
         *(section(title, *parts) for title, lazy in sections.items() if (parts := list(lazy))),
         *unread_section(job.unread or []),
     )
 
 
 def _phase(status: TrainingJobStatus) -> Text:
-    style = (
-        _PHASE_STYLES.get(status.phase)
-        if status.phase and status.reason not in ("Stalled", "Waiting")
-        else None
-    )
-    return text(status.phase or "New", style or WARY)
+    if not status.phase or status.reason in ("Stalled", "Waiting"):
+        return text(status.phase or "New", WARN)
+    return text(status.phase, _PHASE_STYLES.get(status.phase, WARN))
 
 
 def _cause(diagnosis: Diagnosis | None) -> Text:
     if not diagnosis:
         return text(ABSENT)
-    return text(diagnosis.cause, {Cause.NONE: GOOD, Cause.UNKNOWN: QUIET}.get(diagnosis.cause, f"bold {BAD}"))
+    return text(diagnosis.cause, {Cause.NONE: GOOD, Cause.UNKNOWN: DIM}.get(diagnosis.cause, f"bold {BAD}"))
 
 
 def _step(job: JobReport) -> str:
@@ -113,7 +110,7 @@ def _headline(job: JobReport) -> Text:
     )
 
 
-def _verdict(job: JobReport) -> Iterator[Sequence[Cell]]:
+def _summary(job: JobReport) -> Iterator[Sequence[Cell]]:
     status, diagnosis, goodput = job.status, job.status.diagnosis, job.status.goodput
     if job.problem:
         yield "Spec", text(job.problem, BAD)
@@ -122,7 +119,7 @@ def _verdict(job: JobReport) -> Iterator[Sequence[Cell]]:
     for condition in status.conditions:
         is_ending = condition.type in ("Complete", "Failed")
         if (condition.status == "True") == is_ending and condition.message:
-            style = BAD if condition.type == "Failed" else GOOD if is_ending else WARY
+            style = BAD if condition.type == "Failed" else GOOD if is_ending else WARN
             yield text(condition.reason, style), condition.message
     if diagnosis:
         where = "" if diagnosis.worker is None else f" at worker {diagnosis.worker}"
@@ -148,7 +145,7 @@ def _hardware(workers: Sequence[WorkerReport]) -> Parts:
     for worker in (worker for worker in workers if worker.gpus):
         gpus = worker.gpus
         used, total = total_of(gpus, "memory_used_bytes"), total_of(gpus, "memory_total_bytes")
-        troubles = {
+        problems = {
             "faulty": sum(gpu.healthy is False for gpu in gpus),
             "throttled": sum(gpu.throttled is True for gpu in gpus),
         }
@@ -161,7 +158,7 @@ def _hardware(workers: Sequence[WorkerReport]) -> Parts:
                 size(used) + (f"/{size(total)}" if used is not None and total else ""),
                 number(total_of(gpus, "power_watts"), "W"),
                 number(max(values_of(gpus, "temperature_celsius"), default=None), "C", digits=2),
-                text(", ".join(f"{count} {what}" for what, count in troubles.items() if count), BAD),
+                text(", ".join(f"{count} {what}" for what, count in problems.items() if count), BAD),
             ]
         )
     if rows:
@@ -192,14 +189,14 @@ def _workload(workers: Sequence[WorkerReport], count: int) -> Parts:
     )
     yield table(["WORKER", "NODE", "STATE", "STEP", "DATA", "COMPUTE", "COMMS", "CHECKPOINT", "QUIET"], rows)
     if any(_recent(worker).ranks and _recent(worker).asynchronous for worker in workers):
-        yield text(HOST_VIEW, QUIET)
+        yield text(GPU_CAVEAT, DIM)
     elif any(worker.measured for worker in workers) and not any(_recent(each).ranks for each in workers):
-        yield text("Step time and its split appear after half a minute of steps.", QUIET)
+        yield text("Step time and its breakdown appear after 30s of training.", DIM)
     if len(workers) < count:
-        yield text(f"Shown: {len(workers)} of {count} workers. --worker chooses others.", QUIET)
+        yield text(f"Showing {len(workers)} of {count} workers. Use --worker for others.", DIM)
 
 
-def _both_ways(sent: float | None, received: float | None) -> str:
+def _sent_and_received(sent: float | None, received: float | None) -> str:
     return ABSENT if sent is None and received is None else f"{size(sent)} / {size(received)}"
 
 
@@ -208,18 +205,20 @@ def _traffic(workers: Sequence[WorkerReport]) -> Parts:
     for worker in workers:
         recent, gpus = _recent(worker), worker.gpus
         row = [
-            _both_ways(recent.ethernet_sent, recent.ethernet_received),
-            _both_ways(recent.rdma_sent, recent.rdma_received),
-            _both_ways(*(total_of(gpus, f"link_{way}_bytes_per_second") for way in ("transmit", "receive"))),
+            _sent_and_received(recent.ethernet_sent, recent.ethernet_received),
+            _sent_and_received(recent.rdma_sent, recent.rdma_received),
+            _sent_and_received(
+                *(total_of(gpus, f"link_{way}_bytes_per_second") for way in ("transmit", "receive"))
+            ),
             ABSENT if recent.retransmitted is None else f"{recent.retransmitted:.1%}",
         ]
         if set(row) != {ABSENT}:
             rows.append([str(worker.worker), *row])
     if rows:
         yield table(["WORKER", "ETHERNET", "RDMA", "IN NODE", "RESENT"], rows)
-        notes = ["Sent / received a second.", "RDMA is the whole node's.", "In node is NVLink or XGMI."]
-        said = [note for at, note in enumerate(notes, start=1) if any(row[at] != ABSENT for row in rows)]
-        yield from [text(" ".join(said), QUIET)] if said else []
+        notes = ["Sent / received per second.", "RDMA is for the whole node.", "IN NODE is NVLink or XGMI."]
+        relevant = [note for at, note in enumerate(notes, start=1) if any(row[at] != ABSENT for row in rows)]
+        yield from [text(" ".join(relevant), DIM)] if relevant else []
 
 
 def _storage(workers: Sequence[WorkerReport]) -> Parts:
@@ -236,18 +235,14 @@ def _storage(workers: Sequence[WorkerReport]) -> Parts:
         yield table(["VOLUME", "LATENCY", "SLOWEST"], rows)
 
 
+def _relevance(report: MeasurementReport) -> tuple[bool, ...]:
+    """A worker with NaNs comes first, then the one that reports the most."""
+    return report.recent.non_finite_readings > 0, bool(report.reported), bool(report.losses)
+
+
 def _model(job: JobReport, workers: Sequence[WorkerReport]) -> Parts:
     measured = [(worker.worker, worker.measured) for worker in workers if worker.measured]
-    # The worker with trouble, if there is one; otherwise the one that says the most.
-    index, report = max(
-        measured,
-        key=lambda each: (
-            each[1].recent.non_finite_readings > 0,
-            bool(each[1].reported),
-            bool(each[1].losses),
-        ),
-        default=(0, MeasurementReport()),
-    )
+    index, report = max(measured, key=lambda each: _relevance(each[1]), default=(0, MeasurementReport()))
     recent = report.recent
     values = {
         "loss": recent.loss if report.losses else job.progress.loss,
@@ -262,9 +257,7 @@ def _model(job: JobReport, workers: Sequence[WorkerReport]) -> Parts:
     if recent.non_finite_readings:
         facts.insert(0, text(f"NaN or infinite readings: {recent.non_finite_readings}", f"bold {BAD}"))
     if facts:
-        yield Text.assemble(
-            Text(", ").join(facts), (f"  (worker {index})" if len(measured) > 1 else "", QUIET)
-        )
+        yield Text.assemble(Text(", ").join(facts), (f"  (worker {index})" if len(measured) > 1 else "", DIM))
     points = [(point.step, point.loss) for point in report.losses if point.loss is not None]
     if len(points) > 1:
         yield Plot(points, "loss, step")
@@ -274,9 +267,9 @@ def _history(status: TrainingJobStatus) -> Parts:
     if not status.history:
         return
     rows = (
-        [str(each.attempt), f"{age(each.end_time)} ago", text(each.reason, WARY), each.message]
+        [str(each.attempt), f"{age(each.end_time)} ago", text(each.reason, WARN), each.message]
         for each in status.history[-_HISTORY_SHOWN:]
     )
     yield table(["ATTEMPT", "ENDED", "REASON", "MESSAGE"], rows, prose=True)
     if len(status.history) > _HISTORY_SHOWN:
-        yield text(f"-o json has the last {len(status.history)}.", QUIET)
+        yield text(f"-o json has the last {len(status.history)}.", DIM)

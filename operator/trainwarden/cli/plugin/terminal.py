@@ -17,21 +17,21 @@ from rich.table import Table
 from rich.text import Text
 
 from trainwarden.api.base import Model, format_duration, printable
-from trainwarden.cli.plugin.session import Session, reason_of
+from trainwarden.cli.plugin.session import Session, describe_error
 from trainwarden.clients.kube import ApiError
 
 Report = TypeVar("Report", bound=Model)
 Cell = str | Text
 
 ABSENT = "-"
-GOOD, WARY, BAD, QUIET = "green", "yellow", "red", "dim"
+GOOD, WARN, BAD, DIM = "green", "yellow", "red", "dim"
 
 _WATCH_SECONDS = 2
-_UNWRAPPED = 10_000  # in a pipe a row stays on one line, for grep and awk
+_PIPE_WIDTH = 10_000  # in a pipe a row stays on one line, for grep and awk
 
 
-def text(words: object, style: str = "") -> Text:
-    return Text(printable(str(words)), style)
+def text(value: object, style: str = "") -> Text:
+    return Text(printable(str(value)), style)
 
 
 def table(
@@ -59,7 +59,11 @@ def indented(*parts: RenderableType) -> RenderableType:
 
 
 def unread_section(unread: Sequence[str]) -> list[RenderableType]:
-    return [section("Could not read", *(text(line, WARY) for line in unread))] if unread else []
+    return [section("Could not read", *(text(line, WARN) for line in unread))] if unread else []
+
+
+def name_some(names: Sequence[str], limit: int = 5) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def number(value: float | None, unit: str = "", digits: int = 4) -> str:
@@ -91,9 +95,9 @@ def age(moment: float | None) -> str:
     return ABSENT if moment is None else format_duration(time.time() - moment)
 
 
-def note(words: str) -> None:
-    """To standard error, where it does not disturb what is piped."""
-    click.echo(printable(words), err=True)
+def note(value: str) -> None:
+    """Prints to stderr, so that it stays out of piped output."""
+    click.echo(printable(value), err=True)
 
 
 def show(report: Report, view: Callable[[Report], RenderableType], output: str | None) -> None:
@@ -122,23 +126,23 @@ async def watch(
         live = Live(console=_console(), auto_refresh=False, screen=True)
         live.start()
     try:
-        trouble = ""
+        problem = ""
         while not is_last(report):
             if live:
-                live.update(Group(*([text(trouble, BAD)] if trouble else []), view(report)), refresh=True)
-            elif trouble:
-                note(trouble)
+                live.update(Group(*([text(problem, BAD)] if problem else []), view(report)), refresh=True)
+            elif problem:
+                note(problem)
             else:
                 show(report, view, output)
                 click.echo({"json": "", "yaml": "---\n"}.get(output or "", "\n"), nl=False)
             await asyncio.sleep(_WATCH_SECONDS)
             session.unread.clear()
             try:
-                report, trouble = await gather(), ""
+                report, problem = await gather(), ""
             except ApiError as error:
                 if not error.passing:
                     raise
-                trouble = f"Out of date, and trying again: {reason_of(error)}"
+                problem = f"Could not refresh, retrying: {describe_error(error)}"
     finally:
         if live:
             live.stop()
@@ -152,7 +156,7 @@ def _console() -> Console:
     on_terminal = sys.stdout.isatty()
     return Console(
         force_terminal=on_terminal,
-        width=None if on_terminal else _UNWRAPPED,
+        width=None if on_terminal else _PIPE_WIDTH,
         markup=False,
         emoji=False,
         highlight=False,

@@ -1,4 +1,4 @@
-"""`top`: the GPU nodes, who holds their GPUs, and what is wasted."""
+"""`top`: gathers GPU use and waste, by node and by workload."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import Annotated
 from pydantic import Field
 
 from trainwarden.api.base import Model, Time
-from trainwarden.api.gpumonitor import GPUMonitor, parse_monitor
+from trainwarden.api.gpumonitor import GPUMonitor
 from trainwarden.api.monitor_spec import Idle
-from trainwarden.api.names import GPU_MONITORS, NODES, PODS, UID_LABEL
+from trainwarden.api.names import PODS, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.api.vendors import vendor_of
 from trainwarden.cli.plugin import gpu_readings
 from trainwarden.cli.plugin.gpu_readings import Gpu, OperatorReadings, mean_of, total_of, values_of
 from trainwarden.cli.plugin.session import Session
-from trainwarden.cli.plugin.status import outline
+from trainwarden.cli.plugin.status import from_status
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.monitor.devices import gpu_count
 from trainwarden.decisions.placement.hardware import stated_models
@@ -26,8 +26,8 @@ UNUSED_BELOW = Idle().below_percent / 100
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-class Use(Model):
-    """Of several GPUs, at their latest reading."""
+class GpuUsage(Model):
+    """The latest readings of several GPUs, combined."""
 
     utilization_ratio: float | None = None
     memory_used_bytes: float | None = None
@@ -35,7 +35,7 @@ class Use(Model):
     unused_gpus: int | None = None
 
 
-class GpuNode(Use):
+class GpuNode(GpuUsage):
     name: str
     vendor: str | None
     model: str | None
@@ -47,7 +47,9 @@ class GpuNode(Use):
     fault: str | None
 
 
-class Holder(Use):
+class Holder(GpuUsage):
+    """A workload that holds GPUs."""
+
     namespace: str
     kind: str
     name: str
@@ -70,23 +72,23 @@ class FleetReport(Model):
 async def gather(session: Session, namespace: str | None) -> FleetReport:
     """`namespace` is "" for all, and None for all if the user may, or else their own."""
     try:
-        pods = await _holding_pods(session, namespace or "")
+        pods = await _gpu_pods(session, namespace or "")
     except ApiError as error:
         if namespace is not None or error.status != 403:
             raise
         namespace = session.namespace
-        pods = await _holding_pods(session, namespace)
+        pods = await _gpu_pods(session, namespace)
         session.unread.append(f"other namespaces: you may list pods in {namespace}, but not in all")
     nodes, monitors, jobs, readings = [], [], [], OperatorReadings()
-    with session.reading("nodes"):
-        nodes = [Node.from_body(body) async for body in session.kube.list(NODES)]
-    with session.reading("GPUMonitors"):
-        monitors = [parse_monitor(body) async for body in session.kube.list(GPU_MONITORS)]
+    with session.best_effort("nodes"):
+        nodes = await session.nodes()
+    with session.best_effort("GPUMonitors"):
+        monitors = await session.monitors()
         if not monitors:
-            session.unread.append("GPU readings: there is no GPUMonitor to take them")
-    with session.reading("TrainingJobs"):
+            session.unread.append("GPU readings: there is no GPUMonitor")
+    with session.best_effort("TrainingJobs"):
         jobs = await session.jobs(namespace or "")
-    with session.reading("GPU readings"):
+    with session.best_effort("GPU readings"):
         readings = await gpu_readings.read(session)
     return FleetReport(
         nodes=describe_nodes(nodes, None if namespace else pods, monitors, readings),
@@ -97,12 +99,12 @@ async def gather(session: Session, namespace: str | None) -> FleetReport:
     )
 
 
-async def _holding_pods(session: Session, namespace: str) -> list[Pod]:
+async def _gpu_pods(session: Session, namespace: str) -> list[Pod]:
     pods = (Pod.from_body(body) async for body in session.kube.list(PODS, namespace, fields=_UNFINISHED))
     return [pod async for pod in pods if pod.node and pod.demand.gpus]
 
 
-def _use(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
+def _usage(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
     ratios = values_of(gpus, "utilization_ratio")
     return {
         "utilization_ratio": mean_of(gpus, "utilization_ratio"),
@@ -118,7 +120,7 @@ def describe_nodes(
     monitors: Sequence[GPUMonitor],
     readings: OperatorReadings,
 ) -> list[GpuNode]:
-    """`pods` is None unless it has those of every namespace."""
+    """`pods` are those of all namespaces, or None if only one namespace was listed."""
     reports = {report.name: report for each in monitors for report in each.status.nodes}
     faults = {fault.node: fault.message for each in monitors for fault in each.status.faults}
     held: Counter[str] = Counter()
@@ -133,7 +135,7 @@ def describe_nodes(
         if not (gpus := node.gpus or (mark.gpus if mark else {})):
             continue
         vendor = vendor_of(next(iter(gpus)))
-        facts = {
+        fields = {
             "name": node.name,
             "vendor": vendor,
             "model": next(iter(stated_models(node.meta.labels, vendor).values()), None) if vendor else None,
@@ -144,7 +146,7 @@ def describe_nodes(
             "reason": report and report.reason,
             "fault": faults.get(node.name),
         }
-        described.append(GpuNode.model_validate({**facts, **_use(read.get(node.name, ()))}))
+        described.append(GpuNode.model_validate({**fields, **_usage(read.get(node.name, ()))}))
     return described
 
 
@@ -159,22 +161,20 @@ def describe_holders(
         kind, name = (owner.kind, owner.name) if owner else ("Pod", pod.meta.name)
         key = (pod.meta.namespace, "TrainingJob", job.meta.name) if job else (pod.meta.namespace, kind, name)
         groups.setdefault(key, []).append(pod)
-    statuses = {(job.meta.namespace, "TrainingJob", job.meta.name): outline(job).status for job in jobs}
-    read, holders = readings.by_holder(), []
+    statuses = {(job.meta.namespace, "TrainingJob", job.meta.name): from_status(job).status for job in jobs}
+    read, holders = readings.by_pod(), []
     for key, members in groups.items():
-        facts: dict[str, object] = {
+        status = statuses.get(key)
+        diagnosis, goodput = (status.diagnosis, status.goodput) if status else (None, None)
+        fields = {
             **dict(zip(("namespace", "kind", "name"), key, strict=True)),
+            "diagnosis": diagnosis and diagnosis.cause,
+            "goodput_percent": goodput and goodput.percent,
+            "lost_gpu_hours": goodput and goodput.lost_gpu_hours,
             "gpus": sum(gpu_count(pod.demand.gpus) for pod in members),
             "nodes": sorted({pod.node for pod in members}),
             "since": min(pod.meta.created for pod in members),
-            **_use([gpu for pod in members for gpu in read.get(pod.meta.key, ())]),
+            **_usage([gpu for pod in members for gpu in read.get(pod.meta.key, ())]),
         }
-        if (status := statuses.get(key)) and status.diagnosis:
-            facts["diagnosis"] = status.diagnosis.cause
-        if status and status.goodput:
-            facts |= {
-                "goodput_percent": status.goodput.percent,
-                "lost_gpu_hours": status.goodput.lost_gpu_hours,
-            }
-        holders.append(Holder.model_validate(facts))
+        holders.append(Holder.model_validate(fields))
     return sorted(holders, key=lambda each: (-(each.unused_gpus or 0), -each.gpus, each.namespace, each.name))

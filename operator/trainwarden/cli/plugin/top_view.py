@@ -1,4 +1,4 @@
-"""Draws what `top` has gathered."""
+"""Renders `top`."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,9 @@ from trainwarden.api.monitor_status import NodeState
 from trainwarden.cli.plugin.terminal import (
     ABSENT,
     BAD,
+    DIM,
     GOOD,
-    QUIET,
-    WARY,
+    WARN,
     age,
     number,
     percent,
@@ -22,7 +22,7 @@ from trainwarden.cli.plugin.terminal import (
 )
 from trainwarden.cli.plugin.top import UNUSED_BELOW, FleetReport, GpuNode, Holder
 
-_STATE_STYLES = {NodeState.BUSY.value: GOOD, NodeState.IDLE.value: WARY, NodeState.OFF.value: QUIET}
+_STATE_STYLES = {NodeState.BUSY.value: GOOD, NodeState.IDLE.value: WARN, NodeState.OFF.value: DIM}
 
 
 def view(fleet: FleetReport) -> RenderableType:
@@ -63,10 +63,10 @@ def _holder_table(holders: Sequence[Holder], *, with_namespace: bool) -> Rendera
             holder.namespace if with_namespace else "",
             f"{'tj' if holder.kind == 'TrainingJob' else holder.kind.lower()}/{holder.name}",
             str(holder.gpus),
-            text(number(holder.unused_gpus), WARY if holder.unused_gpus else ""),
+            text(number(holder.unused_gpus), WARN if holder.unused_gpus else ""),
             percent(holder.utilization_ratio),
             number(holder.goodput_percent, "%"),
-            text(holder.diagnosis or ABSENT, "" if holder.diagnosis in (None, "None") else WARY),
+            text(holder.diagnosis or ABSENT, "" if holder.diagnosis in (None, "None") else WARN),
             age(holder.since),
         ]
         for holder in holders

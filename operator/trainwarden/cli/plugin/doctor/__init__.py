@@ -1,1 +1,1 @@
-"""`doctor`: checks an installation from its CRDs to its exporters, and names the fix for each fault."""
+"""`doctor`: checks an installation, and suggests a fix for each problem."""

@@ -1,4 +1,4 @@
-"""Whether the operator and the user may do what they need to."""
+"""Checks the RBAC permissions of the operator and of the user."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from trainwarden.api.base import Json
 from trainwarden.api.names import GROUP
 from trainwarden.cli.plugin import installation
-from trainwarden.cli.plugin.doctor.outcomes import Outcomes, some_of
+from trainwarden.cli.plugin.doctor.results import Results
 from trainwarden.cli.plugin.installation import NAME
 from trainwarden.cli.plugin.session import Session
+from trainwarden.cli.plugin.terminal import name_some
 
 # As `kubectl auth can-i` takes them: verbs, then RESOURCE[.GROUP][/SUBRESOURCE].
 _CLUSTER_NEEDS = (
@@ -34,9 +35,7 @@ USER_NEEDS = (
 )
 
 
-async def _lacking(
-    session: Session, needs: Sequence[tuple[str, str]], namespace: str, who: Json
-) -> list[str]:
+async def _denied(session: Session, needs: Sequence[tuple[str, str]], namespace: str, who: Json) -> list[str]:
     async def allowed(verb: str, target: str) -> bool:
         whole, _, subresource = target.partition("/")
         resource, _, group = whole.partition(".")
@@ -49,31 +48,31 @@ async def _lacking(
     return [f"{verb} {target}" for verb, target in pairs if not await allowed(verb, target)]
 
 
-async def examine_operator_rights(session: Session) -> Outcomes:
-    namespace = await installation.namespace_of(session)
+async def check_operator(session: Session) -> Results:
+    namespace = await installation.operator_namespace(session)
     groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
     account = {"user": f"system:serviceaccount:{namespace}:{NAME}", "groups": groups}
     name = f"Service account {namespace}/{NAME}"
     watched = await installation.watched_namespaces(session) or []
     everywhere, *within = await asyncio.gather(
-        _lacking(session, _CLUSTER_NEEDS if watched else OPERATOR_NEEDS, "", account),
-        *(_lacking(session, _JOB_NEEDS, each, account) for each in watched),
+        _denied(session, _CLUSTER_NEEDS if watched else OPERATOR_NEEDS, "", account),
+        *(_denied(session, _JOB_NEEDS, each, account) for each in watched),
     )
     if everywhere:
         fix = f"Install or upgrade the chart, which has the ClusterRoles {NAME}-jobs and {NAME}-monitors."
-        yield "Failed", f"{name} may not {some_of(everywhere)}.", fix
-    for place, lacking in zip(watched, within, strict=True):
-        if lacking:
-            fix = f"Upgrade the chart, which puts a Role there, or take {place} out of watchNamespaces."
-            yield "Failed", f"{name} watches namespace {place}, but there may not {some_of(lacking)}.", fix
+        yield "Failed", f"{name} may not {name_some(everywhere)}.", fix
+    for where, denied in zip(watched, within, strict=True):
+        if denied:
+            fix = f"Upgrade the chart, which puts a Role there, or take {where} out of watchNamespaces."
+            yield "Failed", f"{name} may not {name_some(denied)} in watched namespace {where}.", fix
     if not everywhere and not any(within):
-        yield "Passed", f"{name} has the rights that it needs.", None
+        yield "Passed", f"{name} has the permissions that it needs.", None
 
 
-async def examine_user_rights(session: Session) -> Outcomes:
+async def check_user(session: Session) -> Results:
     namespace = session.namespace
-    if lacking := await _lacking(session, USER_NEEDS, namespace, {}):
+    if denied := await _denied(session, USER_NEEDS, namespace, {}):
         fix = f"kubectl create rolebinding NAME --namespace {namespace} --clusterrole edit --user YOU"
-        yield "Warning", f"In namespace {namespace} you may not {some_of(lacking)}.", fix
+        yield "Warning", f"In namespace {namespace} you may not {name_some(denied)}.", fix
     else:
         yield "Passed", f"You may run and inspect jobs in namespace {namespace}.", None
