@@ -1,4 +1,4 @@
-"""What a process has cost, and whether a figure meets its target."""
+"""A process's CPU time and memory, and whether a figure meets its target."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
 """How often the diagnosis is right: real faults under the real launcher, hook, collector and rules.
 
-Names on the command line pick runs: `python -m bench.measure_diagnosis Network None`.
+Arguments select the causes to test: `python -m bench.measure_diagnosis Network None`.
 """
 
 import sys
@@ -27,7 +27,7 @@ _START_TIMEOUT = 300
 _AT_ONCE = 9
 _STEP_SECONDS = 0.1
 _MEGABITS_A_STEP = 0.65  # the lab's gradients, with their packets' headers
-# What a fault adds to a step, and the step at which a switch in the script is thrown.
+# How much a fault lengthens a step, and the step at which the script turns the fault on.
 _STRENGTHS = ((0.6, 0), (1.5, 100), (4.0, 0))
 
 
@@ -75,8 +75,8 @@ def _cases() -> list[Case]:
     ]
 
 
-# These are judged beside the plain run, with readings that are made up.
-_STAND_INS = [
+# These are diagnosed on the plain run, with fake GPU readings.
+_FAKE_GPU_CASES = [
     *(
         Case(
             Cause.GPU_THROTTLED, f"{count} of 8", worker=1, gpus={1: PodGpus(throttled=count, temperature=91)}
@@ -95,7 +95,7 @@ class Trial:
     case: Case
     job: LabJob
     onset: float | None = None
-    asked_at: float = 0
+    diagnosed_at: float = 0
     diagnosis: Diagnosis | None = None
     changes: list[Diagnosis] = field(default_factory=list)
 
@@ -104,20 +104,20 @@ class Trial:
         steps = min(state.steps for state in states)
         if self.onset is None and steps >= max(1, self.case.from_step):
             self.onset = now
-        if not steps or self.is_over(now) or now - self.asked_at < REFRESH_SECONDS:
+        if not steps or self.is_over(now) or now - self.diagnosed_at < REFRESH_SECONDS:
             return
         stalled = all(state.quiet >= _STALL_TIMEOUT for state in states)
         latest = diagnose(workers, self.case.gpus, stalled=stalled, previous=self.diagnosis, now=now)
         if not self.diagnosis or latest.cause != self.diagnosis.cause:
             self.changes.append(latest)
-        self.asked_at, self.diagnosis = now, latest
+        self.diagnosed_at, self.diagnosis = now, latest
 
     def is_over(self, now: float) -> bool:
         return self.onset is not None and now > self.onset + _DEADLINE
 
     @property
     def answer(self) -> Diagnosis:
-        """The first wrong blame if there was one, and else how it stood at the deadline."""
+        """The first wrong cause if there was one, or else the diagnosis at the deadline."""
         harmless = (self.case.truth, Cause.NONE, Cause.UNKNOWN)
         return next((each for each in self.changes if each.cause not in harmless), self.changes[-1])
 
@@ -143,7 +143,9 @@ def _run(cases: Sequence[Case], payload: Path, folder: Path) -> list[Trial]:
                 megabits=case.megabits,
             )
             stack.enter_context(job)
-            trials += [Trial(each, job) for each in (case, *(_STAND_INS if case.name == "plain" else ()))]
+            trials += [
+                Trial(each, job) for each in (case, *(_FAKE_GPU_CASES if case.name == "plain" else ()))
+            ]
         began = time.time()
         while not all(trial.is_over(time.time()) for trial in trials):
             if time.time() > began + _START_TIMEOUT + _DEADLINE:
@@ -173,7 +175,7 @@ def _report(trials: Sequence[Trial]) -> None:
     right = sum(trial.is_right for trial in real)
     blamed = sum(trial.answer.cause not in (Cause.NONE, Cause.UNKNOWN) for trial in healthy)
     print(
-        f"Right, with the worker, within {_DEADLINE} s and without the stand-in GPU readings: {right} of "
+        f"Right, with the worker, within {_DEADLINE} s and without the fake GPU readings: {right} of "
         f"{len(real)}; always saying None: {len(healthy)} (target: 90%) " + verdict(right >= 0.9 * len(real))
     )
     print(f"Healthy runs blamed: {blamed} of {len(healthy)} (target: none) {verdict(not blamed)}")
@@ -185,11 +187,11 @@ def main() -> None:
     cases = [case for case in _cases() if case.truth in (sys.argv[1:] or list(Cause))]
     if not cases:
         sys.exit(f"pick from {', '.join(sorted({case.truth for case in _cases()}))}")
-    waves = -(-len(cases) // _AT_ONCE)
+    batches = -(-len(cases) // _AT_ONCE)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         payload = build_payload(folder / "payload")
-        _report([t for n in range(waves) for t in _run(cases[n::waves], payload, folder / f"wave-{n}")])
+        _report([t for n in range(batches) for t in _run(cases[n::batches], payload, folder / f"wave-{n}")])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How surely and how soon a job is healed, beside what plain Kubernetes needs on the same cluster."""
+"""How reliably and how fast a job is restarted, compared with a plain Job on the same cluster."""
 
 import argparse
 import dataclasses
@@ -48,9 +48,7 @@ def measure_accuracy(cluster: clusters.Cluster, rounds: int) -> None:
         restarted += [each.name for each in PAUSES if endings[each.name] != ("Succeeded", [])]
         _clear(trials.api)
     faults, pauses = rounds * len(FAULTS), rounds * len(PAUSES)
-    print(
-        f"Faults caught in {rounds} rounds: {faults - len(missed)} of {faults}; a plain Job has no means to"
-    )
+    print(f"Faults caught in {rounds} rounds: {faults - len(missed)} of {faults}; a plain Job catches none")
     print(f"  (target: all) {verdict(not missed)}", *missed)
     print(f"Harmless pauses restarted: {len(restarted)} of {pauses}")
     print(f"  (target: none) {verdict(not restarted)}", *restarted)
@@ -67,9 +65,7 @@ def measure_reaction(cluster: clusters.Cluster, rounds: int) -> None:
             [outcome] = trials.run([dataclasses.replace(fault, name=f"{fault.name}-{number}")]).values()
             deadline = max(_logged_at("stepped at", log) for log in outcome.logs) + limit
             delays.append(max(_logged_at("stopping attempt 1", log) for log in outcome.logs) - deadline)
-        print(
-            f"From stall.{rule} passing to the restart beginning: {_spread(delays)}; a plain Job never begins"
-        )
+        print(f"From stall.{rule} expiring to the restart: {_spread(delays)}; a plain Job never restarts")
         print(f"  (target: 2 s or less) {verdict(max(delays) <= 2)}")
     _clear(trials.api)
 
@@ -90,9 +86,11 @@ def measure_defaults(cluster: clusters.Cluster, rounds: int) -> None:
         trials.api.wait("TrainingJob", name, lambda job: job["status"]["reason"] == "Waiting", 240)
         [event] = wait_for(partial(_waiting_events, trials.api, name))
         assert re.search(r"suspect is worker 1.*rank 1 is .*\.py:\d+", event["message"]), event["message"]
-        said = datetime.fromisoformat(event["metadata"]["creationTimestamp"]).timestamp() + 1  # rounded down
-        named.append(said - max(_logged_at("stepped at", log) for log in trials.logs(name)))
-    print(f"From a provable deadlock to the restart beginning: {_spread(proven)}; a plain Job never begins")
+        posted = (
+            datetime.fromisoformat(event["metadata"]["creationTimestamp"]).timestamp() + 1
+        )  # rounded down
+        named.append(posted - max(_logged_at("stepped at", log) for log in trials.logs(name)))
+    print(f"From a provable deadlock to the restart: {_spread(proven)}; a plain Job never restarts")
     print(f"  (target: 20 s or less) {verdict(max(proven) <= 20)}")
     print(f"From any other hang to a status that names rank and line: {_spread(named)}")
     print(f"  (target: 75 s or less) {verdict(max(named) <= 75)}")
@@ -124,22 +122,22 @@ class _Stopwatch:
         return self._time(
             name,
             submit=lambda: self._trials.submit(name, _command(name), workers=_WORKERS, data=data, env=[]),
-            heal=lambda: None,
+            restart=lambda: None,
         )
 
     def plain(self, name: str) -> tuple[float, float]:
-        def heal() -> None:
-            """The least that a script can do: it does not even wait for the old pods to go."""
+        def restart() -> None:
+            """The fastest that a script could be: it does not even wait for the old pods to go."""
             deadline = time.monotonic() + 60
             while time.monotonic() < deadline and not self._api.list("Pod", fields="status.phase=Failed"):
                 time.sleep(0.05)
             self._api.delete("Job", name)
             self._api.apply(_plain_job(f"{name}-again", name))
 
-        return self._time(name, submit=lambda: self._api.apply(_plain_job(name, name)), heal=heal)
+        return self._time(name, submit=lambda: self._api.apply(_plain_job(name, name)), restart=restart)
 
     def _time(
-        self, name: str, submit: Callable[[], object], heal: Callable[[], object]
+        self, name: str, submit: Callable[[], object], restart: Callable[[], object]
     ) -> tuple[float, float]:
         """Seconds until every worker runs: from submitting, and from a crash."""
         submitted = time.time()
@@ -147,7 +145,7 @@ class _Stopwatch:
         started = max(self._read(f"{name}-started-{worker}") for worker in range(_WORKERS))
         time.sleep(_SETTLE_SECONDS)
         (self._marks / f"{name}-go").touch()
-        heal()
+        restart()
         again = max(self._read(f"{name}-again-{worker}") for worker in range(_WORKERS))
         _clear(self._api)
         return started - submitted, again - self._read(f"{name}-crashed")

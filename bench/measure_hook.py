@@ -1,4 +1,4 @@
-"""What being watched costs a training pod: the hook's share of a step, and the collector's memory and CPU."""
+"""The overhead in a training pod: the hook's share of a step, and the collector's memory and CPU."""
 
 import statistics
 import sys

@@ -1,4 +1,4 @@
-"""What a stop costs an unmodified Trainer or Lightning script, beside the same script in a plain Job."""
+"""What a stop costs an unmodified Trainer or Lightning script, compared with a plain Job."""
 
 import argparse
 import itertools
@@ -28,7 +28,7 @@ _STEPS_A_TRIAL = 100  # more than are taken, at a fifth of a second each
 _PLAIN_TRIALS = 3
 _STEP_SECONDS = 0.010
 
-# Kills the trainer just before the file operation of its save that KILL_AT counts to.
+# Kills the trainer just before file operation number KILL_AT of its save.
 _KILLED = """
 import os, sys
 sys.path.append(os.environ["PROGRAMS"])
@@ -50,7 +50,7 @@ stock_trainers.took = took
 getattr(stock_trainers, sys.argv[1])(sys.argv[2], *map(int, sys.argv[3:]))
 """
 # Whole steps differ by a third between runs. So this times the method in which the hook looks for a save that
-# is due, and then all threads while a step stands still.
+# is due, and then all threads while a step sleeps.
 _TIMED = """
 import os, statistics, sys, time, transformers
 sys.path.append(os.environ["PROGRAMS"])
@@ -81,7 +81,7 @@ class _Stops:
         self.api = cluster.api.within(framework.replace("_", "-"))
         self.api.ensure_namespace()
         self.api.wait("ServiceAccount", "default")
-        self._trials, self._chance = Trials(cluster, self.api), Random(1)
+        self._trials, self._random = Trials(cluster, self.api), Random(1)
         self._environment = cluster.environment(self.api, "transformers")
         self._folder, self._count = cluster.claim(self.api, "out"), count
         steps = count * _STEPS_A_TRIAL
@@ -94,9 +94,9 @@ class _Stops:
         redone = [self._redone("ours", next(stops)) for _ in range(self._count)]
         return redone, self._finish("ours")
 
-    def unbroken(self) -> str:
-        self._submit("unbroken")
-        return self._finish("unbroken")
+    def uninterrupted(self) -> str:
+        self._submit("uninterrupted")
+        return self._finish("uninterrupted")
 
     def plain(self) -> list[int]:
         """The same pods without anything of ours. The Job makes new ones when one is evicted."""
@@ -144,14 +144,16 @@ class _Stops:
         return path.read_text(errors="replace") if path.exists() else ""
 
     def _redone(self, name: str, stop: Callable[[str], None]) -> int:
-        def marked() -> list[list[int]]:
+        def steps_by_start() -> list[list[int]]:
             """The steps of each start."""
             return [_steps(part) for part in self._log(name).split("began\n")[1:]]
 
-        starts = len(wait_for(marked, lambda found: len(found[-1]) > 1, timeout=300))
-        time.sleep(self._chance.uniform(0, 6))
+        starts = len(wait_for(steps_by_start, lambda found: len(found[-1]) > 1, timeout=300))
+        time.sleep(self._random.uniform(0, 6))
         stop(name)
-        *_, before, after = wait_for(marked, lambda found: len(found) > starts and found[-1], timeout=400)
+        *_, before, after = wait_for(
+            steps_by_start, lambda found: len(found) > starts and found[-1], timeout=400
+        )
         return before[-1] + 1 - after[0]
 
     def _finish(self, name: str) -> str:
@@ -159,14 +161,14 @@ class _Stops:
         self.api.wait("TrainingJob", name, lambda job: condition(job, "Complete")["status"] == "True", 600)
         return str(re.findall(r"weights (\w+)", self._log(name))[-1])
 
-    def _a_pod(self, name: str) -> Object:
-        return self._chance.choice(self._trials.pods(name))
+    def _random_pod(self, name: str) -> Object:
+        return self._random.choice(self._trials.pods(name))
 
     def _evict(self, name: str) -> None:
-        self.api.evict(self._a_pod(name)["metadata"]["name"])
+        self.api.evict(self._random_pod(name)["metadata"]["name"])
 
     def _drain(self, name: str) -> None:
-        node = self._a_pod(name)["spec"]["nodeName"]
+        node = self._random_pod(name)["spec"]["nodeName"]
         self.api.kubectl(
             "drain", node, f"--pod-selector=trainwarden.dev/job={name}", "--delete-emptydir-data"
         )
@@ -194,7 +196,8 @@ def measure_stops(count: int) -> None:
                 f"{framework}: steps redone at {count} stops: {redone} (target: at most 1) {verdict(is_met)}"
             )
             if framework == "hugging_face":
-                print(f"  final weights (target: as if unbroken) {verdict(weights == stops.unbroken())}")
+                is_same = weights == stops.uninterrupted()
+                print(f"  final weights (target: as if never stopped) {verdict(is_same)}")
             print(f"  in a plain Job: {stops.plain()}", flush=True)
 
 
@@ -202,37 +205,37 @@ def measure_kills(_: int) -> None:
     python, env = tools.environment("transformers") / "bin/python", {"PROGRAMS": str(_PROGRAMS)}
     kinds = {
         "the script's own save": ("1", {}),
-        "a save by the clock": ("5000", {"TRAINWARDEN_SAVE_EVERY": "1"}),
+        "a periodic save": ("5000", {"TRAINWARDEN_SAVE_EVERY": "1"}),
     }
     with tempfile.TemporaryDirectory() as scratch:
         payload = build_payload(Path(scratch, "payload"))
         for framework, (kind, (save_steps, more)) in itertools.product(_FRAMEWORKS, kinds.items()):
             with LocalJob(payload, Path(scratch, f"{framework}-{save_steps}")) as job:
                 command = (python, "-c", _KILLED, framework, job.checkpoints / "out", "100", save_steps)
-                kills, wrongs, saved = 0, [], 0
+                kills, errors, saved = 0, [], 0
                 # The first two attempts make older checkpoints; the rest go on until a whole save is passed.
                 for stage in itertools.chain((60, 60), itertools.count(1)):
                     [pod] = job.start(*command, env=env | more | {"KILL_AT": str(stage)})
                     if pod.exit_code() != 137:
-                        wrongs.append(
+                        errors.append(
                             f"attempt {job.attempt} ended with {pod.exit_code()}: {pod.stderr()[-500:]}"
                         )
                         break
-                    steps, said = _steps(pod.stdout()), pod.last_words().saving
+                    steps, saving = _steps(pod.stdout()), pod.last_words().saving
                     if steps[0] <= saved:
-                        wrongs.append(f"began at step {steps[0]}, though step {saved} had been saved")
-                    saved = max(saved, (said and said.saved and said.saved.step) or 0, steps[0] - 1)
+                        errors.append(f"began at step {steps[0]}, though step {saved} had been saved")
+                    saved = max(saved, (saving and saving.saved and saving.saved.step) or 0, steps[0] - 1)
                     kills += job.attempt > 2
                     if job.attempt > 2 and len(steps) > 1 + (save_steps != "1"):
                         break
-                print(f"{framework}, a kill at each of {kills} stages of {kind}: {wrongs or 'nothing lost'}")
+                print(f"{framework}, a kill at each of {kills} stages of {kind}: {errors or 'nothing lost'}")
                 print(
-                    f"  (target: no half-written checkpoint loaded, no good one lost) {verdict(not wrongs)}"
+                    f"  (target: no half-written checkpoint loaded, no good one lost) {verdict(not errors)}"
                 )
 
 
 def measure_cost(rounds: int) -> None:
-    """Of two workers, so that the thread which listens for a save runs too."""
+    """With two workers, so that the thread which listens for a save runs too."""
     python = tools.environment("transformers") / "bin/python"
     with tempfile.TemporaryDirectory() as scratch:
         payload, numbers = build_payload(Path(scratch, "payload")), itertools.count()

@@ -1,4 +1,4 @@
-"""Hangs caught and harmless pauses restarted, beside imitated NCCL chatter and spinning."""
+"""Counts hangs caught and harmless pauses restarted, with simulated NCCL traffic and busy-waiting."""
 
 import argparse
 import tempfile

@@ -36,7 +36,7 @@ def is_busy(node: int) -> bool:
 
 
 def gpu_labels(nodes: int) -> Iterator[tuple[dict[str, str], bool]]:
-    """With whether the GPU is idle."""
+    """The labels of each GPU, and whether it is idle."""
     for node in range(nodes):
         holder = {
             "exported_namespace": "team",

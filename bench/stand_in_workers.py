@@ -42,7 +42,7 @@ class Training:
 
     began: float = field(default_factory=time.monotonic)
     hung: float | None = None
-    asked: float = 0  # when a collector first was, since this was cleared
+    asked: float = 0  # when a collector was first polled, since this was last reset
     stops: dict[str, float] = field(default_factory=dict)  # when each pod was first told to stop
     commands: dict[str, Command] = field(default_factory=dict)
 
@@ -68,7 +68,7 @@ class Training:
             measurements=_MEASUREMENTS,
         )
 
-    def obey(self, pod_uid: str, command: Command) -> None:
+    def apply(self, pod_uid: str, command: Command) -> None:
         self.commands[pod_uid] = command
         if command.stop:
             self.stops.setdefault(pod_uid, time.monotonic())
@@ -81,10 +81,10 @@ class Workers:
         self.trainings: dict[str, Training] = {}
         self._pods: dict[str, tuple[Training, str]] = {}
         self._listeners: list[asyncio.Server] = []
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
         self._addresses = map(str, map(_FIRST_ADDRESS.__add__, range(2**16)))
-        self._newscaster = socket.socket(type=socket.SOCK_DGRAM)
+        self._udp = socket.socket(type=socket.SOCK_DGRAM)
         self._lock = threading.Lock()
         self._loop = asyncio.new_event_loop()
         self._server = web.Server(self._answer, loop=self._loop, access_log=None)
@@ -129,8 +129,8 @@ class Workers:
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         training, uid = self._pods[request.host.partition(":")[0]]
         if request.path == delivery.PATH:
-            training.obey(uid, Command.decode(request.headers[delivery.COMMAND_HEADER]))
+            training.apply(uid, Command.decode(request.headers[delivery.COMMAND_HEADER]))
             operator = request.remote, int(request.headers[news.NEWS_HEADER])
-            self._newscaster.sendto(news.encode(uid), operator)
+            self._udp.sendto(news.encode(uid), operator)
             return web.Response(status=HTTPStatus.ACCEPTED)
         return web.Response(body=training.state(uid).encode())

@@ -63,29 +63,26 @@ def _reference(definition: Json) -> Iterator[str]:
     schema = root_schema(definition)
     yield f"## {definition['spec']['names']['kind']}\n\n{schema['description']}"
     for part in ("spec", "status"):
-        rows = "\n".join(_rows(part, schema["properties"][part], show_defaults=part == "spec"))
+        rows = "\n".join(_rows(part, schema["properties"][part], is_spec=part == "spec"))
         yield f"| Field | Type | Default | Meaning |\n|---|---|---|---|\n{rows}"
 
 
-def _rows(path: str, schema: Json, *, show_defaults: bool) -> Iterator[str]:
+def _rows(path: str, schema: Json, *, is_spec: bool) -> Iterator[str]:
     for name, field in schema.get("properties", {}).items():
         default = yaml.safe_dump(field["default"]).split("\n")[0] if field.get("default", {}) != {} else ""
-        need = (
-            "required" if show_defaults and name in schema.get("required", ()) else default and f"`{default}`"
-        )
+        need = "required" if is_spec and name in schema.get("required", ()) else default and f"`{default}`"
         meaning = field.get("description", "").replace("|", "\\|")
         yield f"| `{path}.{name}` | {_type(field)} | {need} | {meaning} |"
         inner, suffix = (field["items"], "[]") if "items" in field else (field, "")
-        yield from _rows(f"{path}.{name}{suffix}", inner, show_defaults=show_defaults)
+        yield from _rows(f"{path}.{name}{suffix}", inner, is_spec=is_spec)
 
 
 def _type(field: Json) -> str:
     if "enum" in field:
         return ", ".join(f"`{value}`" for value in field["enum"])
     if "items" in field:
-        return f"list of {_type(field['items'])}" + (
-            f", up to {field['maxItems']}" if "maxItems" in field else ""
-        )
+        limit = f", up to {field['maxItems']}" if "maxItems" in field else ""
+        return f"list of {_type(field['items'])}{limit}"
     if "maximum" in field:
         return f"{field['type']}, {field.get('minimum', 0)} to {field['maximum']}"
     return "map" if "additionalProperties" in field else str(field.get("type", "number or string"))

@@ -1,4 +1,4 @@
-"""The alert rules. Each aggregates the scrape's own labels away, so a new leader is not a new alert."""
+"""The alert rules. Each drops the scrape's own labels, so that a change of leader does not fire it again."""
 
 from trainwarden.api.base import Json
 from trainwarden.protocol.layout import COLLECTOR_PORT
@@ -26,7 +26,7 @@ def _alert(
 
 
 _JOBS = [
-    # A stall that is healed at once falls between two scrapes, and shows only in the counter.
+    # A stall that is restarted at once falls between two scrapes, and shows only in the counter.
     _alert(
         "TrainingJobStalled",
         "max by (namespace, trainingjob) (trainwarden_job_stalled) == 1"
@@ -38,7 +38,7 @@ _JOBS = [
         "TrainingJobDiverged",
         'max by (namespace, trainingjob) (trainwarden_job_diagnosis{cause="ModelDiverged"}) == 1'
         ' and on (namespace, trainingjob) trainwarden_job_phase{phase="Running"}',
-        f"The model of TrainingJob {_JOB} has diverged, and the job runs on.",
+        f"The model of TrainingJob {_JOB} has diverged, but the job is still running.",
         _STATUS,
     ),
     _alert(
@@ -70,7 +70,7 @@ _FLEET = [
     _alert(
         "GPUMetricsMissing",
         _condition("MetricsAvailable", 0),
-        "GPUMonitor {{ $labels.monitor }} has no GPU readings, so it sees neither idle nodes nor faults.",
+        "GPUMonitor {{ $labels.monitor }} has no GPU readings, so it cannot detect idle nodes or faults.",
         _DESCRIBE,
         after="5m",
     ),
@@ -79,7 +79,7 @@ _FLEET = [
         'max by (monitor, node) (trainwarden_node_state{state="Unknown"}) == 1'
         " unless on (monitor, node) trainwarden_gpu_utilization_ratio"
         f" unless on (monitor) {_condition('MetricsAvailable', 0)}",
-        "Node {{ $labels.node }} gives no GPU readings.",
+        "Node {{ $labels.node }} has no GPU readings.",
         f"Check the node and its exporter. {_DESCRIBE}",
         after="15m",
     ),
@@ -100,8 +100,9 @@ _FLEET = [
     _alert(
         "TrainwardenOperatorDown",
         "absent(trainwarden_leader == 1)",
-        "No trainwarden operator leads, or Prometheus does not scrape it.",
-        "Training goes on, but nothing is started, healed or turned off. Run: kubectl trainwarden doctor",
+        "The trainwarden operator has no leader, or Prometheus does not scrape it.",
+        "Running jobs continue, but no job is started or restarted, and no node is turned off or on. "
+        "Run: kubectl trainwarden doctor",
         after="5m",
         severity="critical",
     ),

@@ -24,30 +24,35 @@ def _jobs(name: str, by: str = "", matchers: str = "") -> str:
 _GPUS = _monitors("monitor_gpus", "state")
 _HELD = f"sum(max by (monitor) (trainwarden_monitor_allocated_gpus{{{_MONITORS}}}))"
 _UTILIZATION = f"trainwarden_gpu_utilization_ratio{{{_MONITORS}}}"
+_POD_UTILIZATION = (
+    "avg by (namespace, workload_pod) (avg_over_time("
+    f'trainwarden_gpu_utilization_ratio{{{_MONITORS},{_NAMESPACES},workload_pod!=""}}[10m]))'
+)
 _IDLE_HOURS = (
     f"sum by (monitor) (increase(trainwarden_monitor_idle_gpu_seconds_total{{{_MONITORS}}}[$__range])) / 3600"
 )
 _TRAINING = _jobs("time_seconds", "activity", ',activity="training"')
 _OUT_OF_QUEUE = _jobs("time_seconds", "activity", ',activity!="queued"')
+_ATTEMPTS_ENDED = f"increase(trainwarden_job_attempts_ended_total{{{_NAMESPACES}}}[$__range])"
 _LOST_HOURS = f"{_jobs('lost_gpu_seconds')} / 3600"
 
 _SUMMARY = [
-    Panel("GPUs on", "none", [Query(f"sum({_GPUS})")], kind="value"),
-    Panel("GPUs held", "none", [Query(_HELD)], kind="value"),
+    Panel("GPUs powered on", "none", [Query(f"sum({_GPUS})")], kind="value"),
+    Panel("GPUs allocated", "none", [Query(_HELD)], kind="value"),
     Panel("Mean utilisation", "percentunit", [Query(f"avg({_UTILIZATION})")], kind="value"),
     Panel("Idle GPU-hours", "short", [Query(f"sum({_IDLE_HOURS})")], "In the time range.", kind="value"),
     Panel(
         "Goodput",
         "percentunit",
         [Query(f"sum({_TRAINING}) / sum({_OUT_OF_QUEUE})")],
-        "Of the TrainingJobs that exist, weighted by their time out of the queue.",
+        "Training time as a share of all time not spent queued, over all existing TrainingJobs.",
         kind="value",
     ),
     Panel(
         "GPU-hours lost",
         "short",
         [Query(f"sum({_LOST_HOURS})")],
-        "By the TrainingJobs that exist, in starting, stalls, restarts and work redone.",
+        "Spent on start-up, stalls, restarts and repeated work, over all existing TrainingJobs.",
         kind="value",
     ),
 ]
@@ -60,15 +65,9 @@ _IDLE = [
     [
         Panel("Utilisation by node", "percentunit", [Query(f"avg by (node) ({_UTILIZATION})", "{{node}}")]),
         Panel(
-            "Pods that use their GPUs least",
+            "Pods with the lowest GPU utilisation",
             "percentunit",
-            [
-                Query(
-                    "bottomk(10, avg by (namespace, workload_pod) (avg_over_time("
-                    f'trainwarden_gpu_utilization_ratio{{{_MONITORS},{_NAMESPACES},workload_pod!=""}}[10m])))',
-                    "{{namespace}}/{{workload_pod}}",
-                )
-            ],
+            [Query(f"bottomk(10, {_POD_UTILIZATION})", "{{namespace}}/{{workload_pod}}")],
             "Over the last 10 minutes.",
             kind="bars",
         ),
@@ -83,7 +82,7 @@ _POOLS = [
         kind="stack",
     ),
     Panel(
-        "Monitors' conditions",
+        "GPUMonitor conditions",
         "bool",
         [Query(_monitors("monitor_condition", "condition"), "{{monitor}} {{condition}}")],
     ),
@@ -127,13 +126,7 @@ _GOODPUT = [
         Panel(
             "Why attempts ended",
             "none",
-            [
-                Query(
-                    "round(sum by (reason) "
-                    f"(increase(trainwarden_job_attempts_ended_total{{{_NAMESPACES}}}[$__range])))",
-                    "{{reason}}",
-                )
-            ],
+            [Query(f"round(sum by (reason) ({_ATTEMPTS_ENDED}))", "{{reason}}")],
             "In the time range.",
             kind="bars",
         ),

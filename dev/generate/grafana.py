@@ -1,8 +1,7 @@
-"""The little of Grafana's dashboard format that ours need."""
+"""The part of Grafana's dashboard format that our dashboards use."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Literal
 
 from trainwarden.api.base import Json
@@ -24,7 +23,7 @@ class Panel:
     unit: str
     queries: Sequence[Query]
     note: str = ""
-    # A `value` is the latest one, a `label` the legend of the latest series, and `bars` one for each series.
+    # `value` shows the latest value, `label` the legend of the current series, and `bars` a bar per series.
     kind: Literal["lines", "stack", "value", "label", "bars"] = "lines"
     link: str = ""
 
@@ -84,7 +83,7 @@ def _on_the_right(name: str, query: Query) -> Json:
 
 @dataclass(frozen=True)
 class Variable:
-    """Offers the values of the label of the same name."""
+    """A drop-down with the values of the label `name` in `series`."""
 
     name: str
     series: str
@@ -123,10 +122,10 @@ class Dashboard:
             "time": {"from": f"now-{self.since}", "to": "now"},
             "links": [{"type": "dashboards", "tags": ["trainwarden"], "keepTime": True}],
             "templating": {"list": [source, *(variable.to_json() for variable in self.variables)]},
-            "panels": [{"id": number, **panel} for number, panel in zip(count(1), self._laid_out())],
+            "panels": [{"id": number, **panel} for number, panel in enumerate(self._layout(), 1)],
         }
 
-    def _laid_out(self) -> Iterator[Json]:
+    def _layout(self) -> Iterator[Json]:
         top = 0
         for title, lines in self.rows.items():
             place = {"x": 0, "y": top, "w": _WIDTH, "h": 1}

@@ -1,4 +1,4 @@
-"""The dashboard of one job: a row for each layer, and one that sets them against each other."""
+"""The dashboard of one job: rows for hardware, workload and model, and one that correlates them."""
 
 from dev.generate.grafana import Dashboard, Panel, Query, Variable
 
@@ -6,7 +6,7 @@ _JOB = 'namespace="$namespace",trainingjob="$trainingjob"'
 _WORKERS = f'{_JOB},worker=~"$worker"'
 _WORKER = "worker {{worker}}"
 _GPU = "worker {{worker}} GPU {{gpu}}"
-_HOST_VIEW = "On a GPU this is the host's view: communication is a lower bound, and compute an upper one."
+_GPU_CAVEAT = "Measured on the host. On a GPU, communication is a lower bound, and compute an upper bound."
 
 
 def _job(name: str, by: str = "") -> str:
@@ -35,7 +35,7 @@ _SUMMARY = [
         "Diagnosis",
         "none",
         [Query(_job("diagnosis", "cause"), "{{cause}}")],
-        "`kubectl trainwarden status` gives the numbers behind it, and what to try.",
+        "`kubectl trainwarden status` shows the measurements behind it, and what to try.",
         kind="label",
     ),
     Panel("Step", "none", [Query(f"max({_workers('step')})")], kind="value"),
@@ -48,55 +48,55 @@ _OVER_TIME = [
     Panel("Time by activity", "s", [Query(_job("time_seconds", "activity"), "{{activity}}")], kind="stack"),
 ]
 
-_TOGETHER = [
+_CORRELATIONS = [
     [
         Panel(
-            "Busy against useful",
+            "GPU utilisation vs. compute",
             "percentunit",
             [
                 Query(f"avg({_gpus('utilization_ratio')})", "GPU utilisation"),
                 Query(f"avg({_gpus('tensor_activity_ratio')})", "tensor activity"),
                 Query(f"avg({_share('compute')})", "share of compute"),
             ],
-            "A GPU that waits for a collective reads as busy. A gap between the lines is time lost.",
+            "A GPU that waits for a collective reads as busy. A gap between the lines is lost time.",
         ),
         Panel(
-            "Step time against the GPUs' heat",
+            "Step time vs. GPU temperature",
             "s",
             [
                 Query(f"max({_workers('step_duration_seconds')})", "step time"),
                 Query(f"max({_gpus('temperature_celsius')})", "hottest GPU", right_unit="celsius"),
             ],
-            "Steps that slow down as the heat rises point to the hardware.",
+            "Steps that slow down as the temperature rises suggest throttling.",
         ),
     ],
     [
         Panel(
-            "Communication against traffic",
+            "Communication vs. traffic",
             "short",
             [
                 Query(f"avg({_share('communication')})", "share of communication"),
                 Query(f"sum({_rate('network_transmit_bytes')})", "sent between nodes", right_unit="Bps"),
             ],
-            f"A share that rises while traffic stays level points to the network. {_HOST_VIEW}",
+            f"A rising share with flat traffic suggests a slow network. {_GPU_CAVEAT}",
         ),
         Panel(
-            "Data wait against storage",
+            "Data wait vs. storage latency",
             "short",
             [
                 Query(f"max({_share('data_wait')})", "share of data wait"),
                 Query(f"max({_workers('storage_latency_seconds')})", "slowest volume", right_unit="s"),
             ],
-            "If both rise, it is the storage. If only the wait does, it is the loader.",
+            "If both rise, the storage is slow. If only the wait does, the data loader is.",
         ),
         Panel(
-            "Loss against power",
+            "Loss vs. power",
             "short",
             [
                 Query(f"avg({_workers('loss')})", "loss"),
                 Query(f"sum({_gpus('power_watts')})", "power", right_unit="watt"),
             ],
-            "Full power under a level loss is spent on nothing.",
+            "Full power with a flat loss may be wasted.",
         ),
     ],
 ]
@@ -137,10 +137,10 @@ _WORKLOAD = [
     [
         Panel("Step time", "s", [Query(_workers("step_duration_seconds"), _WORKER)]),
         Panel(
-            "Where a step's time goes",
+            "Step time breakdown",
             "percentunit",
             [Query(f"avg by (phase) ({_rate('time_seconds')})", "{{phase}}")],
-            _HOST_VIEW,
+            _GPU_CAVEAT,
             kind="stack",
         ),
         Panel(
@@ -178,7 +178,7 @@ _WORKLOAD = [
             "NVLink or XGMI, where the exporter reports it.",
         ),
         Panel(
-            "TCP segments sent again",
+            "TCP retransmissions",
             "percent",
             [
                 Query(
@@ -201,10 +201,10 @@ _MODEL = [
     [
         Panel("NaN or infinite readings", "none", [Query(_workers("non_finite_readings_total"), _WORKER)]),
         Panel(
-            "The script's own numbers",
+            "Custom metrics",
             "short",
             [Query(_workers("reported", "worker, name"), "{{name}}, " + _WORKER)],
-            "The further keys of the lines in the progress file.",
+            "Other keys that the script writes to the progress file.",
         ),
     ],
 ]
@@ -220,7 +220,7 @@ JOB = Dashboard(
     ],
     rows={
         "Summary": [_SUMMARY, _OVER_TIME],
-        "The layers against each other": _TOGETHER,
+        "Correlations": _CORRELATIONS,
         "Hardware": _HARDWARE,
         "Workload": _WORKLOAD,
         "Model": _MODEL,

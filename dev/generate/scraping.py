@@ -1,4 +1,4 @@
-"""How Prometheus finds the operator and the collectors, and gives their series the labels that join them."""
+"""Prometheus scrape configurations for the operator and the collectors."""
 
 import re
 
@@ -6,7 +6,7 @@ from trainwarden.api.base import Json
 from trainwarden.api.names import INDEX_LABEL, JOB_LABEL
 from trainwarden.protocol.layout import COLLECTOR_PORT_NAME
 
-# A pod is a tenant's: it may neither flood Prometheus nor pass its series off as the operator's.
+# Training pods are untrusted: they must not flood Prometheus, or forge the operator's series.
 _SAMPLE_LIMIT = 200
 _WORKER_SERIES = "trainwarden_worker_.+"
 
@@ -29,21 +29,21 @@ def _for_pod_monitor(steps: list[Json]) -> list[Json]:
 
 
 _RUNNING = _keep(_meta("pod_phase"), "Running")
-_JOINING = [
+_WORKER_LABELS = [
     _RUNNING,
     _copy(f"pod_label_{JOB_LABEL}", "trainingjob"),
     _copy(f"pod_label_{INDEX_LABEL}", "worker"),
     _copy("pod_node_name", "node"),
 ]
-_OWN_SERIES = [_keep("__name__", _WORKER_SERIES)]
+_ONLY_WORKER_SERIES = [_keep("__name__", _WORKER_SERIES)]
 
 # Part of a PodMonitor's spec. The Prometheus Operator adds `namespace` and `pod` itself.
 WORKER_ENDPOINT = {
     "sampleLimit": _SAMPLE_LIMIT,
     "endpoint": {
         "port": COLLECTOR_PORT_NAME,
-        "relabelings": _for_pod_monitor(_JOINING),
-        "metricRelabelings": _for_pod_monitor(_OWN_SERIES),
+        "relabelings": _for_pod_monitor(_WORKER_LABELS),
+        "metricRelabelings": _for_pod_monitor(_ONLY_WORKER_SERIES),
     },
 }
 
@@ -70,9 +70,9 @@ PROMETHEUS = {
                 _keep(_meta("pod_container_port_name"), COLLECTOR_PORT_NAME),
                 _copy("namespace", "namespace"),
                 _copy("pod_name", "pod"),
-                *_JOINING,
+                *_WORKER_LABELS,
             ],
-            "metric_relabel_configs": _OWN_SERIES,
+            "metric_relabel_configs": _ONLY_WORKER_SERIES,
         },
     ],
 }

@@ -19,8 +19,8 @@ groups:
       severity: warning
       service: trainwarden
     annotations:
-      summary: The model of TrainingJob {{ $labels.namespace }}/{{ $labels.trainingjob }} has diverged, and the
-        job runs on.
+      summary: The model of TrainingJob {{ $labels.namespace }}/{{ $labels.trainingjob }} has diverged, but the
+        job is still running.
       description: 'Run: kubectl trainwarden status -n {{ $labels.namespace }} {{ $labels.trainingjob }}'
   - alert: WorkerMetricsMissing
     expr: min by (namespace, trainingjob) (up{trainingjob!="",worker!=""}) == 0
@@ -58,7 +58,7 @@ groups:
       severity: warning
       service: trainwarden
     annotations:
-      summary: GPUMonitor {{ $labels.monitor }} has no GPU readings, so it sees neither idle nodes nor faults.
+      summary: GPUMonitor {{ $labels.monitor }} has no GPU readings, so it cannot detect idle nodes or faults.
       description: 'Run: kubectl describe gpumonitor {{ $labels.monitor }}'
   - alert: GPUMetricsMissing
     expr: max by (monitor, node) (trainwarden_node_state{state="Unknown"}) == 1 unless on (monitor, node) trainwarden_gpu_utilization_ratio
@@ -68,7 +68,7 @@ groups:
       severity: warning
       service: trainwarden
     annotations:
-      summary: Node {{ $labels.node }} gives no GPU readings.
+      summary: Node {{ $labels.node }} has no GPU readings.
       description: 'Check the node and its exporter. Run: kubectl describe gpumonitor {{ $labels.monitor }}'
   - alert: GPUPoolStuck
     expr: max by (monitor, node, state) (trainwarden_node_state{state=~"Draining|Starting"}) == 1
@@ -96,5 +96,6 @@ groups:
       severity: critical
       service: trainwarden
     annotations:
-      summary: No trainwarden operator leads, or Prometheus does not scrape it.
-      description: 'Training goes on, but nothing is started, healed or turned off. Run: kubectl trainwarden doctor'
+      summary: The trainwarden operator has no leader, or Prometheus does not scrape it.
+      description: 'Running jobs continue, but no job is started or restarted, and no node is turned off or on.
+        Run: kubectl trainwarden doctor'

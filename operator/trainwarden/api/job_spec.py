@@ -151,7 +151,8 @@ class Stall(Model):
     frozen_timeout: Duration = Duration("3m")
     """A job is stalled after this long if every rank is stopped, or blocked on something within the job."""
     startup_timeout: Duration | None = None
-    """The limit for init containers, and for reaching the first step. If unset, the first step has none."""
+    """The time limit for init containers, and for reaching the first step. If unset, the first attempt has
+    none, and later ones get three times what an earlier one needed, but at least an hour."""
     log_pattern: str | None = Field(
         default=None,
         min_length=1,

@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each case has series that must fire beside series that must not.
-rule_files: [../../examples/monitoring/rules.yaml]
+rule_files: [../../../examples/monitoring/rules.yaml]
 evaluation_interval: 1m
 tests:
   - name: an idle node fires once, whichever replica reports it, and resolves
@@ -64,7 +64,7 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: n, trainingjob: nan, severity: warning, service: trainwarden}
             exp_annotations:
-              summary: The model of TrainingJob n/nan has diverged, and the job runs on.
+              summary: The model of TrainingJob n/nan has diverged, but the job is still running.
               description: "Run: kubectl trainwarden status -n n nan"
       - {eval_time: 7m, alertname: TrainingJobDiverged}
 
@@ -110,7 +110,7 @@ tests:
           - &blind
             exp_labels: {monitor: blind, severity: warning, service: trainwarden}
             exp_annotations:
-              summary: GPUMonitor blind has no GPU readings, so it sees neither idle nodes nor faults.
+              summary: GPUMonitor blind has no GPU readings, so it cannot detect idle nodes or faults.
               description: "Run: kubectl describe gpumonitor blind"
       - eval_time: 16m
         alertname: GPUMetricsMissing
@@ -118,7 +118,7 @@ tests:
           - *blind
           - exp_labels: {monitor: m, node: unread, severity: warning, service: trainwarden}
             exp_annotations:
-              summary: Node unread gives no GPU readings.
+              summary: Node unread has no GPU readings.
               description: "Check the node and its exporter. Run: kubectl describe gpumonitor m"
       - {eval_time: 19m, alertname: GPUPoolStuck}
 
@@ -174,6 +174,6 @@ tests:
         exp_alerts: &down
           - exp_labels: {severity: critical, service: trainwarden}
             exp_annotations:
-              summary: No trainwarden operator leads, or Prometheus does not scrape it.
-              description: "Training goes on, but nothing is started, healed or turned off. Run: kubectl trainwarden doctor"
+              summary: The trainwarden operator has no leader, or Prometheus does not scrape it.
+              description: "Running jobs continue, but no job is started or restarted, and no node is turned off or on. Run: kubectl trainwarden doctor"
       - {eval_time: 30m, alertname: TrainwardenOperatorDown, exp_alerts: *down}

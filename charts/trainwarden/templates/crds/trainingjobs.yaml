@@ -458,8 +458,9 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration above zero with a unit, such as 90s, 10m, 1h30m or 2d
                       rule: self.matches('^(0+[dhms])*0*[1-9][0-9]{0,5}[dhms]([0-9]{1,6}[dhms])*$')
-                    description: The limit for init containers, and for reaching the first step. If unset, the first
-                      step has none.
+                    description: The time limit for init containers, and for reaching the first step. If unset,
+                      the first attempt has none, and later ones get three times what an earlier one needed, but
+                      at least an hour.
                   logPattern:
                     maxLength: 512
                     minLength: 1
