@@ -141,17 +141,17 @@ class Trainwarden(AlwaysOn):
         self._reclaim()
         end = world.now + _STEP
         while world.now < end:
-            world.pass_time(min(monitor.reconcile().wake or end, end) - world.now)
+            world.pass_time(min(monitor.reconcile().requeue_at or end, end) - world.now)
 
     def _reclaim(self) -> None:
         if not (rules := self._monitor.spec.reclaim):
             return
         now = self.world.now
-        idlers = reclaim.idlers(rules, self.world.pods.values(), self._monitor.seen)
-        self._warned = {one.pod.meta.name: self._warned.get(one.pod.meta.name, now) for one in idlers}
+        idle_pods = reclaim.idle_pods(rules, self.world.pods.values(), self._monitor.observation)
+        self._warned = {one.pod.meta.name: self._warned.get(one.pod.meta.name, now) for one in idle_pods}
         due = {
             one.pod.meta.name
-            for one in idlers
+            for one in idle_pods
             if reclaim.is_due(rules, one, self._warned[one.pod.meta.name], now)
         }
         for work, started in list(self._present.items()):

@@ -20,14 +20,14 @@ from trainwarden.decisions.pool.lifecycle import after_call
 from trainwarden.decisions.pool.plan import PoolPlan, plan
 from trainwarden.decisions.pool.snapshot import PoolSnapshot
 from trainwarden.decisions.pool.steps import (
+    AnnotateLocalData,
     CallProvider,
     Evict,
-    Look,
+    ListNode,
     Pause,
-    RecordData,
-    SetMark,
+    PauseKey,
+    SetPower,
     Step,
-    Topic,
 )
 from trainwarden.decisions.pool.storage import may_leave_data, with_data_of
 from trainwarden.model.cluster import Node, Pod
@@ -51,9 +51,7 @@ class Machine:
     powered: bool = True
     switched: float = 0
     samples: list[list[tuple[float, float]]] = field(default_factory=list)  # for each GPU
-    details: list[dict[str, float]] = field(
-        default_factory=list
-    )  # likewise: its other metrics, as last scraped
+    details: list[dict[str, float]] = field(default_factory=list)  # likewise: its other metrics
 
     @property
     def open(self) -> bool:
@@ -71,7 +69,7 @@ class World:
         }
         self.pods: dict[str, Pod] = {}
         self.pod_changes: dict[str, float] = {}
-        self.unrecorded: list[Pod] = []
+        self.pending_writers: list[Pod] = []
 
     def pass_time(self, seconds: float) -> None:
         self.now += seconds
@@ -97,7 +95,7 @@ class World:
 
     def bind(self, pod: Pod, machine: Machine) -> None:
         self.pods[pod.meta.name] = replace(pod, node=machine.node.name, phase="Running", unschedulable="")
-        self.unrecorded += filter(may_leave_data, [self.pods[pod.meta.name]])
+        self.pending_writers += filter(may_leave_data, [self.pods[pod.meta.name]])
         for _ in range(int(pod.demand.requests.get(GPU, 0))):
             machine.slots[machine.slots.index("")] = pod.meta.name
             self.pod_changes[machine.node.name] = self.now
@@ -126,16 +124,16 @@ class Monitor:
     _requests = itertools.count()
 
     def __init__(self, world: World, spec: GPUMonitorSpec) -> None:
-        self.world, self.spec, self.seen = world, spec, NOT_YET
+        self.world, self.spec, self.observation = world, spec, NOT_YET
         self.started = world.now
-        self.pauses: dict[Topic, Pause] = {}
-        self.listings: dict[str, NodeContents] = {}
+        self.pauses: dict[PauseKey, Pause] = {}
+        self.node_contents: dict[str, NodeContents] = {}
         world.pod_changes.clear()
 
     def read(self) -> None:
         world, spec = self.world, self.spec
         nodes, pods = self._nodes(), list(world.pods.values())
-        seconds = lookback(spec, self.seen, world.now)
+        seconds = lookback(spec, self.observation, world.now)
         readings = Readings(spec, Locator(nodes, pods, {}, None), world.machines, world.now)
         reply = [
             {
@@ -156,9 +154,9 @@ class Monitor:
                 if machine.samples[index][-1][0] > world.now - seconds
             ]
             readings.add_details(query, latest)
-        self.seen = observe(spec, self.seen, readings, [], nodes, pods, world.now)
+        self.observation = observe(spec, self.observation, readings, [], nodes, pods, world.now)
 
-    def view(self) -> PoolSnapshot:
+    def snapshot(self) -> PoolSnapshot:
         world = self.world
         return PoolSnapshot(
             "simulated",
@@ -166,52 +164,52 @@ class Monitor:
             world.now,
             self._nodes(),
             list(world.pods.values()),
-            self.seen,
+            self.observation,
             self.started,
             world.pod_changes,
             lambda: f"request-{next(self._requests)}",
             Inventory(len(world.machines)),
             pauses=self.pauses,
-            listings=self.listings,
-            unrecorded=world.unrecorded,
+            node_contents=self.node_contents,
+            pending_writers=world.pending_writers,
         )
 
     def reconcile(self) -> PoolPlan:
-        while (current := plan(self.view())).steps or current.wants_round:
+        while (current := plan(self.snapshot())).steps or current.wants_round:
             if current.wants_round:
                 self.read()
             self.take(current.steps)
-        self.listings = {}
+        self.node_contents = {}
         return current
 
     def take(self, steps: Sequence[Step]) -> None:
         world = self.world
         for step in steps:
-            if not isinstance(step, Look):
-                self.listings = {}
+            if not isinstance(step, ListNode):
+                self.node_contents = {}
             match step:
-                case Look(name):
+                case ListNode(name):
                     there = (NodePod(pod) for pod in world.pods.values() if pod.node == name)
-                    self.listings[name] = NodeContents(tuple(there))
-                case RecordData(pods):
+                    self.node_contents[name] = NodeContents(tuple(there))
+                case AnnotateLocalData(pods):
                     for pod in pods:
-                        self.record(pod)
-                case SetMark(node, mark, annotations):
+                        self.annotate_local_data(pod)
+                case SetPower(node, power, annotations):
                     self.annotate(world.machines[node.name], annotations)
-                    self.set_mark(world.machines[node.name], mark)
+                    self.set_power(world.machines[node.name], power)
                 case Evict(_, pods):
                     self.take([self.evict(step.node, pods)])
-                case CallProvider(node, mark):
-                    outcome = self.call(node.name, mark)
-                    self.take(after_call(self.view(), world.machines[node.name].node, mark, outcome))
-                case Pause(topic):
-                    self.pauses[topic] = step
+                case CallProvider(node, power):
+                    outcome = self.call(node.name, power)
+                    self.take(after_call(self.snapshot(), world.machines[node.name].node, power, outcome))
+                case Pause(key):
+                    self.pauses[key] = step
 
-    def record(self, pod: Pod) -> None:
+    def annotate_local_data(self, pod: Pod) -> None:
         machine = self.world.machines[pod.node]
-        data = with_data_of([pod], (), local_data_of(machine.node), self.view().pool)
+        data = with_data_of([pod], (), local_data_of(machine.node), self.snapshot().pool)
         self.annotate(machine, {LOCAL_DATA_ANNOTATION: data.encode()})
-        self.world.unrecorded.remove(pod)
+        self.world.pending_writers.remove(pod)
 
     def annotate(self, machine: Machine, annotations: Mapping[str, str]) -> None:
         meta = machine.node.meta
@@ -219,12 +217,12 @@ class Monitor:
             machine.node, meta=replace(meta, annotations={**meta.annotations, **annotations})
         )
 
-    def set_mark(self, machine: Machine, mark: PowerMark | None) -> None:
+    def set_power(self, machine: Machine, power: PowerMark | None) -> None:
         node = machine.node
         others = {key: value for key, value in node.meta.annotations.items() if key != POWER_ANNOTATION}
-        meta = replace(node.meta, annotations=others | ({POWER_ANNOTATION: mark.encode()} if mark else {}))
+        meta = replace(node.meta, annotations=others | ({POWER_ANNOTATION: power.encode()} if power else {}))
         machine.node = replace(
-            node, meta=meta, unschedulable=node.unschedulable if mark and node.parked else bool(mark)
+            node, meta=meta, unschedulable=node.unschedulable if power and node.parked else bool(power)
         )
 
     def evict(self, node: str, pods: Sequence[Pod]) -> Pause:
@@ -232,8 +230,8 @@ class Monitor:
             self.world.delete(pod.meta.name)
         return Pause(("call", node), self.world.now, 1)
 
-    def call(self, node: str, mark: PowerMark) -> Outcome:
-        self.world.switch(node, mark.stage is Stage.STARTING)
+    def call(self, node: str, power: PowerMark) -> Outcome:
+        self.world.switch(node, power.stage is Stage.STARTING)
         return Done()
 
     def _nodes(self) -> list[Node]:

@@ -17,7 +17,7 @@ from trainwarden.controllers.job.actions import Actions
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
 from trainwarden.decisions.job.plan import JobPlan
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
-from trainwarden.decisions.pool.steps import CallProvider, Grow, WithdrawOrder
+from trainwarden.decisions.pool.steps import CallProvider, CancelGrowth, Grow
 from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.power import PowerMark, Stage
 from trainwarden.protocol.commands import Command
@@ -72,11 +72,11 @@ async def test_it_commands_no_collector(kube):
     [
         CallProvider(Node(Meta("a")), PowerMark(monitor="gpus", stage=Stage.STOPPING, since=0, gpus={})),
         Grow(Growth(request_id="1", size=2, since=0)),
-        WithdrawOrder(),
+        CancelGrowth(),
     ],
 )
 async def test_it_calls_no_provider(kube, step):
     provider = AsyncMock()
     with pytest.raises(**DEPOSED):
-        await PoolDriver(Context(kube, "own"), Mock(), provider, Mock())._take([step])
+        await PoolDriver(Context(kube, "own"), provider, Mock(), Mock(), Mock()).take([step])
     assert provider.mock_calls == []

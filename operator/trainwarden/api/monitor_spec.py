@@ -171,7 +171,7 @@ class Pool(PoolProvider):
     idle_for: Duration | None = None
     """How long a node must have been idle before it is turned off. Default: `idle.for`."""
     drain_timeout: Duration = Duration("2m")
-    """How long to try evictions, as against a disruption budget, before the node is put back to work."""
+    """How long to retry evictions, as when a disruption budget refuses them, before uncordoning the node."""
     node_template: NodeTemplate | None = None
     """Lets a pool grow from zero before any of its nodes has been seen."""
     ignore_host_paths: Annotated[

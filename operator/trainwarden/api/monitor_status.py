@@ -1,4 +1,4 @@
-"""What the operator records about a GPUMonitor."""
+"""A GPUMonitor's status."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -82,7 +82,7 @@ class Fault(Model):
 
 
 class Growth(Model):
-    """An order for more machines that the cloud has not yet filled."""
+    """A request for more machines that the cloud has not completed yet."""
 
     request_id: Annotated[str, Field(alias="requestID", max_length=64)]
     """Repeated with every attempt."""
@@ -91,7 +91,7 @@ class Growth(Model):
     handle: Annotated[str, Field(max_length=512)] = ""
     """The cloud's operation."""
     since: Time
-    """When it was ordered."""
+    """When it was requested."""
 
 
 class NodeShape(Model):
@@ -129,6 +129,6 @@ class GPUMonitorStatus(Model):
     actions: Annotated[list[Action], Field(max_length=MAX_ACTIONS)] = Field(default=[])
     """The last 20 actions, oldest first."""
     growth: Growth | None = None
-    """An order for more machines that the cloud has not yet filled."""
+    """A request for more machines that the cloud has not completed yet."""
     node_shape: NodeShape | None = None
     """What the pool's nodes were last seen to offer."""

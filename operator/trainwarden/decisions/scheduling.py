@@ -64,6 +64,10 @@ def barring_taints(demand: Demand, taints: Iterable[Taint]) -> list[Taint]:
     ]
 
 
+def admits(node: Node, demand: Demand, taints: Iterable[Taint]) -> bool:
+    return selects(demand, node) and not barring_taints(demand, taints)
+
+
 def lasting_taints(node: Node) -> list[Taint]:
     """Without those that Kubernetes adds while a node is cordoned, down or under pressure."""
     passing = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")

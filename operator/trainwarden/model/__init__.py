@@ -1,1 +1,1 @@
-"""Slim records of pods, nodes, readings and providers' replies."""
+"""The fields that decisions read of pods, nodes, GPU readings and providers' replies."""

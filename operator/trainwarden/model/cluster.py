@@ -1,4 +1,4 @@
-"""Slim records of built-in objects: only what decisions read, since thousands are cached."""
+"""Nodes and pods as they are cached: only what decisions read, since there are thousands."""
 
 import json
 import re
@@ -62,24 +62,19 @@ class Node:
     def from_body(cls, body: Json) -> Self:
         spec, status = body.get("spec", {}), body.get("status", {})
         ready = find_condition(body, "Ready")
+        true = [each for each in status.get("conditions") or [] if each["status"] == "True"]
         return cls(
             meta=Meta.from_body(body),
-            allocatable={
-                name: parse_quantity(count) for name, count in status.get("allocatable", {}).items()
-            },
+            allocatable={name: parse_quantity(n) for name, n in status.get("allocatable", {}).items()},
             taints=tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or []),
             unschedulable=spec.get("unschedulable", False),
             ready=ready.get("status") == "True",
             ready_changed=optional_time(ready.get("lastTransitionTime")) or 0,
-            problems=tuple(
-                condition["type"]
-                for condition in status.get("conditions") or []
-                if condition["status"] == "True" and condition["type"] != "Ready"
-            ),
+            problems=tuple(each["type"] for each in true if each["type"] != "Ready"),
             scheduled_event=" ".join(
-                f"{condition['type']} {condition.get('reason', '')} {condition.get('message', '')[:200]}"
-                for condition in status.get("conditions") or []
-                if condition["status"] == "True" and condition["type"].endswith("Scheduled")
+                f"{each['type']} {each.get('reason', '')} {each.get('message', '')[:200]}"
+                for each in true
+                if each["type"].endswith("Scheduled")
             ),
             provider_id=spec.get("providerID", ""),
             hami_gpus=_hami_gpus(body),
@@ -119,7 +114,7 @@ class Demand:
 
 @lru_cache(maxsize=256)
 def interned_demand(fields: str) -> Demand:
-    """The pods of one job ask for the same, which is half of a pod's record."""
+    """The pods of one job ask for the same, which is half of a cached pod's size."""
     requests, selector, terms, tolerations = json.loads(fields)
     return Demand(requests, selector, tuple(terms), tuple(tolerations))
 
@@ -246,10 +241,8 @@ def _writable_host_paths(spec: Json) -> Iterator[tuple[str, str]]:
                 each.get("subPath") or each.get("subPathExpr") for each in its if not each.get("readOnly")
             )
             for part in dict.fromkeys(parts):
-                yield (
-                    interned(volume["name"]),
-                    f"{source['path']}/{part}" if part else interned(source["path"]),
-                )
+                path = f"{source['path']}/{part}" if part else interned(source["path"])
+                yield interned(volume["name"]), path
 
 
 def _initializing(pod: Json) -> str:
@@ -283,10 +276,7 @@ def pod_requests(spec: Json) -> Resources:
     steps = [(c, c.get("restartPolicy") == "Always") for c in spec.get("initContainers") or []]
     for container, stays in steps + [(c, True) for c in spec.get("containers") or []]:
         resources = container.get("resources") or {}
-        for name, quantity in {
-            **(resources.get("limits") or {}),
-            **(resources.get("requests") or {}),
-        }.items():
+        for name, quantity in ((resources.get("limits") or {}) | (resources.get("requests") or {})).items():
             needed = total.get(name, 0) + parse_quantity(quantity)
             peak[name] = max(peak.get(name, 0), needed)
             if stays:

@@ -9,7 +9,7 @@ from trainwarden.model.cluster import Node
 
 @dataclass(frozen=True, slots=True)
 class PodGpus:
-    """The GPUs that one pod holds. There is a record only when all of them were read."""
+    """The GPUs that one pod holds. It exists only when all of them were read."""
 
     idle_seconds: float = 0  # observed without a gap; 0 if any of them is busy
     working_power: bool = False  # one draws the power of real work, not of a wait
@@ -42,5 +42,5 @@ class Evidence:
     job_progress: Mapping[Key, QueriedProgress] = field(default_factory=dict)
     pod_progress: Mapping[Key, QueriedProgress] = field(default_factory=dict)
     faulty_nodes: Mapping[str, str] = field(default_factory=dict)  # name -> the fault
-    # Nodes that do not exist but that the pool could add: one record for each.
+    # Nodes that do not exist but that the pool could add: one for each.
     possible_nodes: tuple[Node, ...] = ()

@@ -1,4 +1,4 @@
-"""The record, on a node, of what pods have written to its own disks. It outlives the pods."""
+"""The annotation that lists what pods have written to a node's own disks. It outlives the pods."""
 
 from functools import lru_cache
 

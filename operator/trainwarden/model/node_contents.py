@@ -1,4 +1,4 @@
-"""Everything that lives on a node, listed afresh whenever the node may be turned off."""
+"""A node's pods and volumes, listed afresh whenever the node may be turned off."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -28,7 +28,7 @@ class NodePod:
     pod: Pod
     local_volumes: tuple[str, ...] = ()  # hostPath, emptyDir on disk, and ephemeral claims
     host_ports: frozenset[int] = frozenset()
-    needs_company: bool = False  # required pod affinity
+    has_pod_affinity: bool = False  # a required one
     spread: tuple[Json, ...] = ()  # the topology spread constraints that bar a node
     images: tuple[str, ...] = ()
     gpu_variable: str = ""  # which gives it GPUs without a request
@@ -55,7 +55,7 @@ class NodePod:
                 or ("emptyDir" in volume and volume["emptyDir"].get("medium") != "Memory")
             ),
             host_ports=frozenset(port["hostPort"] for port in ports if port.get("hostPort")),
-            needs_company=bool((affinity.get("podAffinity") or {}).get(REQUIRED)),
+            has_pod_affinity=bool((affinity.get("podAffinity") or {}).get(REQUIRED)),
             spread=tuple(
                 constraint
                 for constraint in spec.get("topologySpreadConstraints") or []
@@ -100,7 +100,7 @@ class PersistentVolume:
 
 @dataclass(frozen=True, slots=True)
 class NodeContents:
-    residents: tuple[NodePod, ...] = ()
+    pods: tuple[NodePod, ...] = ()
     volumes: tuple[PersistentVolume, ...] = ()  # of the whole cluster
     storage_replicas: int = 0  # Longhorn's
     finished: tuple[Pod, ...] = ()

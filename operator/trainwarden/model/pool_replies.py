@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from trainwarden.api.monitor_reasons import ReadyReason
+
 # The handle of a write that may or may not have arrived: the next call may be the one that acts.
 UNANSWERED = "unanswered"
 
@@ -24,14 +26,17 @@ class PoolCause(StrEnum):
     FAILED = "OperationFailed"
 
 
+Failure = ReadyReason | PoolCause  # why a pool is not Ready
+
+
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    size: int  # machines that exist or are ordered; AKS counts one that is being deleted until it is gone
+    size: int  # machines that exist or are requested; AKS counts one that is being deleted until it is gone
     starting: int = 0  # those of them that have no Node yet
     owner: str = ""  # the autoscaler that owns the pool, in words; then we add and remove nothing
     strangers: frozenset[str] = frozenset()  # nodes that are not this pool's: never drain them
     min_size: int = 0  # the platform's own floor
-    failed_order: bool = False  # the platform would still fill it some day: call `Pool.withdraw_order`
+    failed_order: bool = False  # a scale-up has failed, and the platform would keep retrying it
 
 
 @dataclass(frozen=True, slots=True)

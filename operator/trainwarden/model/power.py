@@ -1,4 +1,4 @@
-"""The record that a GPUMonitor keeps on a node from its cordon until it is back at work."""
+"""The annotation that a GPUMonitor keeps on a node from its cordon until it is back in service."""
 
 from enum import StrEnum
 from functools import lru_cache
@@ -22,7 +22,7 @@ class Stage(StrEnum):
 class PowerMark(Model):
     """The value of POWER_ANNOTATION, as JSON. It is stored data: add fields with defaults, change none."""
 
-    monitor: str  # empty once its monitor is gone and that has been announced
+    monitor: str  # empty once its monitor is gone and an Event has said so
     stage: Stage
     since: Time
     request_id: Annotated[str, Field(alias="requestID")] = ""
@@ -36,7 +36,7 @@ class PowerMark(Model):
 
     @property
     def under_way(self) -> bool:
-        """The provider has taken the request up, so it cannot be countermanded."""
+        """The provider has taken the request up, so it cannot be called off."""
         return self.handle not in ("", UNANSWERED)
 
     def encode(self) -> str:
@@ -44,7 +44,7 @@ class PowerMark(Model):
 
 
 def mark_of(node: Node) -> PowerMark | None:
-    """None also for a mark that cannot be read. `Node.parked` still holds then, and it is left alone."""
+    """None also if it cannot be read. `Node.parked` still holds then, and the node is left alone."""
     text = node.meta.annotations.get(POWER_ANNOTATION)
     return _decode(text) if text else None
 

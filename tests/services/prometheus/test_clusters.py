@@ -7,7 +7,7 @@ import pytest
 from dev.cluster.monitoring import Prometheus
 from dev.host.processes import run
 from dev.toolchain import tools
-from tests.support.monitor.records import NVIDIA, node_of, spec_of, view_of
+from tests.support.monitor.records import NVIDIA, node_of, snapshot_of, spec_of
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.reader import Reader, Subscription
@@ -67,9 +67,9 @@ async def read(url, job, matchers=None, shown="ab", **fields):
     reader.subscriptions.append(monitor := Subscription(spec))
     await reader.read()
     client.close()
-    view = view_of(spec, NODES, monitor.seen, time.time())
-    assert not view.gpu_with_memory_in_use(NODES[0])
-    return monitor.seen.finding, [verdicts(view, PoolPlan([]))[name][0] for name in shown]
+    snapshot = snapshot_of(spec, NODES, monitor.seen, time.time())
+    assert not snapshot.gpu_with_memory_in_use(NODES[0])
+    return monitor.seen.finding, [verdicts(snapshot, PoolPlan([]))[name][0] for name in shown]
 
 
 @pytest.mark.parametrize("job", ["both", "federated", "only-ours", "only-ours-without-pods"])

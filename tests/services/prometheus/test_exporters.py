@@ -9,7 +9,7 @@ from dev.cluster.monitoring import Prometheus, answers
 from dev.host.processes import Process, free_port, run
 from dev.host.waiting import wait_for
 from dev.toolchain import tools
-from tests.support.monitor.records import NVIDIA, node_of, pod_of, spec_of, view_of
+from tests.support.monitor.records import NVIDIA, node_of, pod_of, snapshot_of, spec_of
 from tests.support.monitor.traps import CASES, HISTORY, STALE_AFTER
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
@@ -91,7 +91,7 @@ async def read(url, nodes=NODES, prometheus=None, rounds=1, **fields):
         await reader.read()
     client.close()
     assert context.kube.listings <= 2
-    return monitor.seen, verdicts(view_of(spec, nodes, monitor.seen, time.time(), PODS), PoolPlan([]))
+    return monitor.seen, verdicts(snapshot_of(spec, nodes, monitor.seen, time.time(), PODS), PoolPlan([]))
 
 
 @pytest.mark.parametrize("rounds", [1, 2])

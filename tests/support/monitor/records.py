@@ -1,4 +1,4 @@
-"""Builders of the records that a monitor's decisions read."""
+"""Builders of the specs, nodes, pods and snapshots that a monitor's decisions read."""
 
 import itertools
 
@@ -35,8 +35,8 @@ def pod_of(name, node="", requests=None, owner=None, labels=None, annotations=No
     return Pod(meta, fields.pop("demand", None) or Demand(requests or {}), node, **fields)
 
 
-def view_of(spec, nodes, seen, now, pods=(), **fields):
+def snapshot_of(spec, nodes, observation, now, pods=(), **fields):
     fields = {"watched_since": 0, "pod_changes": {}, **fields}
     return PoolSnapshot(
-        "gpus", spec, now, nodes, pods, seen, new_id=lambda: f"request-{next(_IDS)}", **fields
+        "gpus", spec, now, nodes, pods, observation, new_id=lambda: f"request-{next(_IDS)}", **fields
     )

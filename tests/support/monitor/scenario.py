@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from tests.support.monitor.records import NVIDIA, spec_of, view_of
-from tests.unit.monitor.test_observation import ROWS
+from tests.support.monitor.pools import WEBHOOK
+from tests.support.monitor.records import NVIDIA, snapshot_of, spec_of
+from tests.support.monitor.rounds import ROWS
 from trainwarden.api.names import LOCAL_DATA_ANNOTATION, POWER_ANNOTATION
 from trainwarden.controllers.context import Context
 from trainwarden.decisions.monitor.attribution import Locator
@@ -20,9 +21,6 @@ from trainwarden.model.local_data import local_data_of
 from trainwarden.model.node_contents import NodeContents, NodePod, PersistentVolume
 from trainwarden.model.pool_replies import Done, Inventory
 
-WEBHOOK = {"webhook": {"url": "http://127.0.0.1:1"}}
-REDFISH = {"redfish": {"secretName": "bmc", "machines": [{"node": "a", "url": "https://127.0.0.1:1"}]}}
-GKE = {"gke": {"project": "p", "location": "l", "cluster": "c", "nodePool": "n"}}
 START = 1_000_000
 
 
@@ -57,23 +55,23 @@ class Scenario:
     def __init__(self, pool=WEBHOOK, pods=(), volumes=(), a=None, others=None, **spec):
         self.spec = spec_of(nodeSelector={"pool": "gpus"}, pool=pool, **spec)
         self.node, self.others = a or node("a", {NVIDIA: 2}), [node("cpu")] if others is None else others
-        self.pods, self.volumes, self.recorded = list(pods), tuple(volumes), set()
+        self.pods, self.volumes, self.annotated = list(pods), tuple(volumes), set()
         self.utilization, self.details, self.cards = "DCGM_FI_DEV_GPU_UTIL", {}, ["0", "1"]
-        self.obeys, self.refusal, self.recording_since = True, None, 0
-        self.now, self.seen, self.pauses, self.calls, self.evicted = START, NOT_YET, {}, [], []
+        self.obeys, self.refusal, self.tracking_since = True, None, 0
+        self.now, self.observation, self.pauses, self.calls, self.evicted = START, NOT_YET, {}, [], []
 
     def run(self, minutes=15):
         for _ in range(minutes * 2):
             self.now += 30
             self._read()
-            self._listings, self._found = {}, {}
-            while batch := plan(self.view()).steps:
+            self._node_contents, self._listed_pods = {}, {}
+            while batch := plan(self.snapshot()).steps:
                 self._take(batch)
         return self
 
     @property
     def reason(self):
-        return verdicts(view := self.view(), plan(view))["a"][1]
+        return verdicts(snapshot := self.snapshot(), plan(snapshot))["a"][1]
 
     def stays_on(self, why):
         assert (self.calls, self.evicted) == ([], [])
@@ -111,52 +109,52 @@ class Scenario:
             readings.add_details(
                 Query("", *ROWS[name]), [{"metric": gpu, "value": (0, value)} for gpu in gpus]
             )
-        self.seen = observe(self.spec, self.seen, readings, [], [self.node], pods, self.now)
+        self.observation = observe(self.spec, self.observation, readings, [], [self.node], pods, self.now)
 
-    def view(self):
+    def snapshot(self):
         pods = self._cached()
-        return view_of(
+        return snapshot_of(
             self.spec,
             [self.node, *self.others],
-            self.seen,
+            self.observation,
             self.now,
             pods,
             inventory=Inventory(1),
             pauses=self.pauses,
-            listings=self._listings,
-            found=self._found,
-            unrecorded=[
-                p for p in pods if p.node == "a" and may_leave_data(p) and p.meta.uid not in self.recorded
+            node_contents=self._node_contents,
+            listed_pods=self._listed_pods,
+            pending_writers=[
+                p for p in pods if p.node == "a" and may_leave_data(p) and p.meta.uid not in self.annotated
             ],
-            recording_since=self.recording_since,
+            tracking_since=self.tracking_since,
         )
 
     def _take(self, batch):
         for step in batch:
-            if not isinstance(step, steps.Look | steps.FindPods):
-                self._listings, self._found = {}, {}
+            if not isinstance(step, steps.ListNode | steps.ListPods):
+                self._node_contents, self._listed_pods = {}, {}
             match step:
-                case steps.Look(name):
+                case steps.ListNode(name):
                     here = (NodePod.from_body(body) for body in self.pods if body["spec"]["nodeName"] == name)
-                    self._listings[name] = NodeContents(tuple(here), self.volumes, refusal=self.refusal)
-                case steps.FindPods():
-                    self._found[step] = list(map(Pod.from_body, self.pods))
-                case steps.RecordData(pods):
+                    self._node_contents[name] = NodeContents(tuple(here), self.volumes, refusal=self.refusal)
+                case steps.ListPods():
+                    self._listed_pods[step] = list(map(Pod.from_body, self.pods))
+                case steps.AnnotateLocalData(pods):
                     before = local_data_of(self.node)
                     if (data := with_data_of(pods, self.volumes, before, self.spec.pool)) != before:
                         self.annotate({LOCAL_DATA_ANNOTATION: data.encode()})
-                    self.recorded |= {each.meta.uid for each in pods}
-                case steps.SetMark(_, mark, annotations):
-                    self.annotate({**annotations, POWER_ANNOTATION: mark and mark.encode()})
-                    self.node = replace(self.node, unschedulable=bool(mark))
-                case steps.Pause(topic):
-                    self.pauses[topic] = step
+                    self.annotated |= {each.meta.uid for each in pods}
+                case steps.SetPower(_, power, annotations):
+                    self.annotate({**annotations, POWER_ANNOTATION: power and power.encode()})
+                    self.node = replace(self.node, unschedulable=bool(power))
+                case steps.Pause(key):
+                    self.pauses[key] = step
                 case steps.Evict(_, pods):
                     self.evicted += [each.meta.name for each in pods]
                     self.pods = [body for body in self.pods if body["metadata"]["name"] not in self.evicted]
-                case steps.CallProvider(_, mark):
-                    on = mark.stage == "Starting"
+                case steps.CallProvider(_, power):
+                    on = power.stage == "Starting"
                     self.calls.append(((self.now - START) // 60, "on" if on else "off"))
-                    self._take(after_call(self.view(), self.node, mark, Done()))
+                    self._take(after_call(self.snapshot(), self.node, power, Done()))
                     if self.obeys:
                         self.node = replace(self.node, ready=on, ready_changed=self.now)

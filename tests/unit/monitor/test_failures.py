@@ -12,11 +12,13 @@ from tests.support.monitor.scenario import Scenario
 from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.clients.prometheus import QueryError
 from trainwarden.controllers.context import Context
+from trainwarden.controllers.monitor.local_data import LocalDataTracker
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
 from trainwarden.controllers.monitor.reader import Reader, Readers, Subscription
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
-from trainwarden.decisions.monitor.observation import NOT_YET, Holding
+from trainwarden.decisions.monitor.observation import NOT_YET, PodUse
 from trainwarden.decisions.monitor.queries import sample_queries
+from trainwarden.model.evidence import PodGpus
 from trainwarden.model.pool_replies import Inventory, PoolCause, Refused
 
 
@@ -37,7 +39,7 @@ async def test_rounds_go_on_after_a_listener_raises():
 
     def listener():
         rounds.put_nowait(monitor.seen)
-        reader.hurry()
+        reader.round_requested.set()
         raise RuntimeError
 
     reader.subscriptions.append(monitor := Subscription(spec_of(), listener))
@@ -86,13 +88,14 @@ async def test_monitors_that_read_alike_share_their_queries():
     readers = Readers(Context(None, ""), lambda _: Counting())
     specs = [spec_of(nodeSelector={"pool": str(number)}) for number in range(20)] + [spec_of(interval="1m")]
     monitors = [Subscription(spec, lambda: rounds.put_nowait(None)) for spec in specs]
-    used = [readers.subscribe(monitor) for monitor in monitors]
+    for monitor in monitors:
+        readers.subscribe(monitor)
     for _ in monitors:
         await asyncio.wait_for(rounds.get(), 30)
     assert all(monitor.seen.finding.holds for monitor in monitors)
     assert len(asked) == 2 * len(list(sample_queries(specs[0], 150)))
-    for reader, monitor in zip(used, monitors, strict=True):
-        readers.unsubscribe(reader, monitor)
+    for monitor in monitors:
+        readers.unsubscribe(monitor)
 
 
 async def test_an_expression_may_not_repeat_a_lost_series_for_longer_than_a_sample_is_good():
@@ -116,19 +119,16 @@ async def test_a_providers_answer_counts_though_it_takes_longer_than_an_inventor
             for body in ():
                 yield body
 
-    def view():
-        return replace(scenario.view(), pauses=driver.pauses, listings=driver.listings)
-
     async def slow_check(machine):
         scenario.now = time.time() + 60
-        scenario.seen = replace(scenario.seen, time=scenario.now, attempted=scenario.now)
+        scenario.observation = replace(scenario.observation, time=scenario.now, attempted=scenario.now)
         return refusal
 
     provider = Mock(inspect=AsyncMock(return_value=Inventory(1)), check=AsyncMock(side_effect=slow_check))
     context = Context(EmptyKube(), "", nodes={("", "a"): scenario.node})
-    driver = PoolDriver(context, Mock(view=view), provider, None)
-    await driver.turn(lambda plan: None)
-    assert (provider.check.call_count, driver.pauses["drain", "a"].message) == (1, "No.")
+    driver = PoolDriver(context, provider, Mock(read=scenario.snapshot), None, LocalDataTracker(context))
+    plans = [plan async for plan in driver.run()]
+    assert (provider.check.call_count, plans[-1].kept_on) == (1, {"a": "No."})
 
 
 class RecordingKube:
@@ -148,8 +148,9 @@ class RecordingKube:
 @pytest.mark.parametrize(("unchanged", "evicted"), [(True, ["lab"]), (False, [])])
 async def test_nothing_is_released_once_the_monitor_has_changed(unchanged, evicted):
     context = Context(RecordingKube(), "", pods=[pod_of("lab", "a", {NVIDIA: 1})])
-    reclaimer = Reclaimer(context, lambda _: asyncio.sleep(0), lambda: unchanged)
-    seen = replace(NOT_YET, holdings={("team", "lab"): Holding("lab", 0, idle_seconds=9000)})
+    reclaimer = Reclaimer(context, Mock(monitor=lambda: unchanged))
+    observation = replace(NOT_YET, pods={("team", "lab"): PodUse("lab", 0, PodGpus(idle_seconds=9000))})
     for now in (10_000, 11_000):
-        await reclaimer.act(Reclaim(action="Release"), seen, now, dry_run=False)
+        async for _ in reclaimer.run(Reclaim(action="Release"), observation, now, dry_run=False):
+            pass
     assert context.kube.evicted == evicted

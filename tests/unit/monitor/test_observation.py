@@ -4,87 +4,18 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.monitor.records import NVIDIA, node_of, pod_of, spec_of, view_of
+from tests.support.monitor.records import NVIDIA, node_of, pod_of, spec_of
+from tests.support.monitor.rounds import Rounds, holder
 from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.decisions.monitor import reclaim
-from trainwarden.decisions.monitor.attribution import Locator
 from trainwarden.decisions.monitor.exporters import EXPORTERS
-from trainwarden.decisions.monitor.faults import standing_faults
-from trainwarden.decisions.monitor.observation import NOT_YET, evidence_of, failed, lookback, observe
-from trainwarden.decisions.monitor.queries import Query, detail_queries, sample_queries
-from trainwarden.decisions.monitor.readings import Readings
+from trainwarden.decisions.monitor.faults import active_faults
+from trainwarden.decisions.monitor.queries import detail_queries, sample_queries
 from trainwarden.model.workloads import DEPLOYMENTS, Workload
 
-ROWS = {metric.name: (exporter, metric) for exporter in EXPORTERS for metric in exporter.metrics}
 XID, ECC, POWER = "DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", "DCGM_FI_DEV_POWER_USAGE"
 XID_COUNT, REMAPPED = "DCGM_EXP_XID_ERRORS_COUNT", "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS"
 ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
-
-
-class Rounds:
-    """One node of two GPUs, scraped and read every 30 s."""
-
-    def __init__(self, *pods, node=None, holders=("", "")):
-        self.spec = spec_of(queries={"progress": "steps"})
-        self.node, self.pods, self.holders = node or node_of("a"), list(pods), holders
-        self.now, self.seen, self.samples = 10_000, NOT_YET, ([], [])
-
-    def run(self, seconds, percents=(0, 0), details=None, progress=(), read=True):
-        for _ in range(seconds // 30):
-            self.now += 30
-            for samples, percent in zip(self.samples, percents, strict=True):
-                samples += [] if percent is None else [(self.now, str(percent))]
-            self.seen = (
-                self._read(details or {}, progress) if read else failed(self.seen, "Down", "", self.now)
-            )
-        return self
-
-    def _read(self, details, progress):
-        def labels(index):
-            return {
-                "Hostname": "a",
-                "gpu": str(index),
-                "gpu_id": str(index),
-                "uuid": str(index),
-                "namespace": "team",
-            }
-
-        start = self.now - lookback(self.spec, self.seen, self.now)
-        readings = Readings(self.spec, Locator([self.node], self.pods, {}, None), {"a"}, self.now)
-        reply = [
-            {
-                "metric": labels(index) | {"pod": holder},
-                "values": [each for each in samples if each[0] > start],
-            }
-            for index, (holder, samples) in enumerate(zip(self.holders, self.samples, strict=True))
-        ]
-        readings.add_samples(Query("", *ROWS["DCGM_FI_DEV_GPU_UTIL"]), reply)
-        for name, value in {"DCGM_FI_DEV_GPU_TEMP": 50, **details}.items():
-            if value is None:
-                continue
-            value = value(self.now) if callable(value) else value
-            readings.add_details(
-                Query("", *ROWS[name]), [{"metric": labels(0), "value": [self.now, str(value)]}]
-            )
-        series = [
-            {"metric": {"namespace": "team", "trainingjob": "bert"}, "value": [0, str(v)]} for v in progress
-        ]
-        return observe(self.spec, self.seen, readings, series, [self.node], self.pods, self.now)
-
-    @property
-    def quiet(self):
-        return view_of(self.spec, [self.node], self.seen, self.now, self.pods).quiet_seconds(self.node)
-
-    @property
-    def evidence(self):
-        return evidence_of(self.spec, self.seen, [], ())
-
-    def gpus(self, pod):
-        return self.evidence.pod_gpus.get(("team", pod))
-
-
-def holder(name, gpus=1, **fields):
-    return pod_of(name, "a", {NVIDIA: gpus}, **fields)
 
 
 def test_idle_time_runs_from_the_first_quiet_sample():
@@ -122,7 +53,7 @@ def test_old_rounds_expire():
 
 
 def test_idle_gpu_hours_count_only_what_was_seen_idle():
-    assert Rounds().run(630, (0, 99)).run(3600, (0, 99)).seen.idle_gpu_seconds == 3600
+    assert Rounds().run(630, (0, 99)).run(3600, (0, 99)).observation.idle_gpu_seconds == 3600
 
 
 def test_each_pod_is_judged_by_its_own_gpus():
@@ -183,7 +114,7 @@ def test_only_a_new_hardware_fault_is_blamed_and_only_on_its_gpus_pod(history, f
     rounds = Rounds(holder("on-it"), holder("beside"), holders=("on-it", "beside"))
     for details in history:
         rounds.run(30, (90, 90), details)
-    assert len(rounds.seen.new_faults) == bool(fault)
+    assert len(rounds.observation.new_faults) == bool(fault)
     blamed = rounds.run(30, (90, 90), history[-1]).gpus("on-it").fault
     assert fault in blamed
     assert bool(blamed) == bool(fault)
@@ -201,9 +132,9 @@ def test_one_bad_poll_of_amds_exporter_passes_and_a_lasting_one_persists():
 
 def test_a_count_of_recent_xids_going_back_to_zero_repairs_nothing():
     rounds = Rounds().run(30, details={XID_COUNT: 0}).run(30, details={XID_COUNT: 1})
-    faults = rounds.seen.new_faults
+    faults = rounds.observation.new_faults
     rounds.run(330, details={XID_COUNT: 0})
-    assert standing_faults(faults, {"a": rounds.node}, rounds.seen.nodes, rounds.now)
+    assert active_faults(faults, {"a": rounds.node}, rounds.observation.nodes, rounds.now)
 
 
 @pytest.mark.parametrize("name", [ENERGY, "gpu_energy_consumed", "nvidia_smi_energy_joules_total"])
@@ -215,8 +146,8 @@ def test_a_stuck_exporters_last_zero_is_not_idleness(name):
     assert rounds.gpus("pod").idle_seconds == 600
     rounds.run(3 * 3600, details={name: rising(rounds.now)})
     assert rounds.gpus("pod") is None
-    assert not reclaim.idlers(Reclaim(), rounds.pods, rounds.seen)
-    assert "exporter is stuck" in rounds.seen.nodes["a"].problem
+    assert not reclaim.idle_pods(Reclaim(), rounds.pods, rounds.observation)
+    assert "exporter is stuck" in rounds.observation.nodes["a"].problem
     assert rounds.run(120, details={name: rising}).gpus("pod").idle_seconds == 90
 
 
@@ -229,8 +160,8 @@ def test_idle_time_needs_a_rise_of_the_energy_counter_only_where_there_is_one():
 
 def test_the_counters_that_are_off_are_named():
     default = {"DCGM_FI_DEV_FB_USED": 0, "DCGM_FI_DEV_FB_RESERVED": 500, ENERGY: 1}
-    assert Rounds().run(30, details=default).seen.missing_metrics == (XID_COUNT, ECC)
-    assert not Rounds().run(30, details={**default, XID_COUNT: 0, ECC: 0}).seen.missing_metrics
+    assert Rounds().run(30, details=default).observation.missing_metrics == (XID_COUNT, ECC)
+    assert not Rounds().run(30, details={**default, XID_COUNT: 0, ECC: 0}).observation.missing_metrics
 
 
 def test_a_fault_is_blamed_even_if_the_gpu_stops_reporting():
@@ -242,22 +173,22 @@ def test_a_pod_that_came_later_is_not_blamed():
     rounds = Rounds(holders=("late", "")).run(60)
     rounds.pods = [holder("late")]
     assert not rounds.run(30, details={XID: 79}).gpus("late").fault
-    assert rounds.seen.new_faults
+    assert rounds.observation.new_faults
 
 
 def test_a_node_is_avoided_until_reset_restart_or_a_day_later():
     rounds = Rounds().run(30).run(30, details={XID: 79})
-    faults = rounds.seen.new_faults
+    faults = rounds.observation.new_faults
 
-    def standing(node=rounds.node, later=0):
-        return standing_faults(faults, {"a": node}, rounds.seen.nodes, rounds.now + later)
+    def active(node=rounds.node, later=0):
+        return active_faults(faults, {"a": node}, rounds.observation.nodes, rounds.now + later)
 
     rounds.run(30, details={XID: 13})
-    assert standing()
-    assert not standing(later=86_401)
-    assert not standing(replace(rounds.node, ready_changed=rounds.now))
+    assert active()
+    assert not active(later=86_401)
+    assert not active(replace(rounds.node, ready_changed=rounds.now))
     rounds.run(30, details={XID: 0})
-    assert not standing()
+    assert not active()
 
 
 def test_queried_progress_is_a_change_and_quiet_time_needs_answers():
@@ -292,7 +223,7 @@ def test_queried_progress_is_a_change_and_quiet_time_needs_answers():
 )
 def test_which_pods_are_reclaimed(pod, reclaimed):
     rounds = Rounds(pod).run(2 * 3600)
-    assert bool(reclaim.idlers(Reclaim(), rounds.pods, rounds.seen)) == reclaimed
+    assert bool(reclaim.idle_pods(Reclaim(), rounds.pods, rounds.observation)) == reclaimed
 
 
 @pytest.mark.parametrize(
@@ -308,16 +239,16 @@ def test_which_pods_are_reclaimed(pod, reclaimed):
 def test_a_pod_with_an_autoscalers_opt_out_is_only_warned(annotations, due):
     rounds = Rounds(holder("pod", annotations=annotations, started=10_000)).run(2 * 3600 + 60)
     rules = Reclaim(action="Release")
-    [idler] = reclaim.idlers(rules, rounds.pods, rounds.seen)
-    assert reclaim.is_due(rules, idler, 0, rounds.now) == due
-    warning = reclaim.warning(rules, idler, Workload(DEPLOYMENTS, idler.pod.meta), dry_run=False)
+    [idle] = reclaim.idle_pods(rules, rounds.pods, rounds.observation)
+    assert reclaim.is_due(rules, idle, 0, rounds.now) == due
+    warning = reclaim.warning(rules, idle, Workload(DEPLOYMENTS, idle.pod.meta), dry_run=False)
     assert ("left to you" in warning.message) != due
 
 
 def test_nobody_is_released_without_the_full_notice():
-    rules, idler = Reclaim(action="Release"), reclaim.Idler(holder("pod"), 86_400)
-    assert [reclaim.is_due(rules, idler, warned, 1000) for warned in (None, 101, 100)] == [False, False, True]
-    assert not reclaim.is_due(Reclaim(), idler, 0, 1000)
+    rules, idle = Reclaim(action="Release"), reclaim.IdlePod(holder("pod"), 86_400)
+    assert [reclaim.is_due(rules, idle, warned, 1000) for warned in (None, 101, 100)] == [False, False, True]
+    assert not reclaim.is_due(Reclaim(), idle, 0, 1000)
 
 
 def test_a_round_has_a_fixed_number_of_queries_of_one_metric_each():
@@ -336,7 +267,7 @@ def test_a_pod_on_the_gpu_that_is_left_is_not_blamed():
     rounds = Rounds(holder("beside"), holders=("", "beside")).run(60, (0, 90))
     rounds.node = node_of("a", {NVIDIA: 1})
     assert not rounds.run(30, (0, 90), {XID: 79}).gpus("beside").fault
-    assert rounds.seen.new_faults
+    assert rounds.observation.new_faults
 
 
 def test_a_cards_own_series_says_nothing_of_a_pod_on_its_slice():

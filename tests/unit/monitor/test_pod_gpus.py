@@ -1,6 +1,6 @@
 """What a diagnosis is told of a pod's GPUs."""
 
-from tests.unit.monitor.test_observation import Rounds, holder
+from tests.support.monitor.rounds import Rounds, holder
 
 
 def test_utilization_is_the_highest_of_the_last_rounds():

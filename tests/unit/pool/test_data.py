@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.monitor.scenario import GKE, START, WEBHOOK, Scenario, pod, volume
+from tests.support.monitor.pools import GKE, WEBHOOK
+from tests.support.monitor.scenario import START, Scenario, pod, volume
 from trainwarden.api.names import LOCAL_DATA_ANNOTATION
 
 CLAIM = [{"name": "out", "persistentVolumeClaim": {"claimName": "data"}}]
@@ -31,10 +32,10 @@ def test_a_host_path_volume_keeps_the_node_that_wrote_it_on_for_as_long_as_it_ex
     assert scenario.run(6).calls
 
 
-def test_a_host_path_volume_of_unknown_place_keeps_on_the_nodes_that_are_older_than_our_record():
+def test_a_host_path_volume_of_unknown_place_keeps_on_the_nodes_that_are_older_than_our_tracking():
     def scenario(pool=GKE, pods=(), since=START):
         made = Scenario(pool, pods, [HOST_PATH])
-        made.recording_since = since
+        made.tracking_since = since
         return made.run()
 
     scenario().stays_on("names no node")
@@ -81,12 +82,12 @@ def test_what_only_looks_disposable_is_kept(body):
     Scenario(GKE, [body]).run().stays_on("may have written to /mnt/results")
 
 
-def test_a_record_that_overflows_or_cannot_be_read_keeps_the_node_on():
+def test_an_annotation_that_overflows_or_cannot_be_read_keeps_the_node_on():
     scenario = Scenario(GKE, [writer(f"/cache/{n}", f"job-{n}") for n in range(32)] + [writer()]).run(1)
     scenario.pods.clear()
     scenario.spec = Scenario({**GKE, "ignoreHostPaths": ["/cache"]}).spec
-    scenario.run().stays_on("more to its disks than is on record")
-    Scenario(GKE).annotate({LOCAL_DATA_ANNOTATION: "{"}).run().stays_on("than is on record")
+    scenario.run().stays_on("more to its disks than its annotation lists")
+    Scenario(GKE).annotate({LOCAL_DATA_ANNOTATION: "{"}).run().stays_on("than its annotation lists")
 
 
 @pytest.mark.parametrize(

@@ -5,18 +5,27 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.monitor.pools import (
+    GKE,
+    NOW,
+    REDFISH,
+    WEBHOOK,
+    next_stage,
+    parked_node,
+    pool_snapshot,
+    scale_up_size,
+)
 from tests.support.monitor.records import AMD, NVIDIA
-from tests.support.monitor.scenario import GKE, REDFISH, START, WEBHOOK, Scenario, node, pod
-from tests.unit.pool.test_plan import NOW, marked, next_stage, ordered, view
+from tests.support.monitor.scenario import START, Scenario, node, pod
 from trainwarden.api.names import NO_REMEDIATION_ANNOTATION, POWER_ANNOTATION, POWER_OFF_FAILED_ANNOTATION
-from trainwarden.decisions.pool.lifecycle import unattended
-from trainwarden.decisions.pool.plan import after_withdrawal, plan
-from trainwarden.decisions.pool.steps import WithdrawOrder
+from trainwarden.decisions.pool.lifecycle import advance_orphan
+from trainwarden.decisions.pool.plan import after_cancel, plan
+from trainwarden.decisions.pool.steps import CancelGrowth
 from trainwarden.model.pool_replies import Inventory, PoolCause, Refused
 from trainwarden.model.power import Stage, mark_of
 
 USED, RESERVED = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_RESERVED"
-WAIVED = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}
+SAFE_TO_EVICT = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}
 ZONE = "topology.kubernetes.io/zone"
 WEB = {"labels": {"app": "web"}}
 UUIDS = [f"GPU-{str(number) * 8}-0000-4000-8000-000000000000" for number in range(4)]
@@ -78,8 +87,8 @@ def test_memory_below_lets_a_node_with_a_desktop_go():
 )
 def test_a_pod_that_would_lose_something_is_evicted_only_if_it_allows_that(body, why):
     Scenario(pods=[body]).run().stays_on(why).stays_on("safe-to-evict")
-    waived = body | {"metadata": body["metadata"] | WAIVED}
-    assert Scenario(pods=[waived]).run().goes_off().evicted
+    evictable = body | {"metadata": body["metadata"] | SAFE_TO_EVICT}
+    assert Scenario(pods=[evictable]).run().goes_off().evicted
 
 
 def test_a_stateless_pod_is_moved():
@@ -87,9 +96,9 @@ def test_a_stateless_pod_is_moved():
     assert Scenario(pods=[body]).run().goes_off().evicted == ["web"]
 
 
-@pytest.mark.parametrize("waiver", [{}, WAIVED])
-def test_longhorns_share_manager_is_never_waived(waiver):
-    metadata = {"labels": {"longhorn.io/component": "share-manager"}, **waiver}
+@pytest.mark.parametrize("metadata_patch", [{}, SAFE_TO_EVICT])
+def test_longhorns_share_manager_stays_even_if_safe_to_evict(metadata_patch):
+    metadata = {"labels": {"longhorn.io/component": "share-manager"}, **metadata_patch}
     scenario = Scenario(pods=[pod("share-manager-pvc-1", "ShareManager", metadata=metadata)]).run()
     assert "safe-to-evict" not in scenario.stays_on("serves a Longhorn volume").reason
 
@@ -104,15 +113,15 @@ def test_do_not_disrupt_can_be_a_duration(value, stays):
 
 
 @pytest.mark.parametrize(
-    ("marks", "manager"),
+    ("metadata", "manager"),
     [
         ({"annotations": {"cluster.x-k8s.io/machine": "md-0-x"}}, "Cluster API"),
         ({"annotations": {"machine.openshift.io/machine": "a"}}, "OpenShift"),
         ({"labels": {"node.gardener.cloud/machine-name": "a"}}, "Gardener"),
     ],
 )
-def test_a_machine_that_its_manager_would_replace_stays_on(marks, manager):
-    managed = node("a", {NVIDIA: 2}, **marks)
+def test_a_machine_that_its_manager_would_replace_stays_on(metadata, manager):
+    managed = node("a", {NVIDIA: 2}, **metadata)
     Scenario(a=managed).run().stays_on(manager).stays_on(NO_REMEDIATION_ANNOTATION)
     Scenario(a=managed).annotate({NO_REMEDIATION_ANNOTATION: "true"}).run().goes_off()
 
@@ -134,25 +143,25 @@ def test_a_node_that_the_provider_would_not_remove_is_not_drained():
 
 
 def test_no_more_nodes_go_off_while_one_has_not_come_back():
-    late = marked("b", Stage.STARTING, 1000, ready=False, answered=True, went_down=True)
-    failed = plan(view(WEBHOOK, [late])).steps[0].mark
+    late = parked_node("b", Stage.STARTING, 1000, ready=False, answered=True, went_down=True)
+    failed = plan(pool_snapshot(WEBHOOK, [late])).steps[0].power
     lost = replace(late, meta=replace(late.meta, annotations={POWER_ANNOTATION: failed.encode()}))
     scenario = Scenario(others=[lost]).run().stays_on("b did not come back")
     scenario.others = []
     assert scenario.run(1).calls
 
 
-@pytest.mark.parametrize(("settings", "steps"), [({}, [WithdrawOrder()]), ({"dry_run": True}, [])])
-def test_an_order_that_the_cloud_could_not_fill_is_withdrawn(settings, steps):
-    snapshot = view(GKE, inventory=Inventory(0, failed_order=True), **settings)
+@pytest.mark.parametrize(("settings", "steps"), [({}, [CancelGrowth()]), ({"dry_run": True}, [])])
+def test_a_failed_scale_up_is_cancelled(settings, steps):
+    snapshot = pool_snapshot(GKE, inventory=Inventory(0, failed_order=True), **settings)
     assert plan(snapshot).steps == steps
-    [pause] = after_withdrawal(snapshot, None)
-    assert not plan(replace(snapshot, pauses={pause.topic: pause})).steps
+    [pause] = after_cancel(snapshot, None)
+    assert not plan(replace(snapshot, pauses={pause.key: pause})).steps
 
 
 def test_a_removal_that_the_cloud_has_outlives_its_monitor():
-    going = marked("a", Stage.STOPPING, 1000, handle="operation")
-    assert unattended(going, mark_of(going), NOW)[-1].mark is not None
+    going = parked_node("a", Stage.STOPPING, 1000, handle="operation")
+    assert advance_orphan(going, mark_of(going), NOW)[-1].power is not None
 
 
 def apart(key=ZONE, **term):
@@ -207,7 +216,7 @@ def test_two_pods_that_leave_together_keep_apart_where_they_land():
         ({**WEBHOOK, "maxNodes": 0}, pod("etl", "Job", "Pending"), False),
     ],
 )
-def test_a_pod_that_is_bound_to_a_node_that_is_off_wakes_it(pool, body, wakes):
+def test_a_pod_that_is_bound_to_a_node_that_is_off_powers_it_on(pool, body, wakes):
     scenario = Scenario(pool).run().goes_off()
     scenario.pods.append(body)
     assert scenario.run(30).calls[1:] == [(15, "on")] * wakes
@@ -216,14 +225,16 @@ def test_a_pod_that_is_bound_to_a_node_that_is_off_wakes_it(pool, body, wakes):
 @pytest.mark.parametrize(("down_for", "replaced"), [(3600, True), (60, False)])
 def test_a_dead_node_does_not_count_towards_min_nodes(down_for, replaced):
     dead = replace(node("dead", {NVIDIA: 2}), ready=False, ready_changed=NOW - down_for)
-    stage = next_stage(view({**WEBHOOK, "minNodes": 1}, [dead, marked("b", Stage.OFF)]))
+    stage = next_stage(pool_snapshot({**WEBHOOK, "minNodes": 1}, [dead, parked_node("b", Stage.OFF)]))
     assert stage == (Stage.STARTING if replaced else None)
-    assert ordered(view({**GKE, "minNodes": 1}, [dead], inventory=Inventory(1))) == (2 if replaced else None)
+    assert scale_up_size(pool_snapshot({**GKE, "minNodes": 1}, [dead], inventory=Inventory(1))) == (
+        2 if replaced else None
+    )
 
 
 def test_dead_replacements_do_not_grow_a_pool_without_end():
     dead = [replace(node(name, {NVIDIA: 2}), ready=False) for name in "ab"]
-    assert ordered(view({**GKE, "minNodes": 1}, dead, inventory=Inventory(2))) is None
+    assert scale_up_size(pool_snapshot({**GKE, "minNodes": 1}, dead, inventory=Inventory(2))) is None
 
 
 @pytest.mark.parametrize(

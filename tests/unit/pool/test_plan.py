@@ -5,50 +5,59 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.monitor.records import AMD, NVIDIA, node_of, pod_of, spec_of, view_of
+from tests.support.monitor.pools import (
+    GKE,
+    NOW,
+    WEBHOOK,
+    next_stage,
+    parked_node,
+    pool_snapshot,
+    scale_up_size,
+)
+from tests.support.monitor.records import AMD, NVIDIA, node_of, pod_of
 from trainwarden.api.monitor_status import MAX_ACTIONS, MAX_FAULTS, Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.updating import updated
 from trainwarden.decisions.monitor import status
-from trainwarden.decisions.monitor.observation import NOT_YET
-from trainwarden.decisions.pool.blockers import resident_blocker
+from trainwarden.decisions.pool.blockers import contents_blocker
 from trainwarden.decisions.pool.plan import PoolPlan, after_growth_call, plan
-from trainwarden.decisions.pool.rescheduling import homeless
+from trainwarden.decisions.pool.rescheduling import rescheduling_blocker
 from trainwarden.decisions.pool.shape import learned_shape, possible_nodes
-from trainwarden.decisions.pool.steps import CallProvider, EmitEvent, Grow, Look, Pause, SetGrowth, SetMark
+from trainwarden.decisions.pool.steps import (
+    CallProvider,
+    EmitEvent,
+    Grow,
+    ListNode,
+    Pause,
+)
 from trainwarden.decisions.reporting import Event
 from trainwarden.model.cluster import Demand, Taint
 from trainwarden.model.node_contents import NodeContents, NodePod, PersistentVolume
 from trainwarden.model.pool_replies import Inventory, PoolCause, Refused
-from trainwarden.model.power import PowerMark, Stage
+from trainwarden.model.power import Stage
 
-NOW = 100_000
-WEBHOOK = {"webhook": {"url": "http://127.0.0.1:1"}}
-GKE = {"gke": {"project": "p", "location": "l", "cluster": "c", "nodePool": "n"}}
 TEMPLATE = {**GKE, "nodeTemplate": {"vendor": "CUDA", "model": "V100", "gpus": 2}}
 CA = "cluster-autoscaler.kubernetes.io/"
 CILIUM = Taint("node.cilium.io/agent-not-ready", "true", "NoExecute")
-EMPTY = Inventory(0)
-
-
-def view(pool, nodes=(), pods=(), inventory=EMPTY, dry_run=False, **fields):
-    spec = spec_of(nodeSelector={"pool": "gpus"}, pool=pool, dryRun=dry_run)
-    return view_of(spec, list(nodes), NOT_YET, NOW, list(pods), inventory=inventory, **fields)
-
-
-def marked(name, stage, age=0, ready=None, gpus=None, **fields):
-    mark = PowerMark(monitor="gpus", stage=stage, since=NOW - age, gpus={NVIDIA: 2}, **fields)
-    ready = stage is not Stage.OFF if ready is None else ready
-    return node_of(name, gpus, annotations={POWER_ANNOTATION: mark.encode()}, unschedulable=True, ready=ready)
 
 
 def waiting(*gpus, **fields):
     return [pod_of(f"waiter-{index}", "", {NVIDIA: count}, **fields) for index, count in enumerate(gpus)]
 
 
-def resident(owner="ReplicaSet", annotations=None, labels=None, demand=None, claims=(), shuns=(), **fields):
+def node_pod(
+    owner="ReplicaSet", annotations=None, labels=None, demand=None, claims=(), anti_affinity=(), **fields
+):
     pod = pod_of(
-        "web", "a", None, owner, labels, annotations, demand=demand, claims=claims, anti_affinity=shuns
+        "web",
+        "a",
+        None,
+        owner,
+        labels,
+        annotations,
+        demand=demand,
+        claims=claims,
+        anti_affinity=anti_affinity,
     )
     return NodePod(pod, **fields)
 
@@ -66,40 +75,40 @@ def term(key, *values):
 
 
 @pytest.mark.parametrize(
-    ("listing", "why"),
+    ("contents", "why"),
     [
-        (NodeContents((resident(), resident(None, {"kubernetes.io/config.mirror": "1"}))), ""),
-        (NodeContents((resident("StatefulSet"),)), "belongs to a StatefulSet"),
-        (NodeContents((resident("StatefulSet", {f"{CA}safe-to-evict": "true"}),)), ""),
-        (NodeContents((resident("DaemonSet", local_volumes=("logs",)),)), ""),
-        (NodeContents((resident("DaemonSet", demand=Demand({NVIDIA: 1})),)), "holds a GPU"),
-        (NodeContents((resident(None),)), "no controller"),
-        (NodeContents((resident("Job"),)), "belongs to a Job"),
-        (NodeContents((resident("RayCluster"),)), "belongs to a RayCluster"),
-        (NodeContents((resident("Job", {f"{CA}safe-to-evict": "true"}),)), ""),
+        (NodeContents((node_pod(), node_pod(None, {"kubernetes.io/config.mirror": "1"}))), ""),
+        (NodeContents((node_pod("StatefulSet"),)), "belongs to a StatefulSet"),
+        (NodeContents((node_pod("StatefulSet", {f"{CA}safe-to-evict": "true"}),)), ""),
+        (NodeContents((node_pod("DaemonSet", local_volumes=("logs",)),)), ""),
+        (NodeContents((node_pod("DaemonSet", demand=Demand({NVIDIA: 1})),)), "holds a GPU"),
+        (NodeContents((node_pod(None),)), "no controller"),
+        (NodeContents((node_pod("Job"),)), "belongs to a Job"),
+        (NodeContents((node_pod("RayCluster"),)), "belongs to a RayCluster"),
+        (NodeContents((node_pod("Job", {f"{CA}safe-to-evict": "true"}),)), ""),
         (
-            NodeContents((resident("Job", {f"{CA}safe-to-evict": "true"}, {"trainwarden.dev/job": "cpu"}),)),
+            NodeContents((node_pod("Job", {f"{CA}safe-to-evict": "true"}, {"trainwarden.dev/job": "cpu"}),)),
             "worker",
         ),
-        (NodeContents((resident(annotations={f"{CA}safe-to-evict": "false"}),)), "safe-to-evict"),
-        (NodeContents((resident(annotations={"karpenter.sh/do-not-disrupt": "true"}),)), "do-not-disrupt"),
-        (NodeContents((resident("DaemonSet", {"trainwarden.dev/keep": "true"}),)), "keep"),
-        (NodeContents((resident(local_volumes=("cache",)),)), "volume cache"),
+        (NodeContents((node_pod(annotations={f"{CA}safe-to-evict": "false"}),)), "safe-to-evict"),
+        (NodeContents((node_pod(annotations={"karpenter.sh/do-not-disrupt": "true"}),)), "do-not-disrupt"),
+        (NodeContents((node_pod("DaemonSet", {"trainwarden.dev/keep": "true"}),)), "keep"),
+        (NodeContents((node_pod(local_volumes=("cache",)),)), "volume cache"),
         (
             NodeContents(
-                (resident(annotations={f"{CA}safe-to-evict-local-volumes": "x, y"}, local_volumes=("y",)),)
+                (node_pod(annotations={f"{CA}safe-to-evict-local-volumes": "x, y"}, local_volumes=("y",)),)
             ),
             "",
         ),
         (
             NodeContents(
-                (resident("InstanceManager", labels={"longhorn.io/component": "instance-manager"}),)
+                (node_pod("InstanceManager", labels={"longhorn.io/component": "instance-manager"}),)
             ),
             "",
         ),
         (NodeContents(storage_replicas=1), "Longhorn"),
-        (NodeContents((resident(claims=("data",)),), (HOST_PATH,)), "team/data"),
-        (NodeContents((resident(),), (HOST_PATH,)), ""),
+        (NodeContents((node_pod(claims=("data",)),), (HOST_PATH,)), "team/data"),
+        (NodeContents((node_pod(),), (HOST_PATH,)), ""),
         (
             NodeContents(
                 volumes=(
@@ -128,40 +137,36 @@ def term(key, *values):
         ),
     ],
 )
-def test_what_cannot_simply_move(listing, why):
-    found = resident_blocker(view(WEBHOOK), node_of("a"), listing)
+def test_what_cannot_simply_move(contents, why):
+    found = contents_blocker(pool_snapshot(WEBHOOK), node_of("a"), contents)
     assert why in found
     assert bool(found) == bool(why)
 
 
-SHUN = ({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"},)
+ANTI_AFFINITY = ({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"},)
 
 
 @pytest.mark.parametrize(
     ("moving", "other", "there", "fits"),
     [
-        ([resident()], node_of("b"), [], True),
-        ([resident()], node_of("b", unschedulable=True), [], False),
-        ([resident()], node_of("b", taints=(Taint("gpu", "", "NoSchedule"),)), [], False),
-        ([resident(demand=Demand({"cpu": 40}))], node_of("b"), [resident(demand=Demand({"cpu": 40}))], False),
-        ([resident(demand=Demand({"cpu": 40}))] * 2, node_of("b"), [], False),
-        ([resident(host_ports=frozenset({80}))], node_of("b"), [resident(host_ports=frozenset({80}))], False),
-        ([resident(shuns=SHUN)], node_of("b"), [resident(labels={"app": "web"})], False),
-        ([resident(claims=("data",))], node_of("b", labels={"zone": "west"}), [], False),
-        ([resident(claims=("data",))], node_of("b", labels={"zone": "east"}), [], True),
+        ([node_pod()], node_of("b"), [], True),
+        ([node_pod()], node_of("b", unschedulable=True), [], False),
+        ([node_pod()], node_of("b", taints=(Taint("gpu", "", "NoSchedule"),)), [], False),
+        ([node_pod(demand=Demand({"cpu": 40}))], node_of("b"), [node_pod(demand=Demand({"cpu": 40}))], False),
+        ([node_pod(demand=Demand({"cpu": 40}))] * 2, node_of("b"), [], False),
+        ([node_pod(host_ports=frozenset({80}))], node_of("b"), [node_pod(host_ports=frozenset({80}))], False),
+        ([node_pod(anti_affinity=ANTI_AFFINITY)], node_of("b"), [node_pod(labels={"app": "web"})], False),
+        ([node_pod(claims=("data",))], node_of("b", labels={"zone": "west"}), [], False),
+        ([node_pod(claims=("data",))], node_of("b", labels={"zone": "east"}), [], True),
     ],
 )
 def test_a_pod_needs_somewhere_to_go(moving, other, there, fits):
-    listing = NodeContents(
+    contents = NodeContents(
         tuple(moving),
         (PersistentVolume("disk", ("team", "data"), "disk.csi.azure.com", term("zone", "east")),),
     )
-    snapshot = view(WEBHOOK, [node_of("a"), other], listings={"b": NodeContents(tuple(there))})
-    assert (homeless(snapshot, node_of("a"), listing) == "") == fits
-
-
-def ordered(snapshot):
-    return next((step.growth.size for step in plan(snapshot).steps if isinstance(step, SetGrowth)), None)
+    snapshot = pool_snapshot(WEBHOOK, [node_of("a"), other], node_contents={"b": NodeContents(tuple(there))})
+    assert (rescheduling_blocker(snapshot, node_of("a"), contents) == "") == fits
 
 
 FULL = {"nodes": [node_of("a")], "inventory": Inventory(1)}
@@ -173,122 +178,130 @@ NEW = replace(node_of("new", {}), meta=replace(node_of("new").meta, created=NOW 
 @pytest.mark.parametrize(
     ("snapshot", "size"),
     [
-        (view(TEMPLATE), None),
-        (view(TEMPLATE, pods=waiting(1, 1, 2)), 2),
-        (view({**TEMPLATE, "maxNodes": 1}, pods=waiting(2, 2)), 1),
-        (view({**GKE, "minNodes": 2}), 2),
-        (view(GKE, pods=waiting(1)), None),
-        (view(TEMPLATE, pods=waiting(4)), None),
-        (view(TEMPLATE, pods=[pod_of("rocm", "", {AMD: 1})]), None),
-        (view(TEMPLATE, pods=[pod_of("picky", demand=Demand({NVIDIA: 1}, {"pool": "other"}))]), None),
-        (view(TEMPLATE, pods=waiting(1, unschedulable="")), None),
-        (view(TEMPLATE, pods=waiting(1, gated=True)), None),
-        (view(TEMPLATE, pods=waiting(1, unschedulable='persistentvolumeclaim "x" not found')), None),
-        (view(TEMPLATE, pods=waiting(2), inventory=Inventory(1, starting=1)), None),
-        (view(TEMPLATE, pods=waiting(2, 2), inventory=Inventory(1, starting=1)), 2),
-        (view(TEMPLATE, [NEW], waiting(2), Inventory(1)), None),
-        (view(TEMPLATE, pods=[JUST_CREATED], **FULL), None),
-        (view(TEMPLATE, pods=waiting(2), **FULL), 2),
-        (view(TEMPLATE, [node_of("a", ready_changed=NOW - 400)], waiting(2), Inventory(1)), None),
-        (view(TEMPLATE, [node_of("a"), node_of("b")], waiting(2), Inventory(2)), None),
-        (view(TEMPLATE, pods=[HOLDER, *waiting(2)], **FULL), 2),
-        (view(TEMPLATE, pods=waiting(2), promised=[node_of("other-pools")]), None),
-        (view(TEMPLATE, pods=waiting(2), inventory=Inventory(0, owner="Karpenter")), None),
-        (view(TEMPLATE, pods=waiting(2), inventory=None), None),
-        (view(TEMPLATE, pods=waiting(2), dry_run=True), None),
-        (view(TEMPLATE, [marked("a", Stage.STOPPING, handle="op")], waiting(2), Inventory(1)), None),
+        (pool_snapshot(TEMPLATE), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(1, 1, 2)), 2),
+        (pool_snapshot({**TEMPLATE, "maxNodes": 1}, pods=waiting(2, 2)), 1),
+        (pool_snapshot({**GKE, "minNodes": 2}), 2),
+        (pool_snapshot(GKE, pods=waiting(1)), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(4)), None),
+        (pool_snapshot(TEMPLATE, pods=[pod_of("rocm", "", {AMD: 1})]), None),
+        (
+            pool_snapshot(TEMPLATE, pods=[pod_of("picky", demand=Demand({NVIDIA: 1}, {"pool": "other"}))]),
+            None,
+        ),
+        (pool_snapshot(TEMPLATE, pods=waiting(1, unschedulable="")), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(1, gated=True)), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(1, unschedulable='persistentvolumeclaim "x" not found')), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(2), inventory=Inventory(1, starting=1)), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(2, 2), inventory=Inventory(1, starting=1)), 2),
+        (pool_snapshot(TEMPLATE, [NEW], waiting(2), Inventory(1)), None),
+        (pool_snapshot(TEMPLATE, pods=[JUST_CREATED], **FULL), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(2), **FULL), 2),
+        (pool_snapshot(TEMPLATE, [node_of("a", ready_changed=NOW - 400)], waiting(2), Inventory(1)), None),
+        (pool_snapshot(TEMPLATE, [node_of("a"), node_of("b")], waiting(2), Inventory(2)), None),
+        (pool_snapshot(TEMPLATE, pods=[HOLDER, *waiting(2)], **FULL), 2),
+        (pool_snapshot(TEMPLATE, pods=waiting(2), expected_nodes=[node_of("other-pools")]), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(2), inventory=Inventory(0, owner="Karpenter")), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(2), inventory=None), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(2), dry_run=True), None),
+        (
+            pool_snapshot(
+                TEMPLATE, [parked_node("a", Stage.STOPPING, handle="op")], waiting(2), Inventory(1)
+            ),
+            None,
+        ),
     ],
 )
 def test_how_far_a_cloud_pool_grows(snapshot, size):
-    assert ordered(snapshot) == size
+    assert scale_up_size(snapshot) == size
 
 
-def test_a_recorded_order_is_repeated_and_a_stock_out_backs_off():
+def test_a_scale_up_in_the_status_is_repeated_and_a_stock_out_backs_off():
     growth = Growth(request_id="first", size=1, since=NOW)
-    snapshot = view(TEMPLATE, pods=waiting(2, 2), growth=growth)
+    snapshot = pool_snapshot(TEMPLATE, pods=waiting(2, 2), growth=growth)
     assert plan(snapshot).steps == [Grow(growth)]
     waits = []
     for _ in range(5):
         pause, cleared, _ = after_growth_call(snapshot, growth, Refused(PoolCause.STOCK_OUT, "None left."))
-        snapshot = replace(snapshot, growth=cleared.growth, pauses={pause.topic: pause})
-        assert ordered(snapshot) is None
+        snapshot = replace(snapshot, growth=cleared.growth, pauses={pause.key: pause})
+        assert scale_up_size(snapshot) is None
         waits.append(pause.seconds / 60)
         snapshot = replace(snapshot, now=pause.until)
     assert waits == [5, 10, 20, 30, 30]
-    assert ordered(snapshot) == 2
+    assert scale_up_size(snapshot) == 2
 
 
 def test_a_pool_at_zero_remembers_its_nodes_taints():
     taint = Taint("sku", "gpu", "NoSchedule")
-    shape = learned_shape(view(GKE, [node_of("a", taints=(taint,)), node_of("b", taints=(taint,))]))
+    shape = learned_shape(pool_snapshot(GKE, [node_of("a", taints=(taint,)), node_of("b", taints=(taint,))]))
     assert shape.labels == {"pool": "gpus"}
     tolerant = pod_of("tolerant", demand=Demand({NVIDIA: 1}, tolerations=({"operator": "Exists"},)))
-    assert ordered(view(GKE, pods=waiting(1), shape=shape)) is None
-    assert ordered(view(GKE, pods=[tolerant], shape=shape)) == 1
+    assert scale_up_size(pool_snapshot(GKE, pods=waiting(1), shape=shape)) is None
+    assert scale_up_size(pool_snapshot(GKE, pods=[tolerant], shape=shape)) == 1
 
 
 def test_possible_nodes_come_from_the_template():
-    first, _ = possible_nodes(view({**TEMPLATE, "maxNodes": 3}, [node_of("a")]))
+    first, _ = possible_nodes(pool_snapshot({**TEMPLATE, "maxNodes": 3}, [node_of("a")]))
     assert first.meta.labels.items() >= {"pool": "gpus", "nvidia.com/gpu.product": "V100"}.items()
     assert (first.gpus, set(first.meta.annotations)) == ({NVIDIA: 2}, {"trainwarden.dev/template"})
-
-
-def next_stage(snapshot):
-    marks = [step.mark for step in plan(snapshot).steps if isinstance(step, SetMark)]
-    return (marks[0].stage if marks[0] else "released") if marks else None
 
 
 @pytest.mark.parametrize(
     ("pool", "node", "pods", "stage"),
     [
-        (WEBHOOK, marked("a", Stage.DRAINING), [], "released"),
-        (WEBHOOK, marked("a", Stage.STOPPING, answered=True, ready=False), [], Stage.OFF),
-        (WEBHOOK, marked("a", Stage.STOPPING, 30, answered=True), waiting(1), None),
-        (WEBHOOK, marked("a", Stage.STOPPING, 61, answered=True), waiting(1), Stage.STARTING),
-        (WEBHOOK, marked("a", Stage.STOPPING, handle="unanswered"), waiting(1), Stage.STARTING),
-        (WEBHOOK, marked("a", Stage.STOPPING, 1000, answered=True), [], Stage.STARTING),
-        (GKE, marked("a", Stage.STOPPING, 1000), [], "released"),
-        (GKE, marked("a", Stage.STOPPING, 1000, handle="operation"), [], None),
-        (GKE, marked("a", Stage.STOPPING, 1000, handle="unanswered"), [], None),
-        (GKE, marked("a", Stage.OFF), waiting(1), None),
-        (GKE, marked("a", Stage.OFF, 1000, ready=True), [], "released"),
-        (GKE, marked("a", Stage.OFF, 1000, ready=True, handle="operation"), [], None),
-        (WEBHOOK, marked("a", Stage.STARTING, 200, answered=True, stop_asked=NOW - 260), [], None),
-        (WEBHOOK, marked("a", Stage.STARTING, 850, answered=True, stop_asked=NOW - 910), [], "released"),
-        (WEBHOOK, replace(marked("a", Stage.OFF), taints=(CILIUM,)), waiting(1), Stage.STARTING),
+        (WEBHOOK, parked_node("a", Stage.DRAINING), [], "uncordoned"),
+        (WEBHOOK, parked_node("a", Stage.STOPPING, answered=True, ready=False), [], Stage.OFF),
+        (WEBHOOK, parked_node("a", Stage.STOPPING, 30, answered=True), waiting(1), None),
+        (WEBHOOK, parked_node("a", Stage.STOPPING, 61, answered=True), waiting(1), Stage.STARTING),
+        (WEBHOOK, parked_node("a", Stage.STOPPING, handle="unanswered"), waiting(1), Stage.STARTING),
+        (WEBHOOK, parked_node("a", Stage.STOPPING, 1000, answered=True), [], Stage.STARTING),
+        (GKE, parked_node("a", Stage.STOPPING, 1000), [], "uncordoned"),
+        (GKE, parked_node("a", Stage.STOPPING, 1000, handle="operation"), [], None),
+        (GKE, parked_node("a", Stage.STOPPING, 1000, handle="unanswered"), [], None),
+        (GKE, parked_node("a", Stage.OFF), waiting(1), None),
+        (GKE, parked_node("a", Stage.OFF, 1000, ready=True), [], "uncordoned"),
+        (GKE, parked_node("a", Stage.OFF, 1000, ready=True, handle="operation"), [], None),
+        (WEBHOOK, parked_node("a", Stage.STARTING, 200, answered=True, stop_asked=NOW - 260), [], None),
         (
             WEBHOOK,
-            replace(marked("a", Stage.OFF), taints=(Taint("repair", "", "NoSchedule"),)),
+            parked_node("a", Stage.STARTING, 850, answered=True, stop_asked=NOW - 910),
+            [],
+            "uncordoned",
+        ),
+        (WEBHOOK, replace(parked_node("a", Stage.OFF), taints=(CILIUM,)), waiting(1), Stage.STARTING),
+        (
+            WEBHOOK,
+            replace(parked_node("a", Stage.OFF), taints=(Taint("repair", "", "NoSchedule"),)),
             waiting(1),
             None,
         ),
-        (WEBHOOK, marked("a", Stage.OFF), [], None),
-        (WEBHOOK, marked("a", Stage.OFF, gpus={}), waiting(1), Stage.STARTING),
-        ({**WEBHOOK, "maxNodes": 0}, marked("a", Stage.OFF), waiting(1), None),
-        (WEBHOOK, marked("a", Stage.OFF, ready=True), [], "released"),
-        (WEBHOOK, marked("a", Stage.STARTING, 10, answered=True), [], None),
-        (WEBHOOK, marked("a", Stage.STARTING, 10, answered=True, went_down=True), [], "released"),
-        (WEBHOOK, marked("a", Stage.STARTING, 10, answered=True, went_down=True, gpus={}), [], None),
+        (WEBHOOK, parked_node("a", Stage.OFF), [], None),
+        (WEBHOOK, parked_node("a", Stage.OFF, gpus={}), waiting(1), Stage.STARTING),
+        ({**WEBHOOK, "maxNodes": 0}, parked_node("a", Stage.OFF), waiting(1), None),
+        (WEBHOOK, parked_node("a", Stage.OFF, ready=True), [], "uncordoned"),
+        (WEBHOOK, parked_node("a", Stage.STARTING, 10, answered=True), [], None),
+        (WEBHOOK, parked_node("a", Stage.STARTING, 10, answered=True, went_down=True), [], "uncordoned"),
+        (WEBHOOK, parked_node("a", Stage.STARTING, 10, answered=True, went_down=True, gpus={}), [], None),
         (
             WEBHOOK,
-            marked("a", Stage.STARTING, 1000, answered=True, went_down=True, ready=False),
+            parked_node("a", Stage.STARTING, 1000, answered=True, went_down=True, ready=False),
             [],
             Stage.OFF,
         ),
     ],
 )
-def test_the_next_stage_of_a_marked_node(pool, node, pods, stage):
-    assert next_stage(view(pool, [node], pods)) == stage
+def test_the_next_stage_of_a_node(pool, node, pods, stage):
+    assert next_stage(pool_snapshot(pool, [node], pods)) == stage
 
 
 def test_a_cloud_deletion_is_not_repeated_over_a_pod_and_a_hung_one_is_reported():
-    snapshot = view(GKE, [marked("a", Stage.STOPPING, handle="unanswered")])
-    assert plan(snapshot).steps == [Look("a")]
-    assert list(map(type, plan(replace(snapshot, listings={"a": NodeContents((resident(),))})).steps)) == [
-        Pause
-    ]
+    snapshot = pool_snapshot(GKE, [parked_node("a", Stage.STOPPING, handle="unanswered")])
+    assert plan(snapshot).steps == [ListNode("a")]
+    assert list(
+        map(type, plan(replace(snapshot, node_contents={"a": NodeContents((node_pod(),))})).steps)
+    ) == [Pause]
     steps = plan(replace(snapshot, now=NOW + 1000)).steps
-    assert [step.notice.reason for step in steps if isinstance(step, EmitEvent)] == ["RemovalStuck"]
+    assert [step.reason for step in steps if isinstance(step, EmitEvent)] == ["RemovalStuck"]
 
 
 @pytest.mark.parametrize(
@@ -298,20 +311,34 @@ def test_a_cloud_deletion_is_not_repeated_over_a_pod_and_a_hung_one_is_reported(
 )
 def test_an_ended_pod_keeps_its_node_on_only_while_its_kubelet_may_yet_remove_it(grace_ends, step):
     pod = pod_of("web", "a", owner="ReplicaSet", phase="Succeeded")
-    listing = NodeContents((NodePod(replace(pod, meta=replace(pod.meta, deleted=grace_ends))),))
-    node = marked("a", Stage.STOPPING, ready=False)
-    assert list(map(type, plan(view(GKE, [node], listings={"a": listing})).steps)) == [step]
+    contents = NodeContents((NodePod(replace(pod, meta=replace(pod.meta, deleted=grace_ends))),))
+    node = parked_node("a", Stage.STOPPING, ready=False)
+    assert list(map(type, plan(pool_snapshot(GKE, [node], node_contents={"a": contents})).steps)) == [step]
 
 
-def test_a_mark_from_a_newer_operator_is_left_alone():
+def test_a_power_annotation_from_a_newer_operator_is_left_alone():
     node = node_of("a", annotations={POWER_ANNOTATION: '{"stage": "Hibernating"}'}, unschedulable=True)
-    assert not plan(view(WEBHOOK, [node], waiting(1))).steps
+    assert not plan(pool_snapshot(WEBHOOK, [node], waiting(1))).steps
+
+
+def test_a_status_with_reasons_from_a_newer_operator_loads():
+    time = "2026-01-01T00:00:00Z"
+    stored = GPUMonitorStatus.model_validate(
+        {
+            "conditions": [
+                {"type": "Cooling", "status": "True", "reason": "Fans", "lastTransitionTime": time}
+            ],
+            "nodes": [{"name": "a", "state": "Hibernating", "since": time}],
+            "actions": [{"time": time, "action": "Hibernated", "message": ""}],
+        }
+    )
+    assert (stored.conditions[0].reason, stored.actions[0].action) == ("Fans", "Hibernated")
 
 
 def test_the_largest_status_is_under_64_kib():
     labels = {f"example.com/{'k' * 60}{index}": "v" * 63 for index in range(300)}
     nodes = [node_of(f"{index:063}", labels=labels) for index in range(1000)]
-    snapshot = view(GKE, nodes)
+    snapshot = pool_snapshot(GKE, nodes)
     snapshot = replace(snapshot, shape=learned_shape(snapshot))
     states = {node.name: ("Idle", "x" * 1000) for node in nodes}
     ready = replace(status.readiness(snapshot, PoolPlan([]), None), message="x" * 9000)
@@ -322,20 +349,29 @@ def test_the_largest_status_is_under_64_kib():
 
 
 def test_a_node_that_may_yet_go_down_is_not_waited_for():
-    [step, _] = plan(view(WEBHOOK, [marked("a", Stage.STOPPING, 61, answered=True)], waiting(1))).steps
-    assert step.mark.stop_asked == NOW - 61
-    nodes = [marked("a", Stage.STARTING, answered=True, stop_asked=NOW - 61), marked("b", Stage.OFF)]
-    assert plan(view(WEBHOOK, nodes, waiting(1))).steps[0].node.name == "b"
+    [step, _] = plan(
+        pool_snapshot(WEBHOOK, [parked_node("a", Stage.STOPPING, 61, answered=True)], waiting(1))
+    ).steps
+    assert step.power.stop_asked == NOW - 61
+    nodes = [
+        parked_node("a", Stage.STARTING, answered=True, stop_asked=NOW - 61),
+        parked_node("b", Stage.OFF),
+    ]
+    assert plan(pool_snapshot(WEBHOOK, nodes, waiting(1))).steps[0].node.name == "b"
 
 
 def test_damage_to_the_last_node_is_not_taken_for_the_pools_shape():
-    shape = learned_shape(view(GKE, [node_of("a")]))
+    shape = learned_shape(pool_snapshot(GKE, [node_of("a")]))
     damaged = node_of("a", {NVIDIA: 1}, taints=(Taint("amd-gpu-unhealthy", "", "NoSchedule"),))
-    assert learned_shape(view(GKE, [damaged], shape=shape)) == shape
+    assert learned_shape(pool_snapshot(GKE, [damaged], shape=shape)) == shape
     new_kind = replace(damaged, meta=replace(damaged.meta, created=NOW - 300))
-    assert learned_shape(view(GKE, [new_kind], shape=shape)).allocatable[NVIDIA] == 1
+    assert learned_shape(pool_snapshot(GKE, [new_kind], shape=shape)).allocatable[NVIDIA] == 1
 
 
 def test_a_machine_that_does_not_join_holds_up_no_other_pool():
-    assert plan(view(TEMPLATE, inventory=Inventory(1, starting=1))).promised
-    assert not plan(view(TEMPLATE, inventory=Inventory(1, starting=1), not_joining=True)).promised
+    problem = status.provider_problem(Inventory(1, starting=1), 1000)
+    assert problem.reason == "MachinesNotJoining"
+    assert plan(pool_snapshot(TEMPLATE, inventory=Inventory(1, starting=1))).expected_nodes
+    assert not plan(
+        pool_snapshot(TEMPLATE, inventory=Inventory(1, starting=1), provider_problem=problem)
+    ).expected_nodes

@@ -10,7 +10,7 @@ from bench.pool_world import GPU, POOL, Monitor, World
 from tests.support.monitor.records import pod_of, spec_of
 from trainwarden.decisions.monitor.observation import failed
 from trainwarden.decisions.pool.lifecycle import STOP_TIMEOUT
-from trainwarden.decisions.pool.steps import Look, Pause
+from trainwarden.decisions.pool.steps import ListNode, Pause
 from trainwarden.model.pool_replies import UNANSWERED, Done, InProgress, PoolCause, Refused
 from trainwarden.model.power import Stage, mark_of
 
@@ -60,7 +60,7 @@ class Trial:
         if machine.powered and machine.node.ready:
             self.world.bind(pod, machine)
             self.written |= {machine.node.name} if paths else set()
-        elif (mark := mark_of(machine.node)) and mark.stage is Stage.OFF and self.happens(0.3):
+        elif (power := mark_of(machine.node)) and power.stage is Stage.OFF and self.happens(0.3):
             self.world.bind(replace(pod, host_paths=()), machine)
             self.tally["bound while off"] += 1
 
@@ -113,15 +113,16 @@ class Trial:
 
     def check(self):
         machines = self.world.machines
-        marks = [mark for machine in machines.values() if (mark := mark_of(machine.node))]
+        states = [power for machine in machines.values() if (power := mark_of(machine.node))]
         assert (
-            sum(mark.stage in (Stage.DRAINING, Stage.STOPPING) and not mark.answered for mark in marks) <= 1
+            sum(power.stage in (Stage.DRAINING, Stage.STOPPING) and not power.answered for power in states)
+            <= 1
         )
         assert machines[CORDONED].node.unschedulable
         assert not any(machines[name].node.parked for name in UNTOUCHABLE)
         for pod in self.world.pods.values():
-            mark = pod.node and mark_of(machines[pod.node].node)
-            if mark and mark.stage is Stage.OFF and not self.monitor.view().paused(("start", pod.node)):
+            power = pod.node and mark_of(machines[pod.node].node)
+            if power and power.stage is Stage.OFF and not self.monitor.snapshot().paused(("start", pod.node)):
                 self.stranded[pod.meta.name] += 1
                 assert self.stranded[pod.meta.name] < 10, "bound to a node that stays off"
         for machine in machines.values():
@@ -136,7 +137,7 @@ class CheckedMonitor(Monitor):
 
     def read(self):
         if self.world.now < self.trial.outage_ends:
-            self.seen = failed(self.seen, "Unreachable", "", self.world.now)
+            self.observation = failed(self.observation, "Unreachable", "", self.world.now)
         else:
             super().read()
 
@@ -144,13 +145,13 @@ class CheckedMonitor(Monitor):
         for step in steps:
             if self.trial.happens(0.02):
                 raise Killed
-            if isinstance(step, Look) and self.trial.happens(0.1):
+            if isinstance(step, ListNode) and self.trial.happens(0.1):
                 self.trial.land_pod()
             super().take([step])
 
-    def set_mark(self, machine, mark):
+    def set_power(self, machine, power):
         name, now, before = machine.node.name, self.world.now, mark_of(machine.node)
-        if mark and mark.stage is Stage.STOPPING and before.stage is Stage.DRAINING:
+        if power and power.stage is Stage.STOPPING and before.stage is Stage.DRAINING:
             assert now - before.since >= 5
             assert now - max(self.trial.disturbed[name], self.started) >= IDLE_FOR
             assert now >= self.trial.outage_ends
@@ -161,10 +162,10 @@ class CheckedMonitor(Monitor):
             assert now - machine.samples[0][-1][0] <= SPEC.stale_seconds
             assert all(pod.node for pod in self.world.pods.values()), "a waiting pod could use it"
             assert sum(other.open for other in self.world.machines.values()) >= MIN_NODES
-        if mark and mark.stage is Stage.STARTING and before.answered and now > before.since + STOP_TIMEOUT:
+        if power and power.stage is Stage.STARTING and before.answered and now > before.since + STOP_TIMEOUT:
             self.trial.ignored[name] += before.stage is Stage.STOPPING
-        self.trial.tally["aborts"] += not mark and before.stage is Stage.DRAINING
-        super().set_mark(machine, mark)
+        self.trial.tally["aborts"] += not power and before.stage is Stage.DRAINING
+        super().set_power(machine, power)
 
     def evict(self, node, pods):
         assert all(pod.meta.owner.kind == "ReplicaSet" and not pod.wants_gpus for pod in pods)
@@ -173,19 +174,19 @@ class CheckedMonitor(Monitor):
         self.trial.tally["evictions"] += 1
         return super().evict(node, pods)
 
-    def call(self, node, mark):
+    def call(self, node, power):
         trial = self.trial
-        assert mark_of(self.world.machines[node].node) == mark, "acted before recording"
-        if mark.stage is Stage.STOPPING:
+        assert mark_of(self.world.machines[node].node) == power, "acted before recording"
+        if power.stage is Stage.STOPPING:
             assert not [pod for pod in self.world.pods.values() if pod.node == node], "lost a pod"
         unanswered = InProgress(UNANSWERED, "no reply", 10)
-        if not mark.handle and self.world.machines[node].powered and trial.happens(0.01):
+        if not power.handle and self.world.machines[node].powered and trial.happens(0.01):
             return Refused(PoolCause.PERMISSION, "no")
         if trial.happens(0.2):  # the request is lost
             return unanswered
         if node != trial.miswired:
-            super().call(node, mark)
-        trial.tally[mark.stage] += 1
+            super().call(node, power)
+        trial.tally[power.stage] += 1
         return unanswered if trial.happens(0.2) else Done()  # the reply is lost
 
 
@@ -202,7 +203,7 @@ def run(seeds):
             trial.world.delete(name)
         for _ in range(1000):
             trial.tick()
-            stages = {name: (mark := mark_of(each.node)) and mark.stage for name, each in machines.items()}
+            stages = {name: (power := mark_of(each.node)) and power.stage for name, each in machines.items()}
             needed = {*UNTOUCHABLE, *trial.written, *(+trial.ignored)}
             if all(stages[name] is (None if name in needed else Stage.OFF) for name in machines):
                 tally += Counter(written=len(trial.written), ignored=len(+trial.ignored))
@@ -234,14 +235,14 @@ def test_the_rules_hold(seeds):
 
 
 def test_pods_that_were_on_their_way_get_five_seconds_to_arrive():
-    world = World(2, 1, boot=60, now=1_000_000.9)  # a mark keeps only whole seconds
+    world = World(2, 1, boot=60, now=1_000_000.9)  # the annotation keeps only whole seconds
     monitor, times = Monitor(world, SPEC), {}
     while Stage.STOPPING not in times:
         for machine in world.machines.values():
             world.scrape(machine, [0])
         monitor.read()
         monitor.reconcile()
-        for mark in filter(None, (mark_of(machine.node) for machine in world.machines.values())):
-            times.setdefault(mark.stage, world.now)
+        for power in filter(None, (mark_of(machine.node) for machine in world.machines.values())):
+            times.setdefault(power.stage, world.now)
         world.pass_time(2)
     assert times[Stage.STOPPING] - times[Stage.DRAINING] >= 5

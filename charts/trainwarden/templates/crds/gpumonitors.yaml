@@ -584,8 +584,8 @@ spec:
                     description: 'How long a node must have been idle before it is turned off. Default: `idle.for`.'
                   drainTimeout:
                     default: 2m
-                    description: How long to try evictions, as against a disruption budget, before the node is put
-                      back to work.
+                    description: How long to retry evictions, as when a disruption budget refuses them, before uncordoning
+                      the node.
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
@@ -823,7 +823,7 @@ spec:
                 maxItems: 20
                 type: array
               growth:
-                description: An order for more machines that the cloud has not yet filled.
+                description: A request for more machines that the cloud has not completed yet.
                 properties:
                   requestID:
                     description: Repeated with every attempt.
@@ -837,7 +837,7 @@ spec:
                     maxLength: 512
                     type: string
                   since:
-                    description: When it was ordered.
+                    description: When it was requested.
                     format: date-time
                     type: string
                 required:

@@ -1,4 +1,4 @@
-"""Keeps a session running for each GPUMonitor, and looks after the nodes that deleted ones left behind."""
+"""Queues the GPUMonitors that a change concerns, and keeps a reconciler for each."""
 
 import time
 from collections.abc import Sequence
@@ -17,113 +17,124 @@ from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.clients.secrets import Secrets
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.metrics import MonitorMetrics
-from trainwarden.controllers.monitor.nodes import set_mark
-from trainwarden.controllers.monitor.reader import Readers
-from trainwarden.controllers.monitor.session import Session, Shared
-from trainwarden.decisions.monitor.status import invalid
-from trainwarden.decisions.pool.lifecycle import unattended
-from trainwarden.decisions.pool.steps import EmitEvent, SetMark
-from trainwarden.decisions.scheduling import has_labels
+from trainwarden.controllers.monitor.nodes import set_power
+from trainwarden.controllers.monitor.reader import Readers, Subscription
+from trainwarden.controllers.monitor.reconciler import MonitorReconciler
+from trainwarden.controllers.monitor.snapshot_reader import MonitorCache
+from trainwarden.controllers.monitor.status_writer import write_status
+from trainwarden.decisions.monitor.status import invalid_spec_status
+from trainwarden.decisions.pool.lifecycle import advance_orphan, is_orphan
+from trainwarden.decisions.pool.steps import EmitEvent
 from trainwarden.model.cluster import Node, Pod
-from trainwarden.model.power import PowerMark, mark_of
+from trainwarden.model.power import mark_of
 from trainwarden.runtime.store import Store
 from trainwarden.runtime.work_queue import WorkQueue
 
 _WORKERS = 16
-_UNATTENDED: Key = "", ""  # in the queue, stands for the marked nodes that no monitor has
-_GATHER = 0.5  # a job's pods come in a burst
-_UNATTENDED_POLL = 60
+_ORPHANS: Key = "", ""  # in the queue, stands for the nodes that were cordoned by a pool that is gone
+_ORPHANS_RESYNC = 60
+_DEBOUNCE = 0.5  # a job's pods come in a burst
 
 
 class MonitorController:
     def __init__(self, context: Context, providers: Providers | None = None) -> None:
         self._context = context
-        self._monitors: Store[GPUMonitor] = Store(GPU_MONITORS, parse_monitor)
-        providers = providers or Providers(Secrets(context.kube, context.namespace), Identity())
-        connect = partial(PrometheusClient, secrets=providers.secrets, identity=providers.identity)
-        self._shared = Shared(context, self._monitors, providers, Readers(context, connect))
-        self._sessions: dict[str, Session] = {}
-        self.metrics = MonitorMetrics(context, self._monitors, self._sessions)
+        self._cache = MonitorCache(context, Store(GPU_MONITORS, parse_monitor))
+        self._providers = providers or Providers(Secrets(context.kube, context.namespace), Identity())
+        connect = partial(
+            PrometheusClient, secrets=self._providers.secrets, identity=self._providers.identity
+        )
+        self._readers = Readers(context, connect)
+        self._reconcilers: dict[str, MonitorReconciler] = {}
+        self.metrics = MonitorMetrics(context, self._cache.monitors, self._reconcilers)
         self.queue = WorkQueue(GPU_MONITORS.name, self._reconcile)
-        self._monitors.subscribe(self._monitor_changed)
+        self.stores: Sequence[Store[Any]] = [self._cache.monitors]
+        self._cache.monitors.subscribe(self._monitor_changed)
         context.nodes.subscribe(self._node_changed)
         context.pods.subscribe(self._pod_changed)
 
-    @property
-    def stores(self) -> Sequence[Store[Any]]:
-        return [self._monitors]
-
     async def run(self) -> None:
-        self._shared.watched_since = time.time()
-        self._shared.pod_changes.clear()
+        self._cache.watched_since = time.time()
+        self._cache.pod_changes.clear()
         REGISTRY.register(self.metrics)
         try:
             await self.queue.run(_WORKERS)
         finally:
             REGISTRY.unregister(self.metrics)
-            while self._sessions:
-                self._sessions.popitem()[1].close()
+            for name in list(self._reconcilers):
+                self._stop(name)
 
     def _monitor_changed(self, old: GPUMonitor | None, new: GPUMonitor | None) -> None:
         if (monitor := new or old) and is_edit(old, new):
             self.queue.add(monitor.meta.key)
-            self.queue.add(_UNATTENDED)
+            self.queue.add(_ORPHANS)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old and not new:
-            self._shared.pod_changes.pop(old.name, None)
+            self._cache.pod_changes.pop(old.name, None)
         if new and new.parked:
-            self.queue.add_after(_UNATTENDED, _GATHER)
-        self._wake_pools()
+            self.queue.add_after(_ORPHANS, _DEBOUNCE)
+        self._queue_pools()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """Notes at once what the pod does to its node, since it may come and go between two rounds."""
         nodes = [pod.node if pod and pod.wants_gpus else None for pod in (old, new)]
-        # Here, not in a round: a pod may come and go between two of those.
         if nodes[0] != nodes[1]:
             for node in filter(None, nodes):
                 if self._context.nodes.get(("", node)):
-                    self._shared.pod_changes[node] = time.time()
+                    self._cache.pod_changes[node] = time.time()
         host = self._context.nodes.get(("", new.node)) if new else None
         if nodes[0] != nodes[1] or "" in nodes or (host and host.parked):
-            self._wake_pools()
-        for session in self._sessions.values():
-            if old and not (new and new.meta.uid == old.meta.uid):
-                session.note_pod(old, is_gone=True)
-            if new:
-                session.note_pod(new, is_gone=False)
+            self._queue_pools()
+        for name, reconciler in self._reconcilers.items():
+            reconciler.local_data.track(old, new)
+            if any(pod and pod.meta.uid in reconciler.local_data.pending for pod in (old, new)):
+                self.queue.add(("", name))
 
-    def _wake_pools(self) -> None:
-        for monitor in self._monitors:
+    def _round_ended(self, name: str) -> None:
+        """Jobs get their evidence at once, even while the reconciler waits for the pool's provider."""
+        if evidence := self._reconcilers[name].evidence():
+            self._context.evidence.publish(name, evidence)
+        self.queue.add(("", name))
+
+    def _queue_pools(self) -> None:
+        for monitor in self._cache.monitors:
             if monitor.spec and monitor.spec.pool:
-                self.queue.add_after(monitor.meta.key, _GATHER)
+                self.queue.add_after(monitor.meta.key, _DEBOUNCE)
 
     async def _reconcile(self, key: Key) -> float | None:
-        if key == _UNATTENDED:
-            return await self._tend_unattended()
-        monitor, name = self._monitors.get(key), key[1]
-        if (session := self._sessions.get(name)) and not (monitor and session.follows(monitor)):
-            self._sessions.pop(name).close()
+        if key == _ORPHANS:
+            return await self._reconcile_orphans()
+        monitor, name = self._cache.monitors.get(key), key[1]
+        if name in self._reconcilers and not (monitor and self._reconcilers[name].can_serve(monitor)):
+            self._stop(name)
         if not monitor or not monitor.spec:
             self._context.evidence.publish(name, None)
             if monitor:
-                await self._shared.write_status(monitor, invalid(monitor, time.time()))
+                await write_status(self._cache, monitor, invalid_spec_status(monitor, time.time()))
             return None
-        if name not in self._sessions:
-            self._sessions[name] = Session(self._shared, monitor, monitor.spec, lambda: self.queue.add(key))
-        return await self._sessions[name].reconcile(monitor.spec)
+        if name not in self._reconcilers:
+            on_round = partial(self._round_ended, name)
+            subscription = Subscription(monitor.spec, on_round, faults=monitor.status.faults)
+            self._reconcilers[name] = MonitorReconciler(self._cache, self._providers, monitor, subscription)
+            self._readers.subscribe(subscription)
+        return await self._reconcilers[name].reconcile(monitor.spec)
 
-    async def _tend_unattended(self) -> float | None:
-        marks = ((node, mark_of(node)) for node in self._context.nodes if node.parked)
-        left = [(node, mark) for node, mark in marks if mark and not self._is_attended(node, mark)]
-        for node, mark in left:
-            for step in unattended(node, mark, time.time()):
+    def _stop(self, name: str) -> None:
+        self._readers.unsubscribe(self._reconcilers.pop(name).subscription)
+        self._cache.expected_nodes.pop(name, None)
+
+    async def _reconcile_orphans(self) -> float | None:
+        specs = {monitor.meta.name: monitor.spec for monitor in self._cache.monitors}
+        orphans = [
+            (node, power)
+            for node in self._context.nodes
+            if (power := mark_of(node)) and is_orphan(node, specs.get(power.monitor))
+        ]
+        for node, power in orphans:
+            for step in advance_orphan(node, power, time.time()):
                 if isinstance(step, EmitEvent):
-                    await self._context.events.post(NODES, node.meta, step.notice)
-                elif isinstance(step, SetMark) and not await set_mark(self._context, step):
+                    await self._context.events.post(NODES, node.meta, step.event)
+                elif not await set_power(self._context, step):
                     break
-        return _UNATTENDED_POLL if left else None
-
-    def _is_attended(self, node: Node, mark: PowerMark) -> bool:
-        monitor = self._monitors.get(("", mark.monitor))
-        spec = monitor.spec if monitor else None
-        return bool(spec and spec.pool and has_labels(node.meta.labels, spec.node_selector))
+        return _ORPHANS_RESYNC if orphans else None

@@ -13,7 +13,7 @@ from trainwarden.api.gpumonitor import GPUMonitor
 from trainwarden.api.monitor_status import NodeState
 from trainwarden.api.names import INDEX_LABEL
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.session import Session
+from trainwarden.controllers.monitor.reconciler import MonitorReconciler
 from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.faults import healthy
 from trainwarden.decisions.monitor.readings import Reading
@@ -52,11 +52,9 @@ PER_GPU: Mapping[str, tuple[str, Callable[[Reading], float | None]]] = {
 
 class MonitorMetrics(Collector):
     def __init__(
-        self, context: Context, monitors: Store[GPUMonitor], sessions: Mapping[str, Session]
+        self, context: Context, monitors: Store[GPUMonitor], reconcilers: Mapping[str, MonitorReconciler]
     ) -> None:
-        self._context = context
-        self._monitors = monitors
-        self._sessions = sessions
+        self._context, self._monitors, self._reconcilers = context, monitors, reconcilers
 
     def collect(self) -> Iterator[Metric]:
         def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -71,10 +69,11 @@ class MonitorMetrics(Collector):
         idle = CounterMetricFamily(
             "trainwarden_monitor_idle_gpu_seconds", "Time that GPUs were on and Idle.", labels=["monitor"]
         )
-        for name, session in self._sessions.items():
+        for name, reconciler in self._reconcilers.items():
             if not (monitor := self._monitors.get(("", name))):
                 continue
-            status, counts = monitor.status, Counter(state for state, _ in session.states.values())
+            status, node_states = monitor.status, reconciler.status.node_states
+            counts = Counter(state for state, _ in node_states.values())
             for condition in status.conditions:
                 conditions.add_metric([name, condition.type, condition.reason], condition.status == "True")
             for state in ("Busy", "Idle", "Unknown"):
@@ -82,11 +81,11 @@ class MonitorMetrics(Collector):
             allocated.add_metric([name], status.gpus.allocated)
             for state in NodeState:
                 nodes.add_metric([name, state], counts[state])
-            for node, (state, _) in session.states.items():
+            for node, (state, _) in node_states.items():
                 states.add_metric([name, node, state], 1)
             for fault in status.faults:
                 faults.add_metric([name, fault.node], 1)
-            idle.add_metric([name], session.idle_gpu_seconds)
+            idle.add_metric([name], reconciler.status.idle_gpu_seconds(reconciler.subscription.seen))
         yield from (conditions, gpus, allocated, nodes, states, faults, idle)
 
     def gpu_text(self) -> Iterator[str]:
@@ -96,16 +95,14 @@ class MonitorMetrics(Collector):
             metric = f"trainwarden_gpu_{name}"
             yield f"# HELP {metric} {meaning}\n# TYPE {metric} gauge\n"
             for start in range(0, len(gpus), _LINES_AT_A_TIME):
-                values = (
-                    (labels, value_of(reading)) for labels, reading in gpus[start : start + _LINES_AT_A_TIME]
-                )
+                values = ((labels, value_of(gpu)) for labels, gpu in gpus[start : start + _LINES_AT_A_TIME])
                 yield "".join([f"{metric}{{{labels}}} {float(v)}\n" for labels, v in values if v is not None])
 
     def _gpus(self) -> Iterator[tuple[str, Reading]]:
         template = ",".join(f'{name}="{{}}"' for name in GPU_LABELS)
-        for monitor, session in self._sessions.items():
-            seen = session.reading.seen
-            for node, use in seen.nodes.items() if seen.current(session.reading.spec, time.time()) else ():
+        for monitor, reconciler in self._reconcilers.items():
+            spec, latest = reconciler.subscription.spec, reconciler.subscription.seen
+            for node, use in latest.nodes.items() if latest.is_fresh(spec, time.time()) else ():
                 for reading in (gpu.reading for gpu in use.counted if gpu.readable):
                     namespace, holder = min(reading.holders, default=("", ""))
                     pod = self._context.pods.get((namespace, holder))

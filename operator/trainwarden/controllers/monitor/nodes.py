@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from trainwarden.api.base import Json
+from trainwarden.api.monitor_reasons import ActionReason
 from trainwarden.api.names import KEEP_ANNOTATION, NODES, PODS, POWER_ANNOTATION, Kind
 from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.controllers.context import Context
-from trainwarden.decisions.pool.steps import FindPods, SetMark
-from trainwarden.decisions.reporting import Event
+from trainwarden.decisions.pool.steps import ListPods, SetPower
+from trainwarden.decisions.reporting import Event, pod_name
 from trainwarden.model.cluster import Pod
 from trainwarden.model.node_contents import NodeContents, NodePod, PersistentVolume
 
@@ -19,16 +20,16 @@ async def list_node(kube: Kube, node: str, *, with_storage: bool) -> NodeContent
     volumes = await list_volumes(kube) if with_storage else ()
     replicas = await _storage_replicas(kube, node) if with_storage else 0
     # Last, so that it is as fresh as can be when it is acted on.
-    residents = [NodePod.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
-    return NodeContents(tuple(residents), volumes, replicas)
+    pods = [NodePod.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
+    return NodeContents(tuple(pods), volumes, replicas)
 
 
 async def list_volumes(kube: Kube) -> tuple[PersistentVolume, ...]:
     return tuple(filter(None, [PersistentVolume.from_body(body) async for body in kube.list(_VOLUMES)]))
 
 
-async def find_pods(kube: Kube, search: FindPods) -> list[Pod]:
-    return [Pod.from_body(body) async for body in kube.list(PODS, search.namespace, labels=search.labels)]
+async def list_pods(kube: Kube, step: ListPods) -> list[Pod]:
+    return [Pod.from_body(body) async for body in kube.list(PODS, step.namespace, labels=step.labels)]
 
 
 async def _storage_replicas(kube: Kube, node: str) -> int:
@@ -40,19 +41,19 @@ async def _storage_replicas(kube: Kube, node: str) -> int:
         raise
 
 
-async def set_mark(context: Context, step: SetMark) -> bool:
-    """False if the node is no longer as the plan saw it."""
-    seen, current = step.node, context.nodes.get(step.node.meta.key)
-    if not current or (current.meta.uid, current.meta.annotations) != (seen.meta.uid, seen.meta.annotations):
+async def set_power(context: Context, step: SetPower) -> bool:
+    """Writes nothing, and returns False, if the node is no longer as the plan saw it."""
+    node, current = step.node, context.nodes.get(step.node.meta.key)
+    if not current or (current.meta.uid, current.meta.annotations) != (node.meta.uid, node.meta.annotations):
         return False
-    annotations = {**step.annotations, POWER_ANNOTATION: step.mark and step.mark.encode()}
+    annotations = {**step.annotations, POWER_ANNOTATION: step.power and step.power.encode()}
     patch: Json = {"metadata": {"annotations": annotations}}
-    if step.mark and current.parked:
-        # A provider's answer must be recorded even as the node goes down in response.
+    if step.power and current.parked:
+        # A provider's answer must be stored even as the node goes down in response.
         patch["metadata"]["uid"] = current.meta.uid
-    elif (current.unschedulable, current.ready) == (seen.unschedulable, seen.ready):
+    elif (current.unschedulable, current.ready) == (node.unschedulable, node.ready):
         patch["metadata"]["resourceVersion"] = current.meta.version
-        patch["spec"] = {"unschedulable": True if step.mark else None}
+        patch["spec"] = {"unschedulable": True if step.power else None}
     else:
         return False
     context.nodes.put(await context.kube.patch(NODES, current.meta.key, patch))
@@ -61,15 +62,15 @@ async def set_mark(context: Context, step: SetMark) -> bool:
 
 async def evict_all(context: Context, pods: Sequence[Pod]) -> str:
     """Says what stood in the way, if anything. No pod is disturbed while another is known to be protected."""
-    for dry_run in (True, False):
-        for pod in pods:
-            if refusal := await evict(context.kube, pod, dry_run=dry_run):
-                return refusal
-            if not dry_run:
-                message = f"Evicted, to turn off the idle node {pod.node}. To prevent that, annotate the pod "
-                await context.events.post(
-                    PODS, pod.meta, Event("Evicted", f"{message}{KEEP_ANNOTATION}=true.")
-                )
+    for pod in pods:
+        if refusal := await evict(context.kube, pod, dry_run=True):
+            return refusal
+    for pod in pods:
+        if refusal := await evict(context.kube, pod):
+            return refusal
+        message = f"Evicted, to turn off the idle node {pod.node}. To prevent that, annotate the pod "
+        event = Event(ActionReason.EVICTED, f"{message}{KEEP_ANNOTATION}=true.")
+        await context.events.post(PODS, pod.meta, event)
     return ""
 
 
@@ -87,5 +88,5 @@ async def evict(kube: Kube, pod: Pod, *, dry_run: bool = False) -> str:
         if error.status not in (404, 409):  # gone, or replaced by another of its name
             causes = (error.body.get("details") or {}).get("causes") or [{}]
             why = causes[0].get("message") or str(error)
-            return f"pod {'/'.join(pod.meta.key)} cannot be evicted: {why.removesuffix('.')}"
+            return f"pod {pod_name(pod)} cannot be evicted: {why.removesuffix('.')}"
     return ""

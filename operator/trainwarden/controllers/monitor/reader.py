@@ -1,32 +1,28 @@
-"""Reads a Prometheus, round after round, apart from everything else. Monitors that read alike share one."""
+"""Polls Prometheus in a task of its own. Monitors with the same query settings share one reader."""
 
 import asyncio
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Protocol, TypeVar
 
 from trainwarden.api.base import Json
+from trainwarden.api.monitor_reasons import MetricsReason
 from trainwarden.api.monitor_spec import GPUMonitorSpec, Prometheus
+from trainwarden.api.monitor_status import Fault
 from trainwarden.clients.prometheus import CONCURRENT_QUERIES, QueryError
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.directory import ExporterDirectory
+from trainwarden.controllers.monitor.pod_lookup import PodLookup
 from trainwarden.decisions.monitor.attribution import Locator
-from trainwarden.decisions.monitor.clusters import Census, Origins, sort_out
+from trainwarden.decisions.monitor.clusters import ClusterOwnership, SeenClusters, classify_clusters
 from trainwarden.decisions.monitor.exporters import CUSTOM
-from trainwarden.decisions.monitor.observation import (
-    NOT_YET,
-    Observation,
-    failed,
-    lookback,
-    observe,
-    shelf_life,
-)
+from trainwarden.decisions.monitor.faults import active_faults
+from trainwarden.decisions.monitor.observation import NOT_YET, Observation, failed, lookback, max_age, observe
 from trainwarden.decisions.monitor.queries import Query, detail_queries, sample_queries
 from trainwarden.decisions.monitor.readings import Readings
 from trainwarden.decisions.pool.snapshot import selected_nodes
@@ -38,7 +34,7 @@ T = TypeVar("T")
 _MAX_PROGRESS_SERIES = 50_000
 
 
-class Source(Protocol):
+class QueryApi(Protocol):
     async def query(
         self, promql: str, take: Callable[[Iterable[Json]], T], *, samples: bool = False, max_age: int = 0
     ) -> T: ...
@@ -46,60 +42,65 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-def way_of_reading(spec: GPUMonitorSpec) -> object:
+def query_settings(spec: GPUMonitorSpec) -> object:
     return spec.prometheus, spec.queries, spec.idle.below_percent, spec.stale_seconds, spec.interval.seconds
 
 
 @dataclass(eq=False)
 class Subscription:
-    spec: GPUMonitorSpec  # may be replaced by one with the same way of reading
+    """One monitor's share of a reader: its spec, and what the latest round showed of its nodes."""
+
+    spec: GPUMonitorSpec  # may be replaced by one with the same query settings
     on_round: Callable[[], None] = lambda: None
     seen: Observation = NOT_YET
+    faults: Sequence[Fault] = ()
+    request_round: Callable[[], None] = lambda: None  # set by the reader
 
 
 class Reader:
-    def __init__(self, context: Context, spec: GPUMonitorSpec, source: Source) -> None:
+    def __init__(self, context: Context, spec: GPUMonitorSpec, source: QueryApi) -> None:
         self.spec = spec
         self.subscriptions: list[Subscription] = []
+        self.round_requested = asyncio.Event()
         self._context = context
         self._source = source
-        self._directory = ExporterDirectory(context.kube)
-        self._named_pods = ExporterDirectory(context.kube)  # they show which cluster is ours
-        self._origins = Origins()
-        self._hurry = asyncio.Event()
+        self._exporter_pods = PodLookup(context.kube)
+        self._named_pods = PodLookup(context.kube)  # they show which cluster is ours
+        self._clusters = ClusterOwnership()
 
     async def run(self) -> None:
         with contextlib.closing(self._source):
             while True:
                 began = time.monotonic()
                 await self.read()
-                self._hurry.clear()
-                for subscription in list(self.subscriptions):
+                self.round_requested.clear()
+                nodes = {node.name: node for node in self._context.nodes}
+                for each in list(self.subscriptions):
                     try:
-                        subscription.on_round()
+                        faults = [*each.faults, *each.seen.new_faults]
+                        each.faults = active_faults(faults, nodes, each.seen.nodes, time.time())
+                        each.on_round()
                     except Exception:
                         log.exception("a round could not be passed on")
                 rest = self.spec.interval.seconds - (time.monotonic() - began)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(max(rest, self.spec.interval.seconds / 4)):
-                        await self._hurry.wait()
-
-    def hurry(self) -> None:
-        self._hurry.set()
+                        await self.round_requested.wait()
 
     async def read(self) -> None:
         now = time.time()
         try:
-            async with asyncio.timeout(limit := shelf_life(self.spec)):
+            async with asyncio.timeout(limit := max_age(self.spec)):
                 await self._round(self.spec, now)
         except TimeoutError:
             message = f"A round's queries took over {limit}s in all. Raise interval or prometheus.timeout."
-            self._fail("TimedOut", message, now)
+            self._fail(MetricsReason.TIMED_OUT, message, now)
         except QueryError as error:
             self._fail(error.reason, str(error), now)
         except Exception:
             log.exception("a reply from Prometheus could not be read")
-            self._fail("BadReply", "A reply is not what the query API defines. See the operator's log.", now)
+            message = "A reply is not what the query API defines. See the operator's log."
+            self._fail(MetricsReason.BAD_REPLY, message, now)
 
     def _fail(self, reason: str, message: str, now: float) -> None:
         for each in self.subscriptions:
@@ -107,36 +108,35 @@ class Reader:
 
     async def _round(self, spec: GPUMonitorSpec, now: float) -> None:
         """Reads for all nodes, so that a monitor that subscribes meanwhile is served too."""
-        context = self._context
         seconds = max(lookback(spec, seen, now) for seen in (NOT_YET, *(s.seen for s in self.subscriptions)))
-        readings, locator = await self._samples(spec, seconds, now)
+        readings = await self._samples(spec, seconds, now)
         exporters = [exporter for exporter in readings.exporters if exporter is not CUSTOM]
-        labels = (*locator.needed_labels, *sorted(readings.census.label_names if readings.foreign else ()))
-        await self._ask(detail_queries(spec, seconds, exporters, labels), readings.add_details, samples=False)
-        progress = (
-            await self._own(spec.queries.progress, "progress", _bounded) if spec.queries.progress else []
-        )
+        details = detail_queries(spec, seconds, exporters, readings.grouping_labels)
+        await self._ask(details, readings.add_details, samples=False)
+        promql = spec.queries.progress
+        progress = await self._custom(promql, "progress", _bounded) if promql else []
         for each in self.subscriptions:
-            nodes = selected_nodes(each.spec, context.nodes)
-            each.seen = observe(each.spec, each.seen, readings, progress, nodes, context.pods, now)
+            nodes = selected_nodes(each.spec, self._context.nodes)
+            each.seen = observe(each.spec, each.seen, readings, progress, nodes, self._context.pods, now)
 
-    async def _samples(self, spec: GPUMonitorSpec, seconds: int, now: float) -> tuple[Readings, Locator]:
-        """Asks again if what it learns from the replies changes whose they are."""
+    async def _samples(self, spec: GPUMonitorSpec, seconds: int, now: float) -> Readings:
+        """Asks again if the replies change which node or cluster a series is taken to be of."""
         nodes, pods = self._context.nodes, self._context.pods
         while True:
-            locator = Locator(nodes, pods, self._directory.nodes, spec.queries.node_label)
-            readings = Readings(spec, locator, {node.name for node in nodes}, now, self._origins.foreign)
+            locator = Locator(nodes, pods, known := self._exporter_pods.nodes, spec.queries.node_label)
+            readings = Readings(spec, locator, {node.name for node in nodes}, now, self._clusters.foreign)
             await self._ask(sample_queries(spec, seconds), readings.add_samples, samples=True)
-            await self._sort_out(readings.census, now)
-            learned = await self._directory.learn(locator.unplaced, now)
-            if not learned and self._origins.foreign == readings.foreign:
-                return readings, locator
+            await self._classify(readings.clusters, now)
+            await self._exporter_pods.refresh(readings.unknown_hosts, now)
+            if self._exporter_pods.nodes == known and self._clusters.foreign == readings.foreign:
+                return readings
 
-    async def _sort_out(self, census: Census, now: float) -> None:
+    async def _classify(self, seen: SeenClusters, now: float) -> None:
         matchers, named = self.spec.prometheus.matchers, self._named_pods
-        self._origins = sort_out(census, self._origins, matchers, named.nodes)
-        if self._origins.pods_to_find and await named.learn(set(self._origins.pods_to_find), now):
-            self._origins = sort_out(census, self._origins, matchers, named.nodes)
+        self._clusters = classify_clusters(seen, self._clusters, matchers, named.nodes)
+        if self._clusters.pods_to_find:
+            await named.refresh(self._clusters.pods_to_find, now)
+            self._clusters = classify_clusters(seen, self._clusters, matchers, named.nodes)
 
     async def _ask(
         self, queries: Iterable[Query], take: Callable[[Query, Iterable[Json]], None], *, samples: bool
@@ -151,7 +151,7 @@ class Reader:
         async def work() -> None:
             for query in waiting:
                 if query.exporter is CUSTOM:
-                    await self._own(query.text, "utilization", partial(fold, query), samples=samples)
+                    await self._custom(query.text, "utilization", partial(fold, query), samples=samples)
                 else:
                     await self._source.query(query.text, partial(fold, query), samples=samples)
 
@@ -166,46 +166,46 @@ class Reader:
         if error := next(filter(None, errors), None):
             raise error
 
-    async def _own(
+    async def _custom(
         self, promql: str, field: str, take: Callable[[Iterable[Json]], T], *, samples: bool = False
     ) -> T:
         # Within an expression, a server would repeat a lost series' last 0% for 5 minutes.
-        max_age = self.spec.stale_seconds if field == "utilization" else 0
+        age = self.spec.stale_seconds if field == "utilization" else 0
         try:
-            return await self._source.query(promql, take, samples=samples, max_age=max_age)
+            return await self._source.query(promql, take, samples=samples, max_age=age)
         except QueryError as error:
-            if error.reason in ("BadQuery", "ReplyTooLarge"):
+            if error.reason in (MetricsReason.BAD_QUERY, MetricsReason.REPLY_TOO_LARGE):
                 raise QueryError(error.reason, f"queries.{field}: {error}") from None
             raise
 
 
 def _bounded(reply: Iterable[Json]) -> list[Json]:
     if len(series := list(islice(reply, _MAX_PROGRESS_SERIES + 1))) > _MAX_PROGRESS_SERIES:
-        raise QueryError(
-            "ReplyTooLarge", f"It gives over {_MAX_PROGRESS_SERIES:,} series. Aggregate them by job."
-        )
+        message = f"It gives over {_MAX_PROGRESS_SERIES:,} series. Aggregate them by job."
+        raise QueryError(MetricsReason.REPLY_TOO_LARGE, message)
     return series
 
 
 class Readers:
-    """One running reader for each way of reading that a monitor has."""
+    """One running reader for each set of query settings in use."""
 
-    def __init__(self, context: Context, connect: Callable[[Prometheus], Source]) -> None:
+    def __init__(self, context: Context, connect: Callable[[Prometheus], QueryApi]) -> None:
         self._context = context
         self._connect = connect
         self._running: dict[Reader, asyncio.Task[None]] = {}
 
-    def subscribe(self, subscription: Subscription) -> Reader:
+    def subscribe(self, subscription: Subscription) -> None:
         spec = subscription.spec
-        reader = next((r for r in self._running if way_of_reading(r.spec) == way_of_reading(spec)), None)
+        reader = next((r for r in self._running if query_settings(r.spec) == query_settings(spec)), None)
         if not reader:
             reader = Reader(self._context, spec, self._connect(spec.prometheus))
             self._running[reader] = asyncio.create_task(reader.run())
         reader.subscriptions.append(subscription)
-        reader.hurry()
-        return reader
+        subscription.request_round = reader.round_requested.set
+        subscription.request_round()
 
-    def unsubscribe(self, reader: Reader, subscription: Subscription) -> None:
+    def unsubscribe(self, subscription: Subscription) -> None:
+        reader = next(reader for reader in self._running if subscription in reader.subscriptions)
         reader.subscriptions.remove(subscription)
         if not reader.subscriptions:
             self._running.pop(reader).cancel()

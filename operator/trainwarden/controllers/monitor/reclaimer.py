@@ -4,7 +4,7 @@ Warnings are remembered only in memory. So is idle time, so after a restart both
 """
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from trainwarden.api.base import Json, format_time
@@ -14,10 +14,11 @@ from trainwarden.api.names import PODS, Kind
 from trainwarden.clients.kube import ApiError
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.nodes import evict
+from trainwarden.controllers.monitor.snapshot_reader import PoolSnapshotReader
 from trainwarden.decisions.monitor import reclaim as rules
 from trainwarden.decisions.monitor.observation import Observation
 from trainwarden.decisions.monitor.opt_outs import is_kept
-from trainwarden.decisions.monitor.reclaim import Idler
+from trainwarden.decisions.monitor.reclaim import IdlePod
 from trainwarden.decisions.reporting import Event
 from trainwarden.model.cluster import Pod
 from trainwarden.model.workloads import (
@@ -33,73 +34,76 @@ _NAMESPACES = Kind("", "v1", "namespaces", "Namespace", namespaced=False)
 _BUDGETS = Kind("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
 _OWNERS = {(kind.group, kind.name): kind for kind in (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, NOTEBOOKS)}
 _LOOKUPS_PER_ROUND = 25
-_LOOK_AGAIN = 300
+_RECHECK_SECONDS = 300
 
 
 @dataclass(slots=True)
-class _Case:
+class _PodState:
+    opt_out: str  # as it was at the warning
     workload: Workload | None = None  # None if reclaim does not apply to the pod
-    looked: float = 0
-    warned: float | None = None
-    opt_out: str = ""  # as it was at the warning
-    said: str = ""  # the last Event after the warning, which is not repeated
+    checked_at: float = 0
+    warned_at: float | None = None
+    last_message: str = ""  # of the last Event, which is not repeated
 
 
 class Reclaimer:
-    def __init__(
-        self, context: Context, announce: Callable[[Event], Awaitable[None]], unchanged: Callable[[], bool]
-    ) -> None:
-        """`unchanged` is whether the monitor still exists, with the spec that `act` was given."""
+    def __init__(self, context: Context, snapshots: PoolSnapshotReader) -> None:
         self._context = context
-        self._announce = announce
-        self._unchanged = unchanged
-        self._cases: dict[str, _Case] = {}  # by the pod's UID
+        self._snapshots = snapshots
+        self._states: dict[str, _PodState] = {}  # by the pod's UID
 
-    async def act(self, reclaim: Reclaim, seen: Observation, now: float, *, dry_run: bool) -> None:
-        idlers = rules.idlers(reclaim, self._context.pods, seen)
-        cases = [(idler, self._case_of(idler)) for idler in idlers]
-        self._cases = {idler.pod.meta.uid: case for idler, case in cases}
-        patience = min(_LOOK_AGAIN, rules.notice_seconds(reclaim))
-        unsettled = [
-            (idler, case)
-            for idler, case in cases
-            if now - case.looked >= patience
-            and (case.warned is None or rules.is_due(reclaim, idler, case.warned, now))
+    async def run(
+        self, reclaim: Reclaim, observation: Observation, now: float, *, dry_run: bool
+    ) -> AsyncIterator[Event]:
+        """Warns and releases. Yields each Event that it has posted on a pod and its workload."""
+        idle_pods = rules.idle_pods(reclaim, self._context.pods, observation)
+        pods = [(idle, self._state_of(idle)) for idle in idle_pods]
+        self._states = {idle.pod.meta.uid: state for idle, state in pods}
+        recheck = min(_RECHECK_SECONDS, rules.notice_seconds(reclaim))
+        to_check = [
+            (idle, state)
+            for idle, state in sorted(pods, key=lambda pair: pair[1].checked_at)
+            if now - state.checked_at >= recheck
+            and (state.warned_at is None or rules.is_due(reclaim, idle, state.warned_at, now))
         ]
         due = Counter(
-            case.workload.meta.uid
-            for idler, case in cases
-            if case.workload and rules.is_due(reclaim, idler, case.warned, now)
+            state.workload.meta.uid
+            for idle, state in pods
+            if state.workload and rules.is_due(reclaim, idle, state.warned_at, now)
         )
-        for idler, case in sorted(unsettled, key=lambda pair: pair[1].looked)[:_LOOKUPS_PER_ROUND]:
-            case.looked = now
+        for idle, state in to_check[:_LOOKUPS_PER_ROUND]:
+            pod, event, state.checked_at = idle.pod, None, now
             try:
-                await self._settle(reclaim, idler, case, due, now, dry_run)
+                state.workload = workload = await self._reclaimable_workload(reclaim, pod)
+                if not workload:
+                    state.warned_at = None
+                elif state.warned_at is None:
+                    state.warned_at, state.last_message = now, ""
+                    event = rules.warning(reclaim, idle, workload, dry_run=dry_run)
+                elif self._snapshots.monitor() and rules.may_release(workload, due[workload.meta.uid]):
+                    del due[workload.meta.uid]  # one release serves all its pods
+                    refusal = "" if dry_run else await self._release(pod, workload, now)
+                    released = rules.released(reclaim, workload, dry_run=dry_run)
+                    event = rules.failure(pod, refusal) if refusal else released
             except ApiError as error:
-                await self._say(idler.pod, case, _failure(idler.pod, str(error)))
+                event = rules.failure(pod, str(error))
+            if event and event.message != state.last_message:
+                state.last_message = event.message
+                await self._context.events.post(PODS, pod.meta, event)
+                if state.workload and state.workload.kind != PODS:
+                    await self._context.events.post(state.workload.kind, state.workload.meta, event)
+                yield event
 
-    def _case_of(self, idler: Idler) -> _Case:
-        """A pod whose opt-out has ended was never told of a release, so its notice starts afresh."""
-        case = self._cases.get(idler.pod.meta.uid)
-        return case if case and case.opt_out == idler.opt_out else _Case(opt_out=idler.opt_out)
+    def _state_of(self, idle: IdlePod) -> _PodState:
+        """A pod whose opt-out has ended was never told of a release, so it is warned afresh."""
+        state = self._states.get(idle.pod.meta.uid)
+        return state if state and state.opt_out == idle.opt_out else _PodState(idle.opt_out)
 
-    async def _settle(
-        self, reclaim: Reclaim, idler: Idler, case: _Case, due: Counter[str], now: float, dry_run: bool
-    ) -> None:
-        kube, pod = self._context.kube, idler.pod
-        namespace = await kube.get(_NAMESPACES, ("", pod.meta.namespace))
+    async def _reclaimable_workload(self, reclaim: Reclaim, pod: Pod) -> Workload | None:
+        namespace = await self._context.kube.get(_NAMESPACES, ("", pod.meta.namespace))
         workload = await self._workload_of(pod)
-        labels: Mapping[str, str] = Meta.from_body(namespace).labels if namespace else {}
-        case.workload = workload if namespace and rules.applies(reclaim, labels, workload) else None
-        if not case.workload:
-            case.warned = None
-        elif case.warned is None:
-            case.warned = now
-            await self._tell(pod, workload, rules.warning(reclaim, idler, workload, dry_run=dry_run))
-        elif self._unchanged() and rules.may_release(workload, due.pop(workload.meta.uid, 0)):
-            refusal = "" if dry_run else await self._release(pod, workload, now)
-            notice = _failure(pod, refusal) if refusal else rules.released(reclaim, workload, dry_run=dry_run)
-            await self._say(pod, case, notice)
+        applies = namespace and rules.applies(reclaim, Meta.from_body(namespace).labels, workload)
+        return workload if applies else None
 
     async def _workload_of(self, pod: Pod) -> Workload:
         workload = Workload(PODS, pod.meta)
@@ -128,22 +132,6 @@ class Reclaimer:
             stop = {"metadata": {**unchanged, "annotations": {NOTEBOOK_STOPPED: format_time(now)}}}
             await kube.patch(NOTEBOOKS, meta.key, stop)
         else:
-            await kube.patch(
-                workload.kind, meta.key, {"metadata": unchanged, "spec": {"replicas": 0}}, "scale"
-            )
+            scale = {"metadata": unchanged, "spec": {"replicas": 0}}
+            await kube.patch(workload.kind, meta.key, scale, "scale")
         return ""
-
-    async def _say(self, pod: Pod, case: _Case, notice: Event) -> None:
-        if notice.message != case.said:
-            case.said = notice.message
-            await self._tell(pod, case.workload, notice)
-
-    async def _tell(self, pod: Pod, workload: Workload | None, notice: Event) -> None:
-        await self._context.events.post(PODS, pod.meta, notice)
-        if workload and workload.kind != PODS:
-            await self._context.events.post(workload.kind, workload.meta, notice)
-        await self._announce(notice)
-
-
-def _failure(pod: Pod, why: str) -> Event:
-    return Event("ReclaimFailed", f"The GPUs of pod {'/'.join(pod.meta.key)} stay held: {why}.", warning=True)

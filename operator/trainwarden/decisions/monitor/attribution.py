@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from trainwarden.api.meta import Key
 from trainwarden.decisions.monitor.exporters import CUSTOM, WHOLE_MODES, Exporter
@@ -12,10 +13,10 @@ Labels = Mapping[str, str]  # with the names in lower case: Azure returns them i
 _NODE_LABELS = ("node", "kubernetes_node", "node_name", "nodename", "k8s_node_name", "kubernetes_io_hostname")
 _HOST_LABELS = ("hostname", "exported_hostname")
 _POD_LABELS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("pod_namespace", "pod_name"))
-_DIRECT_LABELS = (*_NODE_LABELS, *_HOST_LABELS, "Hostname")
-_LOCATING_LABELS = (*_DIRECT_LABELS, "instance", *(name for pair in _POD_LABELS for name in pair))
+DIRECT_LABELS = (*_NODE_LABELS, *_HOST_LABELS, "Hostname")
+LOCATING_LABELS = (*DIRECT_LABELS, "instance", *(name for pair in _POD_LABELS for name in pair))
 # These differ between series of one and the same GPU.
-_NOT_IDENTIFYING = {*_LOCATING_LABELS, "__name__", "job", "container", "exported_container", "replica"}
+_NOT_IDENTIFYING = {*LOCATING_LABELS, "__name__", "job", "container", "exported_container", "replica"}
 _NOT_IDENTIFYING |= {"prometheus", "prometheus_replica", "pod_uid", "endpoint", "service"}
 
 
@@ -33,9 +34,7 @@ def device_of(labels: Labels, exporter: Exporter) -> Device | None:
     """None for a metric that merely has a GPU metric's name."""
     card = _first(labels, exporter.card_labels)
     if not card and exporter is CUSTOM:
-        card = (
-            ",".join(value for name, value in sorted(labels.items()) if name not in _NOT_IDENTIFYING) or "0"
-        )
+        card = ",".join(labels[name] for name in sorted(labels.keys() - _NOT_IDENTIFYING)) or "0"
     if not card:
         return None
     part = _first(labels, exporter.slice_labels)
@@ -62,62 +61,56 @@ def unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {alias: node for alias, node in nodes.items() if alias and node}
 
 
+class Location(NamedTuple):
+    node: str  # empty if it is none of ours
+    is_direct: bool = True  # DIRECT_LABELS were enough to tell
+    unknown: tuple[str, ...] = ()  # names and addresses that a list of pods might explain
+
+
 class Locator:
     """Finds a series' node from the most to the least trustworthy of its labels."""
 
     def __init__(
-        self,
-        nodes: Iterable[Node],
-        gpu_pods: Iterable[Pod],
-        other_pods: Mapping[str, str],
-        node_label: str | None,
+        self, nodes: Iterable[Node], pods: Iterable[Pod], other_pods: Mapping[str, str], label: str | None
     ) -> None:
-        """`other_pods` gives the node for the names and addresses of pods that may be exporters."""
+        """`other_pods` has the nodes of possible exporters, by name and address. `label` is `nodeLabel`."""
         known = list(nodes)
         self._nodes = unambiguous((alias.lower(), node.name) for node in known for alias in _aliases(node))
         self._nodes.update((node.name, node.name) for node in known)
-        self._holders = {pod.meta.key: pod.node for pod in gpu_pods if pod.node and pod.wants_gpus}
+        self._holders = {pod.meta.key: pod.node for pod in pods if pod.node and pod.wants_gpus}
         self._other_pods = other_pods
-        self._node_label = (node_label or "").lower()
-        self.unplaced: set[str] = set()  # names and addresses that a list of pods might explain
-        self.needed_labels: tuple[str, ...] = _DIRECT_LABELS  # to place the series so far; fewer are cheaper
+        self._node_label = (label or "").lower()
 
-    def node(self, labels: Labels) -> str:
+    def locate(self, labels: Labels) -> Location:
         if self._node_label in labels:
             return self._by_address(labels[self._node_label])
         host, named = _first(labels, _HOST_LABELS), _first(labels, _NODE_LABELS)
         if node := self._nodes.get(host.lower()):
-            return node
+            return Location(node)
         if named:  # if it is none of ours, it is another cluster's, whose addresses may equal ours
-            return self._nodes.get(named.lower(), "")
+            return Location(self._nodes.get(named.lower(), ""))
         if node := self._other_pods.get(host):
-            return node
-        self.needed_labels = _LOCATING_LABELS
-        for key in self._pods_named(labels):
+            return Location(node)
+        for key in _pods_named(labels):
             if node := self._holders.get(key):
-                return node
-        pod, instance = labels.get("pod", ""), labels.get("instance", "")
-        node = self._by_address(instance) or self._other_pods.get(pod, "")
-        if not node:
-            self.unplaced.update(filter(None, (host, pod)))
-        return node
+                return Location(node, False)
+        pod, instance = labels.get("pod", ""), self._by_address(labels.get("instance", ""))
+        node = instance.node or self._other_pods.get(pod, "")
+        return Location(node, False, instance.unknown if node else (*instance.unknown, host, pod))
 
     def holder(self, labels: Labels, node: str) -> Key | None:
         """A pod label may well name the exporter, so only a pod that holds GPUs there is believed."""
-        return next((key for key in self._pods_named(labels) if self._holders.get(key) == node), None)
+        return next((key for key in _pods_named(labels) if self._holders.get(key) == node), None)
 
-    def _by_address(self, address: str) -> str:
-        host = (
-            address.rpartition(":")[0].strip("[]") if address.count(":") == 1 or "]:" in address else address
-        )
+    def _by_address(self, address: str) -> Location:
+        has_port = address.count(":") == 1 or "]:" in address
+        host = address.rpartition(":")[0].strip("[]") if has_port else address
         node = self._nodes.get(host.lower()) or self._other_pods.get(host, "")
-        if host and not node:
-            self.unplaced.add(host)
-        return node
+        return Location(node, unknown=() if node else (host,))
 
-    @staticmethod
-    def _pods_named(labels: Labels) -> list[Key]:
-        return [(labels.get(namespace, ""), labels[pod]) for namespace, pod in _POD_LABELS if pod in labels]
+
+def _pods_named(labels: Labels) -> list[Key]:
+    return [(labels.get(namespace, ""), labels[pod]) for namespace, pod in _POD_LABELS if pod in labels]
 
 
 def _aliases(node: Node) -> list[str]:

@@ -38,7 +38,7 @@ class Metric:
     mask: int = 0  # the bits that count, in a bit field
     cumulative: bool = False  # a counter whose rate is the signal
     meaning: str = ""  # of a fault
-    only_rise: bool = False  # a rise is a fault, but the value does not say whether the GPU is sound now
+    only_rise: bool = False  # a rise is a fault, but the value does not say whether the GPU is healthy now
     needed: str = ""  # what cannot be done without it, if `doctor` is to ask for it
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from trainwarden.api.monitor_reasons import ActionReason
 from trainwarden.api.monitor_status import MAX_FAULTS, Fault
 from trainwarden.decisions.monitor.attribution import Device
 from trainwarden.decisions.monitor.exporters import EXPORTERS, HARDWARE_XIDS, RECOVERY_XID, Metric, Signal
@@ -17,6 +18,8 @@ _PERSISTS_AFTER = 90
 _AVOID_FOR = 24 * 3600
 _HEALTH_METRICS = {row.name for each in EXPORTERS for row in each.metrics if row.signal is Signal.HEALTHY}
 
+NewFaults = Mapping[Device, tuple[Fault, float]]  # each with when its GPU was last seen healthy
+
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
@@ -27,22 +30,27 @@ class Baseline:
     least_memory: float = math.inf
 
 
-def new_fault(reading: Reading, before: Baseline | None) -> tuple[str, str] | None:
-    """The metric and what it shows. Whatever a GPU shows at first sight is from earlier."""
-    if before is None:
-        return None
-    for name, (metric, value) in reading.faults.items():
-        if meaning := _change(metric, before.values.get(name), value):
-            return name, f"GPU {reading.device.name}: {meaning}"
-    return None
+def new_faults(
+    node: str, readings: Mapping[Device, Reading], known: Mapping[Device, Baseline], now: float
+) -> NewFaults:
+    """At most one for each GPU. Whatever a GPU shows at first sight is from earlier."""
+    found = {}
+    for device, reading in readings.items():
+        for name, (metric, value) in reading.faults.items() if device in known else ():
+            if meaning := _change(metric, known[device].values.get(name), value):
+                message = f"GPU {device.name}: {meaning}"
+                fault = Fault(node=node, gpu=device.name, metric=name, message=message, time=now)
+                found[device] = fault, known[device].time
+                break
+    return found
 
 
 def _change(metric: Metric, before: float | None, value: float) -> str:
     if before is None:
         return ""
     if metric.signal is Signal.LAST_XID:
-        code, is_sequel = int(value), value == RECOVERY_XID and before in HARDWARE_XIDS
-        is_new = code in HARDWARE_XIDS and value != before and not is_sequel
+        code, is_follow_up = int(value), value == RECOVERY_XID and before in HARDWARE_XIDS
+        is_new = code in HARDWARE_XIDS and value != before and not is_follow_up
         return f"XID {code}, {HARDWARE_XIDS[code]}" if is_new else ""
     if metric.signal is Signal.XID_COUNT:
         return "an XID that calls for a reset" if value > before else ""
@@ -52,7 +60,7 @@ def _change(metric: Metric, before: float | None, value: float) -> str:
 def next_baselines(
     readings: Mapping[Device, Reading], before: Mapping[Device, Baseline], now: float
 ) -> dict[Device, Baseline]:
-    """A value outlasts its series, so that one which drops out and returns is not taken for news."""
+    """A value outlasts its series, so that one which drops out and returns is not taken for a new fault."""
     baselines = {device: old for device, old in before.items() if now - old.time < _AVOID_FOR}
     alike: dict[object, dict[str, float]] = {}  # one copy for a node's GPUs
     for device, reading in readings.items():
@@ -79,18 +87,18 @@ def _shows_fault(metric: Metric, value: float) -> bool:
     return (value == 0) == (metric.signal is Signal.HEALTHY)
 
 
-def standing_faults(
+def active_faults(
     faults: Iterable[Fault], nodes: Mapping[str, Node], uses: Mapping[str, NodeUse], now: float
 ) -> list[Fault]:
     """One for each node, until it restarts, its metric is back to normal, or a day has passed."""
-    standing: dict[str, Fault] = {}
+    active: dict[str, Fault] = {}
     for fault in faults:
         node = nodes.get(fault.node)
         if not node or now - fault.time > _AVOID_FOR or (node.ready and node.ready_changed > fault.time):
             continue
         if not is_cleared(fault, uses.get(fault.node)):
-            standing.setdefault(fault.node, fault)
-    return list(standing.values())[-MAX_FAULTS:]
+            active.setdefault(fault.node, fault)
+    return list(active.values())[-MAX_FAULTS:]
 
 
 def _shown_now(fault: Fault, use: NodeUse | None) -> tuple[Metric, float] | None:
@@ -115,9 +123,9 @@ def may_pass(fault: Fault) -> bool:
     return fault.metric in _HEALTH_METRICS
 
 
-def fault_notice(fault: Fault) -> Event:
+def fault_event(fault: Fault) -> Event:
     message = (
         f"{fault.node}, {fault.message}. TrainingJobs avoid the node until it restarts, {fault.metric} "
         "is back to normal, or a day has passed."
     )
-    return Event("GPUFault", message, warning=True)
+    return Event(ActionReason.GPU_FAULT, message, warning=True)

@@ -27,10 +27,9 @@ def node_opt_out(node: Node) -> str:
 
 def pod_opt_out(pod: Pod, now: float) -> str:
     annotations = pod.meta.annotations
-    if opt_out := _having(annotations, KEEP_ANNOTATION, "true") or _having(
-        annotations, SAFE_TO_EVICT, "false"
-    ):
-        return opt_out
+    for key, value in ((KEEP_ANNOTATION, "true"), (SAFE_TO_EVICT, "false")):
+        if opt_out := _having(annotations, key, value):
+            return opt_out
     value = annotations.get(_DO_NOT_DISRUPT, "false").strip().lower()
     if value == "false" or now >= (pod.started or now) + _protected_seconds(value):
         return ""
@@ -44,7 +43,7 @@ def _protected_seconds(value: str) -> float:
     return sum(float(count) * _GO_UNITS[unit] for count, unit in re.findall(_GO_DURATION_PART, value))
 
 
-def is_waived(pod: Pod) -> bool:
+def is_safe_to_evict(pod: Pod) -> bool:
     return pod.meta.annotations.get(SAFE_TO_EVICT) == "true"
 
 

@@ -1,4 +1,4 @@
-"""Follows the series of `queries.progress`."""
+"""Tracks when the series of `queries.progress` last changed."""
 
 import math
 from collections import defaultdict
@@ -9,37 +9,37 @@ from trainwarden.api.base import Json
 from trainwarden.api.meta import Key
 from trainwarden.model.evidence import QueriedProgress
 
-Subject = tuple[str, Key]  # "trainingjob" or "pod", and which one
+ProgressKey = tuple[str, Key]  # "trainingjob" or "pod", and which one
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
+class ProgressSeries:
     values: frozenset[float]  # several series may be about one job
     quiet_since: float
     changed: float | None = None
 
 
-def follow(
-    reply: Iterable[Json], before: Mapping[Subject, Course], now: float, *, unbroken: bool
-) -> dict[Subject, Course]:
+def track_progress(
+    reply: Iterable[Json], before: Mapping[ProgressKey, ProgressSeries], now: float, *, unbroken: bool
+) -> dict[ProgressKey, ProgressSeries]:
     """`unbroken` is whether `before` is from the round just before this one."""
-    found: defaultdict[Subject, set[float]] = defaultdict(set)
+    found: defaultdict[ProgressKey, set[float]] = defaultdict(set)
     for series in reply:
         value = float(series["value"][1])
-        if math.isfinite(value) and (subject := _subject(series["metric"])):
-            found[subject].add(value)
-    courses = {}
-    for subject, values in found.items():
-        old = before.get(subject)
+        if math.isfinite(value) and (key := _key_of(series["metric"])):
+            found[key].add(value)
+    tracked = {}
+    for key, values in found.items():
+        old = before.get(key)
         if old and old.values != values:
-            courses[subject] = Course(frozenset(values), now, now)
+            tracked[key] = ProgressSeries(frozenset(values), now, now)
         else:
             since = old.quiet_since if old and unbroken else now
-            courses[subject] = Course(frozenset(values), since, old.changed if old else None)
-    return courses
+            tracked[key] = ProgressSeries(frozenset(values), since, old.changed if old else None)
+    return tracked
 
 
-def _subject(metric: Mapping[str, str]) -> Subject | None:
+def _key_of(metric: Mapping[str, str]) -> ProgressKey | None:
     labels = {name.lower(): value for name, value in metric.items()}
     namespace = labels.get("exported_namespace") or labels.get("namespace")
     for kind in ("trainingjob", "pod"):
@@ -48,9 +48,11 @@ def _subject(metric: Mapping[str, str]) -> Subject | None:
     return None
 
 
-def progress_of(kind: str, courses: Mapping[Subject, Course], now: float) -> dict[Key, QueriedProgress]:
+def progress_of(
+    kind: str, tracked: Mapping[ProgressKey, ProgressSeries], now: float
+) -> dict[Key, QueriedProgress]:
     return {
-        key: QueriedProgress(now - course.quiet_since, course.changed)
-        for (subject_kind, key), course in courses.items()
-        if subject_kind == kind
+        key: QueriedProgress(now - series.quiet_since, series.changed)
+        for (its_kind, key), series in tracked.items()
+        if its_kind == kind
     }

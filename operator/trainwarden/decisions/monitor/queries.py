@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trainwarden.api.monitor_spec import GPUMonitorSpec
@@ -24,11 +24,8 @@ def sample_queries(spec: GPUMonitorSpec, lookback: int) -> Iterator[Query]:
     """Raw samples of utilisation. Only they show age, gaps, bursts and marker values for what they are."""
     for exporter in EXPORTERS:
         for metric in exporter.metrics:
-            only = _rows_with_samples(exporter, metric)
-            if only is not None:
-                yield Query(
-                    f"{_selector(metric, spec.prometheus.matchers, only)}[{lookback}s]", exporter, metric
-                )
+            if (only := _rows_with_samples(exporter, metric)) is not None:
+                yield Query(f"{_selector(metric, spec, only)}[{lookback}s]", exporter, metric)
     if spec.queries.utilization:
         yield Query(_own_range(spec, spec.queries.utilization, lookback), CUSTOM, CUSTOM.metrics[0])
 
@@ -52,7 +49,7 @@ def detail_queries(
         labels = (*locating, *exporter.card_labels, *exporter.slice_labels)
         by = f"by ({','.join(filter(None, (*labels, exporter.mode_label, spec.queries.node_label)))})"
         for metric in exporter.metrics:
-            series = _selector(metric, spec.prometheus.matchers)
+            series = _selector(metric, spec)
             if metric.signal in (Signal.SLICE_UTILIZATION, Signal.OTHER_ACTIVITY, Signal.TENSOR):
                 threshold = spec.idle.below_percent / 100 / metric.scale
                 text = f"max {by} (max_over_time({series}[{lookback}s])) >= {threshold:g}"
@@ -60,9 +57,7 @@ def detail_queries(
             if metric.signal is Signal.XID_COUNT:
                 # A GPU with no errors has a series with no code, which shows that the counter is on.
                 codes = f'xid=~"{"|".join(map(str, HARDWARE_XIDS))}|0|"'
-                yield Query(
-                    f"sum {by} ({_selector(metric, spec.prometheus.matchers, codes)})", exporter, metric
-                )
+                yield Query(f"sum {by} ({_selector(metric, spec, codes)})", exporter, metric)
             elif metric.signal is Signal.LAST_XID:
                 # Each code is a series of its own, and the next code ends it.
                 text = f"max {by[:-1]},err_code) (max_over_time({series}[{lookback}s]))"
@@ -82,7 +77,8 @@ def _rows_with_samples(exporter: Exporter, metric: Metric) -> str | None:
     return "" if metric.signal is Signal.UTILIZATION else None
 
 
-def _selector(metric: Metric, matchers: Mapping[str, str], extra: str = "") -> str:
+def _selector(metric: Metric, spec: GPUMonitorSpec, extra: str = "") -> str:
+    matchers = spec.prometheus.matchers
     terms = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in matchers.items()]
     inside = ",".join(filter(None, [*terms, extra]))
     return f"{metric.name}{{{inside}}}" if inside else metric.name

@@ -1,4 +1,4 @@
-"""Folds the replies of one round into a vendor-neutral record for each GPU."""
+"""Folds the replies of one round into a vendor-neutral Reading for each GPU."""
 
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -7,8 +7,15 @@ from typing import Any, TypeVar
 from trainwarden.api.base import Json
 from trainwarden.api.meta import Key
 from trainwarden.api.monitor_spec import GPUMonitorSpec
-from trainwarden.decisions.monitor.attribution import Device, Labels, Locator, device_of
-from trainwarden.decisions.monitor.clusters import BLENDED, Census, Cluster, cluster_of
+from trainwarden.decisions.monitor.attribution import (
+    DIRECT_LABELS,
+    LOCATING_LABELS,
+    Device,
+    Labels,
+    Locator,
+    device_of,
+)
+from trainwarden.decisions.monitor.clusters import UNLABELLED, Cluster, SeenClusters, cluster_of
 from trainwarden.decisions.monitor.exporters import (
     CUSTOM,
     HARDWARE_XIDS,
@@ -19,7 +26,8 @@ from trainwarden.decisions.monitor.exporters import (
 )
 from trainwarden.decisions.monitor.queries import Query
 
-FAULT_SIGNALS = (Signal.LAST_XID, Signal.XID_COUNT, Signal.ERROR_COUNT, Signal.FAILED, Signal.HEALTHY)
+_XID_SIGNALS = (Signal.LAST_XID, Signal.XID_COUNT)
+_FAULT_SIGNALS = (*_XID_SIGNALS, Signal.ERROR_COUNT, Signal.FAILED, Signal.HEALTHY)
 
 # Exporters write "no reading" as a huge or all-ones number. Such a value is dropped, never clamped.
 _LIMITS = {
@@ -49,7 +57,7 @@ class Reading:
     times: tuple[float, ...] = ()  # in order, of valid samples of a kind that can show idleness
     used: float = 0  # the latest sample at or above the threshold
     used_lately: bool = False  # by another signal, at some time in the range that was asked for
-    garbled: float = 0  # the latest sample that should have shown idleness, but was no percentage
+    last_invalid: float = 0  # the latest sample that should have shown idleness, but was no percentage
     utilization: float | None = None
     utilization_time: float = 0
     gauges: dict[Signal, float] = field(default_factory=dict)
@@ -70,7 +78,9 @@ class Readings:
     ) -> None:
         self.by_node: dict[str, dict[Device, Reading]] = {}
         self.exporters: dict[Exporter, set[str]] = {}  # and the nodes that each has series of
-        self.census = Census()
+        self.clusters = SeenClusters()
+        self.unknown_hosts: set[str] = set()  # names and addresses that a list of pods might explain
+        self._locating_labels: tuple[str, ...] = DIRECT_LABELS
         self.foreign = foreign
         self.elsewhere = 0  # series of no node in this cluster
         self._locator = locator
@@ -81,13 +91,18 @@ class Readings:
         self._found: dict[str, Reading | None] = {}
         self._shared: dict[Any, Any] = {}
 
+    @property
+    def grouping_labels(self) -> tuple[str, ...]:
+        """Those that it took to place the series so far. With fewer, a query is cheaper."""
+        return *self._locating_labels, *sorted(self.clusters.label_names if self.foreign else ())
+
     def add_samples(self, query: Query, reply: Iterable[Json]) -> None:
         """Takes the reply to one of `sample_queries`."""
         scale, threshold = query.metric.scale, self._threshold
         nodes = set()
         for series in reply:
             labels = _lowered(series)
-            node, reading = self._locate(labels, query.exporter, series["metric"])
+            node, reading = self._add_gpu(labels, query.exporter, series["metric"])
             if reading is None or not series.get("values"):
                 continue
             nodes.add(node)
@@ -95,8 +110,8 @@ class Readings:
             for moment, text in series["values"]:
                 value = float("nan" if text is None else text) * scale
                 if not 0 <= value <= 1:
-                    if decisive and moment > reading.garbled:
-                        reading.garbled = moment
+                    if decisive and moment > reading.last_invalid:
+                        reading.last_invalid = moment
                     continue
                 if value >= threshold and moment > reading.used:
                     reading.used = moment
@@ -116,10 +131,8 @@ class Readings:
         metric, signal, found = query.metric, query.metric.signal, self._found
         limit = 1 if query.peak else _LIMITS.get(signal, _LOWEST_MARKER - 1)
         alike: dict[float, tuple[Metric, float]] = {}
-        is_fault, exporter = signal in FAULT_SIGNALS, query.exporter.name
-        xids = frozenset(
-            row.name for row in query.exporter.metrics if row.signal in (Signal.LAST_XID, Signal.XID_COUNT)
-        )
+        is_fault, exporter = signal in _FAULT_SIGNALS, query.exporter.name
+        xids = frozenset(row.name for row in query.exporter.metrics if row.signal in _XID_SIGNALS)
         for series in reply:
             # All replies about one GPU have the same labels, so this is worked out once a round.
             labels = series["metric"]
@@ -127,7 +140,7 @@ class Readings:
             identity = "\0".join((exporter, *labels, *labels.values()))
             if (reading := found.get(identity)) is None:
                 if identity not in found:
-                    reading = found[identity] = self._locate(_lowered(series), query.exporter)[1]
+                    reading = found[identity] = self._add_gpu(_lowered(series), query.exporter)[1]
                 if reading is None:
                     continue
             value = float(series["value"][1]) * metric.scale
@@ -140,11 +153,7 @@ class Readings:
                 reading.xid_metrics = self._one_copy(reading.xid_metrics | xids)
             if is_fault:
                 if other := reading.faults.get(metric.name):
-                    value = (
-                        max(value, other[1], key=_gravity)
-                        if signal is Signal.LAST_XID
-                        else max(value, other[1])
-                    )
+                    value = max(value, other[1], key=_severity if signal is Signal.LAST_XID else float)
                 reading.faults[metric.name] = alike.setdefault(value, (metric, value))
             else:
                 if signal is Signal.THROTTLED:
@@ -164,16 +173,19 @@ class Readings:
             return query.exporter is CUSTOM
         return (query.metric.signal is Signal.SLICE_UTILIZATION) == bool(device.part)
 
-    def _locate(
-        self, labels: Labels, exporter: Exporter, spelt: Labels | None = None
+    def _add_gpu(
+        self, labels: Labels, exporter: Exporter, raw: Labels | None = None
     ) -> tuple[str, Reading | None]:
-        """Given the labels as they are `spelt`, the series counts in the census."""
+        """Adds the series' GPU if it is new. Given its `raw` labels, also adds it to `clusters`."""
         if (device := device_of(labels, exporter)) is None:
             return "", None
-        node = self._locator.node(labels)
-        cluster = cluster_of(labels) or (BLENDED if exporter is CUSTOM else ())
-        if spelt is not None:
-            self.census.count(cluster, node, labels, spelt)
+        node, is_direct, unknown = self._locator.locate(labels)
+        self.unknown_hosts.update(filter(None, unknown))
+        if not is_direct:
+            self._locating_labels = LOCATING_LABELS
+        cluster = cluster_of(labels) or (UNLABELLED if exporter is CUSTOM else ())
+        if raw is not None:
+            self.clusters.add(cluster, node, labels, raw)
         if node not in self._nodes or cluster in self.foreign:
             self.elsewhere += not node and (exporter is CUSTOM) == self._own_query
             return node, None
@@ -183,7 +195,7 @@ class Readings:
         return node, reading
 
 
-def _gravity(xid: float) -> tuple[bool, bool, float]:
+def _severity(xid: float) -> tuple[bool, bool, float]:
     return xid in HARDWARE_XIDS, xid != RECOVERY_XID, xid
 
 

@@ -1,9 +1,11 @@
 """A monitor's status. It holds no running clock, so it changes only when something has happened."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.gpumonitor import GPUMonitor
+from trainwarden.api.monitor_reasons import ActionReason, MetricsReason, MonitorCondition, ReadyReason
 from trainwarden.api.monitor_status import (
     MAX_ACTIONS,
     MAX_NODES_SHOWN,
@@ -17,204 +19,182 @@ from trainwarden.api.monitor_status import (
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.updating import updated
 from trainwarden.decisions.monitor.devices import expected_devices, gpu_count
-from trainwarden.decisions.monitor.observation import METRICS_AVAILABLE
-from trainwarden.decisions.pool.demand import is_warming
+from trainwarden.decisions.pool.demand import is_joining
 from trainwarden.decisions.pool.plan import PoolPlan
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
 from trainwarden.decisions.reporting import ConditionUpdate, Event, pod_name, updated_conditions
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import Inventory
+from trainwarden.model.pool_replies import Inventory, PoolCause, Refused, RetryAfter
 from trainwarden.model.power import PowerMark, Stage, mark_of
 
-READY = "Ready"
-Verdict = tuple[NodeState, str]
+ExplainedState = tuple[NodeState, str]
+NodeStates = Mapping[str, ExplainedState]
 
-_MOST_INTERESTING_FIRST = (
-    NodeState.DRAINING,
-    NodeState.STARTING,
-    NodeState.UNKNOWN,
-    NodeState.IDLE,
-    NodeState.OFF,
-    NodeState.BUSY,
-)
+_MOST_INTERESTING_FIRST = ("Draining", "Starting", "Unknown", "Idle", "Off", "Busy")
 _NODE_LIST_BYTES = 20_000
 
 
-def verdicts(view: PoolSnapshot, plan: PoolPlan) -> dict[str, Verdict]:
-    return {node.name: _verdict(view, node, plan.kept_on.get(node.name, "")) for node in view.selected}
+def verdicts(snapshot: PoolSnapshot, plan: PoolPlan) -> NodeStates:
+    return {node.name: _node_state(snapshot, node, plan.kept_on.get(node.name)) for node in snapshot.selected}
 
 
-def _verdict(view: PoolSnapshot, node: Node, kept_on: str) -> Verdict:
+def _node_state(snapshot: PoolSnapshot, node: Node, kept_on: str | None) -> ExplainedState:
     if node.parked:
-        if mark := mark_of(node):
-            return _parked(view, node, mark)
+        if power := mark_of(node):
+            return _parked(snapshot, node, power)
         return NodeState.UNKNOWN, f"Its annotation {POWER_ANNOTATION} cannot be read. Remove it."
-    if view.spec.pool and is_warming(node, view.now):
+    if snapshot.spec.pool and is_joining(node, snapshot.now):
         return NodeState.STARTING, "It is new, and does not offer its GPUs yet."
     if not node.ready:
         return NodeState.UNKNOWN, "The node is not Ready."
-    if not view.seen.current(view.spec, view.now) or node.name not in view.seen.nodes:
-        answered = view.seen.finding.holds is not False
+    if not (use := snapshot.use_of(node)):
+        answered = snapshot.observation.finding.holds is not False
         return NodeState.UNKNOWN, "Not read yet." if answered else "No readings: see MetricsAvailable."
-    use, holders = view.seen.nodes[node.name], view.holders.get(node.name)
-    window = format_duration(view.spec.idle.for_.seconds)
+    window = format_duration(snapshot.spec.idle.for_.seconds)
     if use.busy:
         return NodeState.BUSY, f"A GPU was used in the last {window}."
     if use.problem:
         return NodeState.UNKNOWN, use.problem
-    if holders:
-        first = min(holders, key=lambda pod: pod.meta.key)
-        return NodeState.BUSY, (
-            f"Pod {pod_name(first)} holds GPUs, but no GPU is in use. Stop the pod, or have reclaim do that."
-        )
-    if view.quiet_seconds(node) >= view.spec.idle.for_.seconds:
-        idle = f"Every GPU has been below {view.spec.idle.below_percent}% for {window}."
+    if holders := snapshot.holders.get(node.name):
+        pod = pod_name(min(holders, key=lambda pod: pod.meta.key))
+        fix = "Stop the pod, or have reclaim do that."
+        return NodeState.BUSY, f"Pod {pod} holds GPUs, but no GPU is in use. {fix}"
+    if snapshot.quiet_seconds(node) >= snapshot.spec.idle.for_.seconds:
+        idle = f"Every GPU has been below {snapshot.spec.idle.below_percent}% for {window}."
         return NodeState.IDLE, f"{idle} It stays on: {kept_on.removesuffix('.')}." if kept_on else idle
-    if use.quiet_seconds() >= view.spec.idle.for_.seconds and node.name in view.pod_changes:
+    if use.quiet_seconds() >= snapshot.spec.idle.for_.seconds and node.name in snapshot.pod_changes:
         return NodeState.BUSY, f"A pod held a GPU in the last {window}."
     return NodeState.UNKNOWN, f"Its GPUs are quiet, but have not yet been seen so for {window}."
 
 
-def _parked(view: PoolSnapshot, node: Node, mark: PowerMark) -> Verdict:
-    pause = view.paused(("start", node.name)) or view.pauses.get(("call", node.name))
-    detail = f" ({pause.message.removesuffix('.')})" if pause and pause.message and not mark.answered else ""
-    match mark.stage:
+def _parked(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> ExplainedState:
+    pause = snapshot.paused(("start", node.name)) or snapshot.pauses.get(("call", node.name))
+    detail = f" ({pause.message.removesuffix('.')})" if pause and pause.message and not power.answered else ""
+    match power.stage:
         case Stage.DRAINING:
             return NodeState.DRAINING, f"Cordoned, to be turned off{detail}."
-        case Stage.STOPPING if not mark.answered:
+        case Stage.STOPPING if not power.answered:
             return NodeState.DRAINING, f"Empty, and being turned off{detail}."
         case Stage.STOPPING:
             return NodeState.OFF, "The provider has accepted its removal; the Node has yet to go down."
-        case Stage.OFF if failure := view.paused(("start", node.name)):
+        case Stage.OFF if failure := snapshot.paused(("start", node.name)):
             return NodeState.OFF, failure.message
-        case Stage.OFF if not mark.monitor:
+        case Stage.OFF if not power.monitor:
             return NodeState.OFF, "Left off by a GPUMonitor that is gone. Once powered on, it is uncordoned."
         case Stage.OFF:
             return NodeState.OFF, "Turned off while idle. Pods that wait for its GPUs bring a node back."
-        case Stage.STARTING if not mark.went_down:
-            return (
-                NodeState.STARTING,
-                f"Its power-off was called off; cordoned in case it still goes down{detail}.",
-            )
+        case Stage.STARTING if not power.went_down:
+            why = "Its power-off was called off; cordoned in case it still goes down"
+            return NodeState.STARTING, f"{why}{detail}."
         case Stage.STARTING:
-            return (
-                NodeState.STARTING,
-                f"Being powered on; uncordoned once it is Ready and offers GPUs{detail}.",
-            )
+            why = "Being powered on; uncordoned once it is Ready and offers GPUs"
+            return NodeState.STARTING, f"{why}{detail}."
 
 
-def gpu_counts(view: PoolSnapshot) -> GpuCounts:
+def gpu_counts(snapshot: PoolSnapshot) -> GpuCounts:
     total = allocated = busy = idle = 0
-    current, window = view.seen.current(view.spec, view.now), view.spec.idle.for_.seconds
-    for node in view.selected:
-        mark = mark_of(node)
-        if mark and (mark.stage is Stage.OFF or (mark.stage is Stage.STOPPING and mark.answered)):
+    window = snapshot.spec.idle.for_.seconds
+    for node in snapshot.selected:
+        power = mark_of(node)
+        if power and (power.stage is Stage.OFF or (power.stage is Stage.STOPPING and power.answered)):
             continue
-        use = view.seen.nodes.get(node.name) if current else None
-        gpus = [gpu for gpu in use.counted if gpu.readable] if use else []
+        gpus = [gpu for gpu in use.counted if gpu.readable] if (use := snapshot.use_of(node)) else []
         present = max(sum(expected_devices(node)), len(gpus))
         total += present
-        allocated += min(present, sum(gpu_count(pod.demand.gpus) for pod in view.holders.get(node.name, ())))
+        held = sum(gpu_count(pod.demand.gpus) for pod in snapshot.holders.get(node.name, ()))
+        allocated += min(present, held)
         busy += sum(gpu.busy for gpu in gpus)
         idle += sum(not gpu.busy and gpu.quiet_seconds() >= window for gpu in gpus)
     return GpuCounts(total=total, allocated=allocated, busy=busy, idle=idle, unknown=total - busy - idle)
 
 
-def readiness(view: PoolSnapshot, plan: PoolPlan, trouble: ConditionUpdate | None) -> ConditionUpdate:
-    """`trouble` is what inspecting the pool ran into."""
-    metrics = view.seen.finding
-    if not metrics.holds:
-        return ConditionUpdate(READY, metrics.holds, metrics.reason, metrics.message)
-    if trouble:
-        return trouble
+def _ready(holds: bool, reason: ReadyReason | PoolCause, message: str) -> ConditionUpdate:
+    return ConditionUpdate(MonitorCondition.READY, holds, reason, message)
+
+
+def readiness(snapshot: PoolSnapshot, plan: PoolPlan, problem: ConditionUpdate | None) -> ConditionUpdate:
+    if not snapshot.observation.finding.holds:
+        return replace(snapshot.observation.finding, type=MonitorCondition.READY)
+    if problem:
+        return problem
     # The call that follows a pause either renews or replaces it, so one that has just run out still counts.
-    parked = {node.name for node, _ in view.marked}
-    for (kind, name), pause in view.pauses.items():
-        open_call = name in parked if name else view.growth is not None
-        if pause.trouble and (open_call if kind in ("call", "overdue") else view.now < pause.until):
-            return ConditionUpdate(READY, False, pause.trouble, pause.message)
-    if not view.selected and not view.spec.pool:
-        return ConditionUpdate(READY, True, "NoNodes", "No node offers GPUs and matches nodeSelector.")
-    if view.spec.dry_run:
-        return ConditionUpdate(READY, True, "DryRun", f"Reporting what would be done. {plan.remark}".strip())
-    if view.spec.pool:
-        return ConditionUpdate(
-            READY, True, "ManagingPool", plan.remark or "Turning nodes off and on as needed."
-        )
-    return ConditionUpdate(READY, True, "Observing", "No pool is set, so no node is turned off.")
+    parked = {node.name for node, _ in snapshot.parked}
+    for (kind, name), pause in snapshot.pauses.items():
+        open_call = name in parked if name else snapshot.growth is not None
+        if pause.not_ready and (open_call if kind in ("call", "stuck") else snapshot.now < pause.until):
+            return _ready(False, pause.not_ready, pause.message)
+    if not snapshot.selected and not snapshot.spec.pool:
+        return _ready(True, ReadyReason.NO_NODES, "No node offers GPUs and matches nodeSelector.")
+    if snapshot.spec.dry_run:
+        return _ready(True, ReadyReason.DRY_RUN, f"Reporting what would be done. {plan.summary}".strip())
+    if snapshot.spec.pool:
+        return _ready(True, ReadyReason.MANAGING_POOL, plan.summary or "Turning nodes off and on as needed.")
+    return _ready(True, ReadyReason.OBSERVING, "No pool is set, so no node is turned off.")
 
 
 def reported(
     before: GPUMonitorStatus,
-    view: PoolSnapshot,
-    states: dict[str, Verdict],
+    snapshot: PoolSnapshot,
+    states: NodeStates,
     ready: ConditionUpdate,
     generation: int,
 ) -> GPUMonitorStatus:
-    findings = [ready, view.seen.finding]
+    observation, now = snapshot.observation, snapshot.now
     return updated(
         before,
         observed_generation=generation,
-        conditions=updated_conditions(before.conditions, findings, generation, view.now),
-        exporters=list(view.seen.exporters),
-        missing_metrics=list(view.seen.missing_metrics),
-        gpus=gpu_counts(view),
-        nodes=_node_reports(before.nodes, states, view.now),
-        node_shape=view.shape,
+        conditions=updated_conditions(before.conditions, [ready, observation.finding], generation, now),
+        exporters=list(observation.exporters),
+        missing_metrics=list(observation.missing_metrics),
+        gpus=gpu_counts(snapshot),
+        nodes=_node_reports(before, states, now),
+        node_shape=snapshot.shape,
     )
 
 
-def _node_reports(before: Sequence[NodeReport], states: dict[str, Verdict], now: float) -> list[NodeReport]:
-    since = {(report.name, report.state): report.since for report in before}
+def _node_reports(before: GPUMonitorStatus, states: NodeStates, now: float) -> list[NodeReport]:
+    since = {(report.name, report.state): report.since for report in before.nodes}
     ranked = sorted(states.items(), key=lambda item: (_MOST_INTERESTING_FIRST.index(item[1][0]), item[0]))
     reports, size = [], 0
     for name, (state, reason) in ranked[:MAX_NODES_SHOWN]:
-        report = NodeReport(
-            name=name, state=state, since=since.get((name, state), now), reason=printable(reason, MAX_NOTE)
-        )
-        if (size := size + len(name) + len(report.reason.encode())) < _NODE_LIST_BYTES:
-            reports.append(report)
+        reason = printable(reason, MAX_NOTE)
+        if (size := size + len(name) + len(reason.encode())) < _NODE_LIST_BYTES:
+            entered = since.get((name, state), now)
+            reports.append(NodeReport(name=name, state=state, since=entered, reason=reason))
     return reports
 
 
-def with_actions(status: GPUMonitorStatus, notices: Sequence[tuple[float, Event]]) -> GPUMonitorStatus:
-    actions = [
-        Action(time=time, action=notice.reason, message=printable(notice.message, MAX_NOTE))
-        for time, notice in notices
-    ]
+def with_actions(status: GPUMonitorStatus, events: Sequence[tuple[float, Event]]) -> GPUMonitorStatus:
+    actions = [Action(time=at, action=e.reason, message=printable(e.message, MAX_NOTE)) for at, e in events]
     return updated(status, actions=[*status.actions, *actions][-MAX_ACTIONS:])
 
 
-def news(before: GPUMonitorStatus, after: GPUMonitorStatus) -> list[Event]:
+def metrics_events(before: GPUMonitorStatus, after: GPUMonitorStatus) -> list[Event]:
     """An Event when readings fail, fail in another way, or come back."""
-    old, new = (
-        next((each for each in status.conditions if each.type == METRICS_AVAILABLE), None)
-        for status in (before, after)
-    )
+    kind = MonitorCondition.METRICS_AVAILABLE
+    old, new = (next((c for c in status.conditions if c.type == kind), None) for status in (before, after))
     if new and new.status == "False" and not (old and old.reason == new.reason):
         return [Event(new.reason, f"No GPU counts as idle meanwhile. {new.message}", warning=True)]
     if new and old and (old.status, new.status) == ("False", "True"):
-        return [Event(METRICS_AVAILABLE, new.message)]
+        return [Event(ActionReason.METRICS_AVAILABLE, new.message)]
     return []
 
 
-def invalid(monitor: GPUMonitor, now: float) -> GPUMonitorStatus:
+def invalid_spec_status(monitor: GPUMonitor, now: float) -> GPUMonitorStatus:
     """For a spec that got past the API server. What was last seen no longer holds."""
-    findings = [
-        ConditionUpdate(kind, False, "InvalidSpec", monitor.problem) for kind in (READY, METRICS_AVAILABLE)
-    ]
-    generation = monitor.meta.generation
-    conditions = updated_conditions(monitor.status.conditions, findings, generation, now)
-    return updated(
-        monitor.status, observed_generation=generation, conditions=conditions, gpus=GpuCounts(), nodes=[]
-    )
+    before, generation, reason = monitor.status, monitor.meta.generation, MetricsReason.INVALID_SPEC
+    invalid = [ConditionUpdate(kind, False, reason, monitor.problem) for kind in MonitorCondition]
+    conditions = updated_conditions(before.conditions, invalid, generation, now)
+    return updated(before, observed_generation=generation, conditions=conditions, gpus=GpuCounts(), nodes=[])
 
 
-def not_joining(inventory: Inventory, waited: float) -> ConditionUpdate | None:
-    if not inventory.starting or waited < START_TIMEOUT:
+def provider_problem(answer: Inventory | RetryAfter | Refused, waited: float) -> ConditionUpdate | None:
+    if not isinstance(answer, Inventory):
+        return _ready(False, answer.cause, answer.message)
+    if not answer.starting or waited < START_TIMEOUT:
         return None
     message = (
-        f"{inventory.starting} machines have had no Node for {format_duration(START_TIMEOUT)}. "
+        f"{answer.starting} machines have had no Node for {format_duration(START_TIMEOUT)}. "
         "None is added in their place. Repair or delete them, and check that nodeSelector matches them."
     )
-    return ConditionUpdate(READY, False, "MachinesNotJoining", message)
+    return _ready(False, ReadyReason.MACHINES_NOT_JOINING, message)

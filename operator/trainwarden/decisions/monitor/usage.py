@@ -27,9 +27,9 @@ class GpuUse:
     """Times are those of samples, so time that the exporter did not report never adds up to idleness."""
 
     reading: Reading
-    seen: float = 0  # the newest valid sample
+    last_sample: float = 0  # the newest valid sample
     used: float = 0  # the newest sign of activity
-    disturbed: float = 0  # the newest sample that was not a quiet one
+    not_quiet: float = 0  # the newest sample that was not a quiet one
     quiet_since: float = math.inf
     quiet_samples: int = 0
     peak_power: float = 0
@@ -46,13 +46,13 @@ class GpuUse:
             return 0
         if self.energy and not self.energy_has_risen:
             return 0
-        return max(0, self.seen - max(self.quiet_since, not_before))
+        return max(0, self.last_sample - max(self.quiet_since, not_before))
 
     @property
     def at_working_power(self) -> bool:
         gauges = self.reading.gauges
         full = gauges.get(Signal.POWER_LIMIT) or self.peak_power
-        in_use = self.used >= self.seen
+        in_use = self.used >= self.last_sample
         return in_use and full > 0 and gauges.get(Signal.POWER, 0) >= _WORKING_SHARE_OF_POWER * full
 
 
@@ -79,8 +79,8 @@ class NodeUse:
 def quiet_seconds(node: NodeUse, gpus: Iterable[GpuUse], not_before: float) -> float:
     """For how long all of these were quiet. Activity that belongs to no readable GPU may be any one's."""
     stray = max((gpu.used for gpu in node.gpus.values() if not gpu.readable), default=0)
-    spans = (gpu.quiet_seconds(max(not_before, stray)) for gpu in gpus if gpu.seen or gpu.reading.garbled)
-    return min(spans, default=0)
+    sampled = (gpu for gpu in gpus if gpu.last_sample or gpu.reading.last_invalid)
+    return min((gpu.quiet_seconds(max(not_before, stray)) for gpu in sampled), default=0)
 
 
 def node_use(
@@ -95,18 +95,14 @@ def node_use(
     """`before` must be from a round that these readings reach back to."""
     earlier = before.gpus if before else {}
     stale, window = spec.stale_seconds, spec.idle.for_.seconds
-    memory_limit = spec.idle.memory_below.bytes if spec.idle.memory_below else None
+    limit = spec.idle.memory_below.bytes if spec.idle.memory_below else None
     gpus = {}
     for device, reading in readings.items():
-        old = earlier.get(device) or GpuUse(reading)
-        gpus[device] = gpu = _advance(old, reading, stale, window, now)
-        used = reading.gauges.get(Signal.MEMORY_USED)
-        if used is None:
-            gpu.memory_in_use = old.memory_in_use
-        else:
-            gpu.memory_in_use = used >= (
-                memory_limit or _drivers_memory(reading, least_memory[device]) + _MEMORY_ALLOWANCE
-            )
+        old, used = earlier.get(device) or GpuUse(reading), reading.gauges.get(Signal.MEMORY_USED)
+        in_use = old.memory_in_use
+        if used is not None:
+            in_use = used >= (limit or _drivers_memory(reading, least_memory[device]) + _MEMORY_ALLOWANCE)
+        gpus[device] = _advance(old, reading, in_use, stale, window, now)
     whole, slices = expected_devices(node)
     problem = _problem(NodeUse(gpus, 0).counted, whole, slices, stale)
     return NodeUse(gpus, whole + slices, problem or _vanished(known_cards, gpus))
@@ -136,32 +132,41 @@ def _drivers_memory(reading: Reading, least: float) -> float:
     return 0 if reserved else min(least, _MOST_DRIVER_MEMORY)
 
 
-def _advance(before: GpuUse, reading: Reading, stale: float, window: float, now: float) -> GpuUse:
+def _advance(
+    before: GpuUse, reading: Reading, memory_in_use: bool, stale: float, window: float, now: float
+) -> GpuUse:
     times = reading.times
     energy = reading.gauges.get(Signal.ENERGY, 0)
     energy_since = before.energy_since if energy == before.energy else now
     stuck = energy > 0 and now - energy_since > max(stale, _SLOWEST_COLLECTION)
     used = max(before.used, reading.used, (times[-1] if times else now) if reading.used_lately else 0)
-    disturbed = max(before.disturbed, used, reading.garbled, now if stuck else 0)
-    since, samples, last = before.quiet_since, before.quiet_samples, before.seen
-    if disturbed >= since or not samples:
-        since, samples, last = math.inf, 0, disturbed
+    not_quiet = max(before.not_quiet, used, reading.last_invalid, now if stuck else 0)
+    since, samples, last = before.quiet_since, before.quiet_samples, before.last_sample
+    if not_quiet >= since or not samples:
+        since, samples, last = math.inf, 0, not_quiet
     for moment in times:
         if moment > last:
             if not samples or moment - last > stale:
                 since, samples = moment, 0
             samples, last = samples + 1, moment
-    seen = max(before.seen, times[-1]) if times else before.seen
+    last_sample = max(before.last_sample, times[-1]) if times else before.last_sample
     return GpuUse(
         reading,
-        seen=seen,
+        last_sample=last_sample,
         used=used,
-        disturbed=disturbed,
+        not_quiet=not_quiet,
         quiet_since=since,
         quiet_samples=samples,
         peak_power=max(before.peak_power, reading.gauges.get(Signal.POWER, 0)),
-        readable=bool(times) and now - seen <= stale and seen > reading.garbled and not stuck,
-        busy=bool(used) and now - max(used, seen) <= stale and used + window > seen and not stuck,
+        readable=bool(times)
+        and now - last_sample <= stale
+        and last_sample > reading.last_invalid
+        and not stuck,
+        busy=bool(used)
+        and now - max(used, last_sample) <= stale
+        and used + window > last_sample
+        and not stuck,
+        memory_in_use=memory_in_use,
         energy=energy,
         energy_since=energy_since,
         energy_has_risen=before.energy_has_risen or 0 < before.energy < energy,
@@ -172,12 +177,10 @@ def _advance(before: GpuUse, reading: Reading, stale: float, window: float, now:
 def _problem(gpus: list[GpuUse], whole: int, slices: int, stale: float) -> str:
     readable = [gpu.reading.device for gpu in gpus if gpu.readable]
     if not whole + slices:
-        return (
-            "The node advertises no GPUs, so there is no telling how many to read. Check its device plugin."
-        )
+        return "The node advertises no GPUs, so how many to read is unknown. Check its device plugin."
     if not gpus:
         return "Prometheus has no GPU series of this node. Check its exporter, and that it is scraped."
-    if any(gpu.reading.garbled >= gpu.seen and gpu.reading.garbled for gpu in gpus):
+    if any(gpu.reading.last_invalid >= gpu.last_sample and gpu.reading.last_invalid for gpu in gpus):
         return "A GPU's utilisation is NaN or out of range. Check its exporter and driver."
     if any(gpu.stuck for gpu in gpus):
         return "A GPU's energy counter has stopped rising, so its exporter is stuck. Restart the exporter."

@@ -8,12 +8,12 @@ from trainwarden.decisions.pool.snapshot import PoolSnapshot
 from trainwarden.decisions.pool.storage import storage_blocker
 from trainwarden.decisions.reporting import pod_name
 from trainwarden.decisions.scheduling import has_labels
-from trainwarden.model.cluster import Node
+from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.node_contents import NodeContents, NodePod
 
-WAIVE = f'to allow its eviction, annotate it {opt_outs.SAFE_TO_EVICT}: "true"'
+ALLOW_EVICTION = f'to allow its eviction, annotate it {opt_outs.SAFE_TO_EVICT}: "true"'
 
-_CONTROL_PLANE = tuple(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd"))
+_CONTROL_PLANE = {f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")}
 # By an annotation or a label of the node. Their health checks replace a machine that is not Ready.
 _MACHINE_MANAGERS = {
     "cluster.x-k8s.io/machine": "Cluster API",
@@ -25,29 +25,27 @@ _STATELESS_KINDS = (("apps/v1", "ReplicaSet"), ("v1", "ReplicationController"))
 _INTERACTIVE = re.compile(r"notebook|jupyter|code-server|vscode|rstudio|com\.coder\.workspace|devworkspace")
 
 
-def ownership_blocker(view: PoolSnapshot, node: Node) -> str:
+def ownership_blocker(snapshot: PoolSnapshot, node: Node) -> str:
     """Why the node is not this pool's to turn off or on. Empty if it is."""
-    if not view.inventory:
+    if not snapshot.inventory:
         return "its pool cannot be inspected; see the Ready condition"
-    if view.inventory.owner:
-        return f"{view.inventory.owner} owns the pool, and is left to remove it"
-    if node.name in view.inventory.strangers:
+    if snapshot.inventory.owner:
+        return f"{snapshot.inventory.owner} owns the pool, and is left to remove it"
+    if node.name in snapshot.inventory.strangers:
         return "the pool's provider does not have this machine; add it there, or narrow nodeSelector"
-    if any(
-        role in node.meta.labels or role in {taint.key for taint in node.taints} for role in _CONTROL_PLANE
-    ):
+    if _CONTROL_PLANE & {*node.meta.labels, *(taint.key for taint in node.taints)}:
         return "it is a control-plane node, which is never turned off; leave it out of nodeSelector"
     if opt_out := opt_outs.node_opt_out(node):
         return f"it has the annotation {opt_out}; remove that to let it go"
-    for rival, selector in view.rivals.items():
+    for other, selector in snapshot.other_pools.items():
         if has_labels(node.meta.labels, selector):
-            return f"the pool of GPUMonitor {rival} claims it too; narrow one of the two nodeSelectors"
+            return f"the pool of GPUMonitor {other} claims it too; narrow one of the two nodeSelectors"
     return "it is being deleted" if node.meta.deleted else ""
 
 
-def node_blocker(view: PoolSnapshot, node: Node) -> str:
+def node_blocker(snapshot: PoolSnapshot, node: Node) -> str:
     """What can be told without listing the node's pods."""
-    if why := ownership_blocker(view, node):
+    if why := ownership_blocker(snapshot, node):
         return why
     annotations = node.meta.annotations
     if POWER_OFF_FAILED_ANNOTATION in annotations:
@@ -62,7 +60,7 @@ def node_blocker(view: PoolSnapshot, node: Node) -> str:
                 f"{manager} manages it, and may replace a machine that is off; exempt it from the machine "
                 f'health checks, and annotate the node {NO_REMEDIATION_ANNOTATION}: "true"'
             )
-    if gpu := view.gpu_with_memory_in_use(node):
+    if gpu := snapshot.gpu_with_memory_in_use(node):
         return (
             f"the memory of GPU {gpu} is in use, though no pod asks for the GPU; stop the process that "
             "nvidia-smi or amd-smi shows, or set idle.memoryBelow"
@@ -70,24 +68,24 @@ def node_blocker(view: PoolSnapshot, node: Node) -> str:
     return ""
 
 
-def must_leave(listing: NodeContents) -> list[NodePod]:
+def must_leave(contents: NodeContents) -> list[Pod]:
     """The pods that have to be gone before the node is. The others go with it."""
-    return [resident for resident in listing.residents if not resident.pod.belongs_to_node]
+    return [each.pod for each in contents.pods if not each.pod.belongs_to_node]
 
 
-def resident_blocker(view: PoolSnapshot, node: Node, listing: NodeContents) -> str:
-    for resident in listing.residents:
-        if why := _why_it_stays(resident, view.now):
-            return f"pod {pod_name(resident.pod)} {why}"
-    if why := storage_blocker(view, node, listing):
+def contents_blocker(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
+    for node_pod in contents.pods:
+        if why := _why_it_stays(node_pod, snapshot.now):
+            return f"pod {pod_name(node_pod.pod)} {why}"
+    if why := storage_blocker(snapshot, node, contents):
         return why
-    if any(pod.node == node.name for pod in view.unrecorded):
-        return "what its pods wrote to its disks is not yet on record; see the Ready condition if this lasts"
+    if any(pod.node == node.name for pod in snapshot.pending_writers):
+        return "what its pods wrote to its disks is not annotated yet; if this lasts, see Ready"
     return ""
 
 
-def _why_it_stays(resident: NodePod, now: float) -> str:
-    pod, meta = resident.pod, resident.pod.meta
+def _why_it_stays(node_pod: NodePod, now: float) -> str:
+    pod, meta = node_pod.pod, node_pod.pod.meta
     if pod.wants_gpus:
         return "holds a GPU; the node can go when the pod has"
     if meta.deleted:
@@ -104,21 +102,21 @@ def _why_it_stays(resident: NodePod, now: float) -> str:
             "serves a Longhorn volume to pods on other nodes; it ends once none mounts the volume, and "
             "the StorageClass's shareManagerNodeSelector keeps the next one off GPU nodes"
         )
-    loss = "" if opt_outs.is_waived(pod) else _loss_by_eviction(resident)
-    return loss and f"{loss}; {WAIVE}"
+    loss = "" if opt_outs.is_safe_to_evict(pod) else _loss_by_eviction(node_pod)
+    return loss and f"{loss}; {ALLOW_EVICTION}"
 
 
-def _loss_by_eviction(resident: NodePod) -> str:
-    pod, owner = resident.pod, resident.pod.meta.owner
-    if resident.gpu_variable:
-        return f"uses the node's GPUs through {resident.gpu_variable}"
-    if _INTERACTIVE.search(" ".join([pod.meta.name, *pod.meta.labels, *resident.images])):
+def _loss_by_eviction(node_pod: NodePod) -> str:
+    pod, owner = node_pod.pod, node_pod.pod.meta.owner
+    if node_pod.gpu_variable:
+        return f"uses the node's GPUs through {node_pod.gpu_variable}"
+    if _INTERACTIVE.search(" ".join([pod.meta.name, *pod.meta.labels, *node_pod.images])):
         return "looks like a notebook or an editor, which would lose what it has in memory"
     if not owner:
         return "has no controller to replace it"
     if (owner.api_version, owner.kind) not in _STATELESS_KINDS:
         return f"belongs to a {owner.kind}, which would lose its work"
-    for volume in resident.local_volumes:
+    for volume in node_pod.local_volumes:
         if not opt_outs.is_disposable(pod, volume):
             return f"keeps data on the node, in volume {volume}"
     return ""

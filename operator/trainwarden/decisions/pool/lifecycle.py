@@ -1,24 +1,27 @@
-"""Takes a marked node one step further: Draining, Stopping, Off, Starting, and back to work.
+"""Takes a node one stage further: Draining, Stopping, Off, Starting, and back in service.
 
-The mark is written before what it announces is done, so a kill at any point repeats a step or undoes
+A stage is written to the node before it is acted on, so a kill at any point repeats a step or undoes
 the drain. Once the provider may have been asked to remove a node, the node is uncordoned only when
-that has been refused, countermanded, or has plainly not happened.
+that has been refused, followed by a power-on, or has plainly not happened.
 """
 
 from trainwarden.api.base import format_duration, format_time
+from trainwarden.api.monitor_reasons import ActionReason, ReadyReason
+from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.names import POWER_OFF_FAILED_ANNOTATION
 from trainwarden.api.updating import updated
-from trainwarden.decisions.pool.blockers import must_leave, node_blocker, resident_blocker
-from trainwarden.decisions.pool.demand import Need
-from trainwarden.decisions.pool.rescheduling import homeless
+from trainwarden.decisions.pool.blockers import contents_blocker, must_leave, node_blocker
+from trainwarden.decisions.pool.demand import NodeNeeds
+from trainwarden.decisions.pool.rescheduling import rescheduling_blocker
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
-from trainwarden.decisions.pool.steps import CallProvider, EmitEvent, Evict, Look, Pause, SetMark, Step
-from trainwarden.decisions.reporting import Event, pod_name
+from trainwarden.decisions.pool.steps import CallProvider, EmitEvent, Evict, ListNode, Pause, SetPower, Step
+from trainwarden.decisions.reporting import pod_name
+from trainwarden.decisions.scheduling import has_labels
 from trainwarden.model.cluster import Node, Pod
-from trainwarden.model.pool_replies import Done, InProgress, Outcome, Refused, RetryAfter
+from trainwarden.model.pool_replies import Done, Failure, InProgress, Outcome, Refused, RetryAfter
 from trainwarden.model.power import PowerMark, Stage, by_hand
 
-SETTLE = 6  # 5 s for pods that the scheduler had already placed, and 1 since marks keep whole seconds
+SETTLE = 6  # 5 s for pods that the scheduler had already placed, and 1 as `since` is in whole seconds
 STOP_TIMEOUT = 15 * 60
 _GOING_DOWN = 60  # Kubernetes takes up to 50 s to notice that a node has gone
 _NOTICED_DOWN = 180
@@ -26,248 +29,242 @@ _STAYING_UP = 90
 _TERMINATION_SLACK = 60
 
 
-def advance(view: PoolSnapshot, need: Need, node: Node, mark: PowerMark) -> list[Step]:
-    match mark.stage:
+def advance(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
+    match power.stage:
         case Stage.DRAINING:
-            return _drain(view, need, node, mark)
+            return _drain(snapshot, needs, node, power)
         case Stage.STOPPING:
-            return _stop(view, need, node, mark)
-        case Stage.OFF if node.ready and view.pool.keeps_nodes:
-            return release(
-                node, "NodeReturned", f"{node.name} was powered on by someone else; uncordoned it."
-            )
-        case Stage.OFF if node.ready and view.now > mark.since + STOP_TIMEOUT:
+            return _stop(snapshot, needs, node, power)
+        case Stage.OFF if node.ready and snapshot.pool.keeps_nodes:
+            why = f"{node.name} was powered on by someone else; uncordoned it."
+            return _uncordon(node, ActionReason.NODE_RETURNED, why)
+        case Stage.OFF if node.ready and snapshot.now > power.since + STOP_TIMEOUT:
+            if power.handle:
+                return _stuck(snapshot, node)
             why = f"{node.name} is up, and was not deleted after all; uncordoned it."
-            return _stuck(view, node) if mark.handle else release(node, "NodeReturned", why)
+            return _uncordon(node, ActionReason.NODE_RETURNED, why)
         case Stage.OFF:
-            return _wake(view, need, node, mark) if node.name in need.wake else []
+            return _power_on(snapshot, needs, node, power) if node.name in needs.to_start else []
         case Stage.STARTING:
-            return _start(view, node, mark)
+            return _start(snapshot, node, power)
 
 
-def release(node: Node, reason: str, message: str, *, warning: bool = False) -> list[Step]:
-    return [SetMark(node, None), EmitEvent(Event(reason, message, warning), node)]
+def _uncordon(node: Node, reason: ActionReason, message: str, warning: bool = False) -> list[Step]:
+    return [SetPower(node, None), EmitEvent(reason, message, node, warning)]
 
 
-def awaits_round(view: PoolSnapshot, mark: PowerMark) -> bool:
+def awaits_round(snapshot: PoolSnapshot, power: PowerMark) -> bool:
     """A node is removed only on a reading taken after its cordon."""
-    return mark.stage is Stage.DRAINING and view.seen.attempted < mark.since + 1
+    return power.stage is Stage.DRAINING and snapshot.observation.attempted < power.since + 1
 
 
-def _drain(view: PoolSnapshot, need: Need, node: Node, mark: PowerMark) -> list[Step]:
+def _drain(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
     def give_up(why: str, *, warning: bool = False) -> list[Step]:
-        steps = release(
-            node, "DrainAborted", f"{node.name} stays on, and is uncordoned: {why}.", warning=warning
-        )
-        return [*steps, view.back_off(("drain", node.name), why, first=view.recheck_seconds)]
+        message = f"{node.name} stays on, and is uncordoned: {why}."
+        pause = snapshot.back_off(("drain", node.name), why, first=snapshot.recheck_seconds)
+        return [*_uncordon(node, ActionReason.DRAIN_ABORTED, message, warning), pause]
 
-    if why := _no_longer_spare(view, need, node):
+    if why := _no_longer_spare(snapshot, needs, node):
         return give_up(why)
-    if view.now < mark.since + SETTLE or awaits_round(view, mark) or view.paused(("call", node.name)):
+    is_settling = snapshot.now < power.since + SETTLE
+    if is_settling or awaits_round(snapshot, power) or snapshot.paused(("call", node.name)):
         return []
-    if (listing := view.listing(node.name)) is None:
-        return [Look(node.name)]
-    if why := resident_blocker(view, node, listing):
+    if (contents := snapshot.contents_of(node.name)) is None:
+        return [ListNode(node.name)]
+    if why := contents_blocker(snapshot, node, contents):
         return give_up(why)
-    pods = [resident.pod for resident in must_leave(listing)]
-    if not pods:
-        return [SetMark(node, _begin(view, mark, Stage.STOPPING))]
+    if not (pods := must_leave(contents)):
+        return [SetPower(node, _begin(snapshot, power, Stage.STOPPING))]
     running = tuple(pod for pod in pods if not pod.meta.deleted)
-    if view.now > mark.since + SETTLE + view.pool.drain_timeout.seconds:
-        refusal = view.pauses.get(("call", node.name))
+    if snapshot.now > power.since + SETTLE + snapshot.pool.drain_timeout.seconds:
         if running:
-            return give_up(
-                (refusal and refusal.message) or f"pod {pod_name(running[0])} is still there", warning=True
-            )
-        if view.now > max(pod.meta.deleted or 0 for pod in pods) + _TERMINATION_SLACK:
+            refusal = snapshot.pauses.get(("call", node.name))
+            why = (refusal and refusal.message) or f"pod {pod_name(running[0])} is still there"
+            return give_up(why, warning=True)
+        if snapshot.now > max(pod.meta.deleted or 0 for pod in pods) + _TERMINATION_SLACK:
             return give_up(f"pod {pod_name(pods[0])} does not terminate; check its finalizers", warning=True)
     if not running:
-        return [Pause(("call", node.name), view.now, 1, f"waiting for pod {pod_name(pods[0])} to end")]
-    stranded = homeless(view, node, listing)
-    if not isinstance(stranded, str):
-        return [stranded]
-    return give_up(stranded) if stranded else [Evict(node.name, running)]
+        return [Pause(("call", node.name), snapshot.now, 1, f"waiting for pod {pod_name(pods[0])} to end")]
+    if blocker := rescheduling_blocker(snapshot, node, contents):
+        return give_up(blocker) if isinstance(blocker, str) else [blocker]
+    return [Evict(node.name, running)]
 
 
-def _no_longer_spare(view: PoolSnapshot, need: Need, node: Node) -> str:
-    if view.spec.dry_run:
+def _no_longer_spare(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node) -> str:
+    if snapshot.spec.dry_run:
         return "dryRun was set"
     if not node.unschedulable:
         return "someone uncordoned it"
-    if holders := view.holders.get(node.name):
+    if holders := snapshot.holders.get(node.name):
         return f"pod {pod_name(holders[0])} took a GPU on it"
-    if pod := need.wanted_by(node):
+    if pod := needs.wanted_by(node):
         return f"pod {pod_name(pod)} waits for GPUs that it has"
-    if len(view.working) < view.floor:
+    if len(snapshot.working) < snapshot.min_nodes:
         return "the pool would fall below its minimum"
-    if view.quiet_seconds(node) < view.spec.pool_idle_seconds:
+    if not snapshot.is_idle(node):
         return "its GPUs are no longer known to be idle"
-    return node_blocker(view, node)
+    return node_blocker(snapshot, node)
 
 
-def _begin(view: PoolSnapshot, mark: PowerMark, stage: Stage) -> PowerMark:
-    if mark.stage is Stage.STOPPING:
-        mark = updated(mark, stop_asked=mark.since if mark.answered else view.now)
-    return updated(mark, stage=stage, since=view.now, request_id=view.new_id(), handle="", answered=False)
+def _begin(snapshot: PoolSnapshot, power: PowerMark, stage: Stage) -> PowerMark:
+    if power.stage is Stage.STOPPING:
+        power = updated(power, stop_asked=power.since if power.answered else snapshot.now)
+    request_id = snapshot.new_id()
+    return updated(power, stage=stage, since=snapshot.now, request_id=request_id, handle="", answered=False)
 
 
-def _stop(view: PoolSnapshot, need: Need, node: Node, mark: PowerMark) -> list[Step]:
+def _stop(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
     # A BMC answers only once its machine is off.
-    keeps, said_off = view.pool.keeps_nodes, mark.answered and view.pool.redfish is not None
-    overdue = view.now > mark.since + (_NOTICED_DOWN if said_off else STOP_TIMEOUT)
-    if not node.ready and (mark.answered or overdue):
-        return [SetMark(node, updated(mark, stage=Stage.OFF, since=view.now, went_down=True))]
-    if overdue and (keeps or not (mark.handle or mark.answered)):
-        return _stop_failed(view, node, mark)
-    if overdue and (steps := _stuck(view, node)):
+    keeps, said_off = snapshot.pool.keeps_nodes, power.answered and snapshot.pool.redfish is not None
+    overdue = snapshot.now > power.since + (_NOTICED_DOWN if said_off else STOP_TIMEOUT)
+    if not node.ready and (power.answered or overdue):
+        return [SetPower(node, updated(power, stage=Stage.OFF, since=snapshot.now, went_down=True))]
+    if overdue and (keeps or not (power.handle or power.answered)):
+        return _stop_failed(snapshot, node, power)
+    if overdue and (steps := _stuck(snapshot, node)):
         return steps
-    # A machine that is still shutting down would miss the order to start.
-    going_down = mark.under_way or said_off or (mark.answered and view.now < mark.since + _GOING_DOWN)
-    if node.name in need.wake and not going_down:
-        return _wake(view, need, node, mark)
-    if mark.answered or view.paused(("call", node.name)):
+    # A machine that is still shutting down would miss the power-on.
+    going_down = power.under_way or said_off or (power.answered and snapshot.now < power.since + _GOING_DOWN)
+    if node.name in needs.to_start and not going_down:
+        return _power_on(snapshot, needs, node, power)
+    if power.answered or snapshot.paused(("call", node.name)):
         return []
     # Any repeat may be the one that gets through.
-    if (listing := view.listing(node.name)) is None:
-        return [Look(node.name)]
-    use = view.seen.nodes.get(node.name)
-    arrived = must_leave(listing) or resident_blocker(view, node, listing) or not node.unschedulable
-    in_use = (use and use.busy and not use.quiet_seconds()) or view.gpu_with_memory_in_use(node)
-    if keeps and not mark.under_way and (arrived or in_use):
+    if (contents := snapshot.contents_of(node.name)) is None:
+        return [ListNode(node.name)]
+    use = snapshot.observation.nodes.get(node.name)
+    arrived = must_leave(contents) or contents_blocker(snapshot, node, contents) or not node.unschedulable
+    in_use = (use and use.busy and not use.quiet_seconds()) or snapshot.gpu_with_memory_in_use(node)
+    if keeps and not power.under_way and (arrived or in_use):
         why = f"Work arrived on {node.name} as it was being turned off; calling that off."
-        return [
-            SetMark(node, _begin(view, mark, Stage.STARTING)),
-            EmitEvent(Event("DrainAborted", why), node),
-        ]
-    quiet = not node.ready or (use and view.seen.current(view.spec, view.now) and use.quiet_seconds())
-    if arrived or not quiet or view.spec.dry_run or node_blocker(view, node):
+        starting = _begin(snapshot, power, Stage.STARTING)
+        return [SetPower(node, starting), EmitEvent(ActionReason.DRAIN_ABORTED, why, node)]
+    quiet = not node.ready or ((fresh := snapshot.use_of(node)) and fresh.quiet_seconds())
+    if arrived or not quiet or snapshot.spec.dry_run or node_blocker(snapshot, node):
         why = "holding back its removal: it is no longer known to be idle and empty"
-        return [Pause(("call", node.name), view.now, min(10, view.spec.interval.seconds), why)]
-    return [CallProvider(node, mark)]
+        return [Pause(("call", node.name), snapshot.now, min(10, snapshot.spec.interval.seconds), why)]
+    return [CallProvider(node, power)]
 
 
-def _stuck(view: PoolSnapshot, node: Node) -> list[Step]:
+def _stuck(snapshot: PoolSnapshot, node: Node) -> list[Step]:
     """A deletion that the cloud may have cannot be called off, so no pod may go there."""
-    if view.paused(topic := ("overdue", node.name)):
+    if snapshot.paused(("stuck", node.name)):
         return []
     message = f"The deletion of {node.name} has not ended, so it stays cordoned. Check the cloud's console."
-    pause = Pause(topic, view.now, STOP_TIMEOUT, message, "RemovalStuck")
-    return [pause, EmitEvent(Event(pause.trouble, message, warning=True), node)]
+    pause = Pause(("stuck", node.name), snapshot.now, STOP_TIMEOUT, message, ReadyReason.REMOVAL_STUCK)
+    return [pause, EmitEvent(ReadyReason.REMOVAL_STUCK, message, node, warning=True)]
 
 
-def _stop_failed(view: PoolSnapshot, node: Node, mark: PowerMark) -> list[Step]:
-    keeps = view.pool.keeps_nodes
-    # The order may have reached another machine. The power-on goes the same way, and brings that one back.
-    ignored = keeps and (mark.answered or mark.under_way) and node.ready_changed <= mark.since
-    why = (
-        "it stayed up after its power-off, so none is tried again" if ignored else "its removal has not ended"
-    )
-    notice = Event("RemovalFailed", f"{node.name} goes back to work: {why}. Check the pool's provider.", True)
+def _stop_failed(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> list[Step]:
+    keeps = snapshot.pool.keeps_nodes
+    # The power-off may have reached another machine. A power-on goes the same way, and brings that one back.
+    ignored = keeps and (power.answered or power.under_way) and node.ready_changed <= power.since
+    why = "it stayed up after a power-off, so it gets no other" if ignored else "its removal has not ended"
+    message = f"{node.name} goes back to work: {why}. Check the pool's provider."
+    annotations = {POWER_OFF_FAILED_ANNOTATION: format_time(snapshot.now)} if ignored else {}
     return [
-        SetMark(
-            node,
-            _begin(view, mark, Stage.STARTING) if keeps else None,
-            {POWER_OFF_FAILED_ANNOTATION: format_time(view.now)} if ignored else {},
-        ),
-        EmitEvent(notice, node),
-        view.back_off(("drain", ""), notice.message, notice.reason),
+        SetPower(node, _begin(snapshot, power, Stage.STARTING) if keeps else None, annotations),
+        EmitEvent(ReadyReason.REMOVAL_FAILED, message, node, warning=True),
+        snapshot.back_off(("drain", ""), message, ReadyReason.REMOVAL_FAILED),
     ]
 
 
-def _wake(view: PoolSnapshot, need: Need, node: Node, mark: PowerMark) -> list[Step]:
-    why = purpose(need.wake[node.name])
-    if view.spec.dry_run:
-        return dry_run(view, node.name, Event("WouldPowerOn", f"Dry run: would power {node.name} on {why}."))
-    starting = updated(_begin(view, mark, Stage.STARTING), went_down=mark.went_down or not node.ready)
-    return [SetMark(node, starting), EmitEvent(Event("PoweringOn", f"Powering {node.name} on {why}."), node)]
+def _power_on(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
+    what = f"{node.name} on {cause_of(needs.to_start[node.name])}"
+    if snapshot.spec.dry_run:
+        message = f"Dry run: would power {what}."
+        return dry_run(snapshot, node.name, ActionReason.WOULD_POWER_ON, message)
+    starting = updated(_begin(snapshot, power, Stage.STARTING), went_down=power.went_down or not node.ready)
+    return [SetPower(node, starting), EmitEvent(ActionReason.POWERING_ON, f"Powering {what}.", node)]
 
 
-def _start(view: PoolSnapshot, node: Node, mark: PowerMark) -> list[Step]:
-    waited = view.now - mark.since
-    if not node.ready and not mark.went_down:
+def _start(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> list[Step]:
+    waited = snapshot.now - power.since
+    if not node.ready and not power.went_down:
         # It was on its way down after all, and may have missed the first request.
-        return [SetMark(node, updated(_begin(view, mark, Stage.STARTING), went_down=True))]
+        return [SetPower(node, updated(_begin(snapshot, power, Stage.STARTING), went_down=True))]
     # A webhook may carry out a power-off long after it accepted it, and ignore the power-on meanwhile.
-    stayed_up = waited > _STAYING_UP and view.now > mark.stop_asked + STOP_TIMEOUT
-    if node.ready and (mark.went_down or stayed_up) and (node.gpus or waited > START_TIMEOUT):
-        return release(node, "NodeStarted", f"{node.name} is up, and uncordoned.")
+    stayed_up = waited > _STAYING_UP and snapshot.now > power.stop_asked + STOP_TIMEOUT
+    if node.ready and (power.went_down or stayed_up) and (node.gpus or waited > START_TIMEOUT):
+        return _uncordon(node, ActionReason.NODE_STARTED, f"{node.name} is up, and uncordoned.")
     if waited > START_TIMEOUT:
         why = f"it was not Ready {format_duration(START_TIMEOUT)} after it was powered on. Check the machine."
-        return _start_failed(view, node, mark, "StartFailed", why)
-    return [] if mark.answered or view.paused(("call", node.name)) else [CallProvider(node, mark)]
+        return _start_failed(snapshot, node, power, ReadyReason.START_FAILED, why)
+    return [] if power.answered or snapshot.paused(("call", node.name)) else [CallProvider(node, power)]
 
 
-def _start_failed(view: PoolSnapshot, node: Node, mark: PowerMark, reason: str, why: str) -> list[Step]:
-    notice = Event(reason, f"{node.name} did not start: {why}", warning=True)
-    still_up = node.ready and not mark.went_down
-    off = updated(mark, stage=Stage.OFF, since=view.now, start_failed=True)
+def _start_failed(
+    snapshot: PoolSnapshot, node: Node, power: PowerMark, reason: Failure, why: str
+) -> list[Step]:
+    message = f"{node.name} did not start: {why}"
+    still_up = node.ready and not power.went_down
+    off = updated(power, stage=Stage.OFF, since=snapshot.now, start_failed=True)
     return [
-        SetMark(node, updated(mark, answered=True) if still_up else off),
-        EmitEvent(notice, node),
-        view.back_off(("start", node.name), notice.message, reason),
+        SetPower(node, updated(power, answered=True) if still_up else off),
+        EmitEvent(reason, message, node, warning=True),
+        snapshot.back_off(("start", node.name), message, reason),
     ]
 
 
-def after_call(view: PoolSnapshot, node: Node, mark: PowerMark, outcome: Outcome) -> list[Step]:
+def after_call(snapshot: PoolSnapshot, node: Node, power: PowerMark, outcome: Outcome) -> list[Step]:
     """`node` is as it stands after the call."""
-    topic, stopping = ("call", node.name), mark.stage is Stage.STOPPING
+    stopping = power.stage is Stage.STOPPING
     match outcome:
         case InProgress(handle, message, seconds):
-            record: list[Step] = (
-                [SetMark(node, updated(mark, handle=handle))] if handle != mark.handle else []
-            )
-            return [*record, Pause(topic, view.now, seconds, message)]
+            write = [SetPower(node, updated(power, handle=handle))] if handle != power.handle else []
+            return [*write, Pause(("call", node.name), snapshot.now, seconds, message)]
         case RetryAfter(cause, message, seconds):
-            return [Pause(topic, view.now, seconds, message, cause)]
+            return [Pause(("call", node.name), snapshot.now, seconds, message, cause)]
         case Refused(cause, message) if stopping:
-            notice = Event(cause, f"{node.name} could not be removed: {message}", warning=True)
+            message = f"{node.name} could not be removed: {message}"
             return [
                 # If it is down, an earlier attempt got through.
-                SetMark(node, None if node.ready else updated(mark, answered=True, handle="")),
-                EmitEvent(notice, node),
-                view.back_off(("drain", ""), notice.message, cause),
+                SetPower(node, None if node.ready else updated(power, answered=True, handle="")),
+                EmitEvent(cause, message, node, warning=True),
+                snapshot.back_off(("drain", ""), message, cause),
             ]
         case Refused(cause, message):
-            return _start_failed(view, node, mark, cause, message)
+            return _start_failed(snapshot, node, power, cause, message)
         case Done() if stopping:
-            answered = updated(mark, answered=True, handle="", since=view.now)
-            return [SetMark(node, answered), EmitEvent(removed(view, node.name), node)]
+            answered = updated(power, answered=True, handle="", since=snapshot.now)
+            return [SetPower(node, answered), removal_event(snapshot, node.name, node)]
         case _:
-            return [SetMark(node, updated(mark, answered=True, handle=""))]
+            return [SetPower(node, updated(power, answered=True, handle=""))]
 
 
-def removed(view: PoolSnapshot, name: str) -> Event:
-    idle = f"idle for {format_duration(view.spec.pool_idle_seconds)}"
-    if view.pool.keeps_nodes:
-        return Event("PoweredOff", f"Powered off {name}, {idle}. Pods that need it bring it back.")
-    return Event("NodeRemoved", f"Deleted the machine of {name}, {idle}.")
+def removal_event(snapshot: PoolSnapshot, name: str, node: Node | None = None) -> EmitEvent:
+    what = f"{name}, idle for {format_duration(snapshot.spec.pool_idle_seconds)}"
+    if snapshot.pool.keeps_nodes:
+        message = f"Powered off {what}. Pods that need it bring it back."
+        return EmitEvent(ActionReason.POWERED_OFF, message, node)
+    return EmitEvent(ActionReason.NODE_REMOVED, f"Deleted the machine of {what}.", node)
 
 
-def unattended(node: Node, mark: PowerMark, now: float) -> list[Step]:
-    """For a node whose monitor has gone, has lost its pool, or no longer selects it."""
+def is_orphan(node: Node, spec: GPUMonitorSpec | None) -> bool:
+    """Whether the monitor that cordoned it has gone, has lost its pool, or no longer selects it."""
+    return not (spec and spec.pool and has_labels(node.meta.labels, spec.node_selector))
+
+
+def advance_orphan(node: Node, power: PowerMark, now: float) -> list[SetPower | EmitEvent]:
     # A removal that the provider may have taken up can end at any time, and nobody follows it any more.
-    never_came = now > mark.since + STOP_TIMEOUT and not (mark.stage is Stage.STOPPING and mark.handle)
-    back = node.ready and (mark.went_down or never_came)
-    if mark.stage is Stage.DRAINING or back:
-        return release(
-            node, "NodeReleased", f"Uncordoned {node.name}, which no GPUMonitor's pool has any more."
-        )
-    if mark.monitor:
-        message = f"{node.name} is left off: GPUMonitor {mark.monitor} has it no more. {by_hand(node.name)}"
-        return [
-            EmitEvent(Event("LeftOff", message, warning=True), node),
-            SetMark(node, updated(mark, monitor="")),
-        ]
-    if not node.ready and not mark.went_down:
-        return [SetMark(node, updated(mark, stage=Stage.OFF, since=now, went_down=True))]
+    never_came = now > power.since + STOP_TIMEOUT and not (power.stage is Stage.STOPPING and power.handle)
+    if power.stage is Stage.DRAINING or (node.ready and (power.went_down or never_came)):
+        message = f"Uncordoned {node.name}, which no GPUMonitor's pool has any more."
+        return [SetPower(node, None), EmitEvent(ActionReason.NODE_RELEASED, message, node)]
+    if power.monitor:
+        message = f"{node.name} is left off: GPUMonitor {power.monitor} has it no more. {by_hand(node.name)}"
+        event = EmitEvent(ActionReason.LEFT_OFF, message, node, warning=True)
+        return [event, SetPower(node, updated(power, monitor=""))]
+    if not node.ready and not power.went_down:
+        return [SetPower(node, updated(power, stage=Stage.OFF, since=now, went_down=True))]
     return []
 
 
-def purpose(pod: Pod | None) -> str:
+def cause_of(pod: Pod | None) -> str:
     return f"for pod {pod_name(pod)}" if pod else "to reach minNodes"
 
 
-def dry_run(view: PoolSnapshot, name: str, notice: Event) -> list[Step]:
+def dry_run(snapshot: PoolSnapshot, name: str, reason: ActionReason, message: str) -> list[Step]:
     """Reports a start that would be made, once an hour."""
-    topic = "dry-start", name
-    return [] if view.paused(topic) else [EmitEvent(notice), Pause(topic, view.now, 3600)]
+    pause = Pause(("dry-start", name), snapshot.now, 3600)
+    return [] if snapshot.paused(pause.key) else [EmitEvent(reason, message), pause]

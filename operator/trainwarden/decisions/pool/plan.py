@@ -1,40 +1,47 @@
 """Decides a pool's next few steps. The controller takes them, and asks again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from trainwarden.api.base import format_duration
+from trainwarden.api.monitor_reasons import ActionReason, ReadyReason
 from trainwarden.api.monitor_status import Growth
 from trainwarden.api.updating import updated
-from trainwarden.decisions.pool.blockers import node_blocker, ownership_blocker, resident_blocker
-from trainwarden.decisions.pool.demand import Need, need_of, ordered_nodes, pool_size
-from trainwarden.decisions.pool.lifecycle import SETTLE, STOP_TIMEOUT, advance, awaits_round, dry_run, purpose
-from trainwarden.decisions.pool.rescheduling import homeless
-from trainwarden.decisions.pool.shape import new_node, once_back
+from trainwarden.decisions.pool.blockers import contents_blocker, node_blocker, ownership_blocker
+from trainwarden.decisions.pool.demand import NodeNeeds, node_needs, pool_size, requested_nodes
+from trainwarden.decisions.pool.lifecycle import (
+    SETTLE,
+    STOP_TIMEOUT,
+    advance,
+    awaits_round,
+    cause_of,
+    dry_run,
+)
+from trainwarden.decisions.pool.rescheduling import rescheduling_blocker
+from trainwarden.decisions.pool.shape import new_node, new_nodes, when_started
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
 from trainwarden.decisions.pool.steps import (
+    AnnotateLocalData,
+    CancelGrowth,
     EmitEvent,
     Grow,
-    Look,
+    ListNode,
     Pause,
-    RecordData,
+    PauseKey,
     SetGrowth,
-    SetMark,
+    SetPower,
     Step,
-    WithdrawOrder,
 )
-from trainwarden.decisions.reporting import Event, pod_name
+from trainwarden.decisions.reporting import pod_name
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import InProgress, Outcome, PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Failure, InProgress, Outcome, PoolCause, Refused, RetryAfter
 from trainwarden.model.power import PowerMark, Stage, by_hand, mark_of
 
-RECORDING = ("record", "")
-
-_GROWTH = ("start", "")
-_GROWTH_CALL = ("call", "")
-_WITHDRAWAL = ("withdraw", "")
-_WITHDRAWAL_POLL = 15
+_GROWTH: PauseKey = "start", ""
+_GROWTH_CALL: PauseKey = "call", ""
+_CANCEL: PauseKey = "cancel", ""
+_CANCEL_POLL = 15
 _IN_TRANSIT_POLL = 5
 
 
@@ -42,204 +49,191 @@ _IN_TRANSIT_POLL = 5
 class PoolPlan:
     steps: list[Step]
     kept_on: dict[str, str] = field(default_factory=dict)  # idle nodes, and why
-    remark: str = ""  # on the pool as a whole
-    promised: list[Node] = field(default_factory=list)  # for other pools to count on
+    summary: str = ""  # on the pool as a whole
+    expected_nodes: Sequence[Node] = ()  # being started or added, for other pools to count on
     wants_round: bool = False
-    wake: float | None = None  # when time alone may change the plan
+    requeue_at: float | None = None  # when time alone may change the plan
 
 
-def plan(view: PoolSnapshot) -> PoolPlan:
-    need = need_of(view)
-    kept_on: dict[str, str] = {}
-    spare = _spare_nodes(view, need, kept_on)
-    steps = next(filter(None, _proposals(view, need, spare)), [])
-    if view.growth or _is_removing(view):
-        turn = "the pool is growing" if view.growth else "nodes go one at a time"
+def plan(snapshot: PoolSnapshot) -> PoolPlan:
+    needs = node_needs(snapshot)
+    blockers = _idle_nodes(snapshot, needs)
+    kept_on = {node.name: why for node, why in blockers if why}
+    spare = sorted((node for node, why in blockers if not why), key=snapshot.quiet_seconds, reverse=True)
+    steps = next(filter(None, _proposals(snapshot, needs, spare)), [])
+    if snapshot.growth or _is_removing(snapshot):
+        turn = "the pool is growing" if snapshot.growth else "nodes go one at a time"
         kept_on.update((node.name, f"{turn}, and its turn will come") for node in spare)
-    moving = view.at(Stage.DRAINING, Stage.STOPPING, Stage.STARTING)
-    times = [pause.until for pause in view.pauses.values()] + [mark.since + SETTLE for _, mark in moving]
-    if moving or view.growth or need.waiting:
-        times.append(view.now + _IN_TRANSIT_POLL)
+    moving = [power for _, power in snapshot.in_stage(Stage.DRAINING, Stage.STOPPING, Stage.STARTING)]
+    times = [pause.until for pause in snapshot.pauses.values()] + [power.since + SETTLE for power in moving]
+    if moving or snapshot.growth or needs.pending:
+        times.append(snapshot.now + _IN_TRANSIT_POLL)
+    settled = (power for power in moving if snapshot.now >= power.since + SETTLE)
     return PoolPlan(
         steps,
         kept_on,
-        _remark(view, need),
-        _promised(view, need),
-        wants_round=any(awaits_round(view, mark) and view.now >= mark.since + SETTLE for _, mark in moving),
-        wake=min((time for time in times if view.now < time < math.inf), default=None),
+        _summary(snapshot, needs),
+        _expected_nodes(snapshot, needs),
+        wants_round=any(awaits_round(snapshot, power) for power in settled),
+        requeue_at=min((time for time in times if snapshot.now < time < math.inf), default=None),
     )
 
 
-def _proposals(view: PoolSnapshot, need: Need, spare: list[Node]) -> Iterator[list[Step]]:
-    if view.unrecorded and not view.paused(RECORDING):
-        yield [RecordData(tuple(view.unrecorded))]
-    for node in view.members:
-        if node.parked and (mark := mark_of(node)) and not mark.monitor and not ownership_blocker(view, node):
-            yield [SetMark(node, updated(mark, monitor=view.name))]
-    for node, mark in view.marked:
-        yield advance(view, need, node, mark)
-    yield _grow(view, need)
-    if _should_withdraw(view):
-        yield [WithdrawOrder()]
+def _proposals(snapshot: PoolSnapshot, needs: NodeNeeds, spare: list[Node]) -> Iterator[list[Step]]:
+    if snapshot.pending_writers and not snapshot.paused(("annotate", "")):
+        yield [AnnotateLocalData(tuple(snapshot.pending_writers))]
+    for node in snapshot.members:
+        if (power := mark_of(node)) and not power.monitor and not ownership_blocker(snapshot, node):
+            yield [SetPower(node, updated(power, monitor=snapshot.name))]
+    for node, power in snapshot.parked:
+        yield advance(snapshot, needs, node, power)
+    yield _grow(snapshot, needs)
+    if _should_cancel(snapshot):
+        yield [CancelGrowth()]
     # One at a time, and never while growing: a cloud's target size is absolute.
-    if spare and not _is_removing(view) and not view.growth:
-        yield _begin_drain(view, spare[0])
-    for node in view.selected:
-        # A dry run reports a node once for each spell of idleness.
-        if (
-            view.paused(topic := ("dry-run", node.name))
-            and view.quiet_seconds(node) < view.spec.pool_idle_seconds
-        ):
-            yield [Pause(topic, view.now, 0)]
+    if spare and not _is_removing(snapshot) and not snapshot.growth:
+        yield _begin_drain(snapshot, spare[0])
+    for node in snapshot.selected:
+        # A dry run reports a node once for each period of idleness.
+        if (reported := snapshot.paused(("dry-stop", node.name))) and not snapshot.is_idle(node):
+            yield [Pause(reported.key, snapshot.now, 0)]
 
 
-def _is_removing(view: PoolSnapshot) -> bool:
-    return any(not mark.answered for _, mark in view.at(Stage.DRAINING, Stage.STOPPING))
+def _is_removing(snapshot: PoolSnapshot) -> bool:
+    return any(not power.answered for _, power in snapshot.in_stage(Stage.DRAINING, Stage.STOPPING))
 
 
-def _should_withdraw(view: PoolSnapshot) -> bool:
-    is_busy = view.growth or view.at(Stage.STOPPING) or view.paused(_WITHDRAWAL)
-    has_order = view.inventory and view.inventory.failed_order and not view.inventory.owner
-    return bool(has_order and not is_busy and not view.spec.dry_run)
+def _should_cancel(snapshot: PoolSnapshot) -> bool:
+    is_busy = snapshot.growth or snapshot.in_stage(Stage.STOPPING) or snapshot.paused(_CANCEL)
+    has_failed = snapshot.inventory and snapshot.inventory.failed_order and not snapshot.inventory.owner
+    return bool(has_failed and not is_busy and not snapshot.spec.dry_run)
 
 
-def after_withdrawal(view: PoolSnapshot, refusal: RetryAfter | Refused | None) -> list[Step]:
+def after_cancel(snapshot: PoolSnapshot, refusal: RetryAfter | Refused | None) -> list[Step]:
     if isinstance(refusal, Refused):
-        return [view.back_off(_WITHDRAWAL, refusal.message, refusal.cause)]
-    return [Pause(_WITHDRAWAL, view.now, refusal.seconds if refusal else _WITHDRAWAL_POLL)]
+        return [snapshot.back_off(_CANCEL, refusal.message, refusal.cause)]
+    return [Pause(_CANCEL, snapshot.now, refusal.seconds if refusal else _CANCEL_POLL)]
 
 
-def _spare_nodes(view: PoolSnapshot, need: Need, kept_on: dict[str, str]) -> list[Node]:
-    """The nodes that may be drained, longest idle first. Notes why each other idle one may not."""
-    quiet = {node.name: view.quiet_seconds(node) for node in view.selected if not node.parked}
-    idle_for = view.spec.pool_idle_seconds
-    above_floor = sum(not view.paused(("dry-run", node.name)) for node in view.working) > view.floor
-    spare = []
-    for node in view.selected:
-        if quiet.get(node.name, 0) < min(idle_for, view.spec.idle.for_.seconds):
-            continue
-        if why := node_blocker(view, node):
-            kept_on[node.name] = why
-        elif node.unschedulable:
-            kept_on[node.name] = "someone else has cordoned it; uncordon it to let it go"
-        elif quiet[node.name] < idle_for:
-            kept_on[node.name] = f"pool.idleFor is {format_duration(idle_for)}, and it goes after that"
-        elif pod := need.wanted_by(node):
-            kept_on[node.name] = f"pod {pod_name(pod)} waits for GPUs that it has; see that pod's Events"
-        elif pause := view.paused(("dry-run", node.name), ("drain", node.name), ("drain", "")):
-            kept_on[node.name] = pause.message
-        elif lost := next((other.name for other, mark in view.marked if mark.start_failed), None):
-            kept_on[node.name] = (
-                f"{lost} did not come back when it was powered on, and this one might not either; "
-                "bring that one up, or delete its Node"
-            )
-        elif not above_floor:
-            kept_on[node.name] = f"the pool is at its minimum of {view.floor}; " + (
-                "lower pool.minNodes" if view.floor == view.pool.min_nodes else "the platform allows no fewer"
-            )
-        else:
-            spare.append(node)
-    return sorted(spare, key=lambda node: -quiet[node.name])
+def _idle_nodes(snapshot: PoolSnapshot, needs: NodeNeeds) -> list[tuple[Node, str]]:
+    """Each with what keeps it on, or with nothing if it may be drained."""
+    least = min(snapshot.spec.pool_idle_seconds, snapshot.spec.idle.for_.seconds)
+    idle = (node for node in snapshot.selected if not node.parked and snapshot.quiet_seconds(node) >= least)
+    pool_wide = _pool_blocker(snapshot)
+    return [(node, _idle_blocker(snapshot, needs, node) or pool_wide) for node in idle]
 
 
-def _begin_drain(view: PoolSnapshot, node: Node) -> list[Step]:
-    if (listing := view.listing(node.name)) is None:
-        return [Look(node.name, ask_provider=True)]
-    topic = "drain", node.name
-    why = resident_blocker(view, node, listing) or homeless(view, node, listing)
-    if not isinstance(why, str):
-        return [why]
-    if why:
-        return [Pause(topic, view.now, view.recheck_seconds, why)]
-    if isinstance(refusal := listing.refusal, RetryAfter):
-        trouble = "" if refusal.cause is PoolCause.BUSY else refusal.cause
-        return [Pause(topic, view.now, max(refusal.seconds, view.recheck_seconds), refusal.message, trouble)]
+def _idle_blocker(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node) -> str:
+    if why := node_blocker(snapshot, node):
+        return why
+    if node.unschedulable:
+        return "someone else has cordoned it; uncordon it to let it go"
+    if not snapshot.is_idle(node):
+        return f"pool.idleFor is {format_duration(snapshot.spec.pool_idle_seconds)}, and it goes after that"
+    if pod := needs.wanted_by(node):
+        return f"pod {pod_name(pod)} waits for GPUs that it has; see that pod's Events"
+    pause = snapshot.paused(("dry-stop", node.name), ("drain", node.name), ("drain", ""))
+    return (pause.message or "its drain is backing off") if pause else ""
+
+
+def _pool_blocker(snapshot: PoolSnapshot) -> str:
+    if lost := next((node.name for node, power in snapshot.parked if power.start_failed), None):
+        return (
+            f"{lost} did not come back when it was powered on, and this one might not either; "
+            "bring that one up, or delete its Node"
+        )
+    least = snapshot.min_nodes
+    if sum(not snapshot.paused(("dry-stop", node.name)) for node in snapshot.working) <= least:
+        fix = "lower pool.minNodes" if least == snapshot.pool.min_nodes else "the platform allows no fewer"
+        return f"the pool is at its minimum of {least}; {fix}"
+    return ""
+
+
+def _begin_drain(snapshot: PoolSnapshot, node: Node) -> list[Step]:
+    if (contents := snapshot.contents_of(node.name)) is None:
+        return [ListNode(node.name, ask_provider=True)]
+    key: PauseKey = "drain", node.name
+    if why := contents_blocker(snapshot, node, contents) or rescheduling_blocker(snapshot, node, contents):
+        return [Pause(key, snapshot.now, snapshot.recheck_seconds, why) if isinstance(why, str) else why]
+    if isinstance(refusal := contents.refusal, RetryAfter):
+        cause = None if refusal.cause is PoolCause.BUSY else refusal.cause
+        seconds = max(refusal.seconds, snapshot.recheck_seconds)
+        return [Pause(key, snapshot.now, seconds, refusal.message, cause)]
     if refusal:  # a BMC may lock an account that keeps failing to log in
-        return [view.back_off(topic, refusal.message, refusal.cause)]
-    idle = f"idle for {format_duration(view.spec.pool_idle_seconds)}"
-    if view.spec.dry_run:
-        return [
-            EmitEvent(Event("WouldTurnOff", f"Dry run: would drain and turn off {node.name}, {idle}.")),
-            Pause(
-                ("dry-run", node.name), view.now, math.inf, "this is a dry run; remove dryRun to let it go"
-            ),
-        ]
-    note = f"Cordoned by GPUMonitor {view.name}. {by_hand(node.name)}"
-    mark = PowerMark(monitor=view.name, stage=Stage.DRAINING, since=view.now, gpus=dict(node.gpus), note=note)
+        return [snapshot.back_off(key, refusal.message, refusal.cause)]
+    what = f"{node.name}, idle for {format_duration(snapshot.spec.pool_idle_seconds)}"
+    if snapshot.spec.dry_run:
+        why = "this is a dry run; remove dryRun to let it go"
+        event = EmitEvent(ActionReason.WOULD_TURN_OFF, f"Dry run: would drain and turn off {what}.")
+        return [event, Pause(("dry-stop", node.name), snapshot.now, math.inf, why)]
+    note = f"Cordoned by GPUMonitor {snapshot.name}. {by_hand(node.name)}"
+    power = PowerMark(monitor=snapshot.name, stage=Stage.DRAINING, since=snapshot.now, gpus=dict(node.gpus))
     return [
-        SetMark(node, mark),
-        Pause(("call", node.name), view.now, 0),  # forgets what held up the last drain
-        EmitEvent(Event("Draining", f"Cordoned {node.name}, {idle}, to turn it off."), node),
+        SetPower(node, updated(power, note=note)),
+        Pause(("call", node.name), snapshot.now, 0),  # forgets what held up the last drain
+        EmitEvent(ActionReason.DRAINING, f"Cordoned {what}, to turn it off.", node),
     ]
 
 
-def _may_add(view: PoolSnapshot) -> bool:
-    return bool(view.inventory and not view.inventory.owner and not view.paused(_GROWTH))
+def _may_add(snapshot: PoolSnapshot) -> bool:
+    return bool(snapshot.inventory and not snapshot.inventory.owner and not snapshot.paused(_GROWTH))
 
 
-def _grow(view: PoolSnapshot, need: Need) -> list[Step]:
-    if growth := view.growth:
-        if view.now > growth.since + START_TIMEOUT:
-            why = (
-                f"the order was still open after {format_duration(START_TIMEOUT)}. Check the cloud's console."
-            )
-            return _growth_failed(view, growth, "GrowthTimedOut", why)
-        if view.spec.dry_run or view.pool.keeps_nodes:
+def _grow(snapshot: PoolSnapshot, needs: NodeNeeds) -> list[Step]:
+    if growth := snapshot.growth:
+        if snapshot.now > growth.since + START_TIMEOUT:
+            why = f"the cloud had not finished after {format_duration(START_TIMEOUT)}. Check its console."
+            return _growth_failed(snapshot, growth, ReadyReason.GROWTH_TIMED_OUT, why)
+        if snapshot.spec.dry_run or snapshot.pool.keeps_nodes:
             return [SetGrowth(None)]
-        return [] if view.paused(_GROWTH_CALL) else [Grow(growth)]
+        return [] if snapshot.paused(_GROWTH_CALL) else [Grow(growth)]
     # Until the cloud has answered a removal, its size is in doubt.
-    in_doubt = any(
-        not mark.answered and view.now < mark.since + STOP_TIMEOUT for _, mark in view.at(Stage.STOPPING)
-    )
-    if not need.add or not _may_add(view) or in_doubt:
+    removals = (power for _, power in snapshot.in_stage(Stage.STOPPING) if not power.answered)
+    in_doubt = any(snapshot.now < power.since + STOP_TIMEOUT for power in removals)
+    if not needs.to_add or not _may_add(snapshot) or in_doubt:
         return []
-    size = pool_size(view) + len(need.add)
-    change = f"the pool from {size - len(need.add)} to {size} nodes {purpose(need.add[0])}"
-    if view.spec.dry_run:
-        return dry_run(view, "", Event("WouldGrow", f"Dry run: would grow {change}."))
-    return [
-        SetGrowth(Growth(request_id=view.new_id(), size=size, since=view.now)),
-        EmitEvent(Event("Growing", f"Growing {change}.")),
-    ]
+    size = pool_size(snapshot) + len(needs.to_add)
+    change = f"the pool from {size - len(needs.to_add)} to {size} nodes {cause_of(needs.to_add[0])}"
+    if snapshot.spec.dry_run:
+        return dry_run(snapshot, "", ActionReason.WOULD_GROW, f"Dry run: would grow {change}.")
+    growth = Growth(request_id=snapshot.new_id(), size=size, since=snapshot.now)
+    return [SetGrowth(growth), EmitEvent(ActionReason.GROWING, f"Growing {change}.")]
 
 
-def after_growth_call(view: PoolSnapshot, growth: Growth, outcome: Outcome) -> list[Step]:
+def after_growth_call(snapshot: PoolSnapshot, growth: Growth, outcome: Outcome) -> list[Step]:
     match outcome:
         case InProgress(handle, message, seconds):
-            return [
-                SetGrowth(updated(growth, handle=handle)),
-                Pause(_GROWTH_CALL, view.now, seconds, message),
-            ]
+            pause = Pause(_GROWTH_CALL, snapshot.now, seconds, message)
+            return [SetGrowth(updated(growth, handle=handle)), pause]
         case RetryAfter(cause, message, seconds):
-            return [Pause(_GROWTH_CALL, view.now, seconds, message, cause)]
+            return [Pause(_GROWTH_CALL, snapshot.now, seconds, message, cause)]
         case Refused(cause, message):
-            return _growth_failed(view, growth, cause, message)
+            return _growth_failed(snapshot, growth, cause, message)
         case _:
             return [SetGrowth(None)]
 
 
-def _growth_failed(view: PoolSnapshot, growth: Growth, reason: str, why: str) -> list[Step]:
-    notice = Event(reason, f"The pool could not grow to {growth.size} nodes: {why}", warning=True)
-    return [view.back_off(_GROWTH, notice.message, reason), SetGrowth(None), EmitEvent(notice)]
+def _growth_failed(snapshot: PoolSnapshot, growth: Growth, reason: Failure, why: str) -> list[Step]:
+    message = f"The pool could not grow to {growth.size} nodes: {why}"
+    event = EmitEvent(reason, message, warning=True)
+    return [snapshot.back_off(_GROWTH, message, reason), SetGrowth(None), event]
 
 
-def _promised(view: PoolSnapshot, need: Need) -> list[Node]:
-    if view.spec.dry_run:
+def _expected_nodes(snapshot: PoolSnapshot, needs: NodeNeeds) -> list[Node]:
+    if snapshot.spec.dry_run:
         return []
-    woken = [once_back(node, mark) for node, mark in view.marked if node.name in need.wake]
-    added = list(filter(None, [new_node(view, "new")])) * len(need.add) if need.add and _may_add(view) else []
-    return [*woken, *added, *([] if view.not_joining else ordered_nodes(view))]
+    started = [when_started(node, power) for node, power in snapshot.parked if node.name in needs.to_start]
+    added = new_nodes(snapshot, len(needs.to_add)) if _may_add(snapshot) else []
+    return [*started, *added, *([] if snapshot.provider_problem else requested_nodes(snapshot))]
 
 
-def _remark(view: PoolSnapshot, need: Need) -> str:
-    if view.inventory and view.inventory.owner:
-        return f"{view.inventory.owner} owns the pool, and is left to add and remove its nodes."
-    if need.beyond_max:
-        return f"Pod {pod_name(need.beyond_max)} waits for GPUs, but the pool is at maxNodes."
-    if not view.pool.keeps_nodes and not view.working and not new_node(view, "new"):
-        return (
-            "The pool cannot grow for waiting pods until a node of it has been seen. Set pool.nodeTemplate."
-        )
-    if view.growth or (view.inventory and view.inventory.starting):
+def _summary(snapshot: PoolSnapshot, needs: NodeNeeds) -> str:
+    if snapshot.inventory and snapshot.inventory.owner:
+        return f"{snapshot.inventory.owner} owns the pool, and is left to add and remove its nodes."
+    if needs.beyond_max:
+        return f"Pod {pod_name(needs.beyond_max)} waits for GPUs, but the pool is at maxNodes."
+    if not snapshot.pool.keeps_nodes and not snapshot.working and not new_node(snapshot, "new"):
+        return "The pool cannot grow for pending pods until it has had a node. Set pool.nodeTemplate."
+    if snapshot.growth or (snapshot.inventory and snapshot.inventory.starting):
         return "Waiting for new machines to join the cluster."
     return ""

@@ -16,7 +16,7 @@ from trainwarden.model.cluster import Node, Taint, gpus_in
 from trainwarden.model.power import PowerMark, Stage
 
 # A template says nothing of these, so they are taken to suffice until a real node shows otherwise.
-_PLENTY = {"cpu": 1e6, "memory": 1e18, "ephemeral-storage": 1e18, "pods": 110.0}
+_AMPLE_RESOURCES = {"cpu": 1e6, "memory": 1e18, "ephemeral-storage": 1e18, "pods": 110.0}
 _PER_NODE_LABELS = ("kubernetes.io/hostname", "nvidia.com/gfd.timestamp")
 # Taints that an agent, such as Cilium's, removes once it runs on the node.
 _UNTIL_STARTED = re.compile(r"not-ready$|^(startup|ignore|status)-taint\.cluster-autoscaler\.")
@@ -26,27 +26,25 @@ _SETTLING = 120  # a new node's GPU labels come some time after its GPUs
 _MOST_POSSIBLE = 256
 
 
-def learned_shape(view: PoolSnapshot) -> NodeShape | None:
-    """From the nodes at work, or else as it was. Pools that keep their Nodes need none."""
-    if view.pool.keeps_nodes:
+def learned_shape(snapshot: PoolSnapshot) -> NodeShape | None:
+    """From the nodes in service, or else as it was. Pools that keep their Nodes need none."""
+    if snapshot.pool.keeps_nodes:
         return None
-    known = view.shape if view.shape and has_labels(view.shape.labels, view.spec.node_selector) else None
-    nodes = [node for node in view.working if view.now - node.meta.created > _SETTLING]
-    if not (nodes := nodes or ([] if known else view.working)):
+    stored = snapshot.shape
+    known = stored if stored and has_labels(stored.labels, snapshot.spec.node_selector) else None
+    nodes = [node for node in snapshot.working if snapshot.now - node.meta.created > _SETTLING]
+    if not (nodes := nodes or ([] if known else snapshot.working)):
         return known
     shared = set.intersection(*(set(node.meta.labels.items()) for node in nodes))
     taints = set.intersection(*(set(lasting_taints(node)) for node in nodes))
     largest = max(nodes, key=lambda node: sum(node.gpus.values()))
+    taint_texts = (f"{t.key}={t.value}:{t.effect}" for t in taints if "ClusterAutoscaler" not in t.key)
     shape = NodeShape(
-        labels=_bounded(shared, view.spec),
-        taints=sorted(
-            f"{taint.key}={taint.value}:{taint.effect}"
-            for taint in taints
-            if "ClusterAutoscaler" not in taint.key
-        )[:_MAX_TAINTS],
+        labels=_bounded(shared, snapshot.spec),
+        taints=sorted(taint_texts)[:_MAX_TAINTS],
         allocatable=dict(sorted(item for item in largest.allocatable.items() if item[1])[:MAX_SHAPE_ENTRIES]),
     )
-    if not known or any(view.now - node.meta.created < START_TIMEOUT for node in nodes):
+    if not known or any(snapshot.now - node.meta.created < START_TIMEOUT for node in nodes):
         return shape
     # A taint that an old node gains, or a GPU that it loses, is damage that a new one will not have.
     fewer = sum(largest.gpus.values()) < sum(gpus_in(known.allocatable).values())
@@ -70,15 +68,19 @@ def _bounded(labels: Iterable[tuple[str, str]], spec: GPUMonitorSpec) -> dict[st
     return kept
 
 
-def new_node(view: PoolSnapshot, name: str) -> Node | None:
-    if shape := view.shape:
+def new_node(snapshot: PoolSnapshot, name: str) -> Node | None:
+    if shape := snapshot.shape:
         return Node(Meta(name, labels=shape.labels), shape.allocatable, tuple(map(_taint, shape.taints)))
-    if not (template := view.pool.node_template):
+    if not (template := snapshot.pool.node_template):
         return None
     model = {PRODUCT_LABELS[template.vendor]: template.model} if template.model else {}
-    labels = {"kubernetes.io/os": "linux", **model, **template.labels, **view.spec.node_selector}
+    labels = {"kubernetes.io/os": "linux", **model, **template.labels, **snapshot.spec.node_selector}
     meta = Meta(name, labels=labels, annotations={TEMPLATE_ANNOTATION: "true"})
-    return Node(meta, {**_PLENTY, GPU_RESOURCES[template.vendor]: template.gpus})
+    return Node(meta, {**_AMPLE_RESOURCES, GPU_RESOURCES[template.vendor]: template.gpus})
+
+
+def new_nodes(snapshot: PoolSnapshot, count: int) -> list[Node]:
+    return [node] * count if count and (node := new_node(snapshot, "new")) else []
 
 
 def _taint(text: str) -> Taint:
@@ -87,19 +89,18 @@ def _taint(text: str) -> Taint:
     return Taint(key, value, effect)
 
 
-def once_back(node: Node, mark: PowerMark) -> Node:
+def when_started(node: Node, power: PowerMark) -> Node:
     taints = tuple(taint for taint in node.taints if not _UNTIL_STARTED.search(taint.key))
-    return replace(node, allocatable={**node.allocatable, **mark.gpus}, taints=taints)
+    return replace(node, allocatable={**node.allocatable, **power.gpus}, taints=taints)
 
 
-def possible_nodes(view: PoolSnapshot) -> tuple[Node, ...]:
-    if view.spec.dry_run:
+def possible_nodes(snapshot: PoolSnapshot) -> tuple[Node, ...]:
+    if snapshot.spec.dry_run:
         return ()
-    if view.pool.keeps_nodes:
+    if snapshot.pool.keeps_nodes:
         # Placement knows parked nodes, but not what one had whose device plugin stopped before its kubelet.
-        return tuple(
-            once_back(node, mark) for node, mark in view.at(Stage.OFF, Stage.STARTING) if not node.gpus
-        )
-    limit = _MOST_POSSIBLE if view.pool.max_nodes is None else view.pool.max_nodes - len(view.working)
-    nodes = (new_node(view, f"{view.name}-new-{number}") for number in range(min(limit, _MOST_POSSIBLE)))
-    return tuple(filter(None, nodes))
+        parked = snapshot.in_stage(Stage.OFF, Stage.STARTING)
+        return tuple(when_started(node, power) for node, power in parked if not node.gpus)
+    max_nodes = snapshot.pool.max_nodes
+    count = _MOST_POSSIBLE if max_nodes is None else min(_MOST_POSSIBLE, max_nodes - len(snapshot.working))
+    return tuple(filter(None, (new_node(snapshot, f"{snapshot.name}-new-{n}") for n in range(count))))

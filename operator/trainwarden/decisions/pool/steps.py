@@ -1,28 +1,34 @@
-"""What a pool's plan is made of."""
+"""The steps that a pool's plan is made of."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
+from trainwarden.api.monitor_reasons import ActionReason
 from trainwarden.api.monitor_status import Growth
 from trainwarden.decisions.reporting import Event
 from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.pool_replies import Failure
 from trainwarden.model.power import PowerMark
 
 LONGEST_BACK_OFF = 30 * 60
 
-Topic = tuple[str, str]  # what is paused, such as "drain", "start" or "call"; and a node, or "" for all
+# What is paused, and for which node ("" for the whole pool). "call" is a request to evict or to the provider;
+# "stuck", "dry-stop" and "dry-start" keep an Event from being repeated.
+_Paused = Literal["drain", "start", "call", "cancel", "annotate", "stuck", "dry-stop", "dry-start"]
+PauseKey = tuple[_Paused, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
-    """List what lives on the node, from the API server."""
+class ListNode:
+    """List the node's pods and volumes, from the API server."""
 
     node: str
     ask_provider: bool = False  # also whether it could remove the node
 
 
 @dataclass(frozen=True, slots=True)
-class FindPods:
+class ListPods:
     """List the pods that have these labels, from the API server."""
 
     namespace: str  # empty for all
@@ -30,18 +36,18 @@ class FindPods:
 
 
 @dataclass(frozen=True, slots=True)
-class RecordData:
-    """Note on their nodes what these pods may have written there."""
+class AnnotateLocalData:
+    """Annotate these pods' nodes with what the pods may have written there."""
 
     pods: tuple[Pod, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class SetMark:
-    """Record a mark, cordoning with the first; or with None, remove it and uncordon."""
+class SetPower:
+    """Write the node's power annotation, cordoning with the first; or with None, remove it and uncordon."""
 
     node: Node  # as the plan saw it: nothing is written if it has changed
-    mark: PowerMark | None
+    power: PowerMark | None
     annotations: Mapping[str, str] = field(default_factory=dict)  # more, to be written along with it
 
 
@@ -53,10 +59,10 @@ class Evict:
 
 @dataclass(frozen=True, slots=True)
 class CallProvider:
-    """Ask the provider for what the node's mark records: removal, or power."""
+    """Ask the provider for what the node's annotation says: to remove it, or to power it on."""
 
     node: Node
-    mark: PowerMark
+    power: PowerMark
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,51 +72,57 @@ class SetGrowth:
 
 @dataclass(frozen=True, slots=True)
 class Grow:
-    """Ask the provider for the growth that the status records."""
+    """Ask the provider for the size in `status.growth`."""
 
     growth: Growth
 
 
 @dataclass(frozen=True, slots=True)
-class WithdrawOrder:
-    """Have the provider take back an order that the cloud could not fill, and that nobody waits for."""
+class CancelGrowth:
+    """Have the provider cancel a scale-up that has failed, and that the cloud would keep retrying."""
 
 
 @dataclass(frozen=True, slots=True)
 class Pause:
-    """Leave a topic alone for a while. Pauses live in memory: losing one only brings a retry forward."""
+    """Wait before trying something again. Pauses live in memory: losing one only brings a retry forward."""
 
-    topic: Topic
+    key: PauseKey
     since: float
     seconds: float
     message: str = ""
-    trouble: str = ""  # if set, the monitor is not Ready meanwhile, for this reason
+    not_ready: Failure | None = None  # if set, the monitor is not Ready meanwhile, for this reason
 
     @property
     def until(self) -> float:
         return self.since + self.seconds
 
-    def matters(self, now: float) -> bool:
+    def is_recent(self, now: float) -> bool:
         """For a while after its end, a pause makes the next one longer."""
         return now < self.until + LONGEST_BACK_OFF
 
 
 @dataclass(frozen=True, slots=True)
 class EmitEvent:
-    notice: Event
+    reason: ActionReason | Failure
+    message: str
     node: Node | None = None  # gets the Event too
+    warning: bool = False
+
+    @property
+    def event(self) -> Event:
+        return Event(self.reason, self.message, self.warning)
 
 
 Step = (
-    Look
-    | FindPods
-    | RecordData
-    | SetMark
+    ListNode
+    | ListPods
+    | AnnotateLocalData
+    | SetPower
     | Evict
     | CallProvider
     | SetGrowth
     | Grow
-    | WithdrawOrder
+    | CancelGrowth
     | Pause
     | EmitEvent
 )

@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainwarden.api.meta import Key
-from trainwarden.api.monitor_spec import Pool
+from trainwarden.api.monitor_spec import GPUMonitorSpec, Pool
 from trainwarden.api.names import LOCAL_DATA_ANNOTATION
 from trainwarden.decisions.monitor.opt_outs import is_disposable
 from trainwarden.decisions.pool.snapshot import PoolSnapshot
 from trainwarden.decisions.reporting import pod_name
-from trainwarden.decisions.scheduling import selects
+from trainwarden.decisions.scheduling import has_labels, selects
 from trainwarden.model.cluster import HOSTNAME, Demand, Node, Pod
 from trainwarden.model.local_data import LocalData, local_data_of
 from trainwarden.model.node_contents import NodeContents, PersistentVolume
 
-_MAX_RECORDED = 32
+_MAX_ENTRIES = 32
 _MAX_PATH = 256
 # Devices, sockets, drivers and the node's own files: no job keeps its work there.
 _SYSTEM_FOLDERS = (
@@ -52,6 +52,12 @@ def may_leave_data(pod: Pod) -> bool:
     return bool(pod.node and (pod.claims or pod.host_paths) and pod.has_run and not pod.belongs_to_node)
 
 
+def is_tracked(pod: Pod, node: Node, spec: GPUMonitorSpec) -> bool:
+    """Whether what the pod writes belongs in the node's annotation."""
+    is_ours = spec.pool and not spec.pool.autoscaler and has_labels(node.meta.labels, spec.node_selector)
+    return bool(is_ours) and may_leave_data(pod)
+
+
 def claims_of(pods: Iterable[Pod]) -> set[Key]:
     return {(pod.meta.namespace, name) for pod in pods for name in pod.claims}
 
@@ -59,16 +65,16 @@ def claims_of(pods: Iterable[Pod]) -> set[Key]:
 def with_data_of(
     pods: Sequence[Pod], volumes: Iterable[PersistentVolume], before: LocalData, pool: Pool
 ) -> LocalData:
-    """A node's record, with what these pods of it may have written."""
+    """A node's annotation, with what these pods of it may have written added."""
     paths = {path: pod_name(pod) for pod in pods for path in _written_paths(pod, pool)}
     claims = claims_of(pods)
     unpinned = {each.name: "/".join(each.claim) for each in _unpinned(volumes, pool) if each.claim in claims}
     all_paths = [*before.host_paths.items(), *(i for i in paths.items() if i[0] not in before.host_paths)]
     all_volumes = list((before.volumes | unpinned).items())
     return LocalData(
-        host_paths=dict(all_paths[:_MAX_RECORDED]),
-        volumes=dict(all_volumes[:_MAX_RECORDED]),
-        incomplete=before.incomplete or max(len(all_paths), len(all_volumes)) > _MAX_RECORDED,
+        host_paths=dict(all_paths[:_MAX_ENTRIES]),
+        volumes=dict(all_volumes[:_MAX_ENTRIES]),
+        incomplete=before.incomplete or max(len(all_paths), len(all_volumes)) > _MAX_ENTRIES,
     )
 
 
@@ -96,23 +102,23 @@ def _unpinned(volumes: Iterable[PersistentVolume], pool: Pool) -> list[Persisten
     return [volume for volume in on_hosts if not _is_under(volume.path, pool.ignore_host_paths)]
 
 
-def storage_blocker(view: PoolSnapshot, node: Node, listing: NodeContents) -> str:
-    if listing.storage_replicas:
+def storage_blocker(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
+    if contents.storage_replicas:
         return "it holds Longhorn replicas; evict them from the node in Longhorn"
-    for volume in listing.volumes:
+    for volume in contents.volumes:
         if volume.node_terms and _is_pinned(volume, node):
             return f"it holds the local volume {_named(volume)}; move the data and delete the volume"
-    return _written_here(view, node, listing) or _maybe_here(view, node, listing)
+    return _written_here(snapshot, node, contents) or _maybe_here(snapshot, node, contents)
 
 
-def _written_here(view: PoolSnapshot, node: Node, listing: NodeContents) -> str:
-    pool, recorded = view.pool, local_data_of(node)
-    pods = [*listing.finished, *(resident.pod for resident in listing.residents)]
+def _written_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
+    pool, annotated = snapshot.pool, local_data_of(node)
+    pods = [*contents.finished, *(node_pod.pod for node_pod in contents.pods)]
     # One that has yet to start counts too: evicting it would part it from what an earlier one wrote.
-    data = with_data_of([pod for pod in pods if not pod.belongs_to_node], listing.volumes, recorded, pool)
+    data = with_data_of([pod for pod in pods if not pod.belongs_to_node], contents.volumes, annotated, pool)
     forget = f"delete any finished pod that used it, and run: kubectl annotate node {node.name} "
     forget += f"{LOCAL_DATA_ANNOTATION}-"
-    for volume in _unpinned(listing.volumes, pool):
+    for volume in _unpinned(contents.volumes, pool):
         if volume.name in data.volumes:
             return (
                 f"it holds the hostPath volume {_named(volume)}; move the data and delete the volume, "
@@ -125,14 +131,14 @@ def _written_here(view: PoolSnapshot, node: Node, listing: NodeContents) -> str:
                 f"or copy the data off, {forget}"
             )
     if data.incomplete:
-        return f"pods have written more to its disks than is on record; copy the data off, {forget}"
+        return f"pods have written more to its disks than its annotation lists; copy the data off, {forget}"
     return ""
 
 
-def _maybe_here(view: PoolSnapshot, node: Node, listing: NodeContents) -> str:
+def _maybe_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
     """Data of which we cannot tell where it is."""
-    pool = view.pool
-    for volume in listing.volumes:
+    pool = snapshot.pool
+    for volume in contents.volumes:
         driver = volume.driver
         is_remote = driver in _REMOTE_DRIVERS or driver.endswith(_CEPH_DRIVERS)
         if volume.on_host or is_remote or driver in pool.remote_storage_drivers:
@@ -143,13 +149,15 @@ def _maybe_here(view: PoolSnapshot, node: Node, listing: NodeContents) -> str:
                 f"{driver} may keep the volume {_named(volume)} on it; if that driver keeps nothing on "
                 "this pool's nodes, list it in pool.remoteStorageDrivers"
             )
-    if pool.keeps_nodes or node.meta.created >= view.recording_since:
+    if pool.keeps_nodes or node.meta.created >= snapshot.tracking_since:
         return ""
-    older = [each for each in _unpinned(listing.volumes, pool) if each.created < view.recording_since]
-    recorded = {name for other in view.cluster for name in local_data_of(other).volumes} if older else set()
-    mounted = claims_of(filter(may_leave_data, view.pods)) if older else set()
+    older = [each for each in _unpinned(contents.volumes, pool) if each.created < snapshot.tracking_since]
+    if not older:
+        return ""
+    annotated = {name for other in snapshot.cluster for name in local_data_of(other).volumes}
+    mounted = claims_of(filter(may_leave_data, snapshot.pods))
     for volume in older:
-        if volume.name not in recorded and volume.claim not in mounted:
+        if volume.name not in annotated and volume.claim not in mounted:
             return (
                 f"the hostPath volume {_named(volume)} names no node, and may have been written here; "
                 "give the volume a nodeAffinity, delete it, or list its path in pool.ignoreHostPaths"
@@ -164,15 +172,10 @@ def _named(volume: PersistentVolume) -> str:
 def _is_pinned(volume: PersistentVolume, node: Node) -> bool:
     """As opposed to a disk that any node of a zone can attach."""
     names = {node.name, node.meta.labels.get(HOSTNAME, node.name)}
-    requirements = (
-        requirement
-        for term in volume.node_terms
-        for requirement in (*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ()))
-    )
-    return reaches(volume, node) and (
-        volume.on_host
-        or any(names.intersection(requirement.get("values") or ()) for requirement in requirements)
-    )
+    kinds = ("matchExpressions", "matchFields")
+    requirements = (each for term in volume.node_terms for kind in kinds for each in term.get(kind) or ())
+    by_name = any(names.intersection(each.get("values") or ()) for each in requirements)
+    return reaches(volume, node) and (volume.on_host or by_name)
 
 
 def reaches(volume: PersistentVolume, node: Node) -> bool:

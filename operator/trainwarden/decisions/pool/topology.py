@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from trainwarden.api.base import Json
-from trainwarden.decisions.pool.steps import FindPods
+from trainwarden.decisions.pool.steps import ListPods
 from trainwarden.decisions.scheduling import barring_taints, selector_matches, selects
 from trainwarden.model.cluster import HOSTNAME, Node, Pod
 from trainwarden.model.node_contents import NodePod
@@ -12,14 +12,14 @@ from trainwarden.model.node_contents import NodePod
 Domain = tuple[str, str | None]  # a topology key, and a node's value for it
 
 
-def searches_for(resident: NodePod) -> Iterator[FindPods]:
-    """The pods that its own rules are about. Those on a single node come with that node's listing."""
-    pod = resident.pod
+def pod_lists_for(node_pod: NodePod) -> Iterator[ListPods]:
+    """The pods that its own rules are about. Those on a single node come with that node's contents."""
+    pod = node_pod.pod
     terms = (term for term in pod.anti_affinity if term["topologyKey"] != HOSTNAME)
-    for rule in (*terms, *resident.spread):
+    for rule in (*terms, *node_pod.spread):
         if (selector := rule.get("labelSelector")) is not None:
             is_wider = rule.get("namespaces") or "namespaceSelector" in rule
-            yield FindPods("" if is_wider else pod.meta.namespace, _selector_text(selector))
+            yield ListPods("" if is_wider else pod.meta.namespace, _selector_text(selector))
 
 
 def _selector_text(selector: Json) -> str:
@@ -30,17 +30,17 @@ def _selector_text(selector: Json) -> str:
     return ",".join([*equal, *among, *(e["key"] for e in expressions if e["operator"] == "Exists")])
 
 
-def barred_domains(resident: NodePod, others: Sequence[Pod], nodes: Mapping[str, Node]) -> set[Domain]:
+def barred_domains(node_pod: NodePod, others: Sequence[Pod], nodes: Mapping[str, Node]) -> set[Domain]:
     """`others` are the pods that stay, each with the node that it will be on."""
     placed = [(other, nodes[other.node]) for other in others if other.node in nodes]
     barred: set[Domain] = {
         (key, node.meta.labels[key])
         for other, node in placed
-        for key in conflicting_keys(resident.pod, other)
+        for key in conflicting_keys(node_pod.pod, other)
         if key in node.meta.labels
     }
-    for constraint in resident.spread:
-        barred |= _too_full(resident, constraint, placed, nodes)
+    for constraint in node_pod.spread:
+        barred |= _too_full(node_pod, constraint, placed, nodes)
     return barred
 
 
@@ -60,14 +60,14 @@ def _matches(rule: Json, pod: Pod) -> bool:
 
 
 def _too_full(
-    resident: NodePod, constraint: Json, placed: Sequence[tuple[Pod, Node]], nodes: Mapping[str, Node]
+    node_pod: NodePod, constraint: Json, placed: Sequence[tuple[Pod, Node]], nodes: Mapping[str, Node]
 ) -> set[Domain]:
-    """A node that is cordoned or off still makes a domain, and an empty one holds all the others down."""
-    pod, key = resident.pod, constraint["topologyKey"]
+    """A node that is cordoned or off still makes a domain, and an empty one caps all the others."""
+    pod, key = node_pod.pod, constraint["topologyKey"]
     counted = {
         name
         for name, node in nodes.items()
-        if all(each["topologyKey"] in node.meta.labels for each in resident.spread)
+        if all(each["topologyKey"] in node.meta.labels for each in node_pod.spread)
         and (constraint.get("nodeAffinityPolicy") == "Ignore" or selects(pod.demand, node))
         and not (constraint.get("nodeTaintsPolicy") == "Honor" and barring_taints(pod.demand, node.taints))
     }
