@@ -17,6 +17,7 @@ from dev.local.pod import LocalPod
 from trainwarden.decisions.stall.deadlock import find_deadlock
 from trainwarden.decisions.stall.explanation import explain
 from trainwarden.decisions.stall.ranks import Waiter, frozen_for
+from trainwarden.protocol.state import WorkerState
 from trainwarden.protocol.waits import DEADLOCK_SECONDS
 
 PROGRAMS = REPO / "tests/pod/programs"
@@ -114,6 +115,7 @@ class Lab:
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "NCCL_SOCKET_IFNAME": "lo",
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # the usual check starts CUDA, which a fork cannot use
         }
 
     def run(self, scenarios: Sequence[Scenario], at_once: int) -> list[Outcome]:
@@ -132,14 +134,16 @@ class Lab:
             while True:
                 mark = re.search(r"began at (\S+)\n", pod.stdout())
                 seconds = time.monotonic() - float(mark[1]) if mark else 0
-                verdict, description = _judge(pod)
+                state = pod.state()
+                with (pod.root / "states").open("a") as history:
+                    print(f"{seconds:.1f} s: steps={state.steps} {state.waits}", file=history)
+                verdict, description = _judge(pod, state)
                 if verdict or seconds > _PATIENCE or time.monotonic() > deadline:
                     return Outcome(scenario, verdict or "Unnoticed", seconds, description)
                 time.sleep(0.5)
 
 
-def _judge(pod: LocalPod) -> tuple[str, str]:
-    state = pod.state()
+def _judge(pod: LocalPod, state: WorkerState) -> tuple[str, str]:
     if state.exit_code is not None:
         return ("Crashed", pod.stderr()[-1500:]) if state.exit_code else ("Finished", "")
     waiters = [Waiter(0, wait) for wait in state.waits]
