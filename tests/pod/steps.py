@@ -17,3 +17,10 @@ def dump(pod, number=1):
     pod.tell(Command(dump=number))
     wait_for(pod.report, lambda report: report and report.dumped == number)
     return stacks.parse(pod.stderr(), number)
+
+
+def hide_private_names(hook_folder, *constants):
+    """As in a release of the framework that has renamed them."""
+    path = hook_folder / "_trainwarden_hook/private.py"
+    path.chmod(0o644)
+    path.write_text(path.read_text() + "".join(f"{name} += '_gone'\n" for name in constants))

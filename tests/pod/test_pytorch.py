@@ -6,7 +6,7 @@ import pytest
 
 from dev.host.processes import free_port
 from dev.host.waiting import wait_for
-from tests.pod.steps import dump, start_script
+from tests.pod.steps import dump, hide_private_names, start_script
 from trainwarden.decisions.stall.suspect import find_suspect
 from trainwarden.protocol import layout, stacks
 from trainwarden.protocol.commands import Command
@@ -73,6 +73,21 @@ def test_training_and_compiling_come_out_the_same_with_the_hook_on_and_off(pod, 
     assert metrics["trainwarden_worker_batches_total"] == "30"
     assert 0 < float(metrics["trainwarden_worker_gradient_norm"]) < 100
     assert 0 < state.loss < 100  # not multiplied by the scaler's 65536
+
+
+def test_without_pytorchs_private_names_it_trains_the_same_and_counts_steps(pod, new_pod, torch_python):
+    plain = new_pod()
+    hide_private_names(
+        pod.root / layout.HOOK_DIR,
+        *("IS_COMPILING", "LOADER_ITERATOR", "LOADER_WORKER", "REGISTER_BUILTIN", "FOREACH_NORM"),
+        *("GLOO_DUMP", "NCCL_DUMP", "HAS_PRIMARY_CONTEXT", "GROUP_NAMES", "DEFAULT_STORE"),
+    )
+    start_script(plain, torch_python, TRAIN, options=["--no-hook", "--hold=0"])
+    start_script(pod, torch_python, TRAIN, options=["--hold=0"])
+    assert (pod.exit_code(), plain.exit_code()) == (0, 0), pod.stderr()
+    assert json.loads(pod.stdout()) == json.loads(plain.stdout())
+    assert not stacks.is_ours(pod.stderr())
+    assert pod.wait(lambda state: state.exit_code == 0).steps >= 20  # those that are not compiled
 
 
 RANKS = """

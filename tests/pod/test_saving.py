@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import textwrap
 
@@ -9,7 +10,9 @@ import pytest
 
 from dev import REPO
 from dev.host.waiting import holds, wait_for
+from dev.local.job import LocalJob
 from dev.toolchain import tools
+from tests.pod.steps import hide_private_names
 from trainwarden.protocol import saving
 from trainwarden.protocol.commands import Command
 
@@ -342,6 +345,21 @@ def test_a_half_written_checkpoint_is_kept_from_a_script_that_looks_for_the_newe
     [pod] = start(job, source=source, slow=False)
     finish(job)
     assert (steps_of(job)[0], pod.last_words().saving.resumed.step) == (6, 5)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("framework", "name"),
+    [("hugging_face", "GET_OUTPUT_DIR"), ("lightning", "RUN"), ("lightning", "SHOULD_ACCUMULATE")],
+)
+def test_a_framework_that_lacks_a_private_name_trains_and_is_reported(payload, tmp_path, framework, name):
+    changed = shutil.copytree(payload, tmp_path / "payload")
+    hide_private_names(changed / "hook", name)
+    with LocalJob(changed, tmp_path / "job") as job:
+        [pod] = start(job, framework, 5, slow=False)
+        finish(job)
+        assert steps_of(job) == [1, 2, 3, 4, 5]
+        assert pod.last_words().saving.caveat.reason == "NotSupported"
 
 
 @pytest.mark.long

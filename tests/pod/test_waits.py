@@ -66,7 +66,7 @@ GPU_PRELUDE = """
 import ctypes, sys, types
 from functools import partial
 from _trainwarden_hook import counting
-sys.modules["torch.cuda"] = types.SimpleNamespace(_initialized=True)
+sys.modules["torch.cuda"] = types.SimpleNamespace(is_initialized=lambda: True)
 counting.note_world(16, 1)
 counting.count_step()
 native, never = ctypes.CDLL(sys.argv[1]), ctypes.byref(ctypes.c_int())

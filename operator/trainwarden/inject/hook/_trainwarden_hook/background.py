@@ -9,7 +9,7 @@ import _thread
 import os
 import sys
 
-from . import kernel, stacks
+from . import kernel, private, stacks
 from .stacks import Frame
 from .threads import COMPILING, COMPUTING, OWN_JOB, PEERS, SAVING, TIMER, UNKNOWN, Thread, Wait
 
@@ -48,7 +48,7 @@ class Background:
     ) -> Wait | None:
         """The wait that gives the most hope. `is_awaited` if the trainer waits for one of these threads."""
         joined = stacks.owner_of(frames, "join")
-        is_exiting = frames[-1].code.co_name == "_shutdown"
+        is_exiting = frames[-1].code.co_name == private.THREADING_SHUTDOWN
         all_frames = {each: stacks.frames_of(top, closely=True) for each, top in stacks.threads().items()}
         known, self._threads = self._threads, {}
         found = []

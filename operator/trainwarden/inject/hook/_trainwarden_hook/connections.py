@@ -6,7 +6,7 @@ import os
 import sys
 from time import monotonic
 
-from . import kernel, record
+from . import kernel, private, record
 
 _TCP_INFO_BYTES = 136
 _UNANSWERED_MILLISECONDS = 5000  # keep-alives are answered sooner
@@ -35,7 +35,7 @@ class Connection:
 
 def connection_at(descriptor: int) -> Connection | None:
     """None unless it is a connected TCP socket."""
-    sockets = sys.modules.get("_socket")
+    sockets = sys.modules.get(private.SOCKET_MODULE)
     if sockets is None or not kernel.target_of(descriptor).startswith("socket:"):
         return None
     try:

@@ -6,7 +6,7 @@ import sys
 from functools import wraps
 from time import monotonic
 
-from . import record, watcher
+from . import private, record, watcher
 
 TYPE_CHECKING = False  # `typing` would double the time that the hook takes to import
 if TYPE_CHECKING:
@@ -142,7 +142,6 @@ def note_learning_rate(rate: float) -> None:
 
 
 def _note_jax_world() -> None:
-    # jax.process_count() would start the backend, and with it take the GPU's memory.
-    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    state = getattr(sys.modules.get(private.JAX_DISTRIBUTED_MODULE), "global_state", None)
     if getattr(state, "client", None) is not None:
         note_world(getattr(state, "num_processes", 0), getattr(state, "process_id", None))

@@ -19,16 +19,8 @@ _OUT_OF_MEMORY = ("OutOfMemoryError", "CUDA out of memory", "HIP out of memory",
 _LOST_PEER = ("closed by peer", "reset by peer", "DistNetworkError", "ncclRemoteError", "/gloo/transport/")
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "busybox", "launcher")
-_WRAPPERS = (
-    "time",
-    "timeout",
-    "uv",
-    "sudo",
-    "flock",
-    "tini",
-    "dumb-init",
-    "catatonit",
-)  # these pass the code on
+# These pass the exit code on.
+_WRAPPERS = ("time", "timeout", "uv", "sudo", "flock", "tini", "dumb-init", "catatonit")
 
 _REPORT_SECONDS = 5
 

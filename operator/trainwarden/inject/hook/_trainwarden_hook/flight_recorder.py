@@ -1,7 +1,6 @@
 """Reads PyTorch's flight recorder: which collectives this rank has entered, and which have not finished.
 
-PyTorch keeps one buffer for NCCL and RCCL, and one for Gloo. The functions that dump them are private, so
-each may be missing or fail, and then there is no recorder.
+PyTorch keeps one buffer for NCCL and RCCL, and one for Gloo. If a dump fails, there is no recorder.
 """
 
 from __future__ import annotations
@@ -10,13 +9,13 @@ import os
 import sys
 from time import monotonic
 
-from . import record
+from . import private, record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_DUMPS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
+_DUMPS = (private.GLOO_DUMP, private.NCCL_DUMP)
 _SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _SIZE = "2000"  # the default of the versions that have it on
 # The summary is cheap. A whole dump takes milliseconds and asks the GPU, so it waits until all stands still.
@@ -31,8 +30,7 @@ _is_inherited = False
 
 def switch_on(torch: Any) -> None:
     """Before the first process group is made. A size that the user has set stays, even 0."""
-    c10d = getattr(torch._C, "_distributed_c10d", None)
-    known = [name for dump, name in zip(_DUMPS, _SIZE_VARIABLES) if hasattr(c10d, dump)]
+    known = [name for dump, name in zip(_DUMPS, _SIZE_VARIABLES) if private.find(torch, dump)]
     if known and not any(name in os.environ for name in _SIZE_VARIABLES):
         os.environ[known[0]] = _SIZE
 
@@ -51,7 +49,7 @@ def leave_to_parent() -> None:
 
 
 def uses_gpu() -> bool:
-    return bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False))
+    return bool(getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)())
 
 
 class Collectives:
@@ -75,8 +73,7 @@ class Recorder:
         if not distributed():
             return Collectives()
         try:
-            c10d = sys.modules["torch"]._C._distributed_c10d
-            dumps = [getattr(c10d, name) for name in _DUMPS if hasattr(c10d, name)]
+            dumps = [dump for path in _DUMPS if (dump := private.find(sys.modules["torch"], path))]
             summary = [dump(False, False) for dump in dumps]
             if summary != self._summary:
                 self._summary, self.changed_at, self._dump = summary, monotonic(), None
@@ -92,8 +89,8 @@ def _use_own_gpu() -> None:
     """A new thread is on device 0, where a first call could make a context in another rank's memory."""
     if uses_gpu():
         torch = sys.modules["torch"]
-        devices = range(torch.cuda.device_count())
-        torch.cuda.set_device([each for each in devices if torch._C._cuda_hasPrimaryContext(each)][-1])
+        has_context = private.find(torch, private.HAS_PRIMARY_CONTEXT)
+        torch.cuda.set_device([each for each in range(torch.cuda.device_count()) if has_context(each)][-1])
 
 
 def _digest(dumps: list[dict[str, Any]]) -> Collectives:
@@ -136,7 +133,7 @@ def _shape(entry: dict[str, Any]) -> str:
 def _members() -> dict[str, tuple[int, int, int]]:
     """Of each of this rank's groups: its first rank, how many, and their stride; all 0 if they have none."""
     module, groups = distributed(), {}
-    for group, name in list(module.distributed_c10d._world.pg_names.items()):
+    for group, name in dict(private.find(sys.modules["torch"], private.GROUP_NAMES) or {}).items():
         ranks = sorted(module.get_process_group_ranks(group))
         stride = ranks[1] - ranks[0] if len(ranks) > 1 else 1
         is_even = ranks == list(range(ranks[0], ranks[-1] + 1, stride))

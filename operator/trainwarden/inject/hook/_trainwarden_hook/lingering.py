@@ -8,7 +8,7 @@ import os
 import sys
 from time import monotonic, process_time, sleep, thread_time, time
 
-from . import counting, exits, kernel, notes, record, source, stacks, watcher
+from . import counting, exits, kernel, notes, private, record, source, stacks, watcher
 from .connections import Transfers
 from .threads import OWN_JOB, TIMER, Thread
 
@@ -29,9 +29,9 @@ class _GivenUp(BaseException):
 
 
 def attach(threading: Any) -> None:
-    """Python calls this private function of its own to wait for the threads."""
-    if hasattr(threading, "_shutdown"):
-        counting.wrap(threading, "_shutdown", _shutdown)
+    """Python calls this function at exit, to wait for the threads."""
+    if hasattr(threading, private.THREADING_SHUTDOWN):
+        counting.wrap(threading, private.THREADING_SHUTDOWN, _shutdown)
 
 
 def _shutdown(original: Any) -> None:

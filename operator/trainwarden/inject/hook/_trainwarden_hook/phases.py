@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import os
 
-from . import record, stacks
+from . import private, record, stacks
 from .stacks import Frame
 
 _LOADERS = ("/torch/utils/data/dataloader.py", "/tensorflow/python/data/ops/iterator_ops.py")
 # Whole names: `train_and_save` is on the stack from start to end.
-_SAVERS = frozenset(
-    (
-        "save",
-        "save_checkpoint",
-        "_save_checkpoint",
-        "save_file",
-        "save_model",
-        "save_pretrained",
-        "save_state",
-        "save_state_dict",
-        "save_weights",
-    )
-)
+_SAVERS = frozenset((
+    "save", "save_checkpoint", "save_file", "save_model", "save_pretrained", "save_state", "save_state_dict",
+    "save_weights", private.SAVE_CHECKPOINT,
+))  # fmt: skip
 _COUNTERS = {
     record.PHASE_DATA_WAIT: record.DATA_SECONDS,
     record.PHASE_COMMUNICATION: record.COMMUNICATION_SECONDS,

@@ -7,7 +7,7 @@ from functools import wraps
 from time import monotonic
 from types import CodeType
 
-from . import counting, flight_recorder, notes, readings, record, watcher
+from . import counting, flight_recorder, notes, private, readings, record, watcher
 from .saving import guard, index, script_saves
 
 TYPE_CHECKING = False
@@ -32,8 +32,8 @@ def _is_traced() -> bool:
 def attach(torch: Any) -> None:
     global _is_traced
     _is_traced = (
-        getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
-        or getattr(torch._utils, "is_compiling", None)
+        private.find(torch, "compiler.is_dynamo_compiling")
+        or private.find(torch, private.IS_COMPILING)
         or _is_traced
     )
     flight_recorder.switch_on(torch)
@@ -42,16 +42,18 @@ def attach(torch: Any) -> None:
         return
     register(_after_step)
     _call_before(torch.optim.Optimizer, "__init__", _note_optimizer)
-    _watch_batches(torch.utils.data.dataloader._BaseDataLoaderIter)
-    _call_before(torch.utils.data._utils.worker, "_worker_loop", _become_loader)
+    if iterator_class := private.find(torch, private.LOADER_ITERATOR):
+        _watch_batches(iterator_class)
+    if hasattr(worker := private.find(torch, private.LOADER_WORKER), private.WORKER_LOOP):
+        _call_before(worker, private.WORKER_LOOP, _become_loader)
     # A loop captured in a CUDA graph calls its optimizer during the warm-up and never again.
     _call_before(torch.cuda.CUDAGraph, "replay", lambda *_: counting.count_progress())
     _call_before(torch.cuda.CUDAGraph, "capture_begin", lambda *_: _note_capture(True))
     _call_before(torch.cuda.CUDAGraph, "capture_end", lambda *_: _note_capture(False))
-    register_builtin = getattr(sys.modules.get("torch.jit._builtins"), "_register_builtin", None)
-    for name in ("backward", "grad"):
-        _watch_backward(torch.autograd, name)
-        if register_builtin:  # TorchScript knows them by their identity
+    if register_builtin := private.find(torch, private.REGISTER_BUILTIN):
+        for name in ("backward", "grad"):
+            _watch_backward(torch.autograd, name)
+            # TorchScript knows them by their identity.
             register_builtin(getattr(torch.autograd, name), f"aten::{name}")
     _call_before(
         getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "__init__", _watch_scaler
@@ -64,18 +66,9 @@ def attach_deepspeed(engine: Any) -> None:
 
 
 def hide_from_compiler(eval_frame: Any) -> None:
-    """After a graph break, the compiler takes up each function that is called next. Not ours, though."""
-    modules = (
-        counting,
-        flight_recorder,
-        guard,
-        index,
-        notes,
-        readings,
-        record,
-        script_saves,
-        sys.modules[__name__],
-    )
+    """After a graph break, torch.compile traces each function that is called next. Exclude ours."""
+    this = sys.modules[__name__]
+    modules = (counting, flight_recorder, guard, index, notes, private, readings, record, script_saves, this)
     functions = [getattr(each, "__wrapped__", each) for module in modules for each in vars(module).values()]
     names = {module.__name__ for module in modules}
     codes = [each.__code__ for each in functions if hasattr(each, "__code__") and each.__module__ in names]
@@ -163,7 +156,7 @@ def _watch_backward(autograd: Any, name: str) -> None:
 def _before_backward(loss: Any) -> None:
     global _has_gradients
     _count_compiled_step()
-    if loss is None and getattr(sys.modules["torch"].compiler, "is_compiling", bool)():
+    if loss is None and (private.find(sys.modules["torch"], "compiler.is_compiling") or bool)():
         return  # the compiler works out a backward pass
     _has_gradients = True
     if not _is_loss_scaled:

@@ -6,7 +6,7 @@ import sys
 from _weakref import ref
 from functools import partial
 
-from . import counting, flight_recorder, record
+from . import counting, flight_recorder, private, record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,11 +78,11 @@ def _read_model(optimizer: Any, losses: list[tuple[Any, float]]) -> tuple[float 
         groups = optimizer.param_groups if optimizer is not None else ()
         weights = [weight for group in groups for weight in group["params"]]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
-        if gradients and all(map(_is_plain, gradients)):
-            norms = torch._foreach_norm([gradient.detach() for gradient in gradients])
-            return loss, torch.stack(
-                [each.to(norms[0].device, torch.float32) for each in norms]
-            ).norm().item()
+        foreach_norm = private.find(torch, private.FOREACH_NORM)
+        if foreach_norm and gradients and all(map(_is_plain, gradients)):
+            norms = foreach_norm([gradient.detach() for gradient in gradients])
+            together = torch.stack([each.to(norms[0].device, torch.float32) for each in norms])
+            return loss, together.norm().item()
     except (RuntimeError, TypeError) as error:  # no memory to spare, or a number type without a norm
         if counting.is_from_signal_handler(error):
             raise

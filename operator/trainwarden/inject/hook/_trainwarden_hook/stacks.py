@@ -9,7 +9,7 @@ import sys
 from functools import lru_cache
 from types import FrameType
 
-from . import record, source
+from . import private, record, source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ _SAVING_WORDS = frozenset(("save", "upload"))
 # A collective on a GPU returns at once, and the rank then spins in whichever of these comes next.
 _GPU_WAITS = frozenset((
     "item", "cpu", "cuda", "to", "tolist", "numpy", "copy_", "float", "int", "bool", "isnan", "isinf",
-    "isfinite", "nonzero", "synchronize", "_cuda_synchronize", "run_backward",
+    "isfinite", "nonzero", "synchronize", private.CUDA_SYNCHRONIZE, "run_backward",
 ))  # fmt: skip
 _QUICK_CALLS = frozenset((
     "print", "super", "type", "len", "isinstance", "append", "format", "info", "log", "detach", "mean", "sum",
@@ -92,7 +92,7 @@ def frames_of(frame: FrameType | None, *, closely: bool = False) -> list[Frame]:
             if frame.f_trace is None:
                 frame.f_trace_lines = False
             # Asking for a frame's variables keeps them alive, which these two can afford.
-            if copy.code.co_name in ("join", "_run_once") and is_standard(copy.code.co_filename):
+            if copy.code.co_name in ("join", private.RUN_EVENT_LOOP) and is_standard(copy.code.co_filename):
                 copy.owner = frame.f_locals.get("self")
         frame = frame.f_back
     return frames
@@ -118,7 +118,9 @@ def is_saving(frames: list[Frame]) -> bool:
 
 def is_waiting_for_data(frames: list[Frame]) -> bool:
     codes = (frame.code for frame in frames)
-    return any(code.co_name == "_get_data" and code.co_filename.endswith("/dataloader.py") for code in codes)
+    return any(
+        code.co_name == private.GET_DATA and code.co_filename.endswith("/dataloader.py") for code in codes
+    )
 
 
 def is_in_collective(frames: list[Frame]) -> bool:

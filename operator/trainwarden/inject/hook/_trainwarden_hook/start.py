@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from . import counting, exits, lingering, loops, pytorch, record, single_process, trainers, watcher
+from . import counting, exits, lingering, loops, private, pytorch, record, single_process, trainers, watcher
 from .saving import script_saves
 
 TYPE_CHECKING = False
@@ -26,7 +26,7 @@ def _saving(name: str, function: str = "attach") -> Callable[[Any], None]:
 _ADAPTERS: dict[str, list[Callable[[Any], None]]] = {
     "threading": [lingering.attach],
     "torch": [pytorch.attach, script_saves.attach_torch],
-    "torch._dynamo.eval_frame": [pytorch.hide_from_compiler],
+    private.EVAL_FRAME_MODULE: [pytorch.hide_from_compiler],
     "torch.distributed.elastic.multiprocessing": [exits.attach],
     "safetensors.torch": [script_saves.attach_safetensors],
     "accelerate.commands": [exits.attach],

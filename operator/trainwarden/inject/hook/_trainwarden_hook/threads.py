@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from . import connections, kernel, source, stacks
+from . import connections, kernel, private, source, stacks
 from .stacks import Frame
 
 TYPE_CHECKING = False
@@ -29,7 +29,7 @@ OWN_JOB = "own_job"
 _LOCKS = ("/threading.py", "/queue.py", "/concurrent/futures/")
 _AWAITED = {
     "join": "a thread",
-    "_shutdown": "a thread",
+    private.THREADING_SHUTDOWN: "a thread",
     "get": "a queue",
     "put": "a queue",
     "result": "a future",
@@ -114,7 +114,9 @@ class Thread:
 
 def awaits_future(frames: list[Frame]) -> bool:
     """Which a native library's own threads may be working on, as in TensorStore or the AWS CRT."""
-    return _awaited(frames) == _AWAITED["result"] or stacks.owner_of(frames, "_run_once") is not None
+    return (
+        _awaited(frames) == _AWAITED["result"] or stacks.owner_of(frames, private.RUN_EVENT_LOOP) is not None
+    )
 
 
 def _on_storage() -> Wait:
@@ -140,8 +142,8 @@ def _awaited(frames: list[Frame]) -> str:
 def _wait_for_descriptors(frames: list[Frame], descriptors: list[int], ends_at: float | None) -> Wait | None:
     if any(kernel.target_of(each).startswith(_GPU_DEVICES) for each in descriptors):
         return None  # a driver that blocks, where another would spin
-    loop = stacks.owner_of(frames, "_run_once")
-    waker = getattr(loop, "_ssock", None)  # through which other threads wake an event loop
+    loop = stacks.owner_of(frames, private.RUN_EVENT_LOOP)
+    waker = getattr(loop, private.LOOP_WAKEUP_SOCKET, None)  # through which other threads wake an event loop
     descriptors = [each for each in descriptors if waker is None or each != waker.fileno()]
     found = [each for each in map(connections.connection_at, descriptors) if each]
     if found:

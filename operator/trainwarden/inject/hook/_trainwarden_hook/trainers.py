@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from . import counting, notes, record
+from . import counting, notes, private, record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ def attach_transformers(module: Any) -> None:
 
 
 def attach_lightning(module: Any) -> None:
-    if hasattr(module, "_call_callback_hooks"):
-        counting.call_after(module, "_call_callback_hooks", _read_lightning, _UNREADABLE)
+    if hasattr(module, private.CALL_CALLBACKS):
+        counting.call_after(module, private.CALL_CALLBACKS, _read_lightning, _UNREADABLE)
 
 
 def attach_keras(keras: Any) -> None:
@@ -62,7 +62,7 @@ def _read_lightning(trainer: Any, event: str, outputs: Any = None, *_: object, *
         # With manual optimization, `global_step` counts the steps of every optimizer.
         counting.note_step(trainer.global_step, trainer.estimated_stepping_batches * counting.has_own_loss)
     elif event in ("on_validation_end", "on_test_end", "on_train_end") and not trainer.sanity_checking:
-        _note_results(trainer._logger_connector._callback_metrics)  # the public one would start a collective
+        _note_results(private.find(trainer, private.CALLBACK_METRICS) or {})
     elif event == "on_train_batch_end":
         counting.note_step(trainer.global_step, record.values[record.TOTAL_STEPS])
         if counting.has_own_loss and _is_loss_due():
@@ -91,9 +91,8 @@ def _count_keras_step(callbacks: Any, batch: Any = None, logs: Any = None) -> No
         counting.note_step(_epoch * plan["steps"] + int(batch) + 1, plan["steps"] * (plan.get("epochs") or 0))
     if not _is_loss_due():
         return
-    strategy = getattr(getattr(callbacks, "model", None), "distribute_strategy", None)
-    if strategy is not None:
-        counting.note_world(getattr(strategy.extended, "_num_workers", 1))
+    if strategy := private.find(callbacks, "model.distribute_strategy"):
+        counting.note_world(private.find(strategy, private.WORKER_COUNT) or 1)
     if isinstance(logs, dict) and "loss" in logs:
         counting.note_loss(float(logs["loss"]))
     counting.note_learning_rate(float(callbacks.model.optimizer.learning_rate))

@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 from time import monotonic, time
 
-from . import background, flight_recorder, kernel, record, source, stacks
+from . import background, flight_recorder, kernel, private, record, source, stacks
 from .connections import Transfers
 from .stacks import Frame
 from .threads import (
@@ -223,4 +223,4 @@ def _running(frames: list[Frame]) -> Wait:
 
 
 def _awaits_request(frames: list[Frame]) -> bool:
-    return frames[stacks.caller_depth(frames)].code.co_name == "_worker_loop"
+    return frames[stacks.caller_depth(frames)].code.co_name == private.WORKER_LOOP

@@ -6,6 +6,7 @@ import os
 import sys
 from functools import lru_cache
 
+from .. import private
 from ..counting import wrap
 from . import saver, script_saves
 
@@ -15,12 +16,12 @@ if TYPE_CHECKING:
 
     from .index import Entry
 
-_PRIVATE = ("_maybe_log_save_evaluate", "_save_checkpoint", "_save_rng_state", "_get_output_dir")
+_NEEDED = (private.AFTER_STEP, private.SAVE_CHECKPOINT, private.SAVE_RNG_STATE, private.GET_OUTPUT_DIR)
 _SETTINGS = (
     "output_dir", "learning_rate", "weight_decay", "seed", "max_steps", "num_train_epochs",
     "per_device_train_batch_size", "gradient_accumulation_steps", "world_size",
 )  # fmt: skip
-_LOADERS = ("_load_", "load_from_json", "deepspeed_load_checkpoint")
+_LOADERS = (private.TRAINER_LOAD_PREFIX, "load_from_json", "deepspeed_load_checkpoint")
 _LAST_PRIORITY = 9973  # of PyTorch's deserializers, of which no two may have the same
 
 
@@ -36,13 +37,13 @@ _training: _Training | None = None
 
 def attach(module: Any) -> None:
     kind = module.Trainer
-    if not all(hasattr(kind, name) for name in _PRIVATE):
+    if not all(hasattr(kind, name) for name in _NEEDED):
         wrap(kind, "train", _train_unsupported)
         return
     wrap(kind, "train", _train)
-    wrap(kind, "_maybe_log_save_evaluate", _after_step)
-    wrap(kind, "_save_checkpoint", _save_checkpoint)
-    wrap(kind, "_save_rng_state", _save_rng_state)
+    wrap(kind, private.AFTER_STEP, _after_step)
+    wrap(kind, private.SAVE_CHECKPOINT, _save_checkpoint)
+    wrap(kind, private.SAVE_RNG_STATE, _save_rng_state)
     wrap(module.TrainerState, "save_to_json", _save_state)
     if hasattr(kind, "get_batch_samples"):
         wrap(kind, "get_batch_samples", _get_batch_samples)
@@ -139,11 +140,11 @@ def _write(trainer: Any, folder: str) -> str:
     }
     theirs = {name: getattr(settings, name) for name in ours if hasattr(settings, name)}
     vars(settings).update({name: ours[name] for name in theirs})
-    trainer._get_output_dir = lambda *_, **__: folder
+    setattr(trainer, private.GET_OUTPUT_DIR, lambda *_, **__: folder)
     try:
-        trainer._save_checkpoint(trainer.model_wrapped, None)
+        getattr(trainer, private.SAVE_CHECKPOINT)(trainer.model_wrapped, None)
     finally:
-        del trainer._get_output_dir
+        delattr(trainer, private.GET_OUTPUT_DIR)
         vars(settings).update(theirs)
     path = f"{folder}/checkpoint-{trainer.state.global_step}"
     if settings.process_index == 0 and not os.path.exists(f"{path}/trainer_state.json"):
@@ -159,7 +160,7 @@ def _save_checkpoint(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> 
         return original(trainer, *args, **kwargs)
     step = trainer.state.global_step
     training.script_save = training.saver.begin_script_save(
-        os.path.join(trainer._get_output_dir(None), f"checkpoint-{step}"),
+        os.path.join(getattr(trainer, private.GET_OUTPUT_DIR)(None), f"checkpoint-{step}"),
         step,
         can_resume=not getattr(trainer.args, "save_only_model", False),
         in_place=True,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from inspect import signature
 
+from .. import private
 from ..counting import wrap
 from . import guard, index, saver, script_saves
 
@@ -15,11 +16,8 @@ if TYPE_CHECKING:
     from .index import Entry
 
 _LOADERS = ("load_weights",)
-_CALLBACK_STATE = (
-    "best",
-    "wait",
-    "cooldown_counter",
-)  # of ModelCheckpoint, EarlyStopping and ReduceLROnPlateau
+# Of ModelCheckpoint, EarlyStopping and ReduceLROnPlateau.
+_CALLBACK_STATE = ("best", "wait", "cooldown_counter")
 
 
 class _Fit:
@@ -100,7 +98,7 @@ def _load_weights(original: Any, model: Any, filepath: Any, *args: Any, **kwargs
 
 def _fit_of(callbacks: Any) -> _Fit | None:
     fit = _fit_in_progress
-    return fit if fit and getattr(callbacks, "_model", None) is fit.model else None
+    return fit if fit and private.find(callbacks, private.CALLBACKS_MODEL) is fit.model else None
 
 
 def _on_train_begin(original: Any, callbacks: Any, *args: Any, **kwargs: Any) -> Any:

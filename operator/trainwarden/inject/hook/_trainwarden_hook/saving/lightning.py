@@ -8,6 +8,7 @@ import signal
 import sys
 from time import monotonic, sleep
 
+from .. import private
 from ..counting import wrap
 from . import index, saver, script_saves
 
@@ -23,20 +24,19 @@ _fitting: tuple[Any, saver.Saver] | None = None
 
 def attach(module: Any) -> None:
     """`module` is trainer.trainer, under either of the package's names."""
-    connector = getattr(module, "_CheckpointConnector", None)
-    calls = getattr(module, "call", None)
-    if not (hasattr(connector, "_restore_modules_and_callbacks") and hasattr(calls, "_call_callback_hooks")):
+    plugins = sys.modules.get(module.__name__.replace("trainer.trainer", "plugins"))
+    wrappers = (
+        (module.Trainer, private.RUN, _run),
+        (module.Trainer, "save_checkpoint", _save_checkpoint),
+        (private.find(module, private.CHECKPOINT_CONNECTOR), private.RESTORE, _restore),
+        (private.find(module, "call"), private.CALL_CALLBACKS, _after_callbacks),
+        (private.find(plugins, "TorchCheckpointIO"), "save_checkpoint", _write_file),
+    )
+    if not all(hasattr(owner, name) for owner, name, _ in wrappers):
         wrap(module.Trainer, "fit", _fit_unsupported)
         return
-    wrap(module.Trainer, "_run", _run)
-    wrap(module.Trainer, "save_checkpoint", _save_checkpoint)
-    wrap(connector, "_restore_modules_and_callbacks", _restore)
-    wrap(calls, "_call_callback_hooks", _after_callbacks)
-    wrap(
-        sys.modules[module.__name__.replace("trainer.trainer", "plugins")].TorchCheckpointIO,
-        "save_checkpoint",
-        _write_file,
-    )
+    for owner, name, wrapper in wrappers:
+        wrap(owner, name, wrapper)
 
 
 def _saver_of(trainer: Any) -> saver.Saver | None:
@@ -86,6 +86,9 @@ def _restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwar
 
 
 def _begin(trainer: Any) -> saver.Saver | None:
+    if None in [private.find(trainer, path) for path in (private.SHOULD_ACCUMULATE, private.SIGNAL_HANDLERS)]:
+        saver.decline("This version of Lightning")
+        return None
     model = trainer.lightning_module
     settings = {
         name: value for name, value in dict(model.hparams).items() if type(value) in (int, float, str, bool)
@@ -106,7 +109,7 @@ def _after_callbacks(original: Any, trainer: Any, event: str, *args: Any, **kwar
     result = original(trainer, event, *args, **kwargs)
     if not (saving := _saver_of(trainer)):
         return result
-    if event == "on_train_batch_end" and not trainer.fit_loop._should_accumulate():
+    if event == "on_train_batch_end" and not private.find(trainer, private.SHOULD_ACCUMULATE)():
         saving.at_step(trainer.global_step, lambda folder: _write(trainer, folder), handler=_handler(trainer))
     elif event == "on_train_end" and type(trainer.strategy).__name__ in _UNSHARDED:
         saving.at_end(trainer.global_step, lambda folder: _write(trainer, folder), handler=_handler(trainer))
@@ -115,7 +118,7 @@ def _after_callbacks(original: Any, trainer: Any, event: str, *args: Any, **kwar
 
 def _handler(trainer: Any) -> object:
     """The script's, for SIGTERM. Lightning's own starts a collective that other ranks would not join."""
-    return trainer._signal_connector._original_handlers.get(signal.SIGTERM) or signal.SIG_DFL
+    return private.find(trainer, private.SIGNAL_HANDLERS).get(signal.SIGTERM) or signal.SIG_DFL
 
 
 def _write(trainer: Any, folder: str) -> str:
@@ -134,7 +137,7 @@ def _write(trainer: Any, folder: str) -> str:
 
 
 def _is_async(trainer: Any) -> bool:
-    return "Async" in type(getattr(trainer.strategy, "_checkpoint_io", None)).__name__
+    return "Async" in type(private.find(trainer, private.CHECKPOINT_IO)).__name__
 
 
 def _save_checkpoint(original: Any, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ import signal
 import sys
 from time import monotonic, sleep, time
 
-from .. import counting, flight_recorder, notes, record
+from .. import counting, flight_recorder, notes, private, record
 from . import guard, index, resuming, script_saves
 from .agreement import Agreement, Alone
 from .index import Entry
@@ -45,7 +45,7 @@ def begin(setup: list[Any], output: str, rank: int, world: int) -> Saver | None:
     if world == 1:  # workers may each train on their own
         return Saver([*setup, os.environ.get("TRAINWARDEN_WORKER"), os.environ.get("RANK")], None, 0, 1)
     distributed = flight_recorder.distributed()
-    default_store = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_get_default_store", None)
+    default_store = private.find(sys.modules.get("torch"), private.DEFAULT_STORE)
     store = (
         default_store() if distributed and default_store and distributed.get_world_size() == world else None
     )
