@@ -74,7 +74,7 @@ def _collector_cost(payload: Path, folder: Path, python: Path) -> None:
             (pod.checkpoints / f"shard-{number}").touch()
         pod.start_collector()
         pod.start("sh", "-c", f'for rank in $(seq {_RANKS}); do "$0" -c "$1" & done; wait', python, _RANK)
-        wait_for(pod.records, lambda records: sum(record.loop_steps > 0 for record in records) == _RANKS)
+        wait_for(pod.stats, lambda stats: sum(each.loop_steps > 0 for each in stats) == _RANKS)
         pids = {"collector": pod.collector.pid, "launcher": pod.launcher_pid}
         before, started = {name: cpu_seconds(pid) for name, pid in pids.items()}, time.monotonic()
         for second in range(_WATCH_SECONDS):

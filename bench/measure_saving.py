@@ -221,7 +221,7 @@ def measure_kills(_: int) -> None:
                             f"attempt {job.attempt} ended with {pod.exit_code()}: {pod.stderr()[-500:]}"
                         )
                         break
-                    steps, saving = _steps(pod.stdout()), pod.last_words().saving
+                    steps, saving = _steps(pod.stdout()), pod.final_state().saving
                     if steps[0] <= saved:
                         errors.append(f"began at step {steps[0]}, though step {saved} had been saved")
                     saved = max(saved, (saving and saving.saved and saving.saved.step) or 0, steps[0] - 1)

@@ -19,8 +19,8 @@ from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.schema import root_schema
 from trainwarden.cli.main import main
 from trainwarden.collector import metrics as worker_metrics
-from trainwarden.collector.attempt import AttemptMemory
-from trainwarden.collector.measuring import Measuring
+from trainwarden.collector.attempt import AttemptCounters
+from trainwarden.collector.measurements import MeasurementTracker
 from trainwarden.collector.traffic import TrafficMeter
 from trainwarden.controllers.job.metrics import JobMetrics
 from trainwarden.controllers.monitor.metrics import GPU_LABELS, PER_GPU, MonitorMetrics
@@ -33,8 +33,8 @@ from trainwarden.protocol import (
     layout,
     measurements,
     news,
-    records,
     requests,
+    shared_files,
     stacks,
     state,
     waits,
@@ -103,8 +103,8 @@ def _metric(name: str, kind: str, labels: Any) -> tuple[str, Json]:
 
 
 def _every_worker_series() -> str:
-    measuring = Measuring(TrafficMeter(), [])
-    measuring.workload.seconds_in = {records.PhaseCode.COMPUTE: 1}
+    measuring = MeasurementTracker(TrafficMeter(), [])
+    measuring.workload.seconds_in = {shared_files.PhaseCode.COMPUTE: 1}
     measuring.recent = measurements.Measurements(volumes=(measurements.VolumeUsage("/data"),))
     measuring.model.reported = {"own": 1}
     family = worker_metrics._family
@@ -112,7 +112,7 @@ def _every_worker_series() -> str:
     with mock.patch.object(
         worker_metrics, "_family", lambda name, text, values: family(name, text, dict.fromkeys(values, 1))
     ):
-        return worker_metrics.render(state.WorkerState(), AttemptMemory(), measuring).decode()
+        return worker_metrics.render(state.WorkerState(), AttemptCounters(), measuring).decode()
 
 
 def cli() -> Entries:
@@ -150,8 +150,8 @@ def pod_protocol() -> Entries:
         for field in dataclasses.fields(message):
             kind = field.type.__name__ if isinstance(field.type, type) else str(field.type)
             yield f"{message.__name__}.{field.name}", {"type": re.sub(r"(\w+\.)+(?=\w)", "", kind)}
-    for position, name in enumerate(records.Record._fields):
-        yield f"Record.{name}", {"position": position}
+    for position, name in enumerate(shared_files.ProcessStats._fields):
+        yield f"ProcessStats.{name}", {"position": position}
     for stored in (PowerMark, LocalData):
         for name, info in stored.model_fields.items():
             yield f"{stored.__name__}.{info.alias or name}", {}

@@ -20,7 +20,7 @@ from dev.host.processes import Process, free_port, require, run, spawn
 from dev.host.waiting import wait_for
 from trainwarden.protocol import delivery, layout, saving
 from trainwarden.protocol.commands import Command
-from trainwarden.protocol.records import LauncherReport, Record
+from trainwarden.protocol.shared_files import LauncherReport, ProcessStats
 from trainwarden.protocol.state import WorkerState
 
 INJECT = REPO / "operator/trainwarden/inject"
@@ -79,9 +79,9 @@ class LocalPod:
         run([payload / "launcher", "--install", root])
         self.port = free_port()
         options = [f"--root={root}", f"--port={self.port}", f"--checkpoints={self.checkpoints}"]
-        self._last_words = root / "termination-log"
-        self._last_words.touch()
-        options += [f"--last-words={self._last_words}", *collector_options]
+        self._termination_log = root / "termination-log"
+        self._termination_log.touch()
+        options += [f"--termination-log={self._termination_log}", *collector_options]
         self.collector = Process(
             [sys.executable, "-m", "trainwarden.collector", *options],
             root / "collector.log",
@@ -187,10 +187,10 @@ class LocalPod:
             error.add_note(self.stderr()[-3000:] + self.collector.log()[-1000:])
             raise
 
-    def last_words(self) -> WorkerState:
+    def final_state(self) -> WorkerState:
         """Stops the collector, as the kubelet does once the trainer has ended."""
         self.collector.stop()
-        return WorkerState.decode(self._last_words.read_bytes())
+        return WorkerState.decode(self._termination_log.read_bytes())
 
     def terminate(self) -> None:
         os.kill(self.launcher_pid, signal.SIGTERM)
@@ -199,12 +199,12 @@ class LocalPod:
         path = self.root / layout.LAUNCHER_REPORT
         return LauncherReport.decode(path.read_bytes()) if path.exists() else None
 
-    def records(self) -> list[Record]:
+    def stats(self) -> list[ProcessStats]:
         found = []
-        for path in (self.root / layout.RECORDS_DIR).iterdir():
+        for path in (self.root / layout.STATS_DIR).iterdir():
             with contextlib.suppress(FileNotFoundError):
-                found.append(Record.decode(path.read_bytes()))
-        return [record for record in found if record]
+                found.append(ProcessStats.decode(path.read_bytes()))
+        return [each for each in found if each]
 
     def _answers(self) -> bool:
         try:

@@ -149,9 +149,9 @@ def test_a_flood_in_the_progress_file_costs_bounded_memory_and_disk(bare_pod, ha
 def test_garbage_in_place_of_any_shared_file_harms_neither_launcher_nor_collector(pod):
     pod.start(sys.executable, "-c", "import time; print('ready', flush=True); time.sleep(600)")
     wait_for(pod.stdout)
-    [record] = (pod.root / layout.RECORDS_DIR).iterdir()
+    [stats] = (pod.root / layout.STATS_DIR).iterdir()
     files = [
-        record,
+        stats,
         *(pod.root / name for name in (layout.RANK_EXITS, layout.LAUNCHER_REPORT, layout.PROGRESS_FILE)),
     ]
     noise = random.Random(1).randbytes(200_000)

@@ -92,7 +92,7 @@ def test_tqdm_is_progress_and_its_iterations_are_steps(pod, torch_python, loop, 
     start_script(pod, torch_python, f"import tqdm; {loop}")
     assert (pod.exit_code(), pod.stdout()) == (0, "10\n")
     assert pod.wait(lambda state: state.exit_code == 0).steps == steps
-    assert pod.records()[0].progressed_at
+    assert pod.stats()[0].progressed_at
 
 
 @pytest.mark.parametrize("disable", [False, True])
@@ -104,9 +104,9 @@ def test_a_tqdm_loop_is_open_until_it_ends(pod, torch_python, disable):
                 time.sleep(0.05)
     """
     start_script(pod, torch_python, source)
-    wait_for(pod.records, lambda records: records[0].open_loops == 1)
+    wait_for(pod.stats, lambda stats: stats[0].open_loops == 1)
     (pod.root / "go").touch()
-    assert (pod.exit_code(), pod.records()[0].open_loops) == (0, 0)
+    assert (pod.exit_code(), pod.stats()[0].open_loops) == (0, 0)
 
 
 def test_a_full_bar_is_finished_and_a_mere_import_is_no_signal(pod, torch_python):
@@ -125,4 +125,4 @@ def test_a_full_bar_is_finished_and_a_mere_import_is_no_signal(pod, torch_python
     assert not pod.wait(lambda state: state.attempt).has_signal
     (pod.root / "go").touch()
     wait_for(pod.stdout, lambda text: "full" in text)
-    assert (pod.records()[0].loop_steps, pod.records()[0].open_loops) == (3, 0)
+    assert (pod.stats()[0].loop_steps, pod.stats()[0].open_loops) == (3, 0)

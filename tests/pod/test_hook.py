@@ -16,9 +16,9 @@ def test_the_images_own_path_and_sitecustomize_still_apply(bare_pod, python, tmp
     (tmp_path / "own.py").write_text("")
     show = "import own, sitecustomize, sys; print(customised, sitecustomize.__file__, sys.path)"
     bare_pod.start(python, "-c", show, env={"PYTHONPATH": str(tmp_path)}, options=["--no-hook"])
-    assert bare_pod.exit_code() == 0 and not bare_pod.records()
+    assert bare_pod.exit_code() == 0 and not bare_pod.stats()
     bare_pod.start(python, "-c", show, env={"PYTHONPATH": str(tmp_path)})
-    assert bare_pod.exit_code() == 0 and bare_pod.records()
+    assert bare_pod.exit_code() == 0 and bare_pod.stats()
     without, with_hook = bare_pod.stdout().splitlines()
     assert with_hook == without
     assert with_hook.startswith(f"True {tmp_path}/sitecustomize.py")
@@ -47,7 +47,7 @@ def test_forks_threads_and_subprocesses_work_and_warn_of_nothing(bare_pod, pytho
 def test_what_a_signal_handler_raises_inside_the_hook_reaches_the_program(bare_pod, python):
     source = """
         import signal
-        from _trainwarden_hook import counting, record
+        from _trainwarden_hook import counting, stats
         def preempt(*_):
             signal.signal(signal.SIGUSR1, signal.SIG_DFL)
             raise RuntimeError("preempted")
@@ -55,7 +55,7 @@ def test_what_a_signal_handler_raises_inside_the_hook_reaches_the_program(bare_p
         try:
             counting.guarded(signal.raise_signal)(signal.SIGUSR1)
         except RuntimeError as error:
-            print(error, record.values[record.IS_OFF])
+            print(error, stats.values[stats.IS_OFF])
     """
     start_script(bare_pod, python, source)
     assert (bare_pod.exit_code(), bare_pod.stdout()) == (0, "preempted 0.0\n")
@@ -188,8 +188,8 @@ def test_it_works_for_another_user_on_a_read_only_file_system(bare_pod):
     assert dump(bare_pod)[0].frames[0].function == "<module>"
 
 
-def test_short_lived_pythons_leave_no_records_behind(bare_pod):
+def test_short_lived_pythons_leave_no_stats_files_behind(bare_pod):
     bare_pod.start("sh", "-c", 'for i in 1 2 3; do "$0" -c pass; done; echo ready; sleep 600', sys.executable)
     wait_for(bare_pod.stdout)
-    assert len(bare_pod.records()) == 3
-    wait_for(bare_pod.records, lambda records: not records)
+    assert len(bare_pod.stats()) == 3
+    wait_for(bare_pod.stats, lambda stats: not stats)

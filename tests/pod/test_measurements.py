@@ -53,9 +53,9 @@ def test_a_profile_of_no_python_says_so(bare_pod):
 
 
 def test_the_scripts_numbers_are_served_and_outlive_the_collector(bare_pod, tmp_path):
-    pod, last_words = bare_pod, tmp_path / "last-words"
-    last_words.touch()
-    pod.collector.command += [f"--last-words={last_words}", f'--volume=/a"b={tmp_path}']
+    pod, termination_log = bare_pod, tmp_path / "termination-log"
+    termination_log.touch()
+    pod.collector.command += [f"--termination-log={termination_log}", f'--volume=/a"b={tmp_path}']
     pod.start_collector()
     pod.progress_file.write_text('{"step": 4, "loss": 0.5, "lr": 0.01, "val/accuracy": 0.9}\n')
     text = wait_for(
@@ -72,8 +72,8 @@ def test_the_scripts_numbers_are_served_and_outlive_the_collector(bare_pod, tmp_
     with pod.progress_file.open("a") as file:
         file.write('{"step": 5, "loss": 0.4}\n')
     pod.collector.stop()
-    state = WorkerState.decode(last_words.read_bytes())
-    assert (state.step, state.loss) == (5, 0.4) and last_words.stat().st_size < 4096
+    state = WorkerState.decode(termination_log.read_bytes())
+    assert (state.step, state.loss) == (5, 0.4) and termination_log.stat().st_size < 4096
 
 
 def test_every_reading_has_its_loss_wherever_in_the_step_it_falls_due(bare_pod, torch_python):
@@ -91,8 +91,8 @@ def test_every_reading_has_its_loss_wherever_in_the_step_it_falls_due(bare_pod, 
     """
     start_script(bare_pod, torch_python, source, options=["--hold=0"])
     assert bare_pod.exit_code() == 0, bare_pod.stderr()
-    [record] = [record for record in bare_pod.records() if record.steps]
-    assert (record.loss_readings, record.loss, record.learning_rate, record.is_synchronous) == (2, 2, 0.25, 1)
+    [stats] = [stats for stats in bare_pod.stats() if stats.steps]
+    assert (stats.loss_readings, stats.loss, stats.learning_rate, stats.is_synchronous) == (2, 2, 0.25, 1)
 
 
 @pytest.mark.long

@@ -47,19 +47,19 @@ def run(job, save, steps, env=None, before="true"):
     command = ["sh", "-c", f'{before}; exec "$@"', "sh", sys.executable, script]
     [pod] = job.start(*command, env={"STEPS": str(steps), **(env or {})})
     assert pod.exit_code() == 0, pod.stderr()
-    return pod.stdout().strip(), pod.last_words().saving
+    return pod.stdout().strip(), pod.final_state().saving
 
 
 @pytest.mark.parametrize("save", [IN_PLACE, RENAMED], ids=["in place", "renamed"])
 def test_resume_arguments_come_once_there_is_a_checkpoint(job, save):
     last = job.checkpoints / "last.pkl"
     for steps in (3, 12):
-        told, said = run(job, save, steps, RESUME_ARGUMENTS)
-        assert (told, said.resumed) == ('[[], ""]', None)
-    assert (said.saved.path, said.saved.step) == (str(last), 10)
-    told, said = run(job, save, 5, RESUME_ARGUMENTS)
+        told, report = run(job, save, steps, RESUME_ARGUMENTS)
+        assert (told, report.resumed) == ('[[], ""]', None)
+    assert (report.saved.path, report.saved.step) == (str(last), 10)
+    told, report = run(job, save, 5, RESUME_ARGUMENTS)
     assert told == f'[["--resume", "{last}"], "{last}"]'
-    assert (said.resumed.step, said.saved.step, said.kept) == (10, 15, None)
+    assert (report.resumed.step, report.saved.step, report.kept) == (10, 15, None)
     assert not list(job.index.glob("**/*.pkl"))
 
 
@@ -69,12 +69,12 @@ def test_only_the_furthest_checkpoint_is_kept_from_attempts_that_start_over(job,
         return [pickle.loads(path.read_bytes()) for path in job.index.glob("*/kept/**/*.pkl")]
 
     run(job, save, 21)
-    _, said = run(job, save, 6)
-    assert (said.kept.step, said.saved.step, kept()) == (20, 5, [20])
-    _, said = run(job, save, 31)
-    assert (said.kept.step, kept()) == (20, [20])
-    _, said = run(job, save, 6)
-    assert (said.kept.step, kept()) == (30, [30])
+    _, report = run(job, save, 6)
+    assert (report.kept.step, report.saved.step, kept()) == (20, 5, [20])
+    _, report = run(job, save, 31)
+    assert (report.kept.step, kept()) == (20, [20])
+    _, report = run(job, save, 6)
+    assert (report.kept.step, kept()) == (30, [30])
 
 
 CLEAN = 'rm -rf "$TRAINWARDEN_CHECKPOINT_DIR"/*'
@@ -91,18 +91,18 @@ os.system(f"ls | grep -vx step_{step} | xargs rm -rf")
 )
 def test_a_checkpoint_that_rm_deletes_is_kept(job, save, before):
     run(job, save, 21, before=before)
-    _, said = run(job, save, 11, before=before)
-    assert (said.kept.step, said.saved.step) == (20, 10)
+    _, report = run(job, save, 11, before=before)
+    assert (report.kept.step, report.saved.step) == (20, 10)
     [kept] = job.index.glob("**/*.pkl")
-    assert kept.is_relative_to(said.kept.path) and pickle.loads(kept.read_bytes()) == 20
+    assert kept.is_relative_to(report.kept.path) and pickle.loads(kept.read_bytes()) == 20
 
 
 def test_it_is_kept_though_the_attempt_that_deleted_it_never_ran_python(job):
     run(job, IN_PLACE, 21)
     job.start("sh", "-c", f"{CLEAN}; exit 1")
     assert job.exit_codes() == [1]
-    _, said = run(job, IN_PLACE, 1)
-    assert pickle.loads((job.checkpoints / said.kept.path).read_bytes()) == 20
+    _, report = run(job, IN_PLACE, 1)
+    assert pickle.loads((job.checkpoints / report.kept.path).read_bytes()) == 20
 
 
 def test_a_file_that_was_being_written_is_not_offered(job):
@@ -146,7 +146,7 @@ def test_torch_save_leaves_the_last_checkpoint_whole_and_a_stop_waits_for_it(job
     [pod] = job.start(torch_python, "-c", TORCH)
     (pod.root / "fail").touch(), (pod.root / "go").touch()
     assert pod.exit_code() == 1
-    assert pod.last_words().saving.failure.reason == "VolumeFull"
+    assert pod.final_state().saving.failure.reason == "VolumeFull"
 
     [pod] = job.start(torch_python, "-c", TORCH)
     wait_for(pod.stdout, lambda text: "saving" in text, timeout=120)
@@ -155,6 +155,6 @@ def test_torch_save_leaves_the_last_checkpoint_whole_and_a_stop_waits_for_it(job
     pod.wait(lambda state: state.terminating)
     (pod.root / "go").touch()
     assert (pod.exit_code(), pod.stdout()) == (143, "found 1\nsaving\n")
-    said = pod.last_words().saving
-    assert (said.resumed.step, said.saved.step, said.failure) == (1, 3, None)
+    report = pod.final_state().saving
+    assert (report.resumed.step, report.saved.step, report.failure) == (1, 3, None)
     assert sorted(path.name for path in job.checkpoints.iterdir()) == [".trainwarden", "ckpt.pt"]

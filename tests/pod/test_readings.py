@@ -12,21 +12,21 @@ LOOPS = """
 import json, torch, torch.distributed as dist
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.distributed.optim import ZeroRedundancyOptimizer
-from _trainwarden_hook import counting, record
+from _trainwarden_hook import counting, stats
 counting.READING_SECONDS = 0  # as with steps of 10 s or more
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-model, values, found = torch.nn.Linear(4, 1), record.values, {}
+model, values, found = torch.nn.Linear(4, 1), stats.values, {}
 
 def loss():
     return model(torch.ones(4)).sum() * 0 + 2.5
 
 def measure(name, step, count=5):
-    before, norms = values[record.STEPS], []
+    before, norms = values[stats.STEPS], []
     for _ in range(count):
         model.zero_grad()
         step()
-        norms.append(values[record.GRADIENT_NORM])
-    found[name] = [values[record.STEPS] - before, values[record.LOSS], norms.count(float("inf"))]
+        norms.append(values[stats.GRADIENT_NORM])
+    found[name] = [values[stats.STEPS] - before, values[stats.LOSS], norms.count(float("inf"))]
 
 def scaled(scaler, optimizer, loss):
     scaler.scale(loss).backward()
@@ -36,7 +36,7 @@ def scaled(scaler, optimizer, loss):
 for _ in range(3):
     torch.autograd.grad(loss(), model.weight)
     loss().backward()
-found["no optimizer"] = [values[record.BACKWARD_STEPS], values[record.LOSS], 0]
+found["no optimizer"] = [values[stats.BACKWARD_STEPS], values[stats.LOSS], 0]
 zero = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0.1)
 measure("ZeRO", lambda: (loss().backward(), zero.step()))
 one, other = (torch.optim.SGD([weight], 0.1) for weight in model.parameters())

@@ -55,7 +55,7 @@ def stop(job):
     for pod in job.pods:
         pod.terminate()
     assert set(job.exit_codes()) == {143}, job.logs()
-    return job.pods[0].last_words().saving
+    return job.pods[0].final_state().saving
 
 
 def kill(job):
@@ -78,7 +78,7 @@ def test_when_one_worker_is_evicted_all_save_one_step_and_the_weights_end_as_if_
     evicted.terminate()
     assert evicted.exit_code() == 143
     holds(lambda: survivor.is_running and "weights" not in survivor.stdout(), seconds=1)
-    saved, last = evicted.last_words().saving.saved, steps_of(job)[-1]
+    saved, last = evicted.final_state().saving.saved, steps_of(job)[-1]
     assert saved.step == last > asked.step and os.path.exists(saved.path) and os.path.exists(asked.path)
     survivor.terminate()
     assert survivor.exit_code() == 143
@@ -86,9 +86,9 @@ def test_when_one_worker_is_evicted_all_save_one_step_and_the_weights_end_as_if_
     first, _ = start(job, framework, slow=False)
     assert finish(job) == expected
     assert steps_of(job) == list(range(last + 1, 61))
-    words = first.last_words()
-    assert (words.saving.resumed.step, words.saving.failure, words.saving.caveat) == (last, None, None)
-    assert "train_loss" in [each.name for each in words.reported]
+    state = first.final_state()
+    assert (state.saving.resumed.step, state.saving.failure, state.saving.caveat) == (last, None, None)
+    assert "train_loss" in [each.name for each in state.reported]
 
 
 @pytest.mark.long
@@ -100,7 +100,7 @@ def test_keras_gets_its_weights_and_optimizer_back_and_begins_the_epoch_again(jo
     [pod] = start(job, "keras", 100, slow=False)
     finish(job)
     assert steps_of(job) == list(range(last + 1, 101 + last % 5))
-    assert [each.name for each in pod.last_words().reported] == ["loss"]
+    assert [each.name for each in pod.final_state().reported] == ["loss"]
     assert "20 epochs in its history" in pod.stdout()
 
 
@@ -179,7 +179,7 @@ def test_a_stop_after_the_loop_has_returned_loses_no_step(new_job, framework, wo
 
     pod, *_ = start(job, framework, source=source, slow=False)
     assert (finish(job), steps_of(job)) == (weights, [])
-    resumed = pod.last_words().saving.resumed
+    resumed = pod.final_state().saving.resumed
     assert resumed.step == steps and not os.path.exists(resumed.path)
 
 
@@ -207,10 +207,10 @@ def test_an_attempt_that_starts_over_cannot_rotate_the_good_checkpoint_away(job,
     content = (job.checkpoints / saved.path / "model.safetensors").read_bytes()
     [pod] = start(job, "hugging_face", 30, 5, source=source, env=env, slow=False)
     finish(job)
-    said = pod.last_words().saving
-    assert (steps_of(job)[0], said.resumed, said.not_resumed.reason) == (1, None, reason)
-    assert said.kept.step == saved.step and not os.path.exists(saved.path)
-    assert (job.checkpoints / said.kept.path / "model.safetensors").read_bytes() == content
+    report = pod.final_state().saving
+    assert (steps_of(job)[0], report.resumed, report.not_resumed.reason) == (1, None, reason)
+    assert report.kept.step == saved.step and not os.path.exists(saved.path)
+    assert (job.checkpoints / report.kept.path / "model.safetensors").read_bytes() == content
 
 
 @pytest.mark.long
@@ -222,7 +222,7 @@ def test_a_script_that_empties_its_output_folder_with_rm_cannot_destroy_the_chec
     content = (job.checkpoints / saved.path / "model.safetensors").read_bytes()
     [pod] = start(job, source=source, slow=False)
     finish(job)
-    kept = pod.last_words().saving.kept
+    kept = pod.final_state().saving.kept
     assert kept.step == saved.step
     assert (job.checkpoints / kept.path / "model.safetensors").read_bytes() == content
 
@@ -236,11 +236,11 @@ def test_a_checkpoint_that_does_not_load_is_named_and_the_one_before_is_used(job
     (job.checkpoints / saved.path / "optimizer.pt").write_bytes(b"rotten")
     [pod] = start(job)
     assert job.exit_codes() == [1]
-    problem = pod.last_words().saving.not_resumed
+    problem = pod.final_state().saving.not_resumed
     assert problem.reason == "CheckpointUnreadable" and saved.path in problem.message
     [pod] = start(job, slow=False)
     finish(job)
-    assert 0 < pod.last_words().saving.resumed.step < saved.step
+    assert 0 < pod.final_state().saving.resumed.step < saved.step
 
 
 @pytest.mark.long
@@ -252,22 +252,22 @@ def test_several_trainers_each_get_their_own_checkpoint_or_none(job, folders):
     saved = stop(job).saved
     [pod] = start(job, source=source, slow=False)
     finish(job)
-    said = pod.last_words().saving
+    report = pod.final_state().saving
     if folders == "ab":
         assert steps_of(job) == list(range(saved.step + 1, 13))
     else:
-        assert (steps_of(job), said.not_resumed.reason) == (2 * list(range(1, 13)), "SeveralTrainers")
+        assert (steps_of(job), report.not_resumed.reason) == (2 * list(range(1, 13)), "SeveralTrainers")
 
 
 @pytest.mark.long
 def test_with_the_output_on_no_volume_it_says_so_and_still_loses_nothing(job):
     start(job, output=job.folder / "container/out")
     reach(job, 3)
-    said = stop(job)
-    assert said.caveat.reason == "OutputNotOnVolume" and said.saved.path.startswith(str(job.index))
+    report = stop(job)
+    assert report.caveat.reason == "OutputNotOnVolume" and report.saved.path.startswith(str(job.index))
     start(job, output=job.folder / "container/out", slow=False)
     finish(job)
-    assert steps_of(job)[0] == said.saved.step + 1
+    assert steps_of(job)[0] == report.saved.step + 1
 
 
 FAILING_SAVE = """
@@ -301,14 +301,14 @@ def test_a_save_that_fails_is_explained_and_training_goes_on(new_job, rank, faul
     good = pod.wait(lambda state: state.saving.answered == 1).saving.saved
     (job.checkpoints / "broken").touch()
     pod.tell(Command(save=2))
-    said = pod.wait(lambda state: state.saving.answered == 2).saving
-    assert (said.failure.reason, said.saved.path) == (reason, good.path)
-    assert re.search(words, said.failure.message)
+    report = pod.wait(lambda state: state.saving.answered == 2).saving
+    assert (report.failure.reason, report.saved.path) == (reason, good.path)
+    assert re.search(words, report.failure.message)
     assert os.listdir(job.checkpoints / "out") == [os.path.basename(good.path)]
     (job.checkpoints / "broken").unlink()
     reach(job, steps_of(job)[-1] + 2)
-    said = stop(job)
-    assert (said.failure, said.saved.step) == (None, steps_of(job)[-1])
+    report = stop(job)
+    assert (report.failure, report.saved.step) == (None, steps_of(job)[-1])
 
 
 @pytest.mark.long
@@ -324,7 +324,7 @@ def test_a_rank_that_does_not_answer_is_named_and_the_stop_goes_on(new_job):
     reach(job, 4)
     pod.terminate()
     assert pod.exit_code() == 143
-    failure = pod.last_words().saving.failure
+    failure = pod.final_state().saving.failure
     assert failure.reason == "RankDidNotAnswer" and "rank 1 did not answer within 4 s" in failure.message
 
 
@@ -344,7 +344,7 @@ def test_a_half_written_checkpoint_is_kept_from_a_script_that_looks_for_the_newe
     assert job.exit_codes() == [9] and (job.checkpoints / "out/checkpoint-10").exists()
     [pod] = start(job, source=source, slow=False)
     finish(job)
-    assert (steps_of(job)[0], pod.last_words().saving.resumed.step) == (6, 5)
+    assert (steps_of(job)[0], pod.final_state().saving.resumed.step) == (6, 5)
 
 
 @pytest.mark.long
@@ -359,7 +359,7 @@ def test_a_framework_that_lacks_a_private_name_trains_and_is_reported(payload, t
         [pod] = start(job, framework, 5, slow=False)
         finish(job)
         assert steps_of(job) == [1, 2, 3, 4, 5]
-        assert pod.last_words().saving.caveat.reason == "NotSupported"
+        assert pod.final_state().saving.caveat.reason == "NotSupported"
 
 
 @pytest.mark.long

@@ -85,8 +85,8 @@ def test_what_a_program_writes_as_it_is_stopped_counts_as_a_checkpoint(job):
     wait_for(pod.stdout)
     pod.terminate()
     assert pod.exit_code() == 143
-    words = pod.last_words()
-    assert words.terminating and words.checkpoint_age is not None and words.exit_code is None
+    state = pod.final_state()
+    assert state.terminating and state.checkpoint_age is not None and state.exit_code is None
 
 
 def test_pods_that_are_cut_off_end_before_their_replacements_start_and_not_otherwise(job):

@@ -4,11 +4,18 @@ import dataclasses
 
 import pytest
 
-from trainwarden.collector.attempt import AttemptMemory, AttemptTracker
+from trainwarden.collector.attempt import AttemptCounters, AttemptTracker
 from trainwarden.collector.checkpoints import Change
 from trainwarden.collector.progress import Line
 from trainwarden.collector.sample import Sample
-from trainwarden.protocol.records import ExitKind, LauncherReport, ProcessUse, RankExit, Record, Role
+from trainwarden.protocol.shared_files import (
+    ExitKind,
+    LauncherReport,
+    ProcessStats,
+    ProcessUsage,
+    RankExit,
+    Role,
+)
 from trainwarden.protocol.state import Hook
 from trainwarden.protocol.waits import HookReport, RankWait, WaitKind
 
@@ -20,19 +27,19 @@ class Pod:
 
     def __init__(self):
         self.now = 100.0
-        self.attempt = AttemptTracker(AttemptMemory(attempt=1, began_at=90), "uid", self.now)
-        self.records = {RANK: Record(role=Role.RANK, rank=0, is_attached=1, first_step_at=95)}
+        self.attempt = AttemptTracker(AttemptCounters(attempt=1, began_at=90), "uid", self.now)
+        self.stats = {RANK: ProcessStats(role=Role.RANK, rank=0, is_attached=1, first_step_at=95)}
         self.kinds = {RANK: WaitKind.OWN_JOB}
-        self.use = dict.fromkeys((RANK, OTHER), ProcessUse(False, 0, 0))
+        self.use = dict.fromkeys((RANK, OTHER), ProcessUsage(False, 0, 0))
         self.launcher = LauncherReport(1, True, RANK, None, False, 0, 0, 90, 0, 0, 0, {})
         self.step(25)
 
     def set(self, pid=RANK, **values):
-        self.records[pid] = self.records.get(pid, Record())._replace(**values)
+        self.stats[pid] = self.stats.get(pid, ProcessStats())._replace(**values)
 
     def step(self, count=1):
         then = self.now + 1
-        self.set(steps=self.records[RANK].steps + count, stepped_at=then, progressed_at=then, moved_at=then)
+        self.set(steps=self.stats[RANK].steps + count, stepped_at=then, progressed_at=then, moved_at=then)
         return self.wait(1)
 
     def wait(self, seconds, *, pid=RANK, cpu=0, io=0, hook_answers=True, **sample):
@@ -42,11 +49,11 @@ class Pod:
             self.use[pid] = use._replace(
                 cpu_seconds=use.cpu_seconds + cpu, written_bytes=use.written_bytes + io
             )
-            for each in self.records if hook_answers else ():
+            for each in self.stats if hook_answers else ():
                 self.set(each, sampled_at=self.now)
             reports = {each: HookReport(RankWait(kind=kind), 0) for each, kind in self.kinds.items()}
             launcher = dataclasses.replace(self.launcher, written_at=self.now, processes=dict(self.use))
-            state = self.attempt.observe(Sample(self.now, launcher, dict(self.records), reports, **sample))
+            state = self.attempt.observe(Sample(self.now, launcher, dict(self.stats), reports, **sample))
         return state
 
 
@@ -95,9 +102,9 @@ def test_a_rank_that_waits_for_data_is_judged_by_its_loaders(pod, loader, kind):
 def test_a_rank_that_has_ended_is_remembered_until_another_run_begins(pod):
     pod.set(OTHER, role=Role.RANK, rank=1)
     pod.wait(1)
-    del pod.use[OTHER], pod.records[OTHER]
+    del pod.use[OTHER], pod.stats[OTHER]
     assert [(wait.ranks, wait.kind) for wait in pod.wait(30).waits][1:] == [((1,), WaitKind.ENDED)]
-    pod.records, pod.use = {99: pod.records[RANK]}, {99: pod.use[RANK]}
+    pod.stats, pod.use = {99: pod.stats[RANK]}, {99: pod.use[RANK]}
     assert [wait.ranks for wait in pod.wait(1, pid=99).waits] == [(0,)]
 
 
@@ -125,7 +132,7 @@ def test_a_write_to_the_checkpoint_volume_is_progress_if_a_rank_at_work_made_it(
 
 def test_a_python_without_the_hook_is_noticed(pod):
     assert pod.wait(1).hook == Hook.ATTACHED
-    pod.records, pod.use[RANK] = {}, pod.use[RANK]._replace(is_python=True)
+    pod.stats, pod.use[RANK] = {}, pod.use[RANK]._replace(is_python=True)
     assert (pod.wait(1).hook, pod.wait(5).hook) == (Hook.ATTACHED, Hook.NOT_LOADED)
 
 
@@ -138,7 +145,7 @@ def test_the_frameworks_step_and_total_win_over_the_count(pod):
 def test_without_stacks_there_is_no_verdict(pod):
     pod.set(OTHER, role=Role.SUPERVISOR)
     pod.set(role=Role.SUPERVISOR)
-    pod.attempt.memory.ranks.clear()
+    pod.attempt.counters.ranks.clear()
     assert pod.wait(10).still is None
 
 
@@ -150,7 +157,7 @@ def test_the_longest_pause_is_one_that_ended_in_progress(pod):
 
 
 def test_start_up_is_no_pause():
-    attempt = AttemptTracker(AttemptMemory(), "uid", 1)
+    attempt = AttemptTracker(AttemptCounters(), "uid", 1)
     for now in range(2, 60):
         attempt.observe(Sample(now))
     state = attempt.observe(Sample(60, lines=[Line(step=1)]))
@@ -207,13 +214,13 @@ def test_the_rank_that_began_to_fail_first_is_the_cause_and_one_that_lost_its_pe
 
 def test_a_silent_launcher_takes_no_commands(pod):
     stale = dataclasses.replace(pod.launcher, written_at=pod.now - 60)
-    state = pod.attempt.observe(Sample(pod.now + 1, stale, pod.records))
+    state = pod.attempt.observe(Sample(pod.now + 1, stale, pod.stats))
     assert (state.takes_commands, state.still) == (False, None)
 
 
 def test_work_after_a_finished_tqdm_bar_is_quiet_only_if_it_stands_still(pod):
-    pod.attempt = AttemptTracker(AttemptMemory(attempt=1, began_at=90), "uid", pod.now)
-    pod.records = {RANK: Record(loop_steps=50, open_loops=1, progressed_at=pod.now)}
+    pod.attempt = AttemptTracker(AttemptCounters(attempt=1, began_at=90), "uid", pod.now)
+    pod.stats = {RANK: ProcessStats(loop_steps=50, open_loops=1, progressed_at=pod.now)}
     pod.kinds[RANK] = WaitKind.COMPUTING
     assert pod.wait(10).quiet == 10
     pod.set(open_loops=0)

@@ -8,23 +8,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainwarden.collector import metrics
-from trainwarden.collector.attempt import AttemptMemory
-from trainwarden.collector.measuring import Measuring
+from trainwarden.collector.attempt import AttemptCounters
+from trainwarden.collector.measurements import MeasurementTracker
 from trainwarden.collector.progress import Line, parse_line
 from trainwarden.collector.sample import Sample
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.collector.traffic import Traffic, TrafficMeter
 from trainwarden.protocol import measurements, profiles
 from trainwarden.protocol.measurements import MeasurementReport, Measurements, Split, VolumeUsage
-from trainwarden.protocol.records import Record
+from trainwarden.protocol.shared_files import ProcessStats
 from trainwarden.protocol.state import WorkerState
 
 
 class Pod:
     def __init__(self, ranks=1, probes=()):
-        self.now, self.memory = 100.0, AttemptMemory()
-        self.records = {pid: Record(rank=pid) for pid in range(ranks)}
-        self.measuring = Measuring(self, probes)
+        self.now, self.counters = 100.0, AttemptCounters()
+        self.stats = {pid: ProcessStats(rank=pid) for pid in range(ranks)}
+        self.measuring = MeasurementTracker(self, probes)
 
     def read(self):
         return Traffic(*(int(self.now * rate) for rate in (1000, 2000, 30, 40, 90, 10)))
@@ -33,19 +33,19 @@ class Pod:
         """`added` is to each rank's counters, every second."""
         for _ in range(seconds):
             self.now += 1
-            self.memory.optimizer_steps += steps
-            for pid, record in self.records.items():
+            self.counters.optimizer_steps += steps
+            for pid, stats in self.stats.items():
                 changes = {"steps": steps, "sampled_seconds": 1, **added}
-                counted = {name: getattr(record, name) + value for name, value in changes.items()}
-                self.records[pid] = record._replace(sampled_at=self.now, **counted)
-            self.measuring.observe(Sample(self.now, records=dict(self.records), lines=lines), self.memory)
+                counted = {name: getattr(stats, name) + value for name, value in changes.items()}
+                self.stats[pid] = stats._replace(sampled_at=self.now, **counted)
+            self.measuring.observe(Sample(self.now, stats=dict(self.stats), lines=lines), self.counters)
         report = self.measuring.report()
         assert MeasurementReport.decode(report.encode()) == report
         return report.recent
 
     def hook_reads(self, *losses):
         for loss in losses:
-            self.records[0] = self.records[0]._replace(loss=loss, loss_readings=self.now)
+            self.stats[0] = self.stats[0]._replace(loss=loss, loss_readings=self.now)
             recent = self.run(10)
         return recent
 
@@ -111,7 +111,7 @@ def test_the_history_the_series_and_the_replies_are_bounded():
     for second in range(1000):
         line = Line(loss=-1e-200 / (second + 3), gradient_norm=1, reported=((f"{second:064}", 1 / 3),))
         pod.now += 1
-        pod.measuring.observe(Sample(pod.now, lines=[line]), AttemptMemory(step=second))
+        pod.measuring.observe(Sample(pod.now, lines=[line]), AttemptCounters(step=second))
     recent = pod.run(40, data_seconds=1 / 3)
     steps = [point.step for point in pod.measuring.report().losses]
     assert (steps[0], steps[-1]) == (0, 999) and 120 <= len(steps) <= measurements.MAX_LOSSES
@@ -119,7 +119,7 @@ def test_the_history_the_series_and_the_replies_are_bounded():
         attempt=1, step=1, total_steps=1, loss=1, still=1, checkpoint_age=1, measurements=recent
     )
     assert WorkerState.decode(state.encode()) == state
-    text = metrics.render(state, AttemptMemory(batches=1), pod.measuring).decode()
+    text = metrics.render(state, AttemptCounters(batches=1), pod.measuring).decode()
     series = [line for line in text.splitlines() if line[0] != "#"]
     assert all(line.startswith("trainwarden_worker_") for line in series)
     assert sum("_reported{" in line for line in series) == 20 and len(series) <= 40 + 20
@@ -168,7 +168,7 @@ def test_an_older_pod_has_none_and_a_newer_one_may_have_more():
 @given(st.floats(), st.floats(), st.floats(), st.integers(0, 2**53 - 1))
 def test_whatever_a_script_reports_can_travel(loss, norm, rate, step):
     pod = Pod()
-    pod.memory.step = step
+    pod.counters.step = step
     pod.run(2, lines=[Line(step, loss=loss, gradient_norm=norm, learning_rate=rate, reported=(("x", loss),))])
 
 

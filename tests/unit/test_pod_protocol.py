@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dev.local.pod import INJECT
 from trainwarden.collector.progress import Line, Position, parse_line, read_lines
-from trainwarden.protocol import layout, news, profiles, records, requests, saving, stacks, waits
+from trainwarden.protocol import layout, news, profiles, requests, saving, shared_files, stacks, waits
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
 from trainwarden.protocol.state import WorkerState
@@ -22,36 +22,36 @@ HEADER = (INJECT / "launcher/launcher.h").read_text()
 def test_the_launcher_agrees_with_the_protocol():
     defined = {name: value.strip('"') for name, value in re.findall(r"#define (\w+) (.+)", HEADER)}
     assert layout.DOORBELL.startswith(defined.pop("STATE_DIR"))
-    known = vars(layout) | vars(stacks) | vars(records) | vars(profiles) | vars(requests) | vars(saving)
+    known = vars(layout) | vars(stacks) | vars(shared_files) | vars(profiles) | vars(requests) | vars(saving)
     assert defined == {name: str(known[name]) for name in defined}
 
-    fields = re.search(r"struct record {\s+double (.+);", HEADER)[1].split(", ")
-    assert tuple(fields) == records.Record._fields[: len(fields)]
-    assert f"enum role {{ {', '.join(role.name for role in records.Role)}, ROLES }}" in HEADER
-    life = re.search(r"struct life {.*\s+double (.+);", HEADER)[1].split(", ")
-    assert tuple(life) == records.Record._fields[records.LIFE_SLOT :]
-    assert f"enum parentage {{ {', '.join(each.name for each in records.Parentage)} }}" in HEADER
+    fields = re.search(r"struct stats {\s+double (.+);", HEADER)[1].split(", ")
+    assert tuple(fields) == shared_files.ProcessStats._fields[: len(fields)]
+    assert f"enum role {{ {', '.join(role.name for role in shared_files.Role)}, ROLES }}" in HEADER
+    lifecycle = re.search(r"struct lifecycle {.*\s+double (.+);", HEADER)[1].split(", ")
+    assert tuple(lifecycle) == shared_files.ProcessStats._fields[shared_files.LIFECYCLE_SLOT :]
+    assert f"enum parent_kind {{ {', '.join(each.name for each in shared_files.ParentKind)} }}" in HEADER
     dump = (INJECT / "launcher/dump.c").read_text()
     activities = re.search(r"char \*activity\(.*?\n}", dump, re.DOTALL)[0]
     assert set(re.findall(r'"(.+?)"', activities)) == set(Activity)
 
 
 def test_the_hook_agrees_with_the_protocol():
-    hook = runpy.run_path(INJECT / "hook/_trainwarden_hook/record.py")
-    fields = records.Record._fields
+    hook = runpy.run_path(INJECT / "hook/_trainwarden_hook/stats.py")
+    fields = shared_files.ProcessStats._fields
     assert [hook[name.upper()] for name in fields] == list(range(len(fields)))
-    assert 8 * len(fields) <= hook["TEXT_OFFSET"] == records.TEXT_OFFSET
-    assert hook["RECORD_BYTES"] == records.RECORD_BYTES
+    assert 8 * len(fields) <= hook["TEXT_OFFSET"] == shared_files.TEXT_OFFSET
+    assert hook["STATS_BYTES"] == shared_files.STATS_BYTES
     for prefix, kind in {
-        "ROLE": records.Role,
-        "WAITING": records.WaitingFor,
-        "PHASE": records.PhaseCode,
-        "ENDING": records.ExitKind,
-        "PARENTAGE": records.Parentage,
+        "ROLE": shared_files.Role,
+        "WAITING": shared_files.WaitingFor,
+        "PHASE": shared_files.PhaseCode,
+        "ENDING": shared_files.ExitKind,
+        "PARENT_KIND": shared_files.ParentKind,
     }.items():
         assert [hook[f"{prefix}_{each.name}"] for each in kind] == list(kind)
     for name in (
-        "RECORDS_DIR",
+        "STATS_DIR",
         "RANK_EXITS",
         "DOORBELL",
         "PROFILE_PREFIX",
@@ -118,21 +118,21 @@ def test_a_bad_state_is_refused(reply):
 @given(st.binary(max_size=300))
 def test_no_reader_raises_on_garbage(content):
     assert news.decode(content) is None
-    assert waits.from_record(b"wait\t" + content).wait.pending == ()
-    assert records.LauncherReport.decode(content) is None
+    assert waits.from_stats_file(b"wait\t" + content).wait.pending == ()
+    assert shared_files.LauncherReport.decode(content) is None
     assert stacks.parse(stacks.PREFIX + content.decode("latin-1"), 1) == []
-    assert all(0 < each.code < 256 for each in records.decode_rank_exits(content))
-    record = records.Record.decode(content)
-    assert record is None or record.steps >= 0
+    assert all(0 < each.code < 256 for each in shared_files.decode_rank_exits(content))
+    stats = shared_files.ProcessStats.decode(content)
+    assert stats is None or stats.steps >= 0
     assert parse_line(b"{" + content) in (None, Line())
 
 
-def test_a_record_with_a_count_that_is_no_number_is_ignored():
+def test_stats_with_a_count_that_is_not_a_number_are_ignored():
     def packed(**values):
-        return struct.pack(f"{len(records.Record._fields)}d", *records.Record(**values))
+        return struct.pack(f"{len(shared_files.ProcessStats._fields)}d", *shared_files.ProcessStats(**values))
 
-    assert records.Record.decode(packed(steps=float("nan"))) is None
-    assert records.Record.decode(packed(steps=3, loss=float("-inf"))).steps == 3
+    assert shared_files.ProcessStats.decode(packed(steps=float("nan"))) is None
+    assert shared_files.ProcessStats.decode(packed(steps=3, loss=float("-inf"))).steps == 3
 
 
 LOG = """\

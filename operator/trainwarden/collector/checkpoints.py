@@ -22,7 +22,7 @@ _LOG_FOLDERS = frozenset({"wandb", "mlruns"})
 _LOG_PREFIX, _LOG_SUFFIXES = "events.out.tfevents", (".log", ".out", ".err")
 _LOG_WORD = re.compile(r"(?<![a-z])(logs?|metrics?|stats|stdout|stderr|heartbeat)(?![a-z])", re.IGNORECASE)
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".prom")
-_OUR_RECORDS = frozenset({"entries", "kept", "finished", "repeated"})
+_INDEX_FOLDERS = frozenset({"entries", "kept", "finished", "repeated"})
 BROKEN_MOUNT = frozenset({errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT})
 
 
@@ -47,14 +47,14 @@ class CheckpointWatcher:
         self._changes: deque[Change] = deque(maxlen=16)
         self._folder = folder
         self._asked_at: float | None = None
-        self._hurry, self._listed = threading.Event(), threading.Event()
+        self._scan_requested, self._listed = threading.Event(), threading.Event()
 
     def start(self) -> None:
         threading.Thread(target=self._watch, name="checkpoints", daemon=True).start()
 
-    def look_now(self, timeout: float) -> None:
+    def scan_now(self, timeout: float) -> None:
         self._listed.clear()
-        self._hurry.set()
+        self._scan_requested.set()
         self._listed.wait(timeout)
 
     def take_changes(self) -> list[Change]:
@@ -78,14 +78,14 @@ class CheckpointWatcher:
                 if last:
                     self._changes.extend(_changes(last[1], files, last[0], time.monotonic()))
                 last, self._asked_at = (began_at, files), None
-            if not self._hurry.is_set():
+            if not self._scan_requested.is_set():
                 self._listed.set()
-            self._hurry.wait(min(max(1.0, (time.thread_time() - cpu_before) / _CPU_SHARE), 30.0))
-            self._hurry.clear()
+            self._scan_requested.wait(min(max(1.0, (time.thread_time() - cpu_before) / _CPU_SHARE), 30.0))
+            self._scan_requested.clear()
 
 
 def _changes(before: Listing, after: Listing, began_at: float, now: float) -> list[Change]:
-    """The smallest to a text file, and the smallest to any other."""
+    """The smallest change to a text file, and the smallest to any other file."""
     sizes: dict[bool, int] = {}
     for name, file in after.items():
         old = before.get(name)
@@ -107,7 +107,7 @@ def list_files(folder: str, on_answer: Callable[[], None]) -> Listing:
             with os.scandir(pending.pop()) as entries:
                 for _, entry in zip(range(room), entries, strict=False):
                     room -= 1
-                    if _is_log(entry.name) or _is_our_record(entry):
+                    if _is_log(entry.name) or _is_index_file(entry):
                         continue
                     file = entry.stat(follow_symlinks=False)
                     on_answer()
@@ -123,8 +123,8 @@ def list_files(folder: str, on_answer: Callable[[], None]) -> Listing:
     return files
 
 
-def _is_our_record(entry: os.DirEntry[str]) -> bool:
-    return INDEX_ROOT in entry.path and (entry.name in _OUR_RECORDS or entry.name.startswith(FENCE_PREFIX))
+def _is_index_file(entry: os.DirEntry[str]) -> bool:
+    return INDEX_ROOT in entry.path and (entry.name in _INDEX_FOLDERS or entry.name.startswith(FENCE_PREFIX))
 
 
 def _is_log(name: str) -> bool:

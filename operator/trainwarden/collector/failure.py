@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from trainwarden.collector.sample import Sample
-from trainwarden.protocol.records import ExitKind, LauncherReport, RankExit, Record
+from trainwarden.protocol.shared_files import ExitKind, LauncherReport, ProcessStats, RankExit
 
 # torchrun gives the other ranks 30 s to end.
 _WIND_DOWN_SECONDS = 60
@@ -16,14 +16,14 @@ class Failure(NamedTuple):
 
 
 def find_failure(sample: Sample, launcher: LauncherReport) -> Failure:
-    def record_of(each: RankExit) -> Record:
-        return sample.records.get(each.pid, Record())
+    def stats_of(each: RankExit) -> ProcessStats:
+        return sample.stats.get(each.pid, ProcessStats())
 
     def order(each: RankExit) -> tuple[bool, float]:
         """A rank that lost a peer is never the cause, so it gets no credit for starting to exit early."""
-        record = record_of(each)
-        is_victim = record.ending == ExitKind.LOST_PEER
-        return is_victim, each.seen_at if is_victim else min(record.ended_at or each.seen_at, each.seen_at)
+        stats = stats_of(each)
+        is_victim = stats.ending == ExitKind.LOST_PEER
+        return is_victim, each.seen_at if is_victim else min(stats.ended_at or each.seen_at, each.seen_at)
 
     ranks = _fatal_exits(sample.rank_exits, launcher)
     if ranks:
@@ -33,7 +33,7 @@ def find_failure(sample: Sample, launcher: LauncherReport) -> Failure:
     else:
         return Failure()
     # With no supervisor, the rank may be the child of a shell script.
-    endings = [record_of(first).ending] if ranks else [record.ending for record in sample.records.values()]
+    endings = [stats_of(first).ending] if ranks else [stats.ending for stats in sample.stats.values()]
     out_of_memory = first.code != 0 and (launcher.oom_kills > 0 or ExitKind.OUT_OF_MEMORY in endings)
     return Failure(first.code if ranks else None, order(first)[1], out_of_memory)
 

@@ -3,23 +3,27 @@
 import math
 from collections.abc import Mapping
 
-from trainwarden.collector.attempt import AttemptMemory
-from trainwarden.collector.measuring import Measuring
+from trainwarden.collector.attempt import AttemptCounters
+from trainwarden.collector.measurements import MeasurementTracker
 from trainwarden.protocol.state import WorkerState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def render(state: WorkerState, memory: AttemptMemory, measuring: Measuring) -> bytes:
-    has_loader = memory.batches > 0
+def render(state: WorkerState, counters: AttemptCounters, measuring: MeasurementTracker) -> bytes:
+    has_loader = counters.batches > 0
     recent, model, traffic = measuring.recent, measuring.model, measuring.traffic
     series: list[tuple[str, str, float | None]] = [
         ("attempt", "The attempt that this worker runs.", state.attempt or None),
         ("steps_total", "Training steps taken in this attempt.", state.steps),
         ("step", "The step that the program last named, or else the count of steps.", state.step),
         ("planned_steps", "The step at which the program says that it will end.", state.total_steps),
-        ("batches_total", "DataLoader batches in this attempt.", memory.batches if has_loader else None),
-        ("data_wait_seconds_total", "Time spent waiting for them.", memory.data_wait if has_loader else None),
+        ("batches_total", "DataLoader batches in this attempt.", counters.batches if has_loader else None),
+        (
+            "data_wait_seconds_total",
+            "Time spent waiting for them.",
+            counters.data_wait if has_loader else None,
+        ),
         ("loss", "The latest loss.", state.loss),
         ("gradient_norm", "The latest L2 norm of the gradients.", model.gradient_norm),
         ("learning_rate", "The latest learning rate: the highest of all groups.", model.learning_rate),

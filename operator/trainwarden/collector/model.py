@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 from trainwarden.collector.sample import Sample
 from trainwarden.protocol.measurements import MAX_LOSSES, MAX_REPORTED, LossPoint, Measurements, finite
-from trainwarden.protocol.records import Record
+from trainwarden.protocol.shared_files import ProcessStats
 
 _EXPLOSION = 100  # times the first loss, or times 1 if that was smaller
 _NO_RATE = 1e-9  # a step this small is lost in the rounding of a 32-bit weight
 
 
 @dataclass(slots=True)
-class _Run:
-    """Readings in a row of which something holds."""
+class _Streak:
+    """Consecutive readings that meet a condition."""
 
     began_at: float | None = None
     seconds: float = 0
@@ -29,13 +29,13 @@ class _Run:
 
 @dataclass(slots=True)
 class _Source:
-    """One quantity. Once the script has reported it, the hook's readings are passed over."""
+    """One quantity. Once the script has reported it, the hook's readings are ignored."""
 
     latest: float | None = None
     is_own: bool = False
     hook_readings: float = 0
 
-    def news(self, own: list[float | None], hook_readings: float, hook_value: float) -> list[float]:
+    def new_values(self, own: list[float | None], hook_readings: float, hook_value: float) -> list[float]:
         values = [value for value in own if value is not None]
         self.is_own |= bool(values)
         if not self.is_own and hook_readings not in (0, self.hook_readings):
@@ -44,14 +44,14 @@ class _Source:
         return values
 
 
-class ModelWatch:
+class ModelTracker:
     def __init__(self) -> None:
         self.non_finite_readings = 0
         self.reported: dict[str, float] = {}
         self._loss, self._gradient, self._rate = _Source(), _Source(), _Source()
         self._first_loss: float | None = None
-        self._bad_loss, self._bad_gradient = _Run(), _Run()
-        self._exploded, self._same_loss, self._no_rate = _Run(), _Run(), _Run()
+        self._bad_loss, self._bad_gradient = _Streak(), _Streak()
+        self._exploded, self._same_loss, self._no_rate = _Streak(), _Streak(), _Streak()
         self._points: list[LossPoint] = []
         self._latest_point: LossPoint | None = None
         self._stride, self._offered = 1, 0
@@ -71,14 +71,14 @@ class ModelWatch:
 
     def observe(self, sample: Sample, step: int) -> None:
         lines, now = sample.lines, sample.now
-        trainers = (record for record in sample.records.values() if record.steps or record.backward_steps)
+        trainers = (stats for stats in sample.stats.values() if stats.steps or stats.backward_steps)
         hook = (
-            min(trainers, key=lambda record: (not record.loss_readings, record.rank), default=None)
-            or Record()
+            min(trainers, key=lambda stats: (not stats.loss_readings, stats.rank), default=None)
+            or ProcessStats()
         )
 
         previous, was_own = self._loss.latest, self._loss.is_own
-        losses = self._loss.news([line.loss for line in lines], hook.loss_readings, hook.loss)
+        losses = self._loss.new_values([line.loss for line in lines], hook.loss_readings, hook.loss)
         if self._loss.is_own != was_own:  # the script's loss may be on another scale than the hook's
             self._first_loss, self._points, self._stride, self._offered = None, [], 1, 0
         for loss in losses:
@@ -88,11 +88,11 @@ class ModelWatch:
             self._plot(LossPoint(step, finite(losses[-1])))
 
         own = [line.gradient_norm for line in lines]
-        for norm in self._gradient.news(own, hook.gradient_readings, hook.gradient_norm):
+        for norm in self._gradient.new_values(own, hook.gradient_readings, hook.gradient_norm):
             self.non_finite_readings += not math.isfinite(norm)
             self._bad_gradient.note(not math.isfinite(norm), now)
         own = [line.learning_rate for line in lines]
-        for rate in self._rate.news(own, hook.rate_readings, hook.learning_rate):
+        for rate in self._rate.new_values(own, hook.rate_readings, hook.learning_rate):
             self._no_rate.note(abs(rate) < _NO_RATE, now)
         for name, value in (pair for line in lines for pair in line.reported):
             if name in self.reported or len(self.reported) < MAX_REPORTED:

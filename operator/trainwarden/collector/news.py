@@ -1,4 +1,4 @@
-"""Tells whoever last asked for the state that it is worth asking again."""
+"""Sends a UDP datagram to the latest clients of `/state` when it has changed in an important way."""
 
 import socket
 from contextlib import suppress
@@ -11,11 +11,11 @@ from trainwarden.protocol.waits import DEADLOCK_SECONDS
 _MAX_LISTENERS = 4
 
 
-class Newscaster:
+class ChangeNotifier:
     def __init__(self) -> None:
         self._socket = open_socket(socket.SOCK_DGRAM)
         self._listeners: list[tuple[str, int]] = []
-        self._told: object = None
+        self._sent: object = None
 
     def subscribe(self, host: str, port: str) -> None:
         if port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536:
@@ -23,7 +23,7 @@ class Newscaster:
             self._listeners = [(host, int(port)), *others][:_MAX_LISTENERS]
 
     def publish(self, state: WorkerState) -> None:
-        headline = (
+        summary = (
             state.attempt,
             state.stopped,
             state.exit_code,
@@ -35,9 +35,9 @@ class Newscaster:
             # A deadlock may be provable now.
             any(wait.pending and wait.seconds >= DEADLOCK_SECONDS for wait in state.waits),
         )
-        if headline == self._told:
+        if summary == self._sent:
             return
-        self._told = headline
+        self._sent = summary
         for listener in self._listeners:
             with suppress(OSError):
                 self._socket.sendto(news.encode(state.pod_uid), listener)

@@ -4,11 +4,11 @@ from collections import deque
 
 from trainwarden.collector.checkpoints import Change
 from trainwarden.collector.sample import Sample
-from trainwarden.protocol.records import LauncherReport, Record, Role
+from trainwarden.protocol.shared_files import LauncherReport, ProcessStats, Role
 from trainwarden.protocol.waits import STUCK, RankWait
 
 _KEPT_SECONDS = 120
-_MARGIN = 3.0  # a file's time moves before its bytes are counted, and the hook looks once a second
+_MARGIN = 3.0  # a file's time moves before its bytes are counted, and the hook samples once a second
 
 
 class OwnWrites:
@@ -54,6 +54,6 @@ class OwnWrites:
         return not all(wait.kind in STUCK and wait.seconds > sample.now - since for wait in waits)
 
 
-def _working(sample: Sample) -> list[Record]:
-    records = [record for record in sample.records.values() if record.role != Role.LOADER]
-    return [record for record in records if record.role == Role.RANK] or records
+def _working(sample: Sample) -> list[ProcessStats]:
+    all_stats = [stats for stats in sample.stats.values() if stats.role != Role.LOADER]
+    return [stats for stats in all_stats if stats.role == Role.RANK] or all_stats

@@ -1,4 +1,4 @@
-"""Keeps the worker's state current: samples the pod, follows its attempts and remembers across restarts."""
+"""Keeps the worker's state current: samples the pod, follows its attempts, and saves its counters."""
 
 import dataclasses
 import json
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from trainwarden.collector import progress
-from trainwarden.collector.attempt import AttemptMemory, AttemptTracker
+from trainwarden.collector.attempt import AttemptCounters, AttemptTracker
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.files import read_start, replace
-from trainwarden.collector.measuring import Measuring
+from trainwarden.collector.measurements import MeasurementTracker
 from trainwarden.collector.notes import Notes
 from trainwarden.collector.sample import Sample, SharedVolume
 from trainwarden.collector.storage import StorageProbe
@@ -32,32 +32,35 @@ class PodFiles:
         self._volume, self._meter, self._probes = SharedVolume(root), TrafficMeter(), probes
         self._notes = Notes(root)
         self._saved: object = None
-        self.measuring: Measuring
+        self.measuring: MeasurementTracker
         self._attempt: AttemptTracker
         self._position: progress.Position
-        self._recall()
+        self._load()
         self.state = WorkerState(pod_uid=pod_uid)
 
     @property
-    def memory(self) -> AttemptMemory:
-        return self._attempt.memory
+    def counters(self) -> AttemptCounters:
+        return self._attempt.counters
 
-    def forget(self) -> None:
-        self._begin(AttemptMemory(began_at=time.monotonic()), progress.Position())
+    def reset(self) -> None:
+        self._begin(AttemptCounters(began_at=time.monotonic()), progress.Position())
 
     def refresh(self) -> None:
         # The launcher clears the other files before it names a new attempt, so it is read first.
         launcher = self._volume.launcher()
-        if launcher and (launcher.attempt, launcher.began_at) != (self.memory.attempt, self.memory.began_at):
+        if launcher and (launcher.attempt, launcher.began_at) != (
+            self.counters.attempt,
+            self.counters.began_at,
+        ):
             self._begin(
-                AttemptMemory(attempt=launcher.attempt, began_at=launcher.began_at), progress.Position()
+                AttemptCounters(attempt=launcher.attempt, began_at=launcher.began_at), progress.Position()
             )
         lines, self._position = progress.read_lines(f"{self._root}/{layout.PROGRESS_FILE}", self._position)
-        rank_exits, (records, reports) = self._volume.rank_exits(), self._volume.records()
+        rank_exits, (all_stats, reports) = self._volume.rank_exits(), self._volume.stats()
         sample = Sample(
             launcher=launcher,
             rank_exits=rank_exits,
-            records=records,
+            stats=all_stats,
             reports=reports,
             lines=lines,
             lines_age=time.time() - self._position.modified_ns / 1e9,
@@ -69,34 +72,34 @@ class PodFiles:
         saving = self._notes.saving(sample.now) if launcher else None
         state = self._attempt.observe(sample)
         step = state.step
-        if step and self.memory.step is None and saving and saving.resumed:
+        if step and self.counters.step is None and saving and saving.resumed:
             step += saving.resumed.step or 0  # the hook counts only this attempt's
         self.state = dataclasses.replace(state, saving=saving, step=step)
-        self.measuring.observe(sample, self.memory)
-        self._remember()
+        self.measuring.observe(sample, self.counters)
+        self._save()
 
     def last_state(self) -> WorkerState:
         if self._checkpoints:
-            self._checkpoints.look_now(timeout=0.5)
+            self._checkpoints.scan_now(timeout=0.5)
         self.refresh()
         numbers = {each.name: each for each in (*self._notes.metrics(), *self.measuring.report().reported)}
         return dataclasses.replace(self.state, reported=tuple(numbers.values())[-MAX_REPORTED:])
 
-    def _begin(self, memory: AttemptMemory, position: progress.Position) -> None:
-        self._attempt, self._position = AttemptTracker(memory, self._pod_uid, time.monotonic()), position
-        self.measuring = Measuring(self._meter, self._probes)
+    def _begin(self, counters: AttemptCounters, position: progress.Position) -> None:
+        self._attempt, self._position = AttemptTracker(counters, self._pod_uid, time.monotonic()), position
+        self.measuring = MeasurementTracker(self._meter, self._probes)
 
-    def _recall(self) -> None:
+    def _load(self) -> None:
         try:
-            memory, position = json.loads(read_start(f"{self._root}/{layout.COLLECTOR_MEMORY}", 16384))
-            self._begin(AttemptMemory(**memory), progress.Position(*position))
+            counters, position = json.loads(read_start(f"{self._root}/{layout.COLLECTOR_MEMORY}", 16384))
+            self._begin(AttemptCounters(**counters), progress.Position(*position))
         except (ValueError, TypeError, RecursionError):
-            self.forget()
+            self.reset()
 
-    def _remember(self) -> None:
-        memory = json.dumps([vars(self.memory), self._position])
-        if memory == self._saved:
+    def _save(self) -> None:
+        counters = json.dumps([vars(self.counters), self._position])
+        if counters == self._saved:
             return
         with suppress(OSError):
-            replace(f"{self._root}/{layout.COLLECTOR_MEMORY}", memory.encode())
-            self._saved = memory
+            replace(f"{self._root}/{layout.COLLECTOR_MEMORY}", counters.encode())
+            self._saved = counters

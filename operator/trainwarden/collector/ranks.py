@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from trainwarden.collector.sample import Sample
-from trainwarden.protocol.records import LauncherReport, ProcessUse, Role
+from trainwarden.protocol.shared_files import LauncherReport, ProcessUsage, Role
 from trainwarden.protocol.waits import (
     LAST_SEEN,
     MAX_RANKS,
@@ -19,18 +19,18 @@ _HOOK_SILENT_SECONDS = 5
 _IDLE_SHARE = 0.1  # of a core: enough for watchdogs, and too little for a thread that computes
 
 
-class RankWatch:
+class RankTracker:
     def __init__(self) -> None:
         self._kinds: dict[int, tuple[str, float]] = {}  # by PID, each with its start
-        self._use: dict[int, ProcessUse] = {}
+        self._use: dict[int, ProcessUsage] = {}
         self._busy: set[int] = set()
         self._reported_at = 0.0
 
     def observe(self, sample: Sample, launcher: LauncherReport, known: list[list[int]]) -> list[RankWait]:
         """Empty without the hook. `known` has the PID, rank and `is_elastic` of each rank, and is updated."""
         self._note_cpu(launcher)
-        alive = {pid: record for pid, record in sample.records.items() if pid in launcher.processes}
-        ranks = [pid for pid, record in alive.items() if record.role == Role.RANK]
+        alive = {pid: stats for pid, stats in sample.stats.items() if pid in launcher.processes}
+        ranks = [pid for pid, stats in alive.items() if stats.role == Role.RANK]
         if ranks and not any(pid in ranks for pid, _, _ in known):  # the script has started another run
             known.clear()
         numbered = [[pid, int(alive[pid].rank), int(alive[pid].is_elastic)] for pid in ranks]
@@ -38,14 +38,14 @@ class RankWatch:
         ended = [each for each in known if each[0] not in ranks and each[1] not in taken]
         known[:] = [each for each in (*numbered, *ended) if each[1] >= 0][:MAX_RANKS]
 
-        others = [pid for pid, record in alive.items() if record.role in (Role.PROGRAM, Role.HELPER)]
+        others = [pid for pid, stats in alive.items() if stats.role in (Role.PROGRAM, Role.HELPER)]
         earlier, self._kinds = self._kinds, {}
         waits = [self._of_rank(pid, sample, launcher, earlier) for pid in ranks or others]
         for pid, rank, is_elastic in ended:
             wait = RankWait((rank,), WaitKind.ENDED, "gone", is_elastic=bool(is_elastic))
             waits.append(self._timed(pid, HookReport(wait, 0), sample.now, earlier))
         # What the command does after its ranks is not seen.
-        if ended and not ranks and not any(record.role != Role.LOADER for record in alive.values()):
+        if ended and not ranks and not any(stats.role != Role.LOADER for stats in alive.values()):
             waits.append(RankWait(detail="running a program that has no hook"))
         return _merged(waits)
 
@@ -63,28 +63,28 @@ class RankWatch:
     def _of_rank(
         self, pid: int, sample: Sample, launcher: LauncherReport, earlier: dict[int, tuple[str, float]]
     ) -> RankWait:
-        record = sample.records[pid]
+        stats = sample.stats[pid]
         wait = self._timed(pid, self._report(pid, sample, launcher), sample.now, earlier)
         if wait.kind == WaitKind.DATA:
             loaders = [
                 self._timed(each, self._report(each, sample, launcher), sample.now, earlier)
-                for each, loader in sample.records.items()
+                for each, loader in sample.stats.items()
                 if loader.parent == pid and each in launcher.processes
             ]
             wait = _through_loaders(wait, loaders)
-        ranks = (int(record.rank),) if record.rank >= 0 and record.role != Role.HELPER else ()
-        return replace(wait, ranks=ranks, is_elastic=bool(record.is_elastic))
+        ranks = (int(stats.rank),) if stats.rank >= 0 and stats.role != Role.HELPER else ()
+        return replace(wait, ranks=ranks, is_elastic=bool(stats.is_elastic))
 
     def _report(self, pid: int, sample: Sample, launcher: LauncherReport) -> HookReport:
-        record, use = sample.records[pid], launcher.processes[pid]
+        stats, use = sample.stats[pid], launcher.processes[pid]
         report = sample.reports.get(pid, HookReport())
         if use.is_stopped:
             kind, detail = WaitKind.STOPPED, "stopped by a signal"
-        elif record.ended_at:  # Python has finished, and a library is slow to let go
+        elif stats.ended_at:  # Python has finished, and a library is slow to let go
             kind, detail = WaitKind.ENDED, "exiting"
-        elif record.is_off:
+        elif stats.is_off:
             kind, detail = WaitKind.UNKNOWN, "unwatched"
-        elif sample.now - record.sampled_at >= _HOOK_SILENT_SECONDS:
+        elif sample.now - stats.sampled_at >= _HOOK_SILENT_SECONDS:
             is_stuck = use.is_blocked_for_good and pid not in self._busy
             kind, detail = WaitKind.HOLDING_GIL if is_stuck else WaitKind.UNKNOWN, "holding the GIL"
         else:
@@ -95,7 +95,7 @@ class RankWatch:
     def _timed(
         self, pid: int, report: HookReport, now: float, earlier: dict[int, tuple[str, float]]
     ) -> RankWait:
-        """The hook may know that a state is newer than we have seen, but is not believed that it is older."""
+        """Adds how long the wait has lasted: as the hook reports, but no longer than we have observed."""
         wait = report.wait
         kind, since = earlier.get(pid, ("", now))
         since = since if kind == wait.kind else now
@@ -109,7 +109,7 @@ def _through_loaders(rank: RankWait, loaders: list[RankWait]) -> RankWait:
     """A rank that waits for data can go on if one of its DataLoader workers can."""
     if not loaders:
         return replace(rank, kind=WaitKind.UNKNOWN)
-    # The one that gives the most hope, and of those without any, one that is not idle.
+    # The worker that is likeliest to go on. If all are stuck, one that is not idle.
     loader = min(loaders, key=lambda each: (each.kind in STUCK, each.timer, each.kind == WaitKind.DATA))
     doing = (
         "idle" if loader.kind == WaitKind.DATA else f"{loader.detail} at {loader.place}".removesuffix(" at ")

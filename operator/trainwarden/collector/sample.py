@@ -1,4 +1,4 @@
-"""One look at everything that the pod shows."""
+"""One sample of the pod's shared files."""
 
 import os
 from contextlib import suppress
@@ -9,26 +9,26 @@ from trainwarden.collector.checkpoints import Change
 from trainwarden.collector.files import read_start
 from trainwarden.collector.progress import Line
 from trainwarden.protocol import layout, waits
-from trainwarden.protocol.records import (
-    RECORD_BYTES,
+from trainwarden.protocol.shared_files import (
+    STATS_BYTES,
     TEXT_OFFSET,
     LauncherReport,
+    ProcessStats,
     RankExit,
-    Record,
     Role,
     WaitingFor,
     decode_rank_exits,
 )
 from trainwarden.protocol.waits import HookReport
 
-_MAX_RECORDS = 1024
+_MAX_STATS_FILES = 1024
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
     now: float
     launcher: LauncherReport | None = None
-    records: dict[int, Record] = field(default_factory=dict)  # by PID
+    stats: dict[int, ProcessStats] = field(default_factory=dict)  # by PID
     reports: dict[int, HookReport] = field(default_factory=dict)  # of what each waits for
     rank_exits: list[RankExit] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)  # new since the last sample
@@ -48,22 +48,22 @@ class SharedVolume:
     def rank_exits(self) -> list[RankExit]:
         return decode_rank_exits(read_start(f"{self._root}/{layout.RANK_EXITS}", 4096))
 
-    def records(self) -> tuple[dict[int, Record], dict[int, HookReport]]:
-        records, reports, loaders = {}, {}, set()
-        with suppress(OSError), os.scandir(f"{self._root}/{layout.RECORDS_DIR}") as entries:
-            for entry in islice(entries, _MAX_RECORDS):
+    def stats(self) -> tuple[dict[int, ProcessStats], dict[int, HookReport]]:
+        all_stats, reports, loaders = {}, {}, set()
+        with suppress(OSError), os.scandir(f"{self._root}/{layout.STATS_DIR}") as entries:
+            for entry in islice(entries, _MAX_STATS_FILES):
                 key = (entry.name, entry.inode())
                 if key in self._loaders:
                     loaders.add(key)
                     continue
-                content = read_start(entry.path, RECORD_BYTES) if entry.name.isdecimal() else b""
-                if record := Record.decode(content):
-                    records[int(entry.name)] = record
-                    reports[int(entry.name)] = waits.from_record(content[TEXT_OFFSET:])
-                    if record.role == Role.LOADER:
+                content = read_start(entry.path, STATS_BYTES) if entry.name.isdecimal() else b""
+                if stats := ProcessStats.decode(content):
+                    all_stats[int(entry.name)] = stats
+                    reports[int(entry.name)] = waits.from_stats_file(content[TEXT_OFFSET:])
+                    if stats.role == Role.LOADER:
                         loaders.add(key)
         is_awaited = any(
-            each.waiting == WaitingFor.FOR_DATA and each.role != Role.LOADER for each in records.values()
+            each.waiting == WaitingFor.FOR_DATA and each.role != Role.LOADER for each in all_stats.values()
         )
         self._loaders = set() if is_awaited else loaders
-        return records, reports
+        return all_stats, reports

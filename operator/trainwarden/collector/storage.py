@@ -79,7 +79,7 @@ class StorageProbe:
 
 
 def _find_file(folder: str) -> str | None:
-    """One that is cheap to open: the mount of an object store may fetch all of it."""
+    """A file that is cheap to open, since a mounted bucket may download the whole file."""
     room, pending = _MAX_ENTRIES, [folder]
     while pending and room > 0:
         with suppress(OSError), os.scandir(pending.pop()) as entries:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from trainwarden.collector.traffic import Traffic
 from trainwarden.protocol.measurements import MAX_RANKS, Measurements, Split
-from trainwarden.protocol.records import PhaseCode, Record, WaitingFor
+from trainwarden.protocol.shared_files import PhaseCode, ProcessStats, WaitingFor
 
 MARK_SECONDS = 5.0
 
-_WINDOW = 29.5  # six marks, which are never quite punctual
+_WINDOW = 29.5  # six marks, which are never exactly on time
 # A window is this many times its longest time without a step, so that one checkpoint or evaluation, however
 # long, is at most a fifth of it.
 _GAPS_IN_WINDOW = 5
@@ -50,21 +50,21 @@ class WorkloadMeter:
         if steps != self._steps:
             self._steps, self._stepped_at = steps, now
 
-    def measure(self, records: dict[int, Record], traffic: Traffic, now: float) -> Measurements:
-        ranks = _ranks(records)
+    def measure(self, all_stats: dict[int, ProcessStats], traffic: Traffic, now: float) -> Measurements:
+        ranks = _ranks(all_stats)
         self._traffic.append((now, traffic))
-        spent = {pid: _spent(record) for pid, record in ranks.items()}
+        spent = {pid: _spent(stats) for pid, stats in ranks.items()}
         if self._marks:
             self._add_up(_differences(self._marks[-1].spent, spent).values())
         self._marks.append(_Mark(now, self._steps, self._stepped_at, self._gap, spent))
         self._gap = 0
 
-        alive = [record for record in ranks.values() if now - record.sampled_at < _ALIVE_SECONDS]
-        for_data = sum(record.phase == PhaseCode.DATA_WAIT for record in alive)
+        alive = [stats for stats in ranks.values() if now - stats.sampled_at < _ALIVE_SECONDS]
+        for_data = sum(stats.phase == PhaseCode.DATA_WAIT for stats in alive)
         for_peers = sum(r.phase != PhaseCode.DATA_WAIT and r.waiting == WaitingFor.FOR_RANKS for r in alive)
         measurements = replace(
             self._rates(),
-            asynchronous=not (ranks and all(record.is_synchronous for record in ranks.values())),
+            asynchronous=not (ranks and all(stats.is_synchronous for stats in ranks.values())),
             ranks_waiting_for_data=for_data,
             ranks_waiting_for_peers=for_peers,
             ranks_elsewhere=len(ranks) - for_data - for_peers,
@@ -121,9 +121,9 @@ class WorkloadMeter:
         )
 
 
-def _ranks(records: dict[int, Record]) -> dict[int, Record]:
+def _ranks(all_stats: dict[int, ProcessStats]) -> dict[int, ProcessStats]:
     sampled = sorted(
-        ((pid, record) for pid, record in records.items() if record.sampled_seconds),
+        ((pid, stats) for pid, stats in all_stats.items() if stats.sampled_seconds),
         key=lambda item: (item[1].rank, item[0]),
     )
     return dict(
@@ -131,9 +131,9 @@ def _ranks(records: dict[int, Record]) -> dict[int, Record]:
     )
 
 
-def _spent(record: Record) -> _Spent:
+def _spent(stats: ProcessStats) -> _Spent:
     return _Spent(
-        record.sampled_seconds, record.data_seconds, record.communication_seconds, record.checkpoint_seconds
+        stats.sampled_seconds, stats.data_seconds, stats.communication_seconds, stats.checkpoint_seconds
     )
 
 

@@ -1,7 +1,7 @@
 """What a worker has measured of its workload and its model.
 
-`Measurements` travels inside `/state`. `GET /measurements` gives a `Report`, which adds what only people
-look at. Fields may be added but never changed, and None always means that nothing was measured.
+`Measurements` is part of `/state`. `GET /measurements` gives a `MeasurementReport`, which adds what is only
+displayed. Fields may be added but never changed, and None always means that nothing was measured.
 """
 
 import dataclasses
@@ -130,5 +130,5 @@ class MeasurementReport:
 
 
 def finite(value: float | None) -> float | None:
-    """A reading as it may travel."""
+    """The value if JSON can carry it, or else None."""
     return value if value is not None and math.isfinite(value) and abs(value) <= replies.MAX_NUMBER else None

@@ -1,6 +1,6 @@
 """A pod's hint that its `/state` has changed: one UDP datagram, which may be lost or forged.
 
-It carries no facts. All that the operator does on hearing one is ask the pod again.
+It carries no facts. It only makes the operator ask the pod again.
 """
 
 import re

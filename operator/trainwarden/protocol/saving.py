@@ -1,6 +1,6 @@
 """What a worker says of its checkpoints, and what a trainer is told about them.
 
-`Saving` travels inside `/state`. Fields may be added but never changed.
+`Saving` is part of `/state`. Fields may be added but never changed.
 """
 
 import dataclasses
@@ -75,13 +75,13 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    reason: str = ""  # a Trouble
+    reason: str = ""  # a SavingReason
     message: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Saving:
-    """All of this attempt."""
+    """Every field is about the current attempt."""
 
     on_demand: bool = False  # a rank here is in a framework's loop that saves when asked
     saved: Checkpoint | None = None  # the newest whole one
@@ -97,7 +97,7 @@ class Saving:
         parts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: part for name, part in parts.items() if isinstance(part, Checkpoint | Problem)}
 
-    def for_anyone(self) -> Self:
+    def redacted(self) -> Self:
         blank: dict[type, dict[str, typing.Any]] = {Checkpoint: {"path": ""}, Problem: {"message": ""}}
         changes: dict[str, typing.Any] = {
             name: dataclasses.replace(part, **blank[type(part)])

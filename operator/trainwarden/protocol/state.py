@@ -78,7 +78,7 @@ class WorkerState:
 
     @property
     def lacks_text(self) -> bool:
-        """Of an answer to a request without the token: whether places, paths or messages were left out."""
+        """Whether a request without the token would have lost places, paths or messages."""
         return any(wait.seconds for wait in self.waits) or bool(self.saving and self.saving.private_parts())
 
     def encode(self) -> bytes:
@@ -89,18 +89,16 @@ class WorkerState:
         reply = json.dumps({"version": VERSION, **fields}).encode()
         if len(reply) <= MAX_BYTES or not self.waits:
             return reply
-        # The least telling parts go first. Without any waits, its ranks count as unknown.
+        # The least useful parts are dropped first. Without any waits, its ranks count as unknown.
         plain = tuple(dataclasses.replace(wait, entered=()) for wait in self.waits)
         if plain == self.waits:
             plain = tuple(dataclasses.replace(wait, pending=(), place="") for wait in self.waits)
         return dataclasses.replace(self, waits=plain if plain != self.waits else ()).encode()
 
     def encode_briefly(self) -> bytes:
-        """As a termination message, which the kubelet would cut off."""
-        whole, plain = (
-            json.loads(dataclasses.replace(self, waits=()).encode()),
-            json.loads(WorkerState().encode()),
-        )
+        """Short enough for a termination message, which the kubelet truncates."""
+        whole = json.loads(dataclasses.replace(self, waits=()).encode())
+        plain = json.loads(WorkerState().encode())
         fields = {name: value for name, value in whole.items() if name == "version" or value != plain[name]}
         reply = json.dumps(fields, separators=(",", ":")).encode()
         if len(reply) <= _MAX_BRIEF_BYTES or not (self.reported or self.saving):

@@ -1,4 +1,4 @@
-"""What a rank waits for: as the hook writes it into its record, and as the collector reports it.
+"""What a rank waits for: as the hook writes it to its stats file, and as the collector reports it.
 
 The hook's form is rows of cells between tabs, ended by a zero byte:
 
@@ -85,7 +85,7 @@ class Entered:
 
 @dataclass(frozen=True, slots=True)
 class RankWait:
-    """Of one rank, or of several that are alike."""
+    """The wait of one rank, or of several ranks that wait alike."""
 
     ranks: tuple[int, ...] = ()  # none for a program that has no rank
     kind: str = WaitKind.UNKNOWN
@@ -97,8 +97,8 @@ class RankWait:
     entered: tuple[Entered, ...] = ()
     is_elastic: bool = False  # torchrun may restart it
 
-    def for_anyone(self) -> "RankWait":
-        """Enough for a verdict. The names of files, functions and hosts take the job's token."""
+    def redacted(self) -> "RankWait":
+        """Without the names of files, functions and hosts, which need the job's token."""
         detail = "waiting for something outside the job" if self.kind == WaitKind.OUTSIDE else self.detail
         return dataclasses.replace(self, detail=detail.removesuffix(LAST_SEEN), place="")
 
@@ -113,11 +113,11 @@ def from_json(waits: object) -> tuple[RankWait, ...]:
 
 class HookReport(NamedTuple):
     wait: RankWait = RankWait()
-    since: float | None = None  # None while it makes progress, and has not been looked at closely
+    since: float | None = None  # None while it makes progress, so that its wait has not been analysed
     ends_at: float = 0
 
 
-def from_record(text: bytes) -> HookReport:
+def from_stats_file(text: bytes) -> HookReport:
     """The trainer can write there too, so this never raises."""
     wait, since, ends_at = RankWait(), None, 0.0
     try:

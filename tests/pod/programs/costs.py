@@ -18,8 +18,8 @@ def note(*figures):
 
 
 def hook_seconds():
-    record = sys.modules["_trainwarden_hook.record"]
-    with open(f"/proc/self/task/{int(record.values[record.WATCHER_ID])}/schedstat") as file:
+    stats = sys.modules["_trainwarden_hook.stats"]
+    with open(f"/proc/self/task/{int(stats.values[stats.WATCHER_ID])}/schedstat") as file:
         return int(file.read().split()[0]) / 1e9
 
 
@@ -85,8 +85,8 @@ def cuda_graph():
     for _ in range(300):
         graph.replay()
         time.sleep(0.01)
-    record = sys.modules.get("_trainwarden_hook.record")
-    note(model.weight.sum().item(), time.monotonic() - record.values[record.PROGRESSED_AT] if record else 0)
+    stats = sys.modules.get("_trainwarden_hook.stats")
+    note(model.weight.sum().item(), time.monotonic() - stats.values[stats.PROGRESSED_AT] if stats else 0)
 
 
 if __name__ == "__main__":

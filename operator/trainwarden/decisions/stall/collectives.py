@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from trainwarden.decisions.stall.ranks import Waiter
 from trainwarden.protocol.waits import Collective, WaitKind
 
-_MAX_LOOKUPS = 200_000  # the sizes of groups are a tenant's word
+_MAX_LOOKUPS = 200_000  # group sizes come from the pod, so they may be anything
 # Some ranks may be done with one of these before others have entered it.
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _FAMILIES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", *_ROOTED)
@@ -16,16 +16,14 @@ _FAMILIES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", *_ROOTE
 class OpenCollective:
     entries: list[tuple[Waiter, Collective]] = field(default_factory=list)
     missing: dict[int, Waiter] = field(default_factory=dict)  # by rank: known never to have entered it
-    absent: list[int] = field(
-        default_factory=list
-    )  # members that are somewhere else, whatever they have entered
+    absent: list[int] = field(default_factory=list)  # members that are not in it now
 
     @property
     def size(self) -> int:
         return sum(len(waiter.wait.ranks) for waiter, _ in self.entries)
 
     def versions(self) -> list[list[Waiter]]:
-        """The ranks in it, by what they take it to be; the fewest first. More than one can never match."""
+        """Its ranks, grouped by operation and size, smallest group first. Two groups can never match."""
         found: dict[tuple[str, str], list[Waiter]] = {}
         has_shapes = all(collective.shape for _, collective in self.entries)
         for waiter, collective in self.entries:
@@ -39,7 +37,7 @@ def count_ranks(waiters: Sequence[Waiter]) -> int:
 
 
 def _family(operation: str) -> str:
-    """Of operations that can match one another, or nothing if we do not know. NCCL's barrier is a sum."""
+    """The family of operations that can match one another; empty if unknown. A barrier is an all-reduce."""
     name = operation.replace("_", "").replace("barrier", "allreduce")
     return next((family for family in _FAMILIES if family.replace("_", "") in name), "")
 
@@ -66,7 +64,7 @@ def match(waiters: Sequence[Waiter]) -> list[OpenCollective]:
         collective.missing = {
             rank: waiter
             for rank in (known if sequence else ())
-            if (is_needed if (waiter := by_rank[rank]).wait.kind == WaitKind.ENDED else False)
+            if ((waiter := by_rank[rank]).wait.kind == WaitKind.ENDED and is_needed)
             or entered[waiter].get(group, sequence) < sequence
         }
     return list(found.values())

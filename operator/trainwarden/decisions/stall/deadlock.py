@@ -15,16 +15,16 @@ class Deadlock:
 
 
 def find_deadlock(waiters: Sequence[Waiter]) -> Deadlock | None:
-    """It needs only the ranks that take part, so a worker that does not answer hides nothing.
+    """Needs only the ranks that take part, so a worker that does not answer does not prevent a proof.
 
-    It waits for any other rank that is at work, which may be saving.
+    None while any other rank is working, since it may be saving.
     """
     waits = [waiter.wait for waiter in waiters if waiter.wait.ranks or waiter.wait.kind == WaitKind.SAVING]
     if any(wait.kind not in STUCK for wait in waits):
         return None
     collectives = match(waiters)
-    doomed = _doomed(waiters, collectives)
-    stuck = [each for each in collectives if any(waiter in doomed for waiter, _ in each.entries)]
+    deadlocked = _deadlocked_ranks(waiters, collectives)
+    stuck = [each for each in collectives if any(waiter in deadlocked for waiter, _ in each.entries)]
     if not stuck:
         return None
     if any(len(each.versions()) > 1 for each in stuck):
@@ -36,29 +36,29 @@ def find_deadlock(waiters: Sequence[Waiter]) -> Deadlock | None:
     return Deadlock(proof, min(wait.seconds for wait in waits))
 
 
-def _doomed(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) -> set[Waiter]:
-    """A rank may be blocked in any of its unfinished collectives, so every one of them must be hopeless.
+def _deadlocked_ranks(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) -> set[Waiter]:
+    """The ranks none of whose collectives can ever finish, since a rank may be blocked in any of them.
 
-    Starts from all that wait, and lets go of each that has a collective which the rest do not hold up.
+    Starts from all waiting ranks, and removes each that has a collective which the rest do not block.
     """
-    doomed = {waiter for each in collectives for waiter, _ in each.entries}
+    deadlocked = {waiter for each in collectives for waiter, _ in each.entries}
     ended = {
         waiter for waiter in waiters if waiter.wait.kind == WaitKind.ENDED and not waiter.wait.is_elastic
     }
-    hopeless = doomed | ended
-    held_up_by = {
-        each: set(each.missing.values()) & hopeless for each in collectives if len(each.versions()) <= 1
+    stuck = deadlocked | ended
+    blocked_by = {
+        each: set(each.missing.values()) & stuck for each in collectives if len(each.versions()) <= 1
     }
-    holds_up: dict[Waiter, list[OpenCollective]] = {}
-    for collective, blockers in held_up_by.items():
+    blocks: dict[Waiter, list[OpenCollective]] = {}
+    for collective, blockers in blocked_by.items():
         for blocker in blockers:
-            holds_up.setdefault(blocker, []).append(collective)
-    free = [collective for collective, blockers in held_up_by.items() if not blockers]
+            blocks.setdefault(blocker, []).append(collective)
+    free = [collective for collective, blockers in blocked_by.items() if not blockers]
     while free:
         for waiter, _ in free.pop().entries:
-            doomed.discard(waiter)
-            for collective in holds_up.pop(waiter, []):
-                held_up_by[collective].discard(waiter)
-                if not held_up_by[collective]:
+            deadlocked.discard(waiter)
+            for collective in blocks.pop(waiter, []):
+                blocked_by[collective].discard(waiter)
+                if not blocked_by[collective]:
                     free.append(collective)
-    return doomed
+    return deadlocked

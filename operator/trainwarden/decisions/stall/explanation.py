@@ -59,7 +59,7 @@ def _suspects(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) 
 
 
 def _rarest(waiters: Sequence[Waiter]) -> list[Waiter]:
-    """Nothing if all places are equally common."""
+    """The ranks at the least common place. Empty if all places are equally common."""
     groups = _groups(waiters)
     fewest = min(map(count_ranks, groups))
     rarest = [waiter for group in groups if count_ranks(group) == fewest for waiter in group]

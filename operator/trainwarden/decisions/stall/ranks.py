@@ -15,7 +15,7 @@ class Waiter:
 
 
 def can_go_on(wait: RankWait, time_left: float) -> bool:
-    """By itself. `time_left` is until `stall.timeout`: a timer that ends later is as good as none."""
+    """Without another rank's help. A timer must end within `time_left`, the time until `stall.timeout`."""
     return wait.timer < time_left if wait.kind == WaitKind.TIMER else wait.kind not in STUCK
 
 

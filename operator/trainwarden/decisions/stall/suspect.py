@@ -37,10 +37,10 @@ def find_suspect(stacks: Mapping[int, Sequence[RankStack]]) -> Suspect | None:
     ranks = [_summarise(worker, stack) for worker in sorted(stacks) for stack in stacks[worker]]
     if not ranks:
         return None
-    odd = _odd_ones(ranks)
-    rest = set(ranks) - set(odd)
-    workers = {rank.worker for rank in odd} if len(stacks) > 1 else set(stacks)
-    clauses = _describe(odd) + _describe([rank for rank in ranks if rank in rest])
+    outliers = _outliers(ranks)
+    rest = set(ranks) - set(outliers)
+    workers = {rank.worker for rank in outliers} if len(stacks) > 1 else set(stacks)
+    clauses = _describe(outliers) + _describe([rank for rank in ranks if rank in rest])
     worker = workers.pop() if len(workers) == 1 else None
     return Suspect(worker, printable("; ".join(clauses), _MAX_DESCRIPTION))
 
@@ -49,15 +49,15 @@ def _stands_out(rank: _Rank) -> bool:
     return rank.activity is not Activity.WAITING_FOR_RANKS
 
 
-def _odd_ones(ranks: list[_Rank]) -> list[_Rank]:
+def _outliers(ranks: list[_Rank]) -> list[_Rank]:
     # No rank waits for another in these ways.
     for activity in (Activity.STOPPED, Activity.HOLDING_GIL):
         if stuck := [rank for rank in ranks if rank.activity is activity]:
             return stuck
     candidates = [rank for rank in ranks if _stands_out(rank)] or ranks
-    crowds = Counter(rank.place for rank in candidates)
-    fewest = min(crowds.values())
-    rarest = [rank for rank in candidates if crowds[rank.place] == fewest]
+    counts = Counter(rank.place for rank in candidates)
+    fewest = min(counts.values())
+    rarest = [rank for rank in candidates if counts[rank.place] == fewest]
     if len(rarest) < len(candidates) or _stands_out(candidates[0]):
         return rarest
     return []

@@ -25,7 +25,7 @@
 
 struct target {
     struct process process;
-    struct record record;
+    struct stats stats;
     int fd;
     bool answered;
     double ran_at; /* when the hook's thread was last known to have the GIL */
@@ -33,16 +33,16 @@ struct target {
 };
 
 static const char *const role_names[ROLES] = {"program", "rank", "supervisor", "loader", "helper"};
-static size_t bytes_said;
+static size_t bytes_logged;
 
-static bool has_room(void) { return bytes_said < MAX_DUMP_BYTES - 4096; }
+static bool has_room(void) { return bytes_logged < MAX_DUMP_BYTES - 4096; }
 
 static bool is_stopped(const struct target *target) {
     return target->process.state == 'T' || target->process.state == 't';
 }
 
 static bool signal_hook(const struct target *target, int signal) {
-    return syscall(SYS_tgkill, target->process.pid, (pid_t)target->record.watcher_id, signal) == 0;
+    return syscall(SYS_tgkill, target->process.pid, (pid_t)target->stats.watcher_id, signal) == 0;
 }
 
 static bool may_answer(const struct target *target) {
@@ -54,10 +54,10 @@ static size_t ask(struct target *targets, double request) {
     size_t count = 0;
     for (size_t i = 0; i < list.count && count < MAX_TARGETS; i++) {
         if (!list.all[i].is_descendant || list.all[i].state == 'Z') continue;
-        struct target target = {.process = list.all[i], .fd = open_record(list.all[i].pid), .ran_at = now()};
+        struct target target = {.process = list.all[i], .fd = open_stats(list.all[i].pid), .ran_at = now()};
         if (target.fd < 0) continue;
-        if (read_record(target.fd, &target.record) && ftruncate(target.fd, RECORD_BYTES) == 0 &&
-            pwrite(target.fd, &request, sizeof request, offsetof(struct record, dump_asked)) > 0)
+        if (read_stats(target.fd, &target.stats) && ftruncate(target.fd, STATS_BYTES) == 0 &&
+            pwrite(target.fd, &request, sizeof request, offsetof(struct stats, dump_asked)) > 0)
             targets[count++] = target;
         else
             close(target.fd);
@@ -70,10 +70,10 @@ static bool is_held(const struct target *target) { return now() - target->ran_at
 static bool is_worth_waiting(struct target *targets, size_t count, double request, double waited) {
     bool any = false;
     for (struct target *target = targets; target < targets + count; target++) {
-        struct record record;
-        if (!target->answered && read_record(target->fd, &record)) {
-            if (record.sampled_at > 0) target->ran_at = record.sampled_at;
-            if ((target->answered = record.dump_done == request)) target->record = record;
+        struct stats stats;
+        if (!target->answered && read_stats(target->fd, &stats)) {
+            if (stats.sampled_at > 0) target->ran_at = stats.sampled_at;
+            if ((target->answered = stats.dump_done == request)) target->stats = stats;
         }
         any |= may_answer(target) && (waited < ANSWER_SECONDS || !is_held(target));
     }
@@ -81,10 +81,10 @@ static bool is_worth_waiting(struct target *targets, size_t count, double reques
 }
 
 /* A program that closed the hook's descriptor may have a file of its own under that number by now. */
-static bool still_writes_to_record(const struct target *target) {
+static bool still_has_stats_file(const struct target *target) {
     char path[64];
     struct stat ours, theirs;
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", target->process.pid, (int)target->record.file_descriptor);
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", target->process.pid, (int)target->stats.file_descriptor);
     return fstat(target->fd, &ours) == 0 && stat(path, &theirs) == 0 && ours.st_ino == theirs.st_ino &&
            ours.st_dev == theirs.st_dev;
 }
@@ -92,14 +92,14 @@ static bool still_writes_to_record(const struct target *target) {
 static bool has_finished_writing(struct target *target) {
     off_t before = target->size;
     target->size = lseek(target->fd, 0, SEEK_END);
-    return target->size > RECORD_BYTES && target->size == before;
+    return target->size > STATS_BYTES && target->size == before;
 }
 
 static void insist(struct target *targets, size_t count) {
     bool signalled[MAX_TARGETS], finished = true;
     for (size_t i = 0; i < count; i++) {
         const struct target *target = &targets[i];
-        signalled[i] = may_answer(target) && is_held(target) && still_writes_to_record(target) &&
+        signalled[i] = may_answer(target) && is_held(target) && still_has_stats_file(target) &&
                        signal_hook(target, DUMP_SIGNAL);
         finished &= !signalled[i];
     }
@@ -120,12 +120,12 @@ static void say_frames(const char *text, unsigned long thread, bool others) {
             if (!others && !is_other) frames_left = MAX_FRAMES;
             if (others && is_other && threads_left-- > 0) {
                 frames_left = MAX_OTHER_FRAMES;
-                bytes_said += say("  another thread:");
+                bytes_logged += log_line("  another thread:");
             }
         } else if (strncmp(line, "  File ", 7) != 0) {
             frames_left = 0;
         } else if (frames_left-- > 0) {
-            bytes_said += say("%s%.*s", others ? "  " : "", (int)(end - line), line);
+            bytes_logged += log_line("%s%.*s", others ? "  " : "", (int)(end - line), line);
         }
     }
 }
@@ -133,22 +133,22 @@ static void say_frames(const char *text, unsigned long thread, bool others) {
 static const char *activity(const struct target *target, bool has_stack) {
     if (is_stopped(target)) return "stopped by a signal";
     if (!target->answered) return has_stack ? "holding the GIL" : "not answering";
-    if (target->record.waiting == FOR_RANKS) return "waiting for other ranks";
-    return target->record.waiting == FOR_DATA ? "waiting for data" : "in its own code";
+    if (target->stats.waiting == FOR_RANKS) return "waiting for other ranks";
+    return target->stats.waiting == FOR_DATA ? "waiting for data" : "in its own code";
 }
 
 static void say_target(const struct target *target, int number) {
     static char text[256 * 1024];
-    ssize_t length = pread(target->fd, text, sizeof text - 1, RECORD_BYTES);
+    ssize_t length = pread(target->fd, text, sizeof text - 1, STATS_BYTES);
     text[length > 0 ? length : 0] = '\0';
-    enum role role = (enum role)target->record.role;
+    enum role role = (enum role)target->stats.role;
     char rank[16] = "";
-    if (target->record.rank >= 0 && (role == RANK || role == PROGRAM))
-        snprintf(rank, sizeof rank, " %d", (int)target->record.rank);
-    bytes_said += say("dump %d: %s%s (pid %d, parent %d) is %s", number, role_names[role], rank,
+    if (target->stats.rank >= 0 && (role == RANK || role == PROGRAM))
+        snprintf(rank, sizeof rank, " %d", (int)target->stats.rank);
+    bytes_logged += log_line("dump %d: %s%s (pid %d, parent %d) is %s", number, role_names[role], rank,
                       target->process.pid, target->process.parent, activity(target, length > 0));
-    say_frames(text, (unsigned long)target->record.thread_id, false);
-    if (role == RANK || role == PROGRAM) say_frames(text, (unsigned long)target->record.thread_id, true);
+    say_frames(text, (unsigned long)target->stats.thread_id, false);
+    if (role == RANK || role == PROGRAM) say_frames(text, (unsigned long)target->stats.thread_id, true);
 }
 
 void dump_stacks(int number) {
@@ -157,13 +157,13 @@ void dump_stacks(int number) {
     for (double asked = now(); is_worth_waiting(targets, count, number, now() - asked);) usleep(10000);
     insist(targets, count);
 
-    bytes_said = 0;
+    bytes_logged = 0;
     write_all(STDERR_FILENO, "\n", 1); /* a progress bar leaves its line open */
     /* The ranks come first, in case there is no room for all. */
     static const enum role order[ROLES] = {RANK, PROGRAM, SUPERVISOR, LOADER, HELPER};
     for (int turn = 0; turn < ROLES; turn++)
         for (size_t i = 0; i < count && has_room(); i++)
-            if ((enum role)targets[i].record.role == order[turn]) say_target(&targets[i], number);
-    say("dump %d: end%s", number, !has_room() ? ", cut short" : count ? "" : ", no Python process has the hook");
+            if ((enum role)targets[i].stats.role == order[turn]) say_target(&targets[i], number);
+    log_line("dump %d: end%s", number, !has_room() ? ", cut short" : count ? "" : ", no Python process has the hook");
     for (size_t i = 0; i < count; i++) close(targets[i].fd);
 }

@@ -1,4 +1,4 @@
-/* The way in for a trainer with no `command`, whose entry point only the container runtime knows.
+/* Starts the launcher for a trainer with no `command`, whose entry point only the container runtime knows.
  *
  * Its LD_PRELOAD names our library, which runs the launcher in place of the first program that loads it.
  * A pod's variable replaces the image's, so an init container from that image has noted the image's own. */
@@ -16,7 +16,7 @@ int note_own_preload(void) {
     const char *own = getenv("LD_PRELOAD") ? getenv("LD_PRELOAD") : "";
     int fd = open(path_of(OWN_PRELOAD), O_WRONLY | O_CREAT | O_TRUNC, 0644);
     if (fd >= 0 && fchmod(fd, 0644) == 0 && write_all(fd, own, strlen(own))) return 0;
-    say("cannot write %s: %s", path_of(OWN_PRELOAD), strerror(errno));
+    log_line("cannot write %s: %s", path_of(OWN_PRELOAD), strerror(errno));
     return 1;
 }
 

@@ -59,7 +59,7 @@ bool write_all(int fd, const char *bytes, size_t size) {
 }
 
 /* One line in the pod log, in one write, with no control characters. Returns its length. */
-size_t say(const char *format, ...) {
+size_t log_line(const char *format, ...) {
     char line[1024] = PREFIX;
     va_list arguments;
     va_start(arguments, format);

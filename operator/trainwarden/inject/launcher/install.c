@@ -45,12 +45,12 @@ int install(const char *source_dir) {
     source_length = strlen(source_dir);
     umask(0);
     make_progress_file();
-    if (make_dir(path_of(RECORDS_DIR)) && make_dir(path_of(STATE_DIR)) && make_dir(path_of(NOTES_DIR)) &&
+    if (make_dir(path_of(STATS_DIR)) && make_dir(path_of(STATE_DIR)) && make_dir(path_of(NOTES_DIR)) &&
         (mkfifo(path_of(DOORBELL), 0666) == 0 || errno == EEXIST) &&
         nftw(hook, copy_entry, 8, FTW_ACTIONRETVAL) == 0 && copy_file(preload, path_of(PRELOAD_LIBRARY), 0755) &&
         copy_file(launcher, path_of(LAUNCHER ".new"), 0755) &&
         rename(path_of(LAUNCHER ".new"), path_of(LAUNCHER)) == 0)
         return 0;
-    say("cannot install from %s into %s: %s", source_dir, root, strerror(errno));
+    log_line("cannot install from %s into %s: %s", source_dir, root, strerror(errno));
     return 1;
 }

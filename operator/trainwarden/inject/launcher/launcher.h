@@ -7,13 +7,13 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-/* A test holds these to their namesakes in protocol/. */
+/* A test compares these with the same names in protocol/. */
 #define SHARED_DIR "shared"
 #define LAUNCHER "shared/launcher"
 #define HOOK_DIR "shared/hook"
 #define PRELOAD_LIBRARY "shared/preload.so"
 #define OWN_PRELOAD "shared/state/preload"
-#define RECORDS_DIR "shared/records"
+#define STATS_DIR "shared/records"
 #define STATE_DIR "shared/state"
 #define LAUNCHER_REPORT "shared/state/launcher"
 #define RANK_EXITS "shared/state/exits"
@@ -53,7 +53,7 @@ double now(void);
 const char *path_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 size_t read_text(const char *path, char *text, size_t size);
 bool write_all(int fd, const char *bytes, size_t size);
-size_t say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+size_t log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool replace_file(const char *path, const char *text);
 void clear_notes(void);
 void make_progress_file(void);
@@ -82,33 +82,33 @@ struct processes {
 };
 struct processes list_processes(void);
 struct process *parent_of(const struct process *process, struct processes list);
-void kill_everyone(pid_t child);
-bool anyone_left(void);
+void kill_all(pid_t child);
+bool any_process_left(void);
 
-/* records.c: the start of what the hook keeps for a process, as in protocol/records.py */
-#define RECORD_BYTES 4096
+/* stats.c: the start of a process's stats file, as in protocol/shared_files.py */
+#define STATS_BYTES 4096
 #define PROFILE_SLOT 35
-#define LIFE_SLOT 44
+#define LIFECYCLE_SLOT 44
 #define EXIT_SLOT 47
 enum role { PROGRAM, RANK, SUPERVISOR, LOADER, HELPER, ROLES };
 enum waiting { NOT_WAITING, FOR_RANKS, FOR_DATA };
-struct record {
+struct stats {
     double role, rank, watcher_id, thread_id, file_descriptor, dump_asked, dump_done, waiting, sampled_at;
 };
-enum parentage { OTHER, SHELL, TIMEOUT };
-struct life { /* from LIFE_SLOT on */
-    double started_at, parentage, has_trained, exit_status, can_save, is_writing, stop_asked, save_asked;
+enum parent_kind { OTHER, SHELL, TIMEOUT };
+struct lifecycle { /* from LIFECYCLE_SLOT on */
+    double started_at, parent_kind, has_trained, exit_status, can_save, is_writing, stop_asked, save_asked;
 };
-int open_record(pid_t pid);
-bool read_record(int fd, struct record *record);
-bool read_life(pid_t pid, struct record *record, struct life *life);
-void write_life(pid_t pid, size_t offset, double value);
-void remove_records(bool only_stale);
-void note_dead_records(void);
+int open_stats(pid_t pid);
+bool read_stats(int fd, struct stats *stats);
+bool read_lifecycle(pid_t pid, struct stats *stats, struct lifecycle *lifecycle);
+void write_lifecycle(pid_t pid, size_t offset, double value);
+void remove_stats_files(bool only_stale);
+void note_exited_processes(void);
 
 /* outcome.c */
 void forget_endings(void);
-void note_ending(const struct record *record, const struct life *life);
+void note_ending(const struct stats *stats, const struct lifecycle *lifecycle);
 int dropped_exit_code(bool was_out_of_memory);
 
 /* stop.c */

@@ -98,7 +98,7 @@ static void answer_request(void) {
     advance_profile();
 }
 
-static void announce(void) {
+static void publish_report(void) {
     write_report(&attempt, dumped);
     ring_doorbell();
 }
@@ -142,12 +142,12 @@ static void enter_stopped(void) {
     phase = STOPPED;
     attempt.stopped = true;
     deadline = now() + options.wait_seconds;
-    announce();
+    publish_report();
 }
 
 static void begin(int number, struct command command) {
     static int commands_run;
-    remove_records(false);
+    remove_stats_files(false);
     forget_endings();
     clear_notes();
     saves_asked = command.save;
@@ -167,22 +167,22 @@ static void begin(int number, struct command command) {
     if (live_child == 0) become_command(commands_run == 0);
     commands_run++;
     if (live_child < 0) {
-        say("cannot start a process: %s", strerror(errno));
+        log_line("cannot start a process: %s", strerror(errno));
         exit(126);
     }
-    announce();
+    publish_report();
 }
 
 static void enter_stopping(int save_seconds) {
     phase = STOPPING;
     attempt.stopping_at = now();
-    announce(); /* first, so that the collector takes nothing that follows for a crash */
+    publish_report(); /* first, so that the collector takes nothing that follows for a crash */
     begin_stop(save_seconds);
 }
 
 /* Never with 0: a trainer that saves and leaves when it is stopped has not finished. */
-static _Noreturn void give_up(void) {
-    announce();
+static _Noreturn void exit_unfinished(void) {
+    publish_report();
     exit(child_code > 0 && (attempt.terminating || attempt.exit_code > 0) ? child_code : TERMINATED);
 }
 
@@ -190,12 +190,12 @@ static void command_ended(int code) {
     live_child = 0;
     child_code = code;
     if (phase == STOPPING) return;
-    note_dead_records();
+    note_exited_processes();
     if (code == 0 && (code = child_code = dropped_exit_code(oom_kills() > attempt.oom_kills_before)))
-        say("the command exited with 0, but its last training process had failed with %d", code);
+        log_line("the command exited with 0, but its last training process had failed with %d", code);
     attempt.exit_code = code;
     attempt.exited_at = now();
-    announce();
+    publish_report();
     if (code == 0) delete_final_checkpoints();
     if (code == 0 || !attempt.can_restart) exit(code);
     phase = HOLDING;
@@ -223,26 +223,26 @@ static void handle(const siginfo_t *signal) {
 
 static void ask_for_save(int number) {
     struct processes list = list_processes();
-    for (size_t i = 0; i < list.count; i++) write_life(list.all[i].pid, offsetof(struct life, save_asked), number);
+    for (size_t i = 0; i < list.count; i++) write_lifecycle(list.all[i].pid, offsetof(struct lifecycle, save_asked), number);
     saves_asked = number;
 }
 
-static void obey(struct command command) {
+static void apply_command(struct command command) {
     if (command.dump > dumped) {
         dump_stacks(command.dump);
         dumped = command.dump;
-        announce();
+        publish_report();
         reap(); /* an exit during the dump was not caused by the stop */
     }
     if (phase == RUNNING && command.save > saves_asked) ask_for_save(command.save);
     bool is_over = command.stop >= attempt.number || command.run > attempt.number;
     if (is_over && phase < STOPPING) {
-        say("stopping attempt %d", attempt.number);
+        log_line("stopping attempt %d", attempt.number);
         enter_stopping(command.save_timeout);
     }
     if (is_over && phase == STOPPING) limit_stop(command.save_timeout, command.grace);
     if (phase == STOPPED && command.run > attempt.number && attempt.can_restart && !attempt.terminating) {
-        say("starting attempt %d", command.run);
+        log_line("starting attempt %d", command.run);
         begin(command.run, command);
     }
 }
@@ -250,21 +250,21 @@ static void obey(struct command command) {
 static void advance(void) {
     if (phase == STOPPING && advance_stop(live_child)) {
         reap();
-        if (attempt.terminating || !attempt.can_restart) give_up();
-        if (!anyone_left()) enter_stopped();
+        if (attempt.terminating || !attempt.can_restart) exit_unfinished();
+        if (!any_process_left()) enter_stopped();
     }
     if (phase != HOLDING && phase != STOPPED) return;
-    if (attempt.terminating) give_up();
+    if (attempt.terminating) exit_unfinished();
     if (now() >= deadline) {
-        say("the operator has not asked for another attempt, so this container ends");
-        give_up();
+        log_line("the operator has not asked for another attempt, so this container ends");
+        exit_unfinished();
     }
 }
 
-static void leave_if_fenced(void) {
+static void exit_if_fenced(void) {
     if (access(path_of(FENCED), F_OK) != 0) return;
-    kill_everyone(live_child);
-    say("newer pods of this job have taken over the checkpoint volume, so this one ends");
+    kill_all(live_child);
+    log_line("newer pods of this job have taken over the checkpoint volume, so this one ends");
     exit(128 + SIGKILL);
 }
 
@@ -283,9 +283,9 @@ static _Noreturn void supervise(void) {
         siginfo_t signal;
         struct timespec tick = {.tv_nsec = phase == RUNNING ? IDLE_TICK_NS : RESTART_TICK_NS};
         if (sigtimedwait(&all, &signal, &tick) > 0) handle(&signal);
-        leave_if_fenced();
+        exit_if_fenced();
         reap();
-        obey(read_command());
+        apply_command(read_command());
         advance();
         answer_request();
         bound_progress_file();
@@ -293,8 +293,8 @@ static _Noreturn void supervise(void) {
             reported_at = now();
             write_report(&attempt, dumped);
             if (phase == RUNNING) {
-                note_dead_records();
-                remove_records(true);
+                note_exited_processes();
+                remove_stats_files(true);
             }
         }
     }

@@ -18,15 +18,15 @@ static struct endings of_trainers, of_others;
 
 void forget_endings(void) { of_trainers = of_others = (struct endings){0}; }
 
-/* Of a Python process that is gone. Noting one twice changes nothing. */
-void note_ending(const struct record *record, const struct life *life) {
-    if (life->parentage == OTHER) return;
-    bool is_trainer = life->has_trained || record->role == RANK || record->role == SUPERVISOR;
+/* For a Python process that has ended. Calling it twice changes nothing. */
+void note_ending(const struct stats *stats, const struct lifecycle *lifecycle) {
+    if (lifecycle->parent_kind == OTHER) return;
+    bool is_trainer = lifecycle->has_trained || stats->role == RANK || stats->role == SUPERVISOR;
     struct endings *endings = is_trainer ? &of_trainers : &of_others;
-    if (life->started_at > endings->last_start) endings->last_start = life->started_at;
-    int code = (int)life->exit_status - 1;
-    if (code == 0 || (code == KILLED && life->parentage == TIMEOUT) || record->sampled_at < endings->failed_at) return;
-    endings->failed_at = record->sampled_at;
+    if (lifecycle->started_at > endings->last_start) endings->last_start = lifecycle->started_at;
+    int code = (int)lifecycle->exit_status - 1;
+    if (code == 0 || (code == KILLED && lifecycle->parent_kind == TIMEOUT) || stats->sampled_at < endings->failed_at) return;
+    endings->failed_at = stats->sampled_at;
     endings->code = code;
 }
 

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A /proc of another PID namespace would show strangers under the numbers of our own processes. */
+/* A /proc of another PID namespace would show other processes under our own PIDs. */
 static bool proc_is_ours(void) {
     char link[16] = "";
     return readlink("/proc/self", link, sizeof link - 1) > 0 && atoi(link) == getpid();
@@ -54,7 +54,7 @@ static void mark_descendants(struct processes list) {
     }
 }
 
-/* Everyone in sight but ourselves, valid until the next call. */
+/* Every visible process except the launcher, valid until the next call. */
 struct processes list_processes(void) {
     static struct processes list;
     static size_t capacity;
@@ -82,7 +82,7 @@ struct processes list_processes(void) {
 }
 
 /* As PID 1, the whole container. Otherwise the PID namespace is shared, so only our own descendants. */
-void kill_everyone(pid_t child) {
+void kill_all(pid_t child) {
     if (getpid() == 1) {
         kill(-1, SIGKILL);
         return;
@@ -93,7 +93,7 @@ void kill_everyone(pid_t child) {
         if (list.all[i].is_descendant && list.all[i].pid != child) kill(list.all[i].pid, SIGKILL);
 }
 
-bool anyone_left(void) {
+bool any_process_left(void) {
     /* Orphans come to us, so no children means no descendants. */
     siginfo_t ignored;
     if (waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0) return true;

@@ -22,10 +22,10 @@ static void ask_all(enum role role, int seconds) {
     struct processes list = list_processes();
     for (size_t i = 0; i < list.count && profile.count < MAX_PROFILED; i++) {
         pid_t pid = list.all[i].pid;
-        int fd = list.all[i].is_descendant && list.all[i].state != 'Z' ? open_record(pid) : -1;
+        int fd = list.all[i].is_descendant && list.all[i].state != 'Z' ? open_stats(pid) : -1;
         if (fd < 0) continue;
-        struct record record;
-        if (read_record(fd, &record) && (enum role)record.role == role) {
+        struct stats stats;
+        if (read_stats(fd, &stats) && (enum role)stats.role == role) {
             unlink(answer_of(pid));
             if (pwrite(fd, request, sizeof request, PROFILE_SLOT * sizeof(double)) > 0)
                 profile.pids[profile.count++] = pid;
@@ -36,19 +36,19 @@ static void ask_all(enum role role, int seconds) {
 
 static void finish(const char *remark) {
     static char text[256 * 1024];
-    size_t bytes_said = 0, answers = 0;
+    size_t bytes_logged = 0, answers = 0;
     write_all(STDERR_FILENO, "\n", 1); /* a progress bar leaves its line open */
     for (size_t i = 0; i < profile.count; i++) {
         answers += read_text(answer_of(profile.pids[i]), text, sizeof text) > 0;
         unlink(answer_of(profile.pids[i]));
         /* Each process gets an equal part, and its heaviest stacks come first. */
-        size_t limit = bytes_said + (MAX_PROFILE_BYTES - 2048 * MAX_PROFILED) / profile.count;
-        for (const char *line = text, *end; bytes_said < limit && (end = strchr(line, '\n')); line = end + 1)
-            bytes_said += say("profile %d: %d %.*s", profile.number, profile.pids[i], (int)(end - line), line);
+        size_t limit = bytes_logged + (MAX_PROFILE_BYTES - 2048 * MAX_PROFILED) / profile.count;
+        for (const char *line = text, *end; bytes_logged < limit && (end = strchr(line, '\n')); line = end + 1)
+            bytes_logged += log_line("profile %d: %d %.*s", profile.number, profile.pids[i], (int)(end - line), line);
     }
     if (!profile.count) remark = ", no Python process has the hook";
     if (!*remark && answers < profile.count) remark = ", not every process answered";
-    say("profile %d: end%s", profile.number, remark);
+    log_line("profile %d: end%s", profile.number, remark);
     profile.number = 0;
 }
 

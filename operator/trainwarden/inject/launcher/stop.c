@@ -47,9 +47,9 @@ static bool is_one_of(const struct process *process, const char *const *names) {
 
 /* ROLES if it has no hook. */
 static enum role role_of(const struct process *process) {
-    struct record record;
-    struct life life;
-    return read_life(process->pid, &record, &life) ? (enum role)record.role : ROLES;
+    struct stats stats;
+    struct lifecycle lifecycle;
+    return read_lifecycle(process->pid, &stats, &lifecycle) ? (enum role)stats.role : ROLES;
 }
 
 static bool has_python_below(const struct process *process, struct processes list) {
@@ -68,7 +68,7 @@ static bool may_train(const struct process *process, struct processes list) {
     return !has_python_below(process, list);
 }
 
-/* One that would simply die is left to a parent that has a handler, and so a plan: a Python program, or a
+/* A process with no SIGTERM handler is left to a parent that has one: a Python program, or a
  * shell that can run its trap, having started it with `&`, which also has it ignore SIGQUIT. */
 static const struct process *recipient_for(const struct process *trainer, struct processes list) {
     if (has_signal(trainer->caught, SIGTERM)) return trainer;
@@ -112,14 +112,14 @@ static void signal_trainers(struct processes list) {
 static bool ask_to_save(struct processes list) {
     bool is_saving = false;
     for (const struct process *each = list.all; each < list.all + list.count; each++) {
-        struct record record;
-        struct life life;
-        if (!each->is_descendant || !read_life(each->pid, &record, &life)) continue;
+        struct stats stats;
+        struct lifecycle lifecycle;
+        if (!each->is_descendant || !read_lifecycle(each->pid, &stats, &lifecycle)) continue;
         bool wants_save = save_deadline > began_at;
-        if (!life.stop_asked && (wants_save || record.role == SUPERVISOR))
-            write_life(each->pid, offsetof(struct life, stop_asked), 1);
+        if (!lifecycle.stop_asked && (wants_save || stats.role == SUPERVISOR))
+            write_lifecycle(each->pid, offsetof(struct lifecycle, stop_asked), 1);
         if (!strchr("ZTt", each->state))
-            is_saving |= life.can_save || (life.is_writing && !has_signal(each->caught, SIGTERM));
+            is_saving |= lifecycle.can_save || (lifecycle.is_writing && !has_signal(each->caught, SIGTERM));
     }
     return is_saving;
 }
@@ -131,7 +131,7 @@ static void report_timeout(void) {
              "untouched. Raise checkpoints.saveTimeout.",
              save_deadline - began_at);
     snprintf(note, sizeof note, "{\"reason\": \"SaveTimedOut\", \"message\": \"%s\"}", message);
-    say("%s", message);
+    log_line("%s", message);
     replace_file(path_of(NOTES_DIR "/failure"), note);
 }
 
@@ -158,7 +158,7 @@ void limit_stop(int save_seconds, int grace_seconds) {
     if (now() + grace_seconds < kill_deadline) kill_deadline = now() + grace_seconds;
 }
 
-/* True once there is nobody left to wait for. Any others have then had SIGKILL. */
+/* True once no process is left to wait for. Any others have then had SIGKILL. */
 bool advance_stop(pid_t child) {
     struct processes list = list_processes();
     const struct process *end = list.all + list.count;
@@ -184,6 +184,6 @@ bool advance_stop(pid_t child) {
         enter(FILTERS);
     }
     bool is_done = step >= THE_REST && !has_others;
-    if (is_done || now() >= kill_deadline) kill_everyone(child);
+    if (is_done || now() >= kill_deadline) kill_all(child);
     return is_done;
 }

@@ -41,7 +41,7 @@ void fence_off_earlier_pods(void) {
     make_folders(index);
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0644);
     if (fd < 0 ? errno != EEXIST : close(fd) != 0) /* every worker does this, and a bucket uploads on close */
-        say("cannot write %s, so earlier pods on a lost node may still write to the volume: %s", path, strerror(errno));
+        log_line("cannot write %s, so earlier pods on a lost node may still write to the volume: %s", path, strerror(errno));
     sleep(FENCE_WAIT_SECONDS);
 }
 
@@ -118,7 +118,7 @@ char **with_resume(char **argv, int attempt) {
     for (size_t i = 0; i < count; i++) words[i] = expanded(argv[i], latest);
     for (size_t i = 0; has_saved && i < MAX_RESUME_ARGUMENTS && resume_argument(i); i++)
         words[count + i] = expanded(resume_argument(i), latest);
-    if (words[count]) say("an earlier attempt has saved, so restarts.resumeArgs are appended");
+    if (words[count]) log_line("an earlier attempt has saved, so restarts.resumeArgs are appended");
     return words;
 }
 
@@ -128,7 +128,7 @@ static int delete_file(const char *path, const struct stat *file, int kind, stru
     return 0;
 }
 
-/* They only spare an attempt that is stopped after its training from training again. */
+/* They are only needed by an attempt that is stopped after its training has ended. */
 void delete_final_checkpoints(void) {
     const char *index = getenv(INDEX_VARIABLE), *run = getenv(RUN_VARIABLE), *worker = getenv(WORKER_VARIABLE);
     char folder[PATH_MAX];

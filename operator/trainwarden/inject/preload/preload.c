@@ -1,5 +1,5 @@
 /* Loaded by LD_PRELOAD into the trainer's programs. It puts the hook back on a Python's PYTHONPATH, whatever
- * a script has set that to, and notes that Python's exit code. It replaces no function of anyone's.
+ * a script has set that to, and notes that Python's exit code. It overrides no function.
  *
  * It is linked against no C library, and uses the one that the program has, be that glibc or musl. */
 #include "../launcher/launcher.h"
@@ -57,9 +57,9 @@ static void attach_hook(const char *root_dir) {
 }
 
 /* Python does not tell its own exit handlers the code, and a shell may drop it. */
-static void note_exit(int code, void *records) {
+static void note_exit(int code, void *stats_dir) {
     char *path;
-    if (asprintf(&path, "%s/%d", (const char *)records, getpid()) < 0) return;
+    if (asprintf(&path, "%s/%d", (const char *)stats_dir, getpid()) < 0) return;
     int fd = open(path, O_WRONLY | O_NONBLOCK | O_NOFOLLOW);
     double status = (code & 0xff) + 1;
     if (fd >= 0 && pwrite(fd, &status, sizeof status, EXIT_SLOT * sizeof status) > 0) close(fd);
@@ -96,6 +96,6 @@ __attribute__((constructor)) static void start(void) {
         if (*each == '/') name = each + 1;
     if (!after("python", name)) return;
     attach_hook(root_dir);
-    static char *records;
-    if (on_exit && asprintf(&records, "%s/" RECORDS_DIR, root_dir) > 0) on_exit(note_exit, records); /* not in musl */
+    static char *stats_dir;
+    if (on_exit && asprintf(&stats_dir, "%s/" STATS_DIR, root_dir) > 0) on_exit(note_exit, stats_dir); /* not in musl */
 }

@@ -6,7 +6,7 @@ import os
 import sys
 from time import monotonic
 
-from . import kernel, private, record
+from . import kernel, private, stats
 
 _TCP_INFO_BYTES = 136
 _UNANSWERED_MILLISECONDS = 5000  # keep-alives are answered sooner
@@ -66,7 +66,7 @@ def is_private_pipe(descriptor: int) -> bool:
     return len(ends) > 1 and not any(
         _descriptors_of(pid, pipe)
         for pid in kernel.numbers_in("/proc")
-        if pid != os.getpid() and record.read_number(pid, record.ROLE) != record.ROLE_LOADER
+        if pid != os.getpid() and stats.read_number(pid, stats.ROLE) != stats.ROLE_LOADER
     )
 
 
@@ -90,14 +90,14 @@ class Transfers:
         self._busy: set[int] = set()
 
     def silent_peer(self, asked_after: float) -> str | None:
-        """One that owed a reply when `busy_peer` last looked."""
+        """A peer that owed a reply at the last call of `busy_peer`."""
         unanswered = (
             each for each in self._connections if each.awaits_reply and each.was_asked_after(asked_after)
         )
         return next((each.peer for each in unanswered), None)
 
     def busy_peer(self) -> str | None:
-        """One with which data keeps moving: a large collective, or an upload."""
+        """A peer with which data keeps moving, as in a large collective or an upload."""
         found = {each: connection_at(each) for each in kernel.numbers_in("/proc/self/fd")}
         connections = {descriptor: each for descriptor, each in found.items() if each}
         self._connections = list(connections.values())

@@ -6,7 +6,7 @@ import sys
 from functools import wraps
 from time import monotonic
 
-from . import private, record, watcher
+from . import private, stats, watcher
 
 TYPE_CHECKING = False  # `typing` would double the time that the hook takes to import
 if TYPE_CHECKING:
@@ -27,12 +27,12 @@ def guarded(function: Callable[P, object]) -> Callable[P, None]:
     @wraps(function)
     def guard(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            if not record.values[record.IS_OFF]:
+            if not stats.values[stats.IS_OFF]:
                 function(*args, **kwargs)
         except Exception as error:
             if is_from_signal_handler(error):
                 raise
-            record.turn_off(error)
+            stats.turn_off(error)
 
     return guard
 
@@ -94,51 +94,51 @@ def note_reading() -> None:
     _next_reading = monotonic() + READING_SECONDS
 
 
-def count_step(counter: int = record.STEPS, steps: float = 1) -> None:
+def count_step(counter: int = stats.STEPS, steps: float = 1) -> None:
     count_progress()
-    values = record.values
+    values = stats.values
     values[counter] += steps
-    values[record.STEPPED_AT] = values[record.PROGRESSED_AT]
+    values[stats.STEPPED_AT] = values[stats.PROGRESSED_AT]
     if values[counter] == steps:
-        if counter != record.LOOP_STEPS:
-            values[record.ROLE] = record.ROLE_RANK
+        if counter != stats.LOOP_STEPS:
+            values[stats.ROLE] = stats.ROLE_RANK
             watcher.follow_this_thread()
-        values[record.FIRST_STEP_AT] = values[record.STEPPED_AT]
-        record.note_training()
+        values[stats.FIRST_STEP_AT] = values[stats.STEPPED_AT]
+        stats.note_training()
         _note_jax_world()
-        record.ring_doorbell()
+        stats.ring_doorbell()
 
 
 def count_progress() -> None:
-    if record.fd < 0:  # a forked child, which has no record until it has something to say
-        watcher.start(record.ROLE_HELPER)
-    record.values[record.PROGRESSED_AT] = monotonic()
+    if stats.fd < 0:  # a forked child, which has no stats file until its first progress
+        watcher.start(stats.ROLE_HELPER)
+    stats.values[stats.PROGRESSED_AT] = monotonic()
 
 
 def note_world(size: int, rank: int | None = None) -> None:
-    record.values[record.WORLD_SIZE] = size
+    stats.values[stats.WORLD_SIZE] = size
     if rank is not None:
-        record.values[record.RANK] = rank
+        stats.values[stats.RANK] = rank
 
 
 def note_step(step: float, total: float) -> None:
-    """As the framework counts, so going on from a checkpoint's."""
+    """The framework's own step, which continues from a checkpoint's."""
     count_progress()
-    if not record.values[record.STEP_READINGS]:
-        record.values[record.FIRST_STEP] = step
-    record.values[record.STEP] = step
-    record.values[record.TOTAL_STEPS] = total if 0 < total < 2**53 else 0
-    record.values[record.STEP_READINGS] += 1
+    if not stats.values[stats.STEP_READINGS]:
+        stats.values[stats.FIRST_STEP] = step
+    stats.values[stats.STEP] = step
+    stats.values[stats.TOTAL_STEPS] = total if 0 < total < 2**53 else 0
+    stats.values[stats.STEP_READINGS] += 1
 
 
 def note_loss(loss: float) -> None:
-    record.values[record.LOSS] = loss
-    record.values[record.LOSS_READINGS] += 1
+    stats.values[stats.LOSS] = loss
+    stats.values[stats.LOSS_READINGS] += 1
 
 
 def note_learning_rate(rate: float) -> None:
-    record.values[record.LEARNING_RATE] = rate
-    record.values[record.RATE_READINGS] += 1
+    stats.values[stats.LEARNING_RATE] = rate
+    stats.values[stats.RATE_READINGS] += 1
 
 
 def _note_jax_world() -> None:

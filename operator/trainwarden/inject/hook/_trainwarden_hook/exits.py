@@ -1,4 +1,4 @@
-"""Records when and how a process ended, which a shell may drop, and torchrun hides behind exit code 1."""
+"""Reports when and how a process ended: a shell may drop the exit code, and torchrun turns it into 1."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from functools import wraps
 from time import monotonic
 
-from . import counting, record, watcher
+from . import counting, stats, watcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,35 +31,35 @@ _unreported: dict[Any, _thread.LockType] = {}  # those whose exit a thread await
 
 def watch_program() -> None:
     """For a Python process that no other one started."""
-    record.values[record.PARENTAGE] = _parentage()
+    stats.values[stats.PARENT_KIND] = _parent_kind()
     for name in ("_exit", "execv", "execve"):
-        counting.wrap(os, name, _leave)
+        counting.wrap(os, name, _exit_or_exec)
 
 
-def _parentage() -> int:
-    pid, parentage = os.getppid(), record.PARENTAGE_SHELL
+def _parent_kind() -> int:
+    pid, parent_kind = os.getppid(), stats.PARENT_KIND_SHELL
     while pid > 0:
         try:
             name = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
         except OSError:
             break
         if name == "launcher":
-            return parentage
+            return parent_kind
         if name not in _SHELLS + _WRAPPERS:
             break
-        parentage = record.PARENTAGE_TIMEOUT if name == "timeout" else parentage
-        pid = record.parent_of(pid)
-    return record.PARENTAGE_OTHER
+        parent_kind = stats.PARENT_KIND_TIMEOUT if name == "timeout" else parent_kind
+        pid = stats.parent_of(pid)
+    return stats.PARENT_KIND_OTHER
 
 
-def _leave(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Past the exit handlers. Without a status, it would be taken to have been killed."""
+def _exit_or_exec(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """These calls skip the exit handlers, and a process with no exit status would count as killed."""
     code = (args or (kwargs.get("status"),))[0]
-    record.values[record.EXIT_STATUS] = (code & 0xFF if isinstance(code, int) else 0) + 1
+    stats.values[stats.EXIT_STATUS] = (code & 0xFF if isinstance(code, int) else 0) + 1
     try:
         return original(*args, **kwargs)
     finally:
-        record.values[record.EXIT_STATUS] = 0
+        stats.values[stats.EXIT_STATUS] = 0
 
 
 def note_ending() -> None:
@@ -67,12 +67,12 @@ def note_ending() -> None:
     error = getattr(sys, "last_value", None)
     text = f"{type(error).__name__}: {error}"
     if any(sign in text for sign in _OUT_OF_MEMORY) or "RESOURCE_EXHAUSTED: Out of memory" in text:
-        record.values[record.ENDING] = record.ENDING_OUT_OF_MEMORY
+        stats.values[stats.ENDING] = stats.ENDING_OUT_OF_MEMORY
     elif any(sign in text for sign in _LOST_PEER):
-        record.values[record.ENDING] = record.ENDING_LOST_PEER
-    record.values[record.ENDED_AT] = monotonic()
+        stats.values[stats.ENDING] = stats.ENDING_LOST_PEER
+    stats.values[stats.ENDED_AT] = monotonic()
     # The preloaded library puts the exact code in its place, which Python does not tell us.
-    record.values[record.EXIT_STATUS] = 2 if has_failed() else 1
+    stats.values[stats.EXIT_STATUS] = 2 if has_failed() else 1
     # Python stops the threads next, and one may not yet have reported the rank that ended this supervisor.
     for process, reporting in _unreported.copy().items():
         if process.returncode:
@@ -80,7 +80,7 @@ def note_ending() -> None:
 
 
 def has_failed() -> bool:
-    """By an exception that nothing caught. pytest and notebooks set `last_value` for those that they do."""
+    """Whether an exception went uncaught. pytest and notebooks set `last_value` for caught ones too."""
     trace = getattr(sys, "last_traceback", None)
     return trace is not None and trace.tb_frame.f_back is None
 
@@ -98,7 +98,7 @@ def attach(_: object) -> None:
         caller = sys._getframe(1).f_code.co_filename
         is_rank = any(supervisor in caller for supervisor in _SUPERVISORS)
         if is_rank:
-            record.values[record.ROLE] = record.ROLE_SUPERVISOR
+            stats.values[stats.ROLE] = stats.ROLE_SUPERVISOR
         original(process, *args, **kwargs)
         if is_rank:
             _follow(process, kwargs.get("env"))
@@ -121,7 +121,7 @@ def _follow(process: Any, env: dict[str, str] | None) -> None:
 def _poll(original: Any) -> Any:
     """In a stop, the first rank to end would have the supervisor end the others, and their loaders."""
     code = original()
-    if code is not None and record.values[record.STOP_ASKED]:
+    if code is not None and stats.values[stats.STOP_ASKED]:
         return None if any(type(each).poll(each) is None for each in _ranks) else code
     return code
 
@@ -145,4 +145,4 @@ def _report_exit(process: Any) -> None:
     else:
         code = ending.si_status if ending.si_code == os.CLD_EXITED else -ending.si_status
     if code:
-        record.report_exit(process.pid, code if code > 0 else 128 - code, moment)
+        stats.report_exit(process.pid, code if code > 0 else 128 - code, moment)

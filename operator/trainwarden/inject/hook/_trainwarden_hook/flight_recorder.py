@@ -9,7 +9,7 @@ import os
 import sys
 from time import monotonic
 
-from . import private, record
+from . import private, stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 _DUMPS = (private.GLOO_DUMP, private.NCCL_DUMP)
 _SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _SIZE = "2000"  # the default of the versions that have it on
-# The summary is cheap. A whole dump takes milliseconds and asks the GPU, so it waits until all stands still.
-_STILL_SECONDS = 3
+# The summary is cheap. A whole dump takes milliseconds and queries the GPU, so it waits for a stable one.
+_STABLE_SECONDS = 3
 _MAX_PENDING, _MAX_GROUPS = 4, 12
 _SAME_ON_EVERY_RANK = ("all_reduce", "broadcast")  # their tensors' size and type
 _FAILURES = (AttributeError, KeyError, IndexError, RuntimeError, TypeError, ValueError)
 
-is_capturing = False  # a CUDA graph, which any question to the GPU would spoil
+is_capturing = False  # a CUDA graph, which any query of the GPU would invalidate
 _is_inherited = False
 
 
@@ -42,7 +42,7 @@ def distributed() -> Any:
     return module if not _is_inherited and is_initialized and is_initialized() else None
 
 
-def leave_to_parent() -> None:
+def reset_after_fork() -> None:
     """After a fork, the recorder's lock may be held by a thread that is no longer there."""
     global _is_inherited
     _is_inherited = _is_inherited or distributed() is not None
@@ -58,18 +58,18 @@ class Collectives:
     def __init__(self) -> None:
         self.pending: list[tuple[object, ...]] = []  # the oldest unfinished one of each group
         self.entered: list[tuple[object, ...]] = []  # the latest of each group
-        self.records_gpu = False
+        self.has_gpu_entries = False
         self.blocks_gpu = False  # by a collective, after which any wait for the GPU is a wait for peers
 
 
-class Recorder:
+class FlightRecorder:
     def __init__(self) -> None:
         self.changed_at = 0.0
         self._summary: object = None
         self._dump: Collectives | None = None
 
     def read(self) -> Collectives | None:
-        """None until the summary has stood still for a while. Without a recorder, it holds nothing."""
+        """None until the summary has been unchanged for a while. Empty without a recorder."""
         if not distributed():
             return Collectives()
         try:
@@ -77,15 +77,15 @@ class Recorder:
             summary = [dump(False, False) for dump in dumps]
             if summary != self._summary:
                 self._summary, self.changed_at, self._dump = summary, monotonic(), None
-            if not self._dump and not is_capturing and monotonic() - self.changed_at >= _STILL_SECONDS:
-                _use_own_gpu()
-                self._dump = _digest([sys.modules["json"].loads(dump(True, False)) for dump in dumps])
+            if not self._dump and not is_capturing and monotonic() - self.changed_at >= _STABLE_SECONDS:
+                _select_own_gpu()
+                self._dump = _parse_dumps([sys.modules["json"].loads(dump(True, False)) for dump in dumps])
         except _FAILURES:
             self._dump = Collectives()
         return self._dump
 
 
-def _use_own_gpu() -> None:
+def _select_own_gpu() -> None:
     """A new thread is on device 0, where a first call could make a context in another rank's memory."""
     if uses_gpu():
         torch = sys.modules["torch"]
@@ -93,7 +93,7 @@ def _use_own_gpu() -> None:
         torch.cuda.set_device([each for each in range(torch.cuda.device_count()) if has_context(each)][-1])
 
 
-def _digest(dumps: list[dict[str, Any]]) -> Collectives:
+def _parse_dumps(dumps: list[dict[str, Any]]) -> Collectives:
     found, members = Collectives(), _members()
     entered: dict[str, int] = {}
     pending: dict[str, tuple[object, ...]] = {}
@@ -109,7 +109,7 @@ def _digest(dumps: list[dict[str, Any]]) -> Collectives:
                 shape = _shape(entry) if operation in _SAME_ON_EVERY_RANK else ""
                 pending[group] = (group, sequence, operation, shape, *members.get(name, (0, 0, 0)))
                 found.blocks_gpu |= backend != "gloo" and not is_p2p
-        found.records_gpu |= bool(backends - {"gloo"})
+        found.has_gpu_entries |= bool(backends - {"gloo"})
         # Only while nothing has been overwritten does the lack of an entry mean that there was none.
         if entries and entries[0]["record_id"] == 0:
             unused = {f"{backend}:{name}": 0 for backend in backends for name in members}
@@ -143,10 +143,10 @@ def _members() -> dict[str, tuple[int, int, int]]:
 
 def note_membership() -> None:
     """A process in a process group is a rank, whoever started it and whether or not it has taken a step."""
-    module, values = distributed(), record.values
-    if module and values[record.ROLE] not in (record.ROLE_LOADER, record.ROLE_SUPERVISOR):
+    module, values = distributed(), stats.values
+    if module and values[stats.ROLE] not in (stats.ROLE_LOADER, stats.ROLE_SUPERVISOR):
         try:
-            values[record.RANK], values[record.WORLD_SIZE] = module.get_rank(), module.get_world_size()
+            values[stats.RANK], values[stats.WORLD_SIZE] = module.get_rank(), module.get_world_size()
         except _FAILURES:  # it has just been destroyed
             return
-        values[record.ROLE] = record.ROLE_RANK
+        values[stats.ROLE] = stats.ROLE_RANK

@@ -54,7 +54,7 @@ class Usage:
             self.cpu_seconds = 0
 
     def only_yields_since(self, earlier: Usage) -> bool:
-        """As in `while (!done) sched_yield()`: it gives way time and again, or else is much in the kernel."""
+        """As in `while (!done) sched_yield()`: many context switches, or much system time."""
         if self.transfers != earlier.transfers:  # page faults, reads or writes
             return False
         user, system = self.user_ticks - earlier.user_ticks, self.system_ticks - earlier.system_ticks

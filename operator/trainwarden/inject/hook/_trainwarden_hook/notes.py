@@ -1,17 +1,17 @@
-"""What the hook has to say that is not a number: a small JSON file for each thing, and a line in the log."""
+"""The hook's reports that are not numbers: small JSON files for the collector, and lines in the pod log."""
 
 from __future__ import annotations
 
 import os
 from time import monotonic, time
 
-from . import record
+from . import stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A test holds these to protocol/saving.py.
+# A test compares these with protocol/saving.py.
 SAVE_FAILED = "SaveFailed"
 VOLUME_FULL = "VolumeFull"
 SAVE_TIMED_OUT = "SaveTimedOut"
@@ -30,7 +30,7 @@ _MAX_METRICS = 20
 _metrics: dict[str, float] = {}
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     try:
         os.write(2, f"\n[trainwarden] {ascii(text)[1:-1]}\n".encode())  # a progress bar may have the line
     except OSError:
@@ -38,7 +38,7 @@ def say(text: str) -> None:
 
 
 def write(name: str, value: object) -> None:
-    path = record.path_of(f"{record.NOTES_DIR}/{name}")
+    path = stats.path_of(f"{stats.NOTES_DIR}/{name}")
     try:
         with open(f"{path}.{os.getpid()}", "w", encoding="ascii") as file:
             os.fchmod(file.fileno(), 0o644)
@@ -46,13 +46,13 @@ def write(name: str, value: object) -> None:
         os.rename(f"{path}.{os.getpid()}", path)
     except OSError:
         return
-    record.ring_doorbell()
+    stats.ring_doorbell()
 
 
 def read(name: str) -> Any:
     """What any process of this worker has noted in this attempt."""
     try:
-        with open(record.path_of(f"{record.NOTES_DIR}/{name}"), encoding="ascii") as file:
+        with open(stats.path_of(f"{stats.NOTES_DIR}/{name}"), encoding="ascii") as file:
             return __import__("json").load(file)
     except (OSError, ValueError):
         return None
@@ -61,7 +61,7 @@ def read(name: str) -> Any:
 def problem(name: str, reason: str, message: str) -> None:
     note = {"reason": reason, "message": message}
     if read(name) != note:
-        say(message)
+        log(message)
         write(name, note)
 
 
@@ -75,7 +75,7 @@ def checkpoint(name: str, path: str, step: int | None, written: float, seconds: 
 
 
 def metrics(values: dict[str, float]) -> None:
-    """The newest of each name. Final results come last, so the oldest names give way."""
+    """Keeps the newest value of each name. Final results come last, so the oldest names are dropped."""
     for name, value in values.items():
         _metrics.pop(name, None)
         _metrics[name] = value

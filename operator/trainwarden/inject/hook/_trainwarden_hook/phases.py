@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from . import private, record, stacks
-from .stacks import Frame
+from . import private, stacks, stats
+from .stacks import FrameCopy
 
 _LOADERS = ("/torch/utils/data/dataloader.py", "/tensorflow/python/data/ops/iterator_ops.py")
 # Whole names: `train_and_save` is on the stack from start to end.
@@ -14,16 +14,16 @@ _SAVERS = frozenset((
     "save_weights", private.SAVE_CHECKPOINT,
 ))  # fmt: skip
 _COUNTERS = {
-    record.PHASE_DATA_WAIT: record.DATA_SECONDS,
-    record.PHASE_COMMUNICATION: record.COMMUNICATION_SECONDS,
-    record.PHASE_CHECKPOINT: record.CHECKPOINT_SECONDS,
+    stats.PHASE_DATA_WAIT: stats.DATA_SECONDS,
+    stats.PHASE_COMMUNICATION: stats.COMMUNICATION_SECONDS,
+    stats.PHASE_CHECKPOINT: stats.CHECKPOINT_SECONDS,
 }
-_LONGEST_SAMPLE = 1.0  # after a longer time shut out of the GIL, the stack says nothing of that time
+_LONGEST_SAMPLE = 1.0  # after a longer wait for the GIL, the stack says nothing about that time
 
 
 def is_blocked(native_id: int) -> bool:
     """On a CPU, that tells a backward pass which waits for other ranks from one which computes."""
-    if not (record.values[record.IS_SYNCHRONOUS] and record.values[record.WORLD_SIZE] > 1):
+    if not (stats.values[stats.IS_SYNCHRONOUS] and stats.values[stats.WORLD_SIZE] > 1):
         return False
     try:
         fd = os.open(f"/proc/self/task/{native_id}/stat", os.O_RDONLY)
@@ -35,22 +35,22 @@ def is_blocked(native_id: int) -> bool:
         return False
 
 
-def phase_of(frames: list[Frame], blocked: bool) -> int:
+def phase_of(frames: list[FrameCopy], blocked: bool) -> int:
     for frame in reversed(frames):
         if stacks.is_in(frame.code.co_filename, _LOADERS):
-            return record.PHASE_DATA_WAIT
+            return stats.PHASE_DATA_WAIT
         if frame.code.co_name in _SAVERS:
-            return record.PHASE_CHECKPOINT
+            return stats.PHASE_CHECKPOINT
     if blocked and stacks.may_wait_for_ranks(frames):
-        return record.PHASE_COMMUNICATION
+        return stats.PHASE_COMMUNICATION
     # A GPU's collectives return at once, and a later wait for the GPU may be for them or for any kernel.
     is_in_collective = frames[0].code.co_filename.endswith("/torch/distributed/distributed_c10d.py")
-    return record.PHASE_COMMUNICATION if is_in_collective else record.PHASE_COMPUTE
+    return stats.PHASE_COMMUNICATION if is_in_collective else stats.PHASE_COMPUTE
 
 
 def count(phase: int, seconds: float) -> None:
-    values = record.values
-    values[record.PHASE] = phase
-    values[record.SAMPLED_SECONDS] += seconds
+    values = stats.values
+    values[stats.PHASE] = phase
+    values[stats.SAMPLED_SECONDS] += seconds
     if phase in _COUNTERS:
         values[_COUNTERS[phase]] += min(seconds, _LONGEST_SAMPLE)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from time import monotonic
 
-from . import record
-from .stacks import Frame
+from . import stats
+from .stacks import FrameCopy
 
 SAMPLE_SECONDS = 0.01
 
@@ -17,12 +17,12 @@ _MAX_BYTES = 96 * 1024
 _OWN_FOLDER = os.path.dirname(__file__)
 
 
-class Profile:
+class Profiler:
     def __init__(self, seconds: float) -> None:
         self.ends_at = monotonic() + seconds
         self._seconds: dict[tuple[int, tuple[tuple[int, str, str], ...]], float] = {}
 
-    def add(self, frames: list[Frame], phase: int, seconds: float) -> None:
+    def add(self, frames: list[FrameCopy], phase: int, seconds: float) -> None:
         codes = [frame.code for frame in reversed(frames[:_MAX_DEPTH])]
         stack = tuple(
             (code.co_firstlineno, code.co_name, code.co_filename)
@@ -34,8 +34,8 @@ class Profile:
 
     def describe(self) -> str:
         """As in protocol/profiles.py. The heaviest stacks go first, and the rest keep only their phase."""
-        timing = "synchronous" if record.values[record.IS_SYNCHRONOUS] else "asynchronous"
-        text = f"rank {int(record.values[record.RANK])} {timing}\n"
+        timing = "synchronous" if stats.values[stats.IS_SYNCHRONOUS] else "asynchronous"
+        text = f"rank {int(stats.values[stats.RANK])} {timing}\n"
         numbers: dict[tuple[int, str, str], int] = {}
         rest: dict[int, float] = {}
         for (phase, stack), seconds in sorted(self._seconds.items(), key=lambda item: -item[1]):

@@ -7,7 +7,7 @@ from functools import wraps
 from time import monotonic
 from types import CodeType
 
-from . import counting, flight_recorder, notes, private, readings, record, watcher
+from . import counting, flight_recorder, notes, private, readings, stats, watcher
 from .saving import guard, index, script_saves
 
 TYPE_CHECKING = False
@@ -58,7 +58,7 @@ def attach(torch: Any) -> None:
     _call_before(
         getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "__init__", _watch_scaler
     )
-    record.values[record.IS_ATTACHED] = 1
+    stats.values[stats.IS_ATTACHED] = 1
 
 
 def attach_deepspeed(engine: Any) -> None:
@@ -68,7 +68,7 @@ def attach_deepspeed(engine: Any) -> None:
 def hide_from_compiler(eval_frame: Any) -> None:
     """After a graph break, torch.compile traces each function that is called next. Exclude ours."""
     this = sys.modules[__name__]
-    modules = (counting, flight_recorder, guard, index, notes, private, readings, record, script_saves, this)
+    modules = (counting, flight_recorder, guard, index, notes, private, readings, stats, script_saves, this)
     functions = [getattr(each, "__wrapped__", each) for module in modules for each in vars(module).values()]
     names = {module.__name__ for module in modules}
     codes = [each.__code__ for each in functions if hasattr(each, "__code__") and each.__module__ in names]
@@ -100,17 +100,17 @@ def _note_capture(is_capturing: bool) -> None:
 
 
 def _become_loader(*_: object) -> None:
-    if record.fd < 0:
-        watcher.start(record.ROLE_LOADER)
+    if stats.fd < 0:
+        watcher.start(stats.ROLE_LOADER)
     parent = sys.modules["multiprocessing"].parent_process()
-    record.values[record.PARENT] = parent.pid if parent else 0
-    record.values[record.ROLE] = record.ROLE_LOADER
+    stats.values[stats.PARENT] = parent.pid if parent else 0
+    stats.values[stats.ROLE] = stats.ROLE_LOADER
 
 
 def _after_step(optimizer: Any, args: object, kwargs: object) -> None:
     global _has_compiled_step, _steps_in_scaler
     if _is_traced():
-        # All that compiled code can do without a graph break. The next backward pass counts it.
+        # Compiled code can only set a flag without a graph break. The next backward pass counts it.
         _has_compiled_step = True
     elif _steps_in_scaler is None:
         _count_step(optimizer)
@@ -164,7 +164,7 @@ def _before_backward(loss: Any) -> None:
     if _has_optimizer:
         counting.count_progress()
     else:
-        counting.count_step(record.BACKWARD_STEPS)
+        counting.count_step(stats.BACKWARD_STEPS)
         readings.read_step(None)
 
 
@@ -239,5 +239,5 @@ def _watch_batches(iterator_class: Any) -> None:
 @counting.guarded
 def _count_batch(asked_at: float) -> None:
     counting.count_progress()
-    record.values[record.BATCHES] += 1
-    record.values[record.DATA_WAIT] += monotonic() - asked_at
+    stats.values[stats.BATCHES] += 1
+    stats.values[stats.DATA_WAIT] += monotonic() - asked_at

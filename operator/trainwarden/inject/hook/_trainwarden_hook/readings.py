@@ -6,7 +6,7 @@ import sys
 from _weakref import ref
 from functools import partial
 
-from . import counting, flight_recorder, private, record
+from . import counting, flight_recorder, private, stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,19 +14,19 @@ if TYPE_CHECKING:
 
 _MAX_LOSSES = 4096
 # Each overflow halves the scale, so after this many in a row it is not the scale's fault.
-_OVERFLOWS_FOR_GOOD = 30
+_MAX_OVERFLOWS = 30
 _UNKNOWN_SCALERS = ("megatron.core", "apex.amp")  # these multiply the loss out of our sight
 
 _losses: list[tuple[Any, float]] = []  # this step's, each with its weight
-_passed_over_loss = False  # in this step, as no reading was due yet
+_has_skipped_loss = False  # in this step, as no reading was due yet
 _overflows = 0
 _optimizers: dict[int, ref[Any]] = {}  # all that have stepped
 
 
 def keep_loss(tensor: Any, weight: float = 1) -> None:
-    global _passed_over_loss
-    if _passed_over_loss or not counting.is_reading_due() or len(_losses) >= _MAX_LOSSES:
-        _passed_over_loss = True
+    global _has_skipped_loss
+    if _has_skipped_loss or not counting.is_reading_due() or len(_losses) >= _MAX_LOSSES:
+        _has_skipped_loss = True
     elif _is_plain(tensor) and tensor.numel() == 1:
         _losses.append((tensor.detach(), weight))
 
@@ -37,13 +37,13 @@ def note_optimizer(optimizer: Any) -> None:
 
 
 def read_step(optimizer: Any, *, may_overflow: bool = False, was_skipped: bool = False) -> None:
-    global _losses, _passed_over_loss, _overflows
-    losses, is_too_late, _losses, _passed_over_loss = _losses, _passed_over_loss, [], False
+    global _losses, _has_skipped_loss, _overflows
+    losses, is_too_late, _losses, _has_skipped_loss = _losses, _has_skipped_loss, [], False
     if is_too_late or not counting.is_reading_due():
         return
     torch = sys.modules["torch"]
     _read_world()
-    # While a CUDA graph is being captured, waiting for the GPU would spoil it.
+    # While a CUDA graph is being captured, waiting for the GPU would invalidate it.
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return
     if isinstance(optimizer, torch.optim.LBFGS):  # it evaluates one loss many times
@@ -51,12 +51,12 @@ def read_step(optimizer: Any, *, may_overflow: bool = False, was_skipped: bool =
     loss, norm = _read_model(optimizer, losses)
     has_overflowed = was_skipped or (may_overflow and norm is not None and not norm < float("inf"))
     _overflows = _overflows + 1 if has_overflowed else 0
-    if 0 < _overflows < _OVERFLOWS_FOR_GOOD:
+    if 0 < _overflows < _MAX_OVERFLOWS:
         return
     counting.note_reading()
     if has_overflowed or norm is not None:
-        record.values[record.GRADIENT_NORM] = float("inf") if has_overflowed or norm is None else norm
-        record.values[record.GRADIENT_READINGS] += 1
+        stats.values[stats.GRADIENT_NORM] = float("inf") if has_overflowed or norm is None else norm
+        stats.values[stats.GRADIENT_READINGS] += 1
     if loss is not None and not counting.has_own_loss and not any(map(sys.modules.get, _UNKNOWN_SCALERS)):
         counting.note_loss(loss)
     _read_optimizers()
@@ -99,7 +99,7 @@ def _read_optimizers() -> None:
     except (AttributeError, KeyError, TypeError):
         return  # an optimizer with a layout of its own
     # Offloading keeps the optimizer's weights on the CPU while a GPU computes.
-    record.values[record.IS_SYNCHRONOUS] = devices == {"cpu"} and not flight_recorder.uses_gpu()
+    stats.values[stats.IS_SYNCHRONOUS] = devices == {"cpu"} and not flight_recorder.uses_gpu()
     rates = [group.get("lr") for group in groups]
     # A rate that is a tensor could mean a wait for the GPU.
     if rates and all(isinstance(rate, (int, float)) for rate in rates):

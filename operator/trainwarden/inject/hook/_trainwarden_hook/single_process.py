@@ -1,4 +1,4 @@
-"""Lets a script that asks "am I distributed?" hear no, in a job of one process.
+"""In a job of one process, makes a script's check for distributed training come out false.
 
 The variables stay set for all who use them. Only a line that compares `RANK` or `LOCAL_RANK` with a
 default of -1 gets that default, as it would on a laptop.
@@ -29,14 +29,14 @@ def attach() -> None:
     original = kind.get
 
     def get(self: Any, key: str, default: object = None) -> object:
-        if key in ("RANK", "LOCAL_RANK") and default in (-1, "-1") and _only_asks(key):
+        if key in ("RANK", "LOCAL_RANK") and default in (-1, "-1") and _is_only_a_check(key):
             return default
         return original(self, key, default)
 
     kind.get = get  # type: ignore[assignment, method-assign]
 
 
-def _only_asks(key: str) -> bool:
+def _is_only_a_check(key: str) -> bool:
     frame = sys._getframe(2)
     if frame.f_code.co_name == "getenv" and frame.f_back:
         frame = frame.f_back

@@ -9,7 +9,7 @@ import sys
 from functools import lru_cache
 from types import FrameType
 
-from . import private, record, source
+from . import private, source, stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _COLLECTIVES = (
     "/jax/_src/distributed.py",
 )
 _AUTOGRAD = ("/torch/autograd/__init__.py", "/torch/autograd/graph.py")
-# Work that may wait quietly, and for long, on another process or machine.
+# Work that may wait call_safely, and for long, on another process or machine.
 _COMPILERS = (
     "/torch/_dynamo/convert_frame.py",
     "/torch/_inductor/compile_fx.py",
@@ -55,7 +55,7 @@ _QUICK_CALLS = frozenset((
 ))  # fmt: skip
 
 
-class Frame:
+class FrameCopy:
     """A copy. The frame itself would keep its tensors alive while we read files."""
 
     __slots__ = ("code", "is_new", "line", "offset", "owner")
@@ -81,12 +81,12 @@ def threads() -> dict[int, FrameType]:
     return found
 
 
-def frames_of(frame: FrameType | None, *, closely: bool = False) -> list[Frame]:
-    """Innermost first. Looking `closely` also finds which are new since the last such look."""
+def frames_of(frame: FrameType | None, *, detailed: bool = False) -> list[FrameCopy]:
+    """Innermost first. With `detailed`, also finds which frames are new since the last such call."""
     frames = []
     while frame is not None:
-        frames.append(copy := Frame(frame))
-        if closely:
+        frames.append(copy := FrameCopy(frame))
+        if detailed:
             # Tells one long call from many short ones, by a mark that only a debugger would read.
             copy.is_new = frame.f_trace_lines
             if frame.f_trace is None:
@@ -98,63 +98,63 @@ def frames_of(frame: FrameType | None, *, closely: bool = False) -> list[Frame]:
     return frames
 
 
-def owner_of(frames: list[Frame], method: str) -> Any:
+def owner_of(frames: list[FrameCopy], method: str) -> Any:
     """The thread that is being joined, or the event loop that runs."""
     return next((frame.owner for frame in frames if frame.code.co_name == method), None)
 
 
-def has_frame_in(frames: list[Frame], places: tuple[str, ...]) -> bool:
+def has_frame_in(frames: list[FrameCopy], places: tuple[str, ...]) -> bool:
     return any(is_in(frame.code.co_filename, places) for frame in frames)
 
 
-def is_compiling(frames: list[Frame]) -> bool:
+def is_compiling(frames: list[FrameCopy]) -> bool:
     return has_frame_in(frames, _COMPILERS)
 
 
-def is_saving(frames: list[Frame]) -> bool:
+def is_saving(frames: list[FrameCopy]) -> bool:
     names = (frame.code.co_name for frame in frames)
     return has_frame_in(frames, _SAVERS) or any(_SAVING_WORDS & set(name.split("_")) for name in names)
 
 
-def is_waiting_for_data(frames: list[Frame]) -> bool:
+def is_waiting_for_data(frames: list[FrameCopy]) -> bool:
     codes = (frame.code for frame in frames)
     return any(
         code.co_name == private.GET_DATA and code.co_filename.endswith("/dataloader.py") for code in codes
     )
 
 
-def is_in_collective(frames: list[Frame]) -> bool:
+def is_in_collective(frames: list[FrameCopy]) -> bool:
     return is_in(frames[0].code.co_filename, _COLLECTIVES)
 
 
-def may_wait_for_ranks(frames: list[Frame]) -> bool:
+def may_wait_for_ranks(frames: list[FrameCopy]) -> bool:
     """Whether the call is one in which a rank that is blocked waits for the others."""
     code = frames[0].code
     is_backward = code.co_name.endswith("backward") and is_in(code.co_filename, _AUTOGRAD)
     return is_in_collective(frames) or (
-        record.values[record.WORLD_SIZE] > 1
+        stats.values[stats.WORLD_SIZE] > 1
         and not is_standard(code.co_filename)
         and (is_backward or source.names_called(line_of(frames[0])) - _QUICK_CALLS == {"wait"})
     )
 
 
-def may_wait_for_gpu(frames: list[Frame]) -> bool:
+def may_wait_for_gpu(frames: list[FrameCopy]) -> bool:
     """Only if nothing else on the line could take long."""
     line = "" if is_standard(frames[0].code.co_filename) else line_of(frames[0])
     names = source.names_called(line) - _QUICK_CALLS
     return bool(names) and names <= _GPU_WAITS and "@" not in line
 
 
-def line_of(frame: Frame) -> str:
+def line_of(frame: FrameCopy) -> str:
     return source.text_at(frame.code.co_filename, frame.line)
 
 
-def caller_depth(frames: list[Frame]) -> int:
+def caller_depth(frames: list[FrameCopy]) -> int:
     """Of the innermost frame that is not the standard library's."""
     return next((depth for depth, each in enumerate(frames) if not is_standard(each.code.co_filename)), 0)
 
 
-def place_of(frames: list[Frame]) -> str:
+def place_of(frames: list[FrameCopy]) -> str:
     """The user's innermost line, and the library function that it called."""
     ownership = [_ownership(frame.code.co_filename) for frame in frames]
     depth = ownership.index(max(ownership))

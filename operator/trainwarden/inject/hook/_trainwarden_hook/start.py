@@ -6,7 +6,18 @@ import atexit
 import os
 import sys
 
-from . import counting, exits, lingering, loops, private, pytorch, record, single_process, trainers, watcher
+from . import (
+    counting,
+    exits,
+    idle_threads,
+    private,
+    pytorch,
+    single_process,
+    stats,
+    tqdm_bars,
+    trainers,
+    watcher,
+)
 from .saving import script_saves
 
 TYPE_CHECKING = False
@@ -18,13 +29,12 @@ if TYPE_CHECKING:
 
 def _saving(name: str, function: str = "attach") -> Callable[[Any], None]:
     """Imported only with its framework, as every Python in the pod pays for what is imported here."""
-    return lambda module: getattr(__import__(f"{__package__}.saving.{name}", fromlist=["_"]), function)(
-        module
-    )
+    path = f"{__package__}.saving.{name}"
+    return lambda module: getattr(__import__(path, fromlist=["_"]), function)(module)
 
 
 _ADAPTERS: dict[str, list[Callable[[Any], None]]] = {
-    "threading": [lingering.attach],
+    "threading": [idle_threads.attach],
     "torch": [pytorch.attach, script_saves.attach_torch],
     private.EVAL_FRAME_MODULE: [pytorch.hide_from_compiler],
     "torch.distributed.elastic.multiprocessing": [exits.attach],
@@ -40,12 +50,12 @@ _ADAPTERS: dict[str, list[Callable[[Any], None]]] = {
     "pytorch_lightning.trainer.trainer": [_saving("lightning")],
     "keras": [trainers.attach_keras, _saving("keras")],
     "tf_keras": [trainers.attach_keras],
-    "tqdm.std": [loops.attach_tqdm],
+    "tqdm.std": [tqdm_bars.attach_tqdm],
 }
 
 
 class _ImportWatcher:
-    """Lets the other finders do the finding, and calls an adapter after its module has run."""
+    """An import hook that delegates to the other finders, and calls an adapter once its module has run."""
 
     def __init__(self) -> None:
         self._finding: set[str] = set()
@@ -85,7 +95,7 @@ def _attach(module: ModuleType) -> None:
 @counting.guarded
 def _before_fork() -> None:
     # Since 3.12, forking with a second thread draws a warning. Ours must not be the cause of one.
-    if sys.version_info >= (3, 12) and record.fd >= 0 and len(os.listdir("/proc/self/task")) == 2:
+    if sys.version_info >= (3, 12) and stats.fd >= 0 and len(os.listdir("/proc/self/task")) == 2:
         message = rf"This process \(pid={os.getpid()}\) is multi-threaded"
         __import__("warnings").filterwarnings("ignore", message, DeprecationWarning)
 
@@ -97,17 +107,17 @@ def _at_exit() -> None:
 
 
 def _role() -> int:
-    parent = record.read_number(os.getppid(), record.ROLE)
+    parent = stats.read_number(os.getppid(), stats.ROLE)
     if parent is None:
-        return record.ROLE_PROGRAM
-    return record.ROLE_RANK if parent == record.ROLE_SUPERVISOR else record.ROLE_HELPER
+        return stats.ROLE_PROGRAM
+    return stats.ROLE_RANK if parent == stats.ROLE_SUPERVISOR else stats.ROLE_HELPER
 
 
 watcher.start(_role())
 atexit.register(_at_exit)
-os.register_at_fork(before=_before_fork, after_in_child=watcher.leave_to_parent)
-os.register_at_fork(after_in_child=script_saves.leave_to_parent)
-if record.values[record.ROLE] == record.ROLE_PROGRAM:
+os.register_at_fork(before=_before_fork, after_in_child=watcher.reset_after_fork)
+os.register_at_fork(after_in_child=script_saves.reset_after_fork)
+if stats.values[stats.ROLE] == stats.ROLE_PROGRAM:
     exits.watch_program()
 if "threading" in sys.modules:  # by a .pth file
     _attach(sys.modules["threading"])

@@ -1,4 +1,4 @@
-"""Follows one thread from look to look, and says what it is blocked on."""
+"""Follows one thread from sample to sample, and says what it is blocked on."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import sys
 from time import monotonic
 
 from . import connections, kernel, private, source, stacks
-from .stacks import Frame
+from .stacks import FrameCopy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A test holds these to protocol/waits.py.
+# A test compares these with protocol/waits.py.
 UNKNOWN = "unknown"
 COMPUTING = "computing"
 IMPORTING = "importing"
@@ -40,13 +40,13 @@ _GPU_DEVICES = ("/dev/kfd", "/dev/dri/", "/dev/nvidia")
 _probe: Any = None  # never freed, since the interpreter may write to it at any time
 
 
-class Wait:
+class ThreadWait:
     def __init__(self, kind: str, detail: str, ends_at: float | None = None) -> None:
         """`detail` follows "rank 3 is". A wait on the job itself is a timer if it `ends_at` some time."""
         self.kind = TIMER if ends_at is not None else kind
         self.detail, self.ends_at = detail, ends_at
         self.is_on_network = False
-        self.is_unprompted = False  # a reply or a disk will end it, whatever the job does
+        self.ends_by_itself = False  # a reply or a disk will end the wait, whatever the job does
 
 
 class Thread:
@@ -56,13 +56,13 @@ class Thread:
         self.call = kernel.Call(kernel.UNKNOWN)
         self.loop = source.NO_LOOP
         self.since = monotonic()  # in the same call, or the same idle loop
-        self.has_moved = True  # to another place, since the last look
-        self.has_run = True  # any Python, since the last look
+        self.has_moved = True  # to another place, since the last sample
+        self.has_run = True  # any Python, since the last sample
         self.has_returned = False  # to this place, since it first came here
-        self.looks_at_work = 0
+        self.busy_samples = 0
         self._position: object = None
 
-    def look(self, frames: list[Frame], has_run: bool | None = None) -> None:
+    def sample(self, frames: list[FrameCopy], has_run: bool | None = None) -> None:
         """Without `has_run`, any wake-up counts as running."""
         depth = stacks.caller_depth(frames)
         caller, outer = frames[depth], [(id(each.code), each.offset) for each in frames[depth + 1 :]]
@@ -73,7 +73,7 @@ class Thread:
             kernel.call_of(self.native_id),
         )
         self.has_run = self.usage.wakeups != before.wakeups if has_run is None else has_run
-        # The source is read only for a function that has lasted from one look to the next.
+        # The source is read only for a function that has lasted from one sample to the next.
         self.loop, start = (
             (source.NO_LOOP, 0) if is_new else source.loop_around(caller.code.co_filename, line)
         )
@@ -92,40 +92,40 @@ class Thread:
     def only_yields(self) -> bool:
         return self.usage.only_yields_since(self._usage_at_start)
 
-    def blocked_on(self, frames: list[Frame], began_after: float) -> Wait | None:
+    def blocked_on(self, frames: list[FrameCopy], began_after: float) -> ThreadWait | None:
         """None if it runs, or waits inside a native library for something that we cannot see."""
         call, is_renewed = self.call, self.is_in_idle_loop and self.has_returned
         ends_at = call.deadline if call.length is None else began_after + call.length
         ends_at = None if is_renewed else ends_at
         if call.kind == kernel.CHILD:
-            return Wait(OUTSIDE, "waiting for a child process")
+            return ThreadWait(OUTSIDE, "waiting for a child process")
         if call.kind == kernel.OTHER:
             return _on_storage()
         if call.kind == kernel.FILES:
             return _wait_for_descriptors(frames, call.descriptors, ends_at)
         if call.kind == kernel.FUTEX and stacks.has_frame_in(frames[:1], ("/multiprocessing/",)):
-            return Wait(OUTSIDE, "waiting for another process")
+            return ThreadWait(OUTSIDE, "waiting for another process")
         if call.kind == kernel.FUTEX and _is_python_lock(frames[0]):
-            return Wait(OWN_JOB, f"waiting for {_awaited(frames)}", ends_at)
+            return ThreadWait(OWN_JOB, f"waiting for {_awaited(frames)}", ends_at)
         if is_renewed:
-            return Wait(OWN_JOB, "in a loop that does nothing but wait")
-        return Wait(OWN_JOB, "sleeping", ends_at) if call.kind == kernel.SLEEP else None
+            return ThreadWait(OWN_JOB, "in a loop that does nothing but wait")
+        return ThreadWait(OWN_JOB, "sleeping", ends_at) if call.kind == kernel.SLEEP else None
 
 
-def awaits_future(frames: list[Frame]) -> bool:
-    """Which a native library's own threads may be working on, as in TensorStore or the AWS CRT."""
+def awaits_future(frames: list[FrameCopy]) -> bool:
+    """A native library's own threads may be working on that future, as in TensorStore or the AWS CRT."""
     return (
         _awaited(frames) == _AWAITED["result"] or stacks.owner_of(frames, private.RUN_EVENT_LOOP) is not None
     )
 
 
-def _on_storage() -> Wait:
-    wait = Wait(OUTSIDE, "waiting for storage")
-    wait.is_unprompted = True
+def _on_storage() -> ThreadWait:
+    wait = ThreadWait(OUTSIDE, "waiting for storage")
+    wait.ends_by_itself = True
     return wait
 
 
-def _is_python_lock(frame: Frame) -> bool:
+def _is_python_lock(frame: FrameCopy) -> bool:
     file = frame.code.co_filename
     if stacks.is_standard(file):
         return stacks.is_in(file, _LOCKS)
@@ -134,12 +134,14 @@ def _is_python_lock(frame: Frame) -> bool:
     return names == {"acquire"} or (line.startswith("with ") and not names)
 
 
-def _awaited(frames: list[Frame]) -> str:
+def _awaited(frames: list[FrameCopy]) -> str:
     names = [frame.code.co_name for frame in frames[: stacks.caller_depth(frames) or len(frames)]]
     return next((_AWAITED[name] for name in reversed(names) if name in _AWAITED), "a lock or an event")
 
 
-def _wait_for_descriptors(frames: list[Frame], descriptors: list[int], ends_at: float | None) -> Wait | None:
+def _wait_for_descriptors(
+    frames: list[FrameCopy], descriptors: list[int], ends_at: float | None
+) -> ThreadWait | None:
     if any(kernel.target_of(each).startswith(_GPU_DEVICES) for each in descriptors):
         return None  # a driver that blocks, where another would spin
     loop = stacks.owner_of(frames, private.RUN_EVENT_LOOP)
@@ -148,20 +150,22 @@ def _wait_for_descriptors(frames: list[Frame], descriptors: list[int], ends_at: 
     found = [each for each in map(connections.connection_at, descriptors) if each]
     if found:
         connection = max(found, key=lambda each: each.awaits_reply)
-        wait = Wait(OUTSIDE, f"waiting for {connection.peer}")
-        wait.is_on_network, wait.is_unprompted = True, connection.awaits_reply
+        wait = ThreadWait(OUTSIDE, f"waiting for {connection.peer}")
+        wait.is_on_network, wait.ends_by_itself = True, connection.awaits_reply
         return wait
     for descriptor in descriptors:
         target = kernel.target_of(descriptor)
         if target.startswith("/") and not target.startswith("/dev/"):
             return _on_storage()
         if not connections.is_private_pipe(descriptor):
-            return Wait(OUTSIDE, "waiting for another process or host")
-    return Wait(OWN_JOB, "waiting for a pipe of its own" if descriptors else "in an idle event loop", ends_at)
+            return ThreadWait(OUTSIDE, "waiting for another process or host")
+    return ThreadWait(
+        OWN_JOB, "waiting for a pipe of its own" if descriptors else "in an idle event loop", ends_at
+    )
 
 
 def has_main_thread_run() -> bool | None:
-    """Any Python, since we last asked. To the kernel, one call that spins looks like many short ones.
+    """Whether it has run Python since the last call. The kernel cannot tell one spinning call from many.
 
     The interpreter is asked to call `sigemptyset` on a buffer of ours as soon as that thread runs again.
     """

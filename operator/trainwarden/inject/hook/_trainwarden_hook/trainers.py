@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from . import counting, notes, private, record
+from . import counting, notes, private, stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def attach_keras(keras: Any) -> None:
     counting.call_after(callbacks, "on_train_batch_end", _count_keras_step, _UNREADABLE)
     for name in ("on_test_batch_end", "on_predict_batch_end"):
         counting.call_after(callbacks, name, lambda *_, **__: counting.count_progress())
-    record.values[record.IS_ATTACHED] = 1
+    stats.values[stats.IS_ATTACHED] = 1
 
 
 def _read_trainer(
@@ -51,7 +51,7 @@ def _read_trainer(
 
 
 def _note_results(values: Any) -> None:
-    if record.values[record.RANK] <= 0:
+    if stats.values[stats.RANK] <= 0:
         numbers = {str(name): value for name, value in values.items() if getattr(value, "ndim", 0) == 0}
         notes.metrics({name: float(value) for name, value in numbers.items() if hasattr(value, "__float__")})
 
@@ -64,7 +64,7 @@ def _read_lightning(trainer: Any, event: str, outputs: Any = None, *_: object, *
     elif event in ("on_validation_end", "on_test_end", "on_train_end") and not trainer.sanity_checking:
         _note_results(private.find(trainer, private.CALLBACK_METRICS) or {})
     elif event == "on_train_batch_end":
-        counting.note_step(trainer.global_step, record.values[record.TOTAL_STEPS])
+        counting.note_step(trainer.global_step, stats.values[stats.TOTAL_STEPS])
         if counting.has_own_loss and _is_loss_due():
             # Lightning has divided what `training_step` returned.
             counting.note_loss(float(outputs["loss"]) * trainer.accumulate_grad_batches)

@@ -11,8 +11,8 @@ import _thread
 import faulthandler
 from time import monotonic
 
-from . import flight_recorder, phases, profiler, record, stacks, waits
-from .stacks import Frame
+from . import flight_recorder, phases, profiler, stacks, stats, waits
+from .stacks import FrameCopy
 
 _SAMPLE_SECONDS = 0.2
 _GOLDEN_RATIO = 0.6180339887
@@ -24,10 +24,10 @@ _locks: tuple[_thread.LockType, _thread.LockType] | None = None  # held until to
 
 def start(role: int) -> None:
     global _main_thread, _locks
-    record.create(role)
+    stats.create(role)
     follow_this_thread()
     _main_thread = _followed
-    faulthandler.register(_DUMP_SIGNAL, file=record.fd, all_threads=True)
+    faulthandler.register(_DUMP_SIGNAL, file=stats.fd, all_threads=True)
     _locks = (_thread.allocate_lock(), _thread.allocate_lock())
     for lock in _locks:
         lock.acquire()
@@ -44,12 +44,12 @@ def stop() -> None:
         _locks[1].acquire(timeout=0.5)
 
 
-def leave_to_parent() -> None:
+def reset_after_fork() -> None:
     global _locks
     _locks = None
     faulthandler.unregister(_DUMP_SIGNAL)
-    flight_recorder.leave_to_parent()
-    record.leave_to_parent()
+    flight_recorder.reset_after_fork()
+    stats.reset_after_fork()
 
 
 def follow_this_thread() -> None:
@@ -64,48 +64,48 @@ def block_signals() -> None:
 def _follow(thread: tuple[int, int]) -> None:
     global _followed
     _followed = thread
-    record.values[record.THREAD_ID] = thread[0]
+    stats.values[stats.THREAD_ID] = thread[0]
 
 
 def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _thread.LockType) -> None:
     try:
         block_signals()
-        values = record.values
-        values[record.WATCHER_ID] = _thread.get_native_id()
+        values = stats.values
+        values[stats.WATCHER_ID] = _thread.get_native_id()
         starting.release()
         reporter, sampler = waits.WaitReporter(), _PhaseSampler()
-        while not keep_going.acquire(timeout=sampler.delay()) and not values[record.IS_OFF]:
+        while not keep_going.acquire(timeout=sampler.delay()) and not values[stats.IS_OFF]:
             sampler.sample()
-            if monotonic() - values[record.SAMPLED_AT] < _SAMPLE_SECONDS / 2:  # a profile is being taken
+            if monotonic() - values[stats.SAMPLED_AT] < _SAMPLE_SECONDS / 2:  # a profile is being taken
                 continue
             reporter.sample(_followed[1], _followed_frames)
-            values[record.SAMPLED_AT] = monotonic()
-            request = values[record.DUMP_ASKED]
-            if request != values[record.DUMP_DONE]:
+            values[stats.SAMPLED_AT] = monotonic()
+            request = values[stats.DUMP_ASKED]
+            if request != values[stats.DUMP_DONE]:
                 waits.note_waiting(_followed_frames())
-                record.append(stacks.describe(stacks.threads()))
-                values[record.DUMP_DONE] = request
+                stats.append(stacks.describe(stacks.threads()))
+                values[stats.DUMP_DONE] = request
     except Exception as error:
-        record.turn_off(error)
+        stats.turn_off(error)
     finally:
         running.release()
 
 
-def _followed_frames(*, closely: bool = False) -> list[Frame]:
+def _followed_frames(*, detailed: bool = False) -> list[FrameCopy]:
     threads = stacks.threads()
     if _followed[0] not in threads:
         _follow(_main_thread)
-    return stacks.frames_of(threads.get(_followed[0]), closely=closely)
+    return stacks.frames_of(threads.get(_followed[0]), detailed=detailed)
 
 
 class _PhaseSampler:
-    """Puts the time since the last sample down to what the training thread does now."""
+    """Attributes the time since the last sample to what the training thread does now."""
 
     def __init__(self) -> None:
         self._sampled_at = monotonic()
         self._turn = 0.0
         self._request = 0.0
-        self._profile: profiler.Profile | None = None
+        self._profile: profiler.Profiler | None = None
 
     def delay(self) -> float:
         """Uneven, or else it could fall on the same part of every step."""
@@ -115,14 +115,14 @@ class _PhaseSampler:
         return _SAMPLE_SECONDS * (0.5 + self._turn / 2) if _has_stepped() else _SAMPLE_SECONDS
 
     def sample(self) -> None:
-        values, before, self._sampled_at = record.values, self._sampled_at, monotonic()
+        values, before, self._sampled_at = stats.values, self._sampled_at, monotonic()
         if self._profile or _has_stepped():
             self._attribute(self._sampled_at - before)
-        if values[record.PROFILE_ASKED] != self._request:
-            self._request = values[record.PROFILE_ASKED]
-            self._profile = profiler.Profile(values[record.PROFILE_SECONDS])
+        if values[stats.PROFILE_ASKED] != self._request:
+            self._request = values[stats.PROFILE_ASKED]
+            self._profile = profiler.Profiler(values[stats.PROFILE_SECONDS])
         elif self._profile and self._sampled_at >= self._profile.ends_at:
-            record.leave_profile(self._profile.describe())
+            stats.write_profile(self._profile.describe())
             self._profile = None
 
     def _attribute(self, seconds: float) -> None:
@@ -138,4 +138,4 @@ class _PhaseSampler:
 
 
 def _has_stepped() -> bool:
-    return record.values[record.STEPPED_AT] > 0
+    return stats.values[stats.STEPPED_AT] > 0

@@ -1,4 +1,4 @@
-"""Lets any rank have all ranks save at one step, with no collective in the steps in between.
+"""Lets any rank make all ranks save at the same step, with no collective in the steps in between.
 
 A thread of each rank watches the process group's store. When a save is asked for, each promises not to pass
 its next chance to save. The latest of those is the one that all take.
@@ -11,7 +11,7 @@ import json
 from contextlib import suppress
 from time import monotonic, sleep
 
-from .. import notes, record, watcher
+from .. import notes, stats, watcher
 from . import index
 
 TYPE_CHECKING = False
@@ -26,8 +26,8 @@ _NO_SAVE, _UNDECIDED = 0, -1
 _GIVEN_UP, _ENDED = "given up", "ended"
 
 
-class Alone:
-    """The only process."""
+class SingleRank:
+    """The agreement of a job with one process, which has nobody to ask."""
 
     def __init__(self, wants_save: Callable[[], bool]) -> None:
         self._wants_save = wants_save
@@ -46,21 +46,21 @@ class Alone:
         """After the save."""
 
     def is_stopping(self) -> bool:
-        return bool(record.values[record.STOP_ASKED])
+        return bool(stats.values[stats.STOP_ASKED])
 
     def share(self, name: str, value: Any) -> Any:
         """Rank 0's value."""
         return value
 
     def report(self, name: str, failure: tuple[str, str] | None) -> None:
-        """That this rank, which is not rank 0, has written its part."""
+        """Tells rank 0 that this rank has written its part."""
 
     def collect(self, name: str) -> tuple[str, str] | None:
         """On rank 0: waits for those reports."""
         return None
 
 
-class Agreement(Alone):
+class Agreement(SingleRank):
     def __init__(
         self,
         wants_save: Callable[[], bool],
@@ -127,18 +127,17 @@ class Agreement(Alone):
             return reason, message
         if have_all():
             return None
-        message = (
-            f"A save was given up, as {self._silent(name)} did not finish it within checkpoints.saveTimeout."
-        )
+        late = self._missing_ranks(name)
+        message = f"A save was given up, as {late} did not finish it within checkpoints.saveTimeout."
         return notes.SAVE_TIMED_OUT, message
 
     def _listen(self) -> None:
         try:
             watcher.block_signals()
-            look_at = 0.0
+            poll_at = 0.0
             while not self._is_closed:
                 sleep(_POLL_SECONDS / 4)
-                is_stopping = bool(record.values[record.STOP_ASKED])
+                is_stopping = bool(stats.values[stats.STOP_ASKED])
                 if is_stopping:
                     self._store.set("stop", "1")
                 if self._target != _NO_SAVE:
@@ -146,14 +145,14 @@ class Agreement(Alone):
                 asked = f"{self._round}/asked"
                 if is_stopping or self._wants_save():
                     self._store.set(asked, "1")
-                elif monotonic() < look_at:
+                elif monotonic() < poll_at:
                     continue
-                look_at = monotonic() + max(_POLL_SECONDS, self._world / _POLLS_A_SECOND)
+                poll_at = monotonic() + max(_POLL_SECONDS, self._world / _POLLS_A_SECOND)
                 if self._store.check([asked]):
                     self._agree(str(self._round))
         except RuntimeError:  # the store is gone, so the job is ending
             self._target = _NO_SAVE
-            record.values[record.CAN_SAVE] = 0
+            stats.values[stats.CAN_SAVE] = 0
         finally:
             self._listening.release()
 
@@ -165,14 +164,14 @@ class Agreement(Alone):
             latest = store.compare_set(f"{name}/latest", latest, str(promise)).decode()
         if self._answer(name) == self._world:
             store.compare_set(decision, "", store.get(f"{name}/latest").decode())
-        patience = min(_ANSWER_SECONDS, index.SAVE_TIMEOUT / 2)
-        is_over = self._wait(lambda: store.check([decision]) or store.check(["closed"]), patience)
+        timeout = min(_ANSWER_SECONDS, index.SAVE_TIMEOUT / 2)
+        is_over = self._wait(lambda: store.check([decision]) or store.check(["closed"]), timeout)
         outcome = store.compare_set(decision, "", _ENDED if is_over else _GIVEN_UP).decode()
         if outcome.isdecimal():
             self._target = int(outcome)
             return
         self.end_round()
-        message = f"No save was made, as {self._silent(name)} did not answer within {patience:g} s."
+        message = f"No save was made, as {self._missing_ranks(name)} did not answer within {timeout:g} s."
         self._on_failure((notes.RANK_SILENT, message) if outcome == _GIVEN_UP else None)
         self._is_closed = self._is_closed or outcome == _ENDED or self.is_stopping()
 
@@ -180,7 +179,7 @@ class Agreement(Alone):
         self._store.set(f"{name}/rank/{self._rank}", "1")
         return int(self._store.add(f"{name}/answers", 1))
 
-    def _silent(self, name: str) -> str:
+    def _missing_ranks(self, name: str) -> str:
         ranks = [str(rank) for rank in range(self._world) if not self._store.check([f"{name}/rank/{rank}"])]
         more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
         return f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks[:8])}{more}" if ranks else "a rank"

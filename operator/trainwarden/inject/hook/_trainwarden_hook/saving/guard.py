@@ -1,4 +1,4 @@
-"""An attempt that did not go on from the furthest checkpoint may not destroy it. It is kept by hard links."""
+"""Hard-links the furthest checkpoint before an attempt that did not resume from it can destroy it."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def before_destroying(path: str) -> None:
 
 
 def before_truncating(path: str) -> None:
-    """Or the new content would go into the kept file too."""
+    """Unlinks a kept file first, or the new content would go into the kept copy too."""
     before_destroying(path)
     if os.path.isfile(path) and os.stat(path).st_nlink > 1 and os.path.isdir(f"{index.FOLDER}/kept"):
         os.unlink(path)
@@ -84,10 +84,10 @@ def _is_alike(one: Entry, other: Entry) -> bool:
 
 def _must_keep(entry: Entry) -> bool:
     step, resumed, present = entry.step or 0, resumed_step(entry.trainer), index.entry_at(entry.path)
-    rivals = [each for each in earlier_entries() if _is_alike(each, entry) and each.state == entry.state]
+    others = [each for each in earlier_entries() if _is_alike(each, entry) and each.state == entry.state]
     return (
         (resumed is None or resumed < step)
-        and all(step >= (each.step or 0) for each in rivals)
+        and all(step >= (each.step or 0) for each in others)
         and present is not None
         and present.is_earlier
     )
@@ -114,7 +114,7 @@ def _keep(entry: Entry, source: str) -> None:
     for each in known:
         if each.step and each.step < (kept.step or 0):
             index.delete(each.path)
-    notes.say(f"this attempt did not go on from {entry.path}, so that is kept as {kept.path}")
+    notes.log(f"this attempt did not go on from {entry.path}, so that is kept as {kept.path}")
     return notes.checkpoint("kept", kept.path, kept.step, kept.written)
 
 

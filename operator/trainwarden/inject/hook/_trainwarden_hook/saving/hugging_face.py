@@ -54,7 +54,7 @@ def _training_of(trainer: Any) -> _Training | None:
 
 
 def _train_unsupported(original: Any, *args: Any, **kwargs: Any) -> Any:
-    saver.decline("This version of Transformers")
+    saver.report_unsupported("This version of Transformers")
     return original(*args, **kwargs)
 
 
@@ -62,9 +62,9 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
     global _training
     saving = None
     if kwargs.get("trial", args[0] if args else None) is not None:
-        saver.decline("A hyperparameter search")
+        saver.report_unsupported("A hyperparameter search")
     elif _training is None:
-        saving = script_saves.quietly(_begin, trainer)
+        saving = script_saves.call_safely(_begin, trainer)
     if saving is None:
         return original(trainer, resume_from_checkpoint, *args, **kwargs)
     _training = _Training(trainer, saving)
@@ -88,7 +88,7 @@ def _begin(trainer: Any) -> saver.Saver | None:
         type(trainer).__name__,
         type(trainer.model).__name__,
         sum(weight.numel() for weight in trainer.model.parameters()),
-        script_saves.quietly(len, data),
+        script_saves.call_safely(len, data),
         *(getattr(settings, name, None) for name in _SETTINGS),
     ]
     return saver.begin(setup, str(settings.output_dir), settings.process_index, settings.world_size)
@@ -105,7 +105,7 @@ def _allow_loading_to_numbered_cpu() -> None:
 def _own_choice(trainer: Any, given: Any) -> str | None:
     if given is True:
         utilities = sys.modules["transformers.trainer_utils"]
-        return str(script_saves.quietly(utilities.get_last_checkpoint, trainer.args.output_dir) or "")
+        return str(script_saves.call_safely(utilities.get_last_checkpoint, trainer.args.output_dir) or "")
     return None if given is None else str(given or "")
 
 
@@ -169,14 +169,14 @@ def _save_checkpoint(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> 
         result = original(trainer, *args, **kwargs)
     except Exception as error:
         training.script_save = None
-        script_saves.quietly(script_saves.note_failure, error)
+        script_saves.call_safely(script_saves.note_failure, error)
         raise
     _end_script_save()
     return result
 
 
 def _save_rng_state(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    """The last that any rank but the first writes."""
+    """The last file that ranks other than 0 write."""
     result = original(trainer, *args, **kwargs)
     if trainer.args.process_index:
         _end_script_save()
@@ -184,7 +184,7 @@ def _save_rng_state(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> A
 
 
 def _save_state(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """The last that rank 0 writes. It then deletes older checkpoints, so it waits here for the others."""
+    """The last file that rank 0 writes. It deletes older checkpoints next, so it waits for the others."""
     result = original(*args, **kwargs)
     _end_script_save()
     return result

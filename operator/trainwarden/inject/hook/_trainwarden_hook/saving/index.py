@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from time import sleep, time
 
-from .. import record
+from .. import stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def is_on_volume(path: str) -> bool:
-    """Of a path with no links in it."""
+    """`path` must have no symbolic links."""
     return bool(FOLDER) and is_within(path, os.path.realpath(VOLUME))
 
 
@@ -75,7 +75,7 @@ def is_ours(path: str) -> bool:
 
 
 def entries() -> list[Entry]:
-    """Those that are still there, least trained first."""
+    """The checkpoints that still exist, least trained first."""
     try:
         names = os.listdir(f"{FOLDER}/entries")
     except OSError:
@@ -99,7 +99,7 @@ def put(entry: Entry) -> None:
 
 
 def forget(path: str) -> None:
-    """Before it is deleted or overwritten, so that half of it is never taken for the whole."""
+    """Before it is deleted or overwritten, so that a partial checkpoint is never used."""
     try:
         os.unlink(_file_for(path))
     except OSError:
@@ -147,7 +147,7 @@ def partial_folder(name: str) -> str:
     return f"{folder}/{mine}/{name}"
 
 
-def write_aside(path: str, write: Callable[[str], Any]) -> Any:
+def write_atomically(path: str, write: Callable[[str], Any]) -> Any:
     """Writes a file under the same name elsewhere, and then moves it into place, where that can be done."""
     try:
         folder = partial_folder(os.urandom(6).hex())
@@ -174,7 +174,7 @@ def write_aside(path: str, write: Callable[[str], Any]) -> Any:
 
 
 def stop_if_fenced() -> None:
-    """Once newer pods have the volume, all that is left to do here is to wait for the launcher's SIGKILL."""
+    """Blocks until the launcher's SIGKILL if newer pods have taken over the volume."""
     try:
         times = [
             name[len(_FENCE_PREFIX) :] for name in os.listdir(JOB_FOLDER) if name.startswith(_FENCE_PREFIX)
@@ -182,12 +182,12 @@ def stop_if_fenced() -> None:
     except OSError:
         return
     while any(each.isdecimal() and int(each) > number_in("TRAINWARDEN_PLACED") > 0 for each in times):
-        os.close(os.open(record.path_of(record.FENCED), os.O_CREAT | os.O_RDONLY, 0o644))
+        os.close(os.open(stats.path_of(stats.FENCED), os.O_CREAT | os.O_RDONLY, 0o644))
         sleep(1)
 
 
 def _can_move(folder: str, path: str) -> bool:
-    """Not to another mount, nor over a file for which there is no second place."""
+    """Not to another mount, and only if there is room for a second copy of the file."""
     try:
         if os.stat(folder).st_dev != os.stat(os.path.dirname(path)).st_dev:
             return False

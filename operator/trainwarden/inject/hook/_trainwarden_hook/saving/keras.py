@@ -48,9 +48,9 @@ def _fit(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     call = (
         None
         if _fit_in_progress
-        else script_saves.quietly(lambda: signature(original).bind(model, *args, **kwargs))
+        else script_saves.call_safely(lambda: signature(original).bind(model, *args, **kwargs))
     )
-    saving = call and script_saves.quietly(_begin, model, call.arguments)
+    saving = call and script_saves.call_safely(_begin, model, call.arguments)
     if not call or not saving:
         return original(model, *args, **kwargs)
     entry = saving.resume()
@@ -75,7 +75,7 @@ def _begin(model: Any, given: dict[str, Any]) -> saver.Saver | None:
     if "BackupAndRestore" in names or _has_loaded_own or guard.resumed_step() is not None:
         return None  # the script resumes by itself
     if index.number_in("TRAINWARDEN_WORKERS") > 1 or index.number_in("WORLD_SIZE") > 1:
-        saver.decline("Keras on several workers")
+        saver.report_unsupported("Keras on several workers")
         return None
     setup = [
         type(model).__name__,
@@ -109,9 +109,8 @@ def _on_train_begin(original: Any, callbacks: Any, *args: Any, **kwargs: Any) ->
             fit.model.optimizer.build(fit.model.trainable_variables)
         fit.model.load_weights(fit.resumed.path)
     result = original(callbacks, *args, **kwargs)
-    for callback, state in zip(
-        callbacks.callbacks, fit.resumed.details["callbacks"] if fit and fit.resumed else ()
-    ):
+    states = fit.resumed.details["callbacks"] if fit and fit.resumed else ()
+    for callback, state in zip(callbacks.callbacks, states):
         vars(callback).update(state)
     return result
 

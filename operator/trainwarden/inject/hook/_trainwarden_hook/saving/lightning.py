@@ -44,7 +44,7 @@ def _saver_of(trainer: Any) -> saver.Saver | None:
 
 
 def _fit_unsupported(original: Any, *args: Any, **kwargs: Any) -> Any:
-    saver.decline("This version of Lightning")
+    saver.report_unsupported("This version of Lightning")
     return original(*args, **kwargs)
 
 
@@ -66,13 +66,13 @@ def _run(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """By now the ranks have met, and the model is made."""
+    """By now the process group and the model exist."""
     global _fitting
     trainer = connector.trainer
     is_tuning = any(type(each).__name__.endswith("Finder") for each in trainer.callbacks)
     if _fitting or trainer.state.fn != "fit" or trainer.fast_dev_run or is_tuning or trainer.global_step:
         return original(connector, path, *args, **kwargs)
-    if not (saving := script_saves.quietly(_begin, trainer)):
+    if not (saving := script_saves.call_safely(_begin, trainer)):
         return original(connector, path, *args, **kwargs)
     _fitting = trainer, saving
     # "last" is the newest of ModelCheckpoint's, which knows nothing of ours.
@@ -87,7 +87,7 @@ def _restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwar
 
 def _begin(trainer: Any) -> saver.Saver | None:
     if None in [private.find(trainer, path) for path in (private.SHOULD_ACCUMULATE, private.SIGNAL_HANDLERS)]:
-        saver.decline("This version of Lightning")
+        saver.report_unsupported("This version of Lightning")
         return None
     model = trainer.lightning_module
     settings = {
@@ -96,7 +96,7 @@ def _begin(trainer: Any) -> saver.Saver | None:
     folder = getattr(trainer.checkpoint_callback, "dirpath", None) or ""
     setup = [
         type(model).__name__,
-        script_saves.quietly(lambda: sum(weight.numel() for weight in model.parameters())),
+        script_saves.call_safely(lambda: sum(weight.numel() for weight in model.parameters())),
         sorted(settings.items()),
         [trainer.max_epochs, trainer.max_steps, trainer.accumulate_grad_batches, trainer.world_size],
         # A logger makes a new folder for each start.
@@ -117,7 +117,7 @@ def _after_callbacks(original: Any, trainer: Any, event: str, *args: Any, **kwar
 
 
 def _handler(trainer: Any) -> object:
-    """The script's, for SIGTERM. Lightning's own starts a collective that other ranks would not join."""
+    """The script's SIGTERM handler. Lightning's own starts a collective that other ranks would not join."""
     return private.find(trainer, private.SIGNAL_HANDLERS).get(signal.SIGTERM) or signal.SIG_DFL
 
 
@@ -160,4 +160,4 @@ def _write_file(original: Any, plugin: Any, checkpoint: Any, path: Any, *args: A
     if not _fitting or "://" in str(path) or not index.is_on_volume(target):
         return original(plugin, checkpoint, path, *args, **kwargs)
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    return index.write_aside(target, lambda each: original(plugin, checkpoint, each, *args, **kwargs))
+    return index.write_atomically(target, lambda each: original(plugin, checkpoint, each, *args, **kwargs))

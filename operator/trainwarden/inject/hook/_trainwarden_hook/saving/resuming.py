@@ -1,4 +1,4 @@
-"""Which checkpoint a framework's trainer goes on from, if any."""
+"""Which checkpoint a framework's trainer resumes from, if any."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _TIMESTAMP = re.compile(
     r"20\d\d[-_./]?\d\d[-_./]?\d\d([-_T/ ]{0,2}\d\d([-_:.]?\d\d){1,2})?|(?<!\d)[12]\d{9}(?!\d)"
 )
-_PASSING_ERRORS = ("out of memory", "OutOfMemory", "MemoryError", "by peer", "NCCL", "Timed out")
+_TRANSIENT_ERRORS = ("out of memory", "OutOfMemory", "MemoryError", "by peer", "NCCL", "Timed out")
 
 _finished: set[str] = set()
 
@@ -42,7 +42,7 @@ def note_finished(trainer: str) -> None:
 
 
 def has_finished(trainer: str) -> bool:
-    """In this attempt."""
+    """Whether the trainer has run to its end in this attempt."""
     return trainer in _finished or index.read_text(f"{index.FOLDER}/finished/{trainer}") == str(index.START)
 
 
@@ -70,7 +70,7 @@ def choose(trainer: str, own_choice: str | None) -> tuple[Entry | None, tuple[st
     unreadable = [each for each in mine if each.state == index.UNREADABLE]
     if usable:
         if unreadable and unreadable[-1].order > usable[-1].order:
-            notes.say(f"{_unreadable(unreadable[-1])} An earlier one is used.")
+            notes.log(f"{_unreadable(unreadable[-1])} An earlier one is used.")
         return usable[-1], None
     if unreadable:
         return None, (notes.UNREADABLE, _unreadable(unreadable[-1]))
@@ -78,17 +78,17 @@ def choose(trainer: str, own_choice: str | None) -> tuple[Entry | None, tuple[st
 
 
 def note_error(entry: Entry, error: BaseException, loaders: tuple[str, ...]) -> None:
-    """So that the next attempt tries another, if the fault was the checkpoint's."""
+    """Marks the checkpoint unreadable if it caused the error, so that the next attempt tries another."""
     trace, names = error.__traceback__, []
     while trace:
         names.append(trace.tb_frame.f_code.co_name)
         trace = trace.tb_next
     text = " ".join(f"{type(error).__name__}: {error}".split())
-    is_passing = getattr(error, "errno", 0) in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN)
-    is_passing = (
-        is_passing or not isinstance(error, Exception) or any(sign in text for sign in _PASSING_ERRORS)
+    is_transient = getattr(error, "errno", 0) in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN)
+    is_transient = (
+        is_transient or not isinstance(error, Exception) or any(sign in text for sign in _TRANSIENT_ERRORS)
     )
-    if not is_passing and any(name.startswith(loaders) for name in names):
+    if not is_transient and any(name.startswith(loaders) for name in names):
         entry.state, entry.details = index.UNREADABLE, {"error": text[:200]}
         index.put(entry)
         notes.problem("not_resumed", notes.UNREADABLE, _unreadable(entry))
@@ -103,7 +103,7 @@ def set_aside_unfinished(_: object) -> None:
             except OSError:
                 continue  # another rank was quicker
             index.forget(entry.path)
-            notes.say(f"{entry.path} was only half written, and has been moved out of the way")
+            notes.log(f"{entry.path} was only half written, and has been moved out of the way")
 
 
 def _unreadable(entry: Entry) -> str:

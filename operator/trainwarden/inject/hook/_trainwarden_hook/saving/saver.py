@@ -8,9 +8,9 @@ import signal
 import sys
 from time import monotonic, sleep, time
 
-from .. import counting, flight_recorder, notes, private, record
+from .. import counting, flight_recorder, notes, private, stats
 from . import guard, index, resuming, script_saves
-from .agreement import Agreement, Alone
+from .agreement import Agreement, SingleRank
 from .index import Entry
 
 TYPE_CHECKING = False
@@ -25,7 +25,7 @@ _calls = 0
 _answered = 0.0  # the last request for a save
 
 
-def decline(what: str) -> None:
+def report_unsupported(what: str) -> None:
     if index.FOLDER and index.SAVE_TIMEOUT:
         notes.problem(
             "caveat", notes.NOT_SUPPORTED, f"{what} cannot be saved on demand or resumed for the script."
@@ -46,17 +46,15 @@ def begin(setup: list[Any], output: str, rank: int, world: int) -> Saver | None:
         return Saver([*setup, os.environ.get("TRAINWARDEN_WORKER"), os.environ.get("RANK")], None, 0, 1)
     distributed = flight_recorder.distributed()
     default_store = private.find(sys.modules.get("torch"), private.DEFAULT_STORE)
-    store = (
-        default_store() if distributed and default_store and distributed.get_world_size() == world else None
-    )
-    if store is None:
-        decline("Training that is distributed without a PyTorch process group")
+    if not (distributed and default_store and distributed.get_world_size() == world):
+        report_unsupported("Training that is distributed without a PyTorch process group")
         return None
-    return Saver(setup, distributed.PrefixStore(f"trainwarden/{index.START}/{_calls}", store), rank, world)
+    store = distributed.PrefixStore(f"trainwarden/{index.START}/{_calls}", default_store())
+    return Saver(setup, store, rank, world)
 
 
 def _takes_over_half_the_room(staged: str) -> bool:
-    """With the final checkpoints of the script's earlier trainers."""
+    """Counts the final checkpoints of the script's earlier trainers too."""
     files, room = index.files_in(staged) + index.files_in(index.FINAL_FOLDER), os.statvfs(staged)
     return sum(map(os.path.getsize, files)) > room.f_bavail * room.f_frsize
 
@@ -65,37 +63,37 @@ class Saver:
     def __init__(self, setup: list[Any], store: Any, rank: int, world: int) -> None:
         self._trainer, self._is_leader, self._world = resuming.identify(setup), rank == 0, world
         self._ranks = (
-            Alone(self._wants_save)
+            SingleRank(self._wants_save)
             if store is None
             else Agreement(self._wants_save, self._fail, store, rank, world)
         )
         self._saved_at = monotonic()
         self._saves = 0
         self._resumed: Entry | None = None
-        self._script_step = -1  # of the script's latest save, if that would do as ours
+        self._script_step = -1  # of the script's latest save, if it can be resumed from
         self._newest: Entry | None = None
         self._has_stepped = self._is_closed = self._is_final = False
-        self.is_saving = False  # for us
+        self.is_saving = False  # a save that the hook has started, not the script
         script_saves.is_framework_saving = True
         notes.write("on_demand", True)
 
     def resume(self, own_choice: str | None = None) -> Entry | None:
         """What to load. None if the script has chosen: a path, or an empty one for the beginning."""
-        entry, excuse = None, None
-        script_saves.quietly(guard.keep_or_drop_links)
+        entry, why_not = None, None
+        script_saves.call_safely(guard.keep_or_drop_links)
         if self._is_leader:
             try:
-                entry, excuse = resuming.choose(self._trainer, own_choice)
+                entry, why_not = resuming.choose(self._trainer, own_choice)
             except OSError as error:
                 script_saves.note_failure(error)
         fields = self._ranks.share("resume", entry and vars(entry))
-        if excuse:
-            notes.problem("not_resumed", *excuse)
+        if why_not:
+            notes.problem("not_resumed", *why_not)
         if fields:
             self._resumed = Entry("", None)
             vars(self._resumed).update(fields)
         if fields and own_choice is None and self._is_leader:
-            notes.say(f"resuming from {fields['path']}, at step {fields['step']}")
+            notes.log(f"resuming from {fields['path']}, at step {fields['step']}")
         return self._resumed if own_choice is None else None
 
     def has_written(self, path: str) -> bool:
@@ -118,7 +116,7 @@ class Saver:
         if not self._has_stepped:
             self.note_loaded()
             self._has_stepped = True
-            record.values[record.CAN_SAVE] = 1
+            stats.values[stats.CAN_SAVE] = 1
             self._ranks.start()
         self._save_if(self._ranks.is_due, step, write, place, details, handler)
 
@@ -153,7 +151,7 @@ class Saver:
 
     def note_loaded(self) -> None:
         if self._resumed and not self._has_stepped:
-            script_saves.quietly(guard.note_resumed, self._resumed)
+            script_saves.call_safely(guard.note_resumed, self._resumed)
 
     def begin_script_save(self, path: str, step: int, *, can_resume: bool, in_place: bool) -> Entry | None:
         """On every rank. None unless the checkpoint will be there for a later attempt."""
@@ -167,26 +165,26 @@ class Saver:
         if can_resume and index.is_on_volume(path):
             self._script_step = step
         self.note_loaded()
-        script_saves.quietly(guard.before_destroying, path)
+        script_saves.call_safely(guard.before_destroying, path)
         if self._is_leader and in_place:
-            script_saves.quietly(
+            script_saves.call_safely(
                 index.put if index.is_on_volume(path) else lambda _: index.forget(path), entry
             )
         return entry
 
     def end_script_save(self, entry: Entry) -> None:
         """On every rank, when it has written its part. Rank 0 waits for the others."""
-        script_saves.quietly(self._end_script_save, entry)
+        script_saves.call_safely(self._end_script_save, entry)
 
     def close(self, error: BaseException | None = None, loaders: tuple[str, ...] = ()) -> None:
         """`loaders` begin the names of the framework's functions that read a checkpoint."""
         if self._is_closed:
             return
         self._is_closed = True
-        record.values[record.CAN_SAVE] = 0
+        stats.values[stats.CAN_SAVE] = 0
         self._ranks.close()
         if error and self._resumed and not self._has_stepped:
-            script_saves.quietly(resuming.note_error, self._resumed, error, loaders)
+            script_saves.call_safely(resuming.note_error, self._resumed, error, loaders)
 
     def finish(self) -> None:
         """The loop has ended by itself."""
@@ -194,14 +192,14 @@ class Saver:
         self.close()
         notes.write("on_demand", False)
         if self._is_leader:
-            script_saves.quietly(resuming.note_finished, self._trainer)
-            script_saves.quietly(self._prune, 1)
+            script_saves.call_safely(resuming.note_finished, self._trainer)
+            script_saves.call_safely(self._prune, 1)
 
     def _wants_save(self) -> bool:
-        values = record.values
+        values = stats.values
         is_time = bool(_EVERY) and monotonic() >= self._saved_at + _EVERY
-        return bool(values[record.STOP_ASKED]) or (
-            self._is_leader and (is_time or values[record.SAVE_ASKED] > _answered)
+        return bool(values[stats.STOP_ASKED]) or (
+            self._is_leader and (is_time or values[stats.SAVE_ASKED] > _answered)
         )
 
     def _end_script_save(self, entry: Entry) -> None:
@@ -239,7 +237,7 @@ class Saver:
 
     def _save(self, step: int, write: Callable[[str], str], place: str, details: Callable[[], Any]) -> Any:
         self._saves += 1
-        name, request = f"save/{self._saves}", record.values[record.SAVE_ASKED]
+        name, request = f"save/{self._saves}", stats.values[stats.SAVE_ASKED]
         entry = Entry("", step, self._trainer, index.WRITING)
         failure = None
         if step != self._script_step:
@@ -258,14 +256,14 @@ class Saver:
             vars(entry).update(outcome["saved"])
             self._note_saved(entry)
             if self._is_leader:
-                notes.say(f"saved step {step} in {entry.path}")
+                notes.log(f"saved step {step} in {entry.path}")
         self._answer(outcome["failure"], request)
         return outcome
 
     def _write(self, write: Callable[[str], str]) -> tuple[str, tuple[str, str] | None]:
         index.stop_if_fenced()
         if self._is_leader:
-            script_saves.quietly(self._prune, _CHECKPOINTS_KEPT - 1)  # first, to make room
+            script_saves.call_safely(self._prune, _CHECKPOINTS_KEPT - 1)  # first, to make room
         self.is_saving = True
         try:
             return write(index.partial_folder(self._trainer_folder())), None
@@ -294,7 +292,7 @@ class Saver:
                 failure = notes.SAVE_FAILED, f"The script's own save at step {entry.step} did not finish."
         except OSError as error:
             failure = script_saves.describe_failure(error)
-        script_saves.quietly(lambda: index.delete(index.partial_folder(self._trainer_folder())))
+        script_saves.call_safely(lambda: index.delete(index.partial_folder(self._trainer_folder())))
         return failure
 
     def _publish(self, entry: Entry, place: str) -> None:
@@ -351,9 +349,9 @@ class Saver:
 
     def _fail(self, failure: tuple[str, str] | None) -> None:
         """The ranks have not agreed on a step."""
-        self._answer(failure, record.values[record.SAVE_ASKED])
+        self._answer(failure, stats.values[stats.SAVE_ASKED])
         if not failure or self._ranks.is_stopping():
-            record.values[record.CAN_SAVE] = 0
+            stats.values[stats.CAN_SAVE] = 0
 
     def _close_for_stop(self, handler: Any, *, is_saved: bool) -> None:
         """Any further step would be lost, and returning would look like the end of training."""
@@ -369,6 +367,6 @@ class Saver:
         self.close()
         while is_saved and not received:
             sleep(0.05)
-        if received:  # the script has a plan of its own
+        if received:  # the script has its own handler
             signal.signal(signal.SIGTERM, handler)
             signal.raise_signal(signal.SIGTERM)

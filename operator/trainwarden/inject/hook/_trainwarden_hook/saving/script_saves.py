@@ -12,7 +12,7 @@ from errno import EDQUOT, ENOSPC
 from functools import wraps
 from time import monotonic, sleep, time
 
-from .. import counting, kernel, notes, record, watcher
+from .. import counting, kernel, notes, stats, watcher
 from . import guard, index
 from .index import Entry
 
@@ -27,7 +27,7 @@ _SUFFIXES = (
 )  # fmt: skip
 _NUMBERED_FOLDER = r"(?i)/[^/]*(checkpoint|ckpt|step|iter|iteration|epoch)[-_=]?\d+[^/]*(?=/)"
 _TEMPORARY_NAME = r"(?i)(?<![a-z])(te?mp|partial|incomplete)(?![a-z])|\.new$"
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _BETWEEN_FILES_SECONDS = 1  # the weights, say, and then the optimizer
 _REMEMBERED = 64
 
@@ -35,11 +35,11 @@ is_framework_saving = False  # and keeps the index itself
 _inside: set[int] = set()  # threads whose file operations are ours
 _pending: dict[str, _Write] = {}
 _written: dict[str, Entry] = {}  # lately, by this process, in case one is renamed
-_settling = _thread.allocate_lock()
+_watching = _thread.allocate_lock()
 
 
 class _Write:
-    """A checkpoint that is not known to be whole yet, or only just."""
+    """A checkpoint that is being written, or has only just been completed."""
 
     def __init__(self, entry: Entry, *, is_folder: bool) -> None:
         self.entry, self.is_folder = entry, is_folder
@@ -47,7 +47,7 @@ class _Write:
         self.is_open = self.is_whole = False
         self.renamed_from = ""
         # A script that saves at every step must not put a stop off for ever.
-        self.holds_stop: bool = not record.values[record.STOP_ASKED] or any(
+        self.holds_stop: bool = not stats.values[stats.STOP_ASKED] or any(
             each.holds_stop and not each.is_past(1) for each in list(_pending.values())
         )
 
@@ -60,7 +60,7 @@ def attach() -> None:
     if index.FOLDER:
         sys.addaudithook(_audit)
     if index.FOLDER and index.IS_RESTART:
-        quietly(guard.find_links)
+        call_safely(guard.find_links)
 
 
 def attach_torch(torch: Any) -> None:
@@ -73,18 +73,18 @@ def attach_safetensors(module: Any) -> None:
     counting.call_after(module, "load_file", lambda filename, *_, **__: _audit("open", (filename, "r", 0)))
 
 
-def leave_to_parent() -> None:
-    global _settling
+def reset_after_fork() -> None:
+    global _watching
     _pending.clear()
     _inside.clear()
-    _settling = _thread.allocate_lock()
+    _watching = _thread.allocate_lock()
 
 
 def at_exit(*, has_failed: bool) -> None:
-    if _pending and not has_failed and record.values[record.ENDED_AT]:
-        quietly(_settle, True)
+    if _pending and not has_failed and stats.values[stats.ENDED_AT]:
+        call_safely(_check_writes, True)
     _pending.clear()
-    _settling.acquire(timeout=0.5)
+    _watching.acquire(timeout=0.5)
 
 
 def note_place(path: str) -> None:
@@ -105,7 +105,7 @@ def note_failure(error: BaseException) -> None:
 
 
 def describe_failure(error: BaseException) -> tuple[str, str]:
-    """Native writers do not say that the disk was full, but leave it so."""
+    """Native writers do not report a full disk, so the free space is checked too."""
     try:
         is_full = os.statvfs(index.VOLUME).f_bavail == 0
     except OSError:
@@ -119,15 +119,15 @@ def describe_failure(error: BaseException) -> tuple[str, str]:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _EVENTS and _thread.get_ident() not in _inside:
         if event != "open":
-            quietly(_before_change, event, arguments)
+            call_safely(_before_change, event, arguments)
         elif arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            quietly(_before_opening, arguments[0], arguments[2])
-        elif index.IS_RESTART and not record.values[record.STEPPED_AT]:
-            quietly(_before_reading, arguments[0])
+            call_safely(_before_opening, arguments[0], arguments[2])
+        elif index.IS_RESTART and not stats.values[stats.STEPPED_AT]:
+            call_safely(_before_reading, arguments[0])
 
 
-def quietly(function: Callable[..., Any], *args: object) -> Any:
-    """No error of ours fails the script's own operation."""
+def call_safely(function: Callable[..., Any], *args: object) -> Any:
+    """Calls the function with the audit hook off. Its errors never fail the script's own operation."""
     thread = _thread.get_ident()
     was_inside = thread in _inside
     _inside.add(thread)
@@ -145,13 +145,9 @@ def quietly(function: Callable[..., Any], *args: object) -> Any:
 
 
 def _resolved(file: Any, *, follow: bool = True) -> str:
-    """Empty unless it is the script's, and on the volume."""
+    """The real path, or an empty one unless the file is the script's and on the checkpoint volume."""
     name = "" if isinstance(file, int) else os.fsdecode(file)
-    if (
-        not name
-        or "__pycache__" in name
-        or name.startswith(("/proc/", "/dev/null", record.path_of("shared")))
-    ):
+    if not name or "__pycache__" in name or name.startswith(("/proc/", "/dev/null", stats.path_of("shared"))):
         return ""
     folder, last = os.path.split(os.path.abspath(name))
     path = os.path.realpath(name) if follow else os.path.join(os.path.realpath(folder), last)
@@ -174,9 +170,10 @@ def _before_opening(file: Any, flags: int) -> None:
     if path:
         guard.before_truncating(path)
     if path and (
-        any(f"{suffix}." in f"{os.path.basename(path)}." for suffix in _SUFFIXES) or _unit(path) in _pending
+        any(f"{suffix}." in f"{os.path.basename(path)}." for suffix in _SUFFIXES)
+        or _checkpoint_of(path) in _pending
     ):
-        _begin(path, is_aside=False)
+        _begin(path, is_atomic=False)
 
 
 def _before_change(event: str, arguments: tuple[Any, ...]) -> None:
@@ -195,7 +192,7 @@ def _before_change(event: str, arguments: tuple[Any, ...]) -> None:
         _follow(_Write(entry, is_folder=False)).renamed_from = source
 
 
-def _unit(path: str) -> str:
+def _checkpoint_of(path: str) -> str:
     """The checkpoint that a file is, or is a part of."""
     volume = os.path.realpath(index.VOLUME)
     numbered = __import__("re").search(_NUMBERED_FOLDER, path[len(volume) :])
@@ -204,11 +201,11 @@ def _unit(path: str) -> str:
     return os.path.dirname(path) if path.endswith(".distcp") else path
 
 
-def _begin(path: str, *, is_aside: bool) -> _Write | None:
-    if is_framework_saving or record.values[record.ROLE] == record.ROLE_LOADER or not _has_trained():
+def _begin(path: str, *, is_atomic: bool) -> _Write | None:
+    if is_framework_saving or stats.values[stats.ROLE] == stats.ROLE_LOADER or not _has_trained():
         return None
-    unit = _unit(path)
-    if unit != path or not is_aside:
+    unit = _checkpoint_of(path)
+    if unit != path or not is_atomic:
         index.forget(unit)
     write = _pending.get(unit)
     if write is None or write.is_whole:
@@ -221,25 +218,25 @@ def _follow(write: _Write) -> _Write:
     _pending[write.entry.path], _written[write.entry.path] = write, write.entry
     for path in list(_written)[:-_REMEMBERED]:
         del _written[path]
-    record.values[record.IS_WRITING] = any(each.holds_stop for each in list(_pending.values()))
-    if _settling.acquire(blocking=False):
-        _thread.start_new_thread(_settle_all, ())
+    stats.values[stats.IS_WRITING] = any(each.holds_stop for each in list(_pending.values()))
+    if _watching.acquire(blocking=False):
+        _thread.start_new_thread(_watch_writes, ())
     return write
 
 
-def _settle_all() -> None:
+def _watch_writes() -> None:
     watcher.block_signals()
     while True:
         while _pending:
-            sleep(_LOOK_SECONDS)
-            quietly(_settle, False)
-        record.values[record.IS_WRITING] = 0
-        _settling.release()
-        if not (_pending and _settling.acquire(blocking=False)):
+            sleep(_POLL_SECONDS)
+            call_safely(_check_writes, False)
+        stats.values[stats.IS_WRITING] = 0
+        _watching.release()
+        if not (_pending and _watching.acquire(blocking=False)):
             return
 
 
-def _settle(is_exiting: bool) -> None:
+def _check_writes(is_exiting: bool) -> None:
     open_files = [kernel.target_of(each) for each in kernel.numbers_in("/proc/self/fd")]
     for path, write in list(_pending.items()):
         if write.is_open or any(index.is_within(file, path) for file in open_files):
@@ -249,12 +246,12 @@ def _settle(is_exiting: bool) -> None:
         is_over = write.is_whole and (write.is_past(1) or time() > write.touched + _BETWEEN_FILES_SECONDS)
         if (is_over or (write.is_past(2) and not os.path.exists(path))) and _pending.get(path) is write:
             del _pending[path]
-    record.values[record.IS_WRITING] = any(each.holds_stop for each in list(_pending.values()))
+    stats.values[stats.IS_WRITING] = any(each.holds_stop for each in list(_pending.values()))
 
 
 def _is_whole(write: _Write, *, is_exiting: bool) -> bool:
     """A file is closed after an error too, so it takes a further step to show that all went well."""
-    path, is_alone = write.entry.path, record.values[record.WORLD_SIZE] <= 1
+    path, is_alone = write.entry.path, stats.values[stats.WORLD_SIZE] <= 1
     if not os.path.exists(path) or write.renamed_from:
         return os.path.exists(path) and not os.path.exists(write.renamed_from)
     if not write.is_folder:
@@ -278,7 +275,7 @@ def _commit(write: _Write) -> None:
 
 
 def _watched_writer(original: Callable[..., Any], keyword: str) -> Callable[..., Any]:
-    """Of a function whose second argument is the file."""
+    """Wraps a function whose second argument is the file."""
 
     @wraps(original)
     def save(*args: Any, **kwargs: Any) -> Any:
@@ -291,7 +288,7 @@ def _watched_writer(original: Callable[..., Any], keyword: str) -> Callable[...,
                 return original(args[0], path, *args[2:], **kwargs)
             return original(*args, **{**kwargs, keyword: path})
 
-        path = quietly(_before_saving, file)
+        path = call_safely(_before_saving, file)
         if not path or is_framework_saving or not _has_trained():
             return original(*args, **kwargs)
         return _save(path, write_to)
@@ -309,42 +306,44 @@ def _before_saving(file: Any) -> str:
 
 
 def _save(path: str, write_to: Callable[[str], Any]) -> Any:
-    write = quietly(lambda: _begin(path, is_aside=bool(index.SAVE_TIMEOUT)))
+    write = call_safely(lambda: _begin(path, is_atomic=bool(index.SAVE_TIMEOUT)))
     if write is None:
         return write_to(path)
 
     def write_or_explain(target: str) -> Any:
         if target == path:
-            quietly(index.forget, path)
+            call_safely(index.forget, path)
         try:
             return write_to(target)
         except Exception as error:
             if os.path.isdir(os.path.dirname(path)):
-                quietly(note_failure, error)
+                call_safely(note_failure, error)
             raise
 
     write.is_open = True
     try:
-        result = index.write_aside(path, write_or_explain) if index.SAVE_TIMEOUT else write_or_explain(path)
+        result = (
+            index.write_atomically(path, write_or_explain) if index.SAVE_TIMEOUT else write_or_explain(path)
+        )
     except BaseException:
         _pending.pop(write.entry.path, None)
         raise
     write.touched, write.entry.details = time(), {"seconds": monotonic() - write.began_at}
     if not write.is_folder:
-        quietly(_commit, write)
+        call_safely(_commit, write)
     write.is_open = False
     return result
 
 
 def _steps() -> float:
-    values = record.values
-    return values[record.STEPS] or values[record.BACKWARD_STEPS] or values[record.LOOP_STEPS]
+    values = stats.values
+    return values[stats.STEPS] or values[stats.BACKWARD_STEPS] or values[stats.LOOP_STEPS]
 
 
 def _progress_file() -> os.stat_result | None:
-    """Once the script has written to it."""
+    """None until the script has written to it."""
     try:
-        file = os.stat(record.path_of(record.PROGRESS_FILE))
+        file = os.stat(stats.path_of(stats.PROGRESS_FILE))
     except OSError:
         return None
     return file if file.st_size else None
@@ -356,7 +355,7 @@ def _has_trained() -> bool:
 
 def _step() -> int | None:
     """The script's own number, or else our count on top of the checkpoint that it loaded."""
-    with open(record.path_of(record.PROGRESS_FILE), "rb") as file:
+    with open(stats.path_of(stats.PROGRESS_FILE), "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 4096))
         named = __import__("re").findall(rb'"step":\s*(\d{1,15})\b', file.read())
     if named:

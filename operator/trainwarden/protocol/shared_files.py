@@ -1,4 +1,4 @@
-"""What the hook and the launcher leave in the shared volume for the collector.
+"""The files that the hook and the launcher write to the shared volume for the collector.
 
 The trainer can write these files too, so reading one never raises, whatever it holds.
 Times are on the node's monotonic clock, and 0 means never.
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
 
-RECORD_BYTES = 4096
+STATS_BYTES = 4096
 TEXT_OFFSET = 512  # the numbers come before this, and what it waits for after
 
 _MAX_NUMBER = 2.0**53
@@ -43,7 +43,7 @@ class ExitKind(IntEnum):
     LOST_PEER = 2
 
 
-class Parentage(IntEnum):
+class ParentKind(IntEnum):
     """Who gets a process's exit code."""
 
     OTHER = 0  # a program, which is trusted to deal with it
@@ -51,8 +51,8 @@ class Parentage(IntEnum):
     TIMEOUT = 2  # the same, but one that is meant to kill it
 
 
-class Record(NamedTuple):
-    """One Python process, as native doubles in this order. Add to the end only."""
+class ProcessStats(NamedTuple):
+    """The start of one Python process's stats file: native doubles in this order. Add to the end only."""
 
     role: float = Role.PROGRAM
     rank: float = -1
@@ -99,7 +99,7 @@ class Record(NamedTuple):
     is_elastic: float = 0  # torchrun may restart it
     first_step: float = 0  # the first that the framework named
     started_at: float = 0
-    parentage: float = Parentage.OTHER
+    parent_kind: float = ParentKind.OTHER
     has_trained: float = 0  # it, or a process below it, has taken a step
     exit_status: float = 0  # its exit code plus 1; 0 while it runs, and if a signal ended it
     can_save: float = 0  # it would, at its next step
@@ -109,20 +109,20 @@ class Record(NamedTuple):
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
-        if len(content) < _RECORD.size:
+        if len(content) < _STATS.size:
             return None
-        record = cls(*_RECORD.unpack_from(content))
-        counts = record._replace(loss=0, gradient_norm=0, learning_rate=0, rank=record.rank + 1)
-        return record if all(0 <= value < _MAX_NUMBER for value in counts) else None
+        stats = cls(*_STATS.unpack_from(content))
+        counts = stats._replace(loss=0, gradient_norm=0, learning_rate=0, rank=stats.rank + 1)
+        return stats if all(0 <= value < _MAX_NUMBER for value in counts) else None
 
 
-_RECORD = struct.Struct(f"{len(Record._fields)}d")
-PROFILE_SLOT = Record._fields.index("profile_seconds")
-LIFE_SLOT = Record._fields.index("started_at")
-EXIT_SLOT = Record._fields.index("exit_status")
+_STATS = struct.Struct(f"{len(ProcessStats._fields)}d")
+PROFILE_SLOT = ProcessStats._fields.index("profile_seconds")
+LIFECYCLE_SLOT = ProcessStats._fields.index("started_at")
+EXIT_SLOT = ProcessStats._fields.index("exit_status")
 
 
-class ProcessUse(NamedTuple):
+class ProcessUsage(NamedTuple):
     is_stopped: bool
     cpu_seconds: float
     written_bytes: float  # -1 if the launcher may not see
@@ -155,7 +155,7 @@ class LauncherReport:
     exited_at: float
     stopping_at: float
     written_at: float
-    processes: dict[int, ProcessUse]
+    processes: dict[int, ProcessUsage]
     runs_once: bool = False  # an image's entry point, which is never restarted in place
     terminating: bool = False  # it has had SIGTERM
 
@@ -177,7 +177,7 @@ class LauncherReport:
                 stopping_at=words["stopping_at"],
                 written_at=words["written_at"],
                 processes={
-                    int(pid): ProcessUse(
+                    int(pid): ProcessUsage(
                         state[0] in "Tt", _number(cpu), _number(io), "p" in state, "b" in state
                     )
                     for pid, state, cpu, io in map(str.split, rest)

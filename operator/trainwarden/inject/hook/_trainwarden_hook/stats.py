@@ -1,4 +1,4 @@
-"""This process's record: an array of doubles in a shared file, so that counting is a store to memory."""
+"""This process's stats: an array of doubles in a memory-mapped file, so counting needs no system call."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import mmap
 import os
 from time import monotonic
 
-# A test holds all of these to protocol/records.py and protocol/layout.py.
-RECORD_BYTES = 4096
+# A test compares all of these with protocol/shared_files.py and protocol/layout.py.
+STATS_BYTES = 4096
 TEXT_OFFSET = 512
 (
     ROLE,
@@ -55,7 +55,7 @@ TEXT_OFFSET = 512
     IS_ELASTIC,
     FIRST_STEP,
     STARTED_AT,
-    PARENTAGE,
+    PARENT_KIND,
     HAS_TRAINED,
     EXIT_STATUS,
     CAN_SAVE,
@@ -67,10 +67,10 @@ ROLE_PROGRAM, ROLE_RANK, ROLE_SUPERVISOR, ROLE_LOADER, ROLE_HELPER = range(5)
 WAITING_NOT, WAITING_FOR_RANKS, WAITING_FOR_DATA = range(3)
 PHASE_COMPUTE, PHASE_DATA_WAIT, PHASE_COMMUNICATION, PHASE_CHECKPOINT = range(4)
 ENDING_PLAIN, ENDING_OUT_OF_MEMORY, ENDING_LOST_PEER = range(3)
-PARENTAGE_OTHER, PARENTAGE_SHELL, PARENTAGE_TIMEOUT = range(3)
+PARENT_KIND_OTHER, PARENT_KIND_SHELL, PARENT_KIND_TIMEOUT = range(3)
 NOTES_DIR = "shared/notes"
 FENCED = "shared/state/fenced"
-RECORDS_DIR = "shared/records"
+STATS_DIR = "shared/records"
 RANK_EXITS = "shared/state/exits"
 DOORBELL = "shared/state/doorbell"
 PROFILE_PREFIX = "shared/state/profile."
@@ -80,7 +80,7 @@ _ROOT = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../../.."))
 
 _ONE = bytes.fromhex("000000000000f03f")  # 1.0, on the little-endian machines that we run on
 
-values = memoryview(bytearray(RECORD_BYTES)).cast("d")
+values = memoryview(bytearray(STATS_BYTES)).cast("d")
 fd = -1  # of the file behind `values`, to which stacks are appended; -1 while there is none
 created_at = 0.0
 
@@ -91,14 +91,14 @@ def path_of(name: str) -> str:
 
 def create(role: int) -> None:
     global values, fd, created_at
-    path = f"{_ROOT}/{RECORDS_DIR}/{os.getpid()}"
+    path = f"{_ROOT}/{STATS_DIR}/{os.getpid()}"
     if os.path.lexists(path):  # the same process before an exec
         os.unlink(path)
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND)
     os.fchmod(fd, 0o666)
     # Written rather than sized: on a full volume, touching a page that has no backing is SIGBUS.
-    os.write(fd, bytes(RECORD_BYTES))
-    values = memoryview(mmap.mmap(fd, RECORD_BYTES)).cast("d")
+    os.write(fd, bytes(STATS_BYTES))
+    values = memoryview(mmap.mmap(fd, STATS_BYTES)).cast("d")
     rank = os.environ.get("RANK", "")
     values[RANK] = int(rank) if rank.isdecimal() and len(rank) < 9 else -1
     values[ROLE] = role
@@ -107,29 +107,29 @@ def create(role: int) -> None:
     values[IS_ELASTIC] = os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"
 
 
-def leave_to_parent() -> None:
+def reset_after_fork() -> None:
     """After a fork. The descriptor stays open, as its number may no longer be ours to close."""
     global values, fd
     was_off = values[IS_OFF]
-    values, fd = memoryview(bytearray(RECORD_BYTES)).cast("d"), -1
+    values, fd = memoryview(bytearray(STATS_BYTES)).cast("d"), -1
     values[IS_OFF] = was_off
 
 
 def read_number(pid: int, slot: int) -> float | None:
-    """From another process's record."""
+    """From another process's stats file."""
     try:
-        with open(f"{_ROOT}/{RECORDS_DIR}/{pid}", "rb", buffering=0) as file:
+        with open(f"{_ROOT}/{STATS_DIR}/{pid}", "rb", buffering=0) as file:
             return memoryview(file.read(TEXT_OFFSET)).cast("d")[slot]
     except (OSError, IndexError, TypeError):
         return None
 
 
 def note_training() -> None:
-    """In the record of every Python process above this one too, since its exit code is the training's."""
+    """Sets HAS_TRAINED here and in every Python ancestor, whose exit code is then the training's."""
     pid = os.getpid()
     while pid > 1:
         try:
-            with open(f"{_ROOT}/{RECORDS_DIR}/{pid}", "r+b", buffering=0) as file:
+            with open(f"{_ROOT}/{STATS_DIR}/{pid}", "r+b", buffering=0) as file:
                 os.pwrite(file.fileno(), _ONE, 8 * HAS_TRAINED)
         except OSError:
             pass  # a shell
@@ -145,18 +145,18 @@ def parent_of(pid: int) -> int:
 
 
 def write_rows(rows: list[tuple[object, ...]]) -> None:
-    """As in protocol/waits.py. In one copy, so that the collector all but never sees half of it."""
+    """In the format of protocol/waits.py. One copy, so that the collector almost never reads half of it."""
     lines = ("\t".join(ascii(str(cell))[1:-1] for cell in row) for row in rows)
-    text = "".join(f"{line}\n" for line in lines).encode()[: RECORD_BYTES - TEXT_OFFSET - 1] + b"\0"
+    text = "".join(f"{line}\n" for line in lines).encode()[: STATS_BYTES - TEXT_OFFSET - 1] + b"\0"
     values.cast("B")[TEXT_OFFSET : TEXT_OFFSET + len(text)] = text
 
 
 def append(text: str) -> None:
-    if os.path.samestat(os.fstat(fd), os.stat(f"{_ROOT}/{RECORDS_DIR}/{os.getpid()}")):
+    if os.path.samestat(os.fstat(fd), os.stat(f"{_ROOT}/{STATS_DIR}/{os.getpid()}")):
         os.write(fd, text.encode("ascii", "backslashreplace"))
 
 
-def leave_profile(text: str) -> None:
+def write_profile(text: str) -> None:
     path = f"{_ROOT}/{PROFILE_PREFIX}{os.getpid()}"
     try:
         with open(f"{path}.new", "w", encoding="ascii") as file:
@@ -189,7 +189,7 @@ def ring_doorbell() -> None:
 
 
 def turn_off(error: Exception) -> None:
-    """The collector sees this, and stops taking our silence for a stall."""
+    """Disables the hook. The collector sees this, and does not treat the lack of progress as a stall."""
     if values[IS_OFF]:
         return
     values[IS_OFF] = 1

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-from functools import wraps
 
-from . import counting, record
+from . import counting, stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,17 +17,15 @@ _open_bars: dict[int, float] = {}  # the ticks of each, by its id
 
 
 def attach_tqdm(std: Any) -> None:
+    """Does not set IS_ATTACHED: many libraries import tqdm, so only a tick shows that there is a signal."""
     counting.call_after(std.tqdm, "update", _count_ticks)
     counting.call_after(std.tqdm, "close", _note_closed)
-    iterate = std.tqdm.__iter__
+    counting.wrap(std.tqdm, "__iter__", _iterate)
 
-    # A bar that is shown calls `update` as it goes. One that is turned off does not.
-    @wraps(iterate)
-    def wrapper(bar: Any) -> Any:
-        return _counted(bar, iterate(bar)) if getattr(bar, "disable", False) else iterate(bar)
 
-    # Not marked as attached: many libraries import tqdm, so only a tick shows that there is a signal.
-    std.tqdm.__iter__ = wrapper
+def _iterate(original: Any, bar: Any) -> Any:
+    """A bar that is shown calls `update` as it goes. One that is disabled does not."""
+    return _counted(bar, original(bar)) if getattr(bar, "disable", False) else original(bar)
 
 
 def _counted(bar: object, items: Iterable[object]) -> Iterator[object]:
@@ -43,7 +40,7 @@ def _counted(bar: object, items: Iterable[object]) -> Iterator[object]:
 
 def _note_closed(bar: object, *_: object, **__: object) -> None:
     _open_bars.pop(id(bar), None)
-    record.values[record.OPEN_LOOPS] = len(_open_bars)
+    stats.values[stats.OPEN_LOOPS] = len(_open_bars)
 
 
 def _count_ticks(bar: object, n: Any = 1, *_: object, **__: object) -> None:
@@ -53,10 +50,10 @@ def _count_ticks(bar: object, n: Any = 1, *_: object, **__: object) -> None:
     # PyTorch has an optimizer to tell training from its preparation. JAX has only the loop.
     is_training = "jax" in sys.modules or "torch" not in sys.modules
     if is_training and getattr(bar, "unit", "it") in _STEP_UNITS:
-        counting.count_step(record.LOOP_STEPS, ticks)
+        counting.count_step(stats.LOOP_STEPS, ticks)
         done = _open_bars.pop(id(bar), getattr(bar, "initial", 0)) + ticks
         if done < (getattr(bar, "total", None) or float("inf")):  # a full bar is often left unclosed
             _open_bars[id(bar)] = done
-        record.values[record.OPEN_LOOPS] = len(_open_bars)
+        stats.values[stats.OPEN_LOOPS] = len(_open_bars)
     else:
         counting.count_progress()

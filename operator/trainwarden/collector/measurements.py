@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainwarden.collector.attempt import AttemptMemory
-from trainwarden.collector.model import ModelWatch
+from trainwarden.collector.attempt import AttemptCounters
+from trainwarden.collector.model import ModelTracker
 from trainwarden.collector.sample import Sample
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.collector.traffic import Traffic, TrafficMeter
@@ -14,23 +14,23 @@ from trainwarden.protocol.measurements import MeasurementReport, Measurements, R
 _EARLY_SECONDS = 0.05  # or else a sample that is just too soon would put the mark off by a whole second
 
 
-class Measuring:
+class MeasurementTracker:
     def __init__(self, meter: TrafficMeter, probes: Sequence[StorageProbe]) -> None:
-        self.workload, self.model = WorkloadMeter(), ModelWatch()
+        self.workload, self.model = WorkloadMeter(), ModelTracker()
         self.traffic = Traffic()
         self.recent = Measurements()
         self._meter, self._probes = meter, probes
         self._due_at = 0.0
 
-    def observe(self, sample: Sample, memory: AttemptMemory) -> None:
+    def observe(self, sample: Sample, counters: AttemptCounters) -> None:
         # A script may write one line for many steps.
-        self.workload.note_steps(memory.hook_steps or memory.step or memory.lines, sample.now)
-        self.model.observe(sample, memory.steps if memory.step is None else memory.step)
+        self.workload.note_steps(counters.hook_steps or counters.step or counters.lines, sample.now)
+        self.model.observe(sample, counters.steps if counters.step is None else counters.step)
         if sample.now < self._due_at:
             return
         self._due_at = sample.now + MARK_SECONDS - _EARLY_SECONDS
         self.traffic = self._meter.read()
-        measured = self.model.add_to(self.workload.measure(sample.records, self.traffic, sample.now))
+        measured = self.model.add_to(self.workload.measure(sample.stats, self.traffic, sample.now))
         volumes = (probe.volume(sample.now) for probe in self._probes)
         self.recent = replace(measured, volumes=tuple(volume for volume in volumes if volume))
 
