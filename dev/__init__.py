@@ -1,4 +1,4 @@
-"""Tools, local clusters and stand-ins for the tests, the benchmarks and the demo. None of it ships."""
+"""Tools, local clusters and fakes for the tests, the benchmarks and the demo. None of it ships."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ from dev.fakes.hardware import GpuExporter
 _NAMESPACE_NUMBERS = itertools.count(1)
 
 
-class Stage:
+class SharedCluster:
     """Keeps one cluster up from module to module, and takes it down when another kind is wanted."""
 
     def __init__(self, config):
@@ -22,12 +22,12 @@ class Stage:
         self._stack = contextlib.ExitStack()
         self._start = self._current = None
 
-    def enter(self, start):
+    def use(self, start):
         if start is not self._start:
-            self.clear()
+            self.stop()
             self._start = start
             try:
-                with self.aloud():
+                with self.uncaptured():
                     self._current = self._stack.enter_context(start())
             except Exception as error:
                 self._current = error
@@ -35,20 +35,20 @@ class Stage:
             raise self._current
         return self._current
 
-    def aloud(self):
-        """Let through the lines that say what is being fetched or waited for."""
+    def uncaptured(self):
+        """Show the lines that say what is being fetched or waited for."""
         return self._config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled()
 
-    def clear(self):
+    def stop(self):
         self._start = self._current = None
         self._stack.close()
 
 
 @pytest.fixture(scope="session")
-def stage(pytestconfig):
-    stage = Stage(pytestconfig)
-    yield stage
-    stage.clear()
+def shared_cluster(pytestconfig):
+    shared = SharedCluster(pytestconfig)
+    yield shared
+    shared.stop()
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def api(request, any_cluster):
     api.ensure_namespace()
     api.wait("ServiceAccount", "default")
     yield api
-    if _serves_our_kinds(api):
+    if _has_crds(api):
         for kind in ("GPUMonitor", "TrainingJob"):
             for obj in api.list(kind):
                 api.delete(kind, obj["metadata"]["name"])
@@ -117,7 +117,7 @@ def pytest_runtest_makereport(item, call):
 
 
 def _describe(api):
-    if _serves_our_kinds(api):
+    if _has_crds(api):
         for kind in ("TrainingJob", "GPUMonitor"):
             for obj in api.list(kind)[:6]:
                 yield f"status of {kind} {obj['metadata']['name']}", yaml.safe_dump(obj.get("status"))
@@ -137,7 +137,7 @@ def _describe(api):
                     yield f"log of {pod['metadata']['name']}/{container['name']}", _tail(log, 30)
 
 
-def _serves_our_kinds(api):
+def _has_crds(api):
     return api.get("CustomResourceDefinition", "trainingjobs.trainwarden.dev") is not None
 
 

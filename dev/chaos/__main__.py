@@ -20,13 +20,13 @@ def _show(report: Report) -> None:
     print(f"\n{report.faults.total()} faults: {dict(report.faults.most_common())}")
     print(f"{report.jobs} jobs. Attempts ended as {dict(report.endings)}. Power: {dict(report.power)}")
     print("Seconds until the standby led:", ", ".join(f"{seconds:.1f}" for seconds in report.takeovers))
-    print(*report.wrongs or ["Nothing went wrong."], sep="\n")
+    print(*report.violations or ["Nothing went wrong."], sep="\n")
 
 
-def _shortfalls(report: Report, faults: int) -> Iterator[str]:
+def _coverage_gaps(report: Report, faults: int) -> Iterator[str]:
     """A run proves nothing about what did not happen in it."""
     if report.faults.total() < faults:
-        yield f"Only {report.faults.total()} of {faults} faults struck"
+        yield f"Only {report.faults.total()} of {faults} faults were injected"
     if not report.power["off"]:
         yield "No node was ever turned off"
     if not report.takeovers:
@@ -46,9 +46,9 @@ def main() -> None:
         HelmOperator(cluster.api).install(images.OPERATOR, cluster.cuda.name)
         with Prometheus(cluster.state / "prometheus", [gpus.scrape_config]) as prometheus:
             report = run(cluster, cluster.api, prometheus, seed=options.seed, faults=options.faults)
-        report.wrongs += _shortfalls(report, options.faults)
+        report.violations += _coverage_gaps(report, options.faults)
         _show(report)
-        if report.wrongs:
+        if report.violations:
             folder = Path(tempfile.mkdtemp(prefix="trainwarden-chaos-"))
             for name, log in report.logs.items():
                 (folder / f"{name}.log").write_text(log)

@@ -1,4 +1,4 @@
-"""Everything that can go wrong. A fault returns whether it found something to strike."""
+"""The faults. Each returns whether it found a target."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from dev.host.waiting import wait_for
 from trainwarden.api.names import JOB_LABEL
 
 
-class Faults:
+class FaultInjector:
     def __init__(
         self,
         cluster: Cluster,
@@ -28,32 +28,32 @@ class Faults:
         replicas: Replicas,
         workload: Workload,
         prometheus: Prometheus,
-        chance: Random,
+        rng: Random,
     ) -> None:
         self.takeovers: list[float] = []
         self._cluster, self._api, self._proxy, self._replicas = cluster, api, proxy, replicas
-        self._workload, self._prometheus, self._chance = workload, prometheus, chance
-        self._lasting: dict[str, Future[None]] = {}
+        self._workload, self._prometheus, self._rng = workload, prometheus, rng
+        self._ongoing: dict[str, Future[None]] = {}
         # With how often each is drawn. Those that stop all work for long are rare.
         self.kinds: dict[str, tuple[int, Callable[[], bool]]] = {
-            "kill the leader": (2, functools.partial(self._depose_leader, "KILL")),
-            "freeze the leader": (1, functools.partial(self._depose_leader, "STOP")),
+            "kill the leader": (2, functools.partial(self._force_failover, "KILL")),
+            "freeze the leader": (1, functools.partial(self._force_failover, "STOP")),
             "pause the leader": (2, self._pause_leader),
             "restart the API server": (1, self._restart_api_server),
             "cut the watches": (8, self._cut_watches),
             "stall a watch": (4, self._stall_watch),
             "delete during a gap": (5, self._delete_during_gap),
             "rotate the token": (4, self._rotate_token),
-            **{f"reply {code}": (8, functools.partial(self._spoil, code)) for code in (409, 429, 500)},
-            "lose a reply": (14, functools.partial(self._spoil, LOST)),
+            **{f"reply {code}": (8, functools.partial(self._fail_write, code)) for code in (409, 429, 500)},
+            "lose a reply": (14, functools.partial(self._fail_write, LOST)),
             "stop Prometheus": (3, self._stop_prometheus),
             "kill a collector": (4, self._kill_collector),
             "kill a pod": (4, self._kill_pod),
             "kill a kubelet": (1, self._kill_kubelet),
         }
 
-    def calm(self) -> None:
-        for outcome in self._lasting.values():
+    def wait_for_all_to_end(self) -> None:
+        for outcome in self._ongoing.values():
             outcome.result(120)
 
     def _for_a_while(
@@ -65,17 +65,17 @@ class Faults:
             time.sleep(seconds)
             end()
 
-        if earlier := self._lasting.get(name):
+        if earlier := self._ongoing.get(name):
             if not earlier.done():
                 return False
             earlier.result()
         begin()
-        self._lasting[name] = in_background(end_later)
+        self._ongoing[name] = in_background(end_later)
         return True
 
-    def _depose_leader(self, signal: str) -> bool:
-        """A frozen one thaws once its successor leads."""
-        self.calm()
+    def _force_failover(self, signal: str) -> bool:
+        """A leader that got SIGSTOP is resumed once its successor leads."""
+        self.wait_for_all_to_end()
         has_standby = self._replicas.are_ready()
         if not (process := self._replicas.leader()):
             return False
@@ -96,7 +96,7 @@ class Faults:
     def _pause_leader(self) -> bool:
         if not (process := self._replicas.leader()):
             return False
-        seconds = self._chance.choice([4, 12])  # within its Lease, and about as long
+        seconds = self._rng.choice([4, 12])  # within its Lease, and about as long
         stop, resume = (functools.partial(self._signal_if_alive, each, process) for each in ("STOP", "CONT"))
         return self._for_a_while("pause", seconds, stop, resume)
 
@@ -113,11 +113,11 @@ class Faults:
         return True
 
     def _stall_watch(self) -> bool:
-        self._proxy.stall_watches(self._chance.choice(["pods", "jobs", "trainingjobs", "nodes", "services"]))
+        self._proxy.stall_watches(self._rng.choice(["pods", "jobs", "trainingjobs", "nodes", "services"]))
         return True
 
     def _delete_during_gap(self) -> bool:
-        kind = self._chance.choice(["TrainingJob", "Job", "Service", "Pod"])
+        kind = self._rng.choice(["TrainingJob", "Job", "Service", "Pod"])
         if not (name := self._any(kind)):
             return False
         with self._proxy.gap():
@@ -132,21 +132,21 @@ class Faults:
         self._replicas.rotate_token()
         return True
 
-    def _spoil(self, status: int) -> bool:
-        mishap = self._proxy.spoil_next_write(status, of_lease=self._chance.random() < 0.1)
+    def _fail_write(self, status: int) -> bool:
+        fault = self._proxy.spoil_next_write(status, of_lease=self._rng.random() < 0.1)
         with contextlib.suppress(TimeoutError):
-            wait_for(lambda: mishap.has_happened, timeout=3)
-        return mishap.has_happened
+            wait_for(lambda: fault.has_happened, timeout=3)
+        return fault.has_happened
 
     def _stop_prometheus(self) -> bool:
-        seconds = self._chance.choice([3, 10])
+        seconds = self._rng.choice([3, 10])
         return self._for_a_while("prometheus", seconds, self._prometheus.kill, self._prometheus.start)
 
     def _kill_collector(self) -> bool:
         nodes = [node for node in self._cluster.nodes.values() if node.on]
         with contextlib.suppress(SetupError):  # the pod has ended, or the node is being turned off
             if found := [(node, pid) for node in nodes for pid in node.processes("-m trainwarden.collector")]:
-                node, process = self._chance.choice(found)
+                node, process = self._rng.choice(found)
                 node.signal("KILL", process)
                 return True
         return False
@@ -166,4 +166,4 @@ class Faults:
         if names and kind != "TrainingJob":
             found = self._api.list(kind, labels=f"{JOB_LABEL} in ({','.join(names)})")
             names = [each["metadata"]["name"] for each in found]
-        return self._chance.choice(names) if names else None
+        return self._rng.choice(names) if names else None

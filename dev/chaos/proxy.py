@@ -1,4 +1,4 @@
-"""Stands between the operator and the API server: misbehaves on request, and sees who writes."""
+"""A proxy between the operator and the API server. It injects faults, and notes writes by a non-leader."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ _EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message"
 
 
 @dataclass
-class Mishap:
+class WriteFault:
     status: int
     has_happened: bool = False
 
@@ -37,12 +37,13 @@ class _Stream:
 class FaultyProxy:
     def __init__(self, server: str, authority: str) -> None:
         self.leader = ""  # the replica that wrote the Lease last
-        self.trespasses: list[str] = []  # writes by any other
+        self.non_leader_writes: list[str] = []
         self.write_delay = 0.0  # in seconds
         self._server, self._trust = server, ssl.create_default_context(cadata=authority)
         self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
-        self._mishaps: dict[bool, deque[Mishap]] = {True: deque(), False: deque()}  # by "is for the Lease"
+        # For writes to the Lease (True), and for all others.
+        self._write_faults: dict[bool, deque[WriteFault]] = {True: deque(), False: deque()}
         self._streams: set[_Stream] = set()
         self._gaps = 0
         self._expired: Counter[str] = Counter()  # by path: how many watches must list again
@@ -57,16 +58,16 @@ class FaultyProxy:
         asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result(30)
         self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def spoil_next_write(self, status: int, *, of_lease: bool) -> Mishap:
-        self._mishaps[of_lease].append(mishap := Mishap(status))
-        return mishap
+    def spoil_next_write(self, status: int, *, of_lease: bool) -> WriteFault:
+        self._write_faults[of_lease].append(fault := WriteFault(status))
+        return fault
 
     def cut_watches(self) -> None:
         for stream in list(self._streams):
             self._loop.call_soon_threadsafe(_hang_up, stream.request)
 
     def stall_watches(self, resource: str) -> None:
-        """They stay open, and say nothing more."""
+        """They stay open, and deliver no more events."""
         for stream in list(self._streams):
             stream.is_stalled |= stream.resource == resource
 
@@ -107,20 +108,22 @@ class FaultyProxy:
         is_write, of_lease = request.method != "GET", "/leases" in request.path
         replica = request.headers["User-Agent"].partition("(")[2].rstrip(")")
         if is_write and not of_lease and replica != self.leader:
-            self.trespasses.append(f"{replica} sent {request.method} {request.path} while {self.leader} led")
-        mishap = self._mishaps[of_lease].popleft() if is_write and self._mishaps[of_lease] else None
-        if mishap:
-            mishap.has_happened = True
-            if mishap.status != LOST:
-                refusal = {"kind": "Status", "code": mishap.status, "message": "an injected fault"}
-                return web.json_response(refusal, status=mishap.status)
+            self.non_leader_writes.append(
+                f"{replica} sent {request.method} {request.path} while {self.leader} led"
+            )
+        fault = self._write_faults[of_lease].popleft() if is_write and self._write_faults[of_lease] else None
+        if fault:
+            fault.has_happened = True
+            if fault.status != LOST:
+                refusal = {"kind": "Status", "code": fault.status, "message": "an injected fault"}
+                return web.json_response(refusal, status=fault.status)
         async with await self._forward(request) as reply:
             body = await reply.read()
         await asyncio.sleep(self.write_delay if is_write else 0)
         if is_write and of_lease and reply.ok:
             self.leader = replica if json.loads(body)["spec"].get("holderIdentity") else ""
         return (
-            None if mishap else web.Response(status=reply.status, body=body, content_type=reply.content_type)
+            None if fault else web.Response(status=reply.status, body=body, content_type=reply.content_type)
         )
 
     async def _watch(self, request: web.BaseRequest) -> web.StreamResponse | None:

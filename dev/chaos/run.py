@@ -1,4 +1,4 @@
-"""Sets the stage, lets the faults loose, and judges what is left."""
+"""One chaos run: start the jobs, inject the faults, and check the result."""
 
 import contextlib
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from dev.chaos.faults import Faults
+from dev.chaos.faults import FaultInjector
 from dev.chaos.proxy import FaultyProxy
 from dev.chaos.replicas import Replicas
 from dev.chaos.workload import Workload
@@ -26,7 +26,7 @@ _TRIES_PER_FAULT = 20
 @dataclass
 class Report:
     faults: Counter[str] = field(default_factory=Counter)
-    wrongs: list[str] = field(default_factory=list)
+    violations: list[str] = field(default_factory=list)
     jobs: int = 0
     endings: Counter[str] = field(default_factory=Counter)  # of attempts
     power: Counter[str] = field(default_factory=Counter)
@@ -47,8 +47,8 @@ def run(
     report = Report()
 
     def switch(node: str, on: bool) -> None:
-        if not on and cluster.nodes[node].on and cluster.nodes[node].processes("/proof/trainer.py"):
-            report.wrongs.append(f"{node} was turned off under a trainer")
+        if not on and cluster.nodes[node].on and cluster.nodes[node].processes("/evidence/trainer.py"):
+            report.violations.append(f"{node} was turned off under a trainer")
         report.power["on" if on else "off"] += cluster.nodes[node].on != on
         cluster.switch(node, on)
 
@@ -59,36 +59,38 @@ def run(
         stack.enter_context(replicas.rerouted())
         api.apply(_monitor(cluster, prometheus, power))
         stack.callback(api.delete, "GPUMonitor", _MONITOR)
-        arsenal = Faults(cluster, api, proxy, replicas, workload, prometheus, Random(seed))
+        injector = FaultInjector(cluster, api, proxy, replicas, workload, prometheus, Random(seed))
         pace = Random(seed)
-        for kind in _draw(arsenal, faults, report.faults, Random(seed)):
-            workload.top_up()
+        for kind in _draw(injector, faults, report.faults, Random(seed)):
+            workload.submit_if_room()
             replicas.replace_ended()
             time.sleep(pace.uniform(0, _LONGEST_PAUSE))
-            if arsenal.kinds[kind][1]():
+            if injector.kinds[kind][1]():
                 report.faults[kind] += 1
                 say(f"{time.strftime('%T')} {report.faults.total():3} {kind}")
-        arsenal.calm()
-        kinds = arsenal.kinds if isinstance(faults, int) else faults
-        report.wrongs += [f"no chance came to {kind}" for kind in kinds if not report.faults[kind]]
-        report.wrongs += _settle(cluster, api, replicas, workload)
-        report.wrongs += [*workload.wrongs(), *proxy.trespasses, *replicas.tracebacks()]
-    report.jobs, report.takeovers, report.logs = len(workload.scripts), arsenal.takeovers, replicas.logs
+        injector.wait_for_all_to_end()
+        kinds = injector.kinds if isinstance(faults, int) else faults
+        report.violations += [
+            f"never found a target for: {kind}" for kind in kinds if not report.faults[kind]
+        ]
+        report.violations += _settle(cluster, api, replicas, workload)
+        report.violations += [*workload.violations(), *proxy.non_leader_writes, *replicas.tracebacks()]
+    report.jobs, report.takeovers, report.logs = len(workload.scripts), injector.takeovers, replicas.logs
     for job in api.list("TrainingJob"):
         report.endings.update(entry["reason"] for entry in job["status"].get("history", []))
     return report
 
 
 def _draw(
-    arsenal: Faults, wanted: int | Sequence[str], caused: Counter[str], chance: Random
+    injector: FaultInjector, wanted: int | Sequence[str], caused: Counter[str], rng: Random
 ) -> Iterator[str]:
     if isinstance(wanted, int):
-        weights = [weight for weight, _ in arsenal.kinds.values()]
+        weights = [weight for weight, _ in injector.kinds.values()]
         for _ in range(wanted * _TRIES_PER_FAULT):
             if caused.total() < wanted:
-                yield from chance.choices(list(arsenal.kinds), weights)
+                yield from rng.choices(list(injector.kinds), weights)
     # So that no kind goes untried.
-    for kind in arsenal.kinds if isinstance(wanted, int) else wanted:
+    for kind in injector.kinds if isinstance(wanted, int) else wanted:
         yield from (kind for _ in range(_TRIES_PER_FAULT) if not caused[kind])
 
 
@@ -106,7 +108,7 @@ def _settle(cluster: Cluster, api: Api, replicas: Replicas, workload: Workload) 
         )
 
     api.patch("GPUMonitor", _MONITOR, {"spec": {"pool": {"minNodes": 1}}})
-    with contextlib.suppress(TimeoutError):  # the workload says what is amiss
+    with contextlib.suppress(TimeoutError):  # the workload reports what is unfinished
         wait_for(is_done, timeout=300)
     for name in cluster.nodes:
         try:

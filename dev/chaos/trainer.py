@@ -1,4 +1,4 @@
-"""`trainer.py SCRIPT STEPS`: a trainer that saves, resumes, misbehaves as scripted, and leaves proof."""
+"""`trainer.py SCRIPT STEPS`: a trainer that saves, resumes, fails as scripted, and logs what it did."""
 
 import os
 import pickle
@@ -17,10 +17,10 @@ def main(script: str, steps: int) -> None:
         os.environ[name] for name in ("TRAINWARDEN_JOB", "TRAINWARDEN_ATTEMPT", "JOB_COMPLETION_INDEX")
     )
     saved = Path(os.environ["TRAINWARDEN_CHECKPOINT_DIR"], f"steps-{worker}.pkl")
-    journal = Path("/proof", f"{job}.journal-{worker}")
-    misdeeds = Path("/proof", f"{job}.misdeeds")  # the attempts in which it has misbehaved
-    misbehaved_earlier = misdeeds.exists() and misdeeds.read_text().split() not in ([], [attempt])
-    proof = Path("/proof", f"{job}.{attempt}.{worker}.{os.getpid()}.{time.time_ns()}")
+    journal = Path("/evidence", f"{job}.journal-{worker}")
+    failures = Path("/evidence", f"{job}.failures")  # the attempts in which it has failed
+    failed_earlier = failures.exists() and failures.read_text().split() not in ([], [attempt])
+    evidence = Path("/evidence", f"{job}.{attempt}.{worker}.{os.getpid()}.{time.time_ns()}")
 
     def append(path: Path, text: str) -> None:
         with path.open("a") as file:
@@ -31,8 +31,8 @@ def main(script: str, steps: int) -> None:
         saved.with_suffix(".pkl.tmp").replace(saved)
         append(journal, f"saved {step}\n")
 
-    def show_life() -> None:
-        append(proof, f"{time.time()}\n")
+    def heartbeat() -> None:
+        append(evidence, f"{time.time()}\n")
         time.sleep(STEP_SECONDS)
         if is_stopped:
             save()
@@ -43,15 +43,15 @@ def main(script: str, steps: int) -> None:
     step = pickle.loads(saved.read_bytes()) if saved.exists() else 0
     append(journal, f"resumed {step}\n")
     while step < steps:
-        show_life()
-        misbehaves = script in ("hopeless", "fatal") or (script != "clean" and not misbehaved_earlier)
-        if misbehaves and step >= steps // 2:
+        heartbeat()
+        fails = script in ("hopeless", "fatal") or (script != "clean" and not failed_earlier)
+        if fails and step >= steps // 2:
             if worker == "0":
-                append(misdeeds, f"{attempt}\n")
+                append(failures, f"{attempt}\n")
                 if script != "hang":
                     sys.exit(FATAL_CODE if script == "fatal" else CRASH_CODE)
             while True:  # as a rank does that waits for its peer
-                show_life()
+                heartbeat()
         step += 1
         append(Path(os.environ["TRAINWARDEN_PROGRESS"]), f'{{"step": {step}}}\n')
         if step % _SAVE_STEPS == 0 or step == steps:

@@ -1,4 +1,4 @@
-"""The main job from end to end. `make demo` narrates it, and a test checks what it returns."""
+"""The demo, step by step. `make demo` prints it, and a test checks what it returns."""
 
 import contextlib
 import shutil
@@ -35,8 +35,8 @@ class Narrator:
         print(margin + f"\n{' ' * len(margin)}".join(lines), flush=True)
 
     def show(self, api: Api, *arguments: str) -> None:
-        said = api.plugin(*arguments[1:]) if arguments[0] == "trainwarden" else api.kubectl(*arguments)
-        output = f"$ kubectl {' '.join(arguments)}\n{said}"
+        text = api.plugin(*arguments[1:]) if arguments[0] == "trainwarden" else api.kubectl(*arguments)
+        output = f"$ kubectl {' '.join(arguments)}\n{text}"
         print(f"\n{textwrap.indent(output, ' ' * 6)}", flush=True)
 
 
@@ -50,7 +50,7 @@ class Outcome:
     evicted_job: Object = field(default_factory=dict)
     evicted_log: str = ""
     node_while_off: Object = field(default_factory=dict)
-    bystander_nodes: list[str] = field(default_factory=list)
+    web_nodes: list[str] = field(default_factory=list)
     second_job: Object = field(default_factory=dict)
 
 
@@ -62,7 +62,7 @@ class Story:
     power: PowerWebhook
     narrator: Narrator
     outcome: Outcome = field(default_factory=Outcome)
-    _told: set[object] = field(default_factory=set)
+    _printed: set[object] = field(default_factory=set)
 
     def tell(self) -> Outcome:
         """From a cluster on which the operator already runs."""
@@ -129,8 +129,8 @@ class Story:
     def _power_off(self) -> None:
         node = self.cluster.rocm.name
         self.narrator.chapter("5. The idle node is powered off, and on again when a job needs it")
-        self.api.apply(_bystander(node))
-        self._note_bystander()
+        self.api.apply(_web_deployment(node))
+        self._note_web_node()
         self.narrator.say(f"{node} has used no GPU. It runs only a small Deployment, `web`, which can move.")
         monitor = yaml.safe_load((_EXAMPLE / "monitor.yaml").read_text())
         monitor["spec"]["prometheus"]["url"] = self.cluster.expose(self.prometheus.url)
@@ -138,9 +138,9 @@ class Story:
         self.narrator.say("Applying examples/digits/monitor.yaml.")
         self.api.apply(monitor)
         self._follow(None, lambda _: self._rocm_state() == "Off", "the power-off")
-        self._note_bystander()
+        self._note_web_node()
         self.narrator.say(
-            f"`web` now runs on {self.outcome.bystander_nodes[-1]}. Waiting for Kubernetes to miss {node}."
+            f"`web` now runs on {self.outcome.web_nodes[-1]}. Waiting for Kubernetes to see {node} down."
         )
         self.outcome.node_while_off = self.api.wait(
             "Node", node, lambda now: condition(now, "Ready")["status"] != "True", timeout=120
@@ -167,60 +167,61 @@ class Story:
         return self._follow(name, lambda job: job["status"]["phase"] == "Succeeded", f"{name} to succeed")
 
     def _follow(self, name: str | None, until: Callable[[Object], object], what: str) -> Object:
-        """Relay what the operator and the named job say, until the job satisfies `until`."""
+        """Print the Events and the log of the named job, until the job satisfies `until`."""
 
         def look() -> Object:
             job = (self.api.get("TrainingJob", name) if name else None) or {}
-            self._relay_training(self.api.list("Pod", labels=f"trainwarden.dev/job={name}"))
-            self._relay_operator()
+            self._print_training_log(self.api.list("Pod", labels=f"trainwarden.dev/job={name}"))
+            self._print_events()
             if job.get("status", {}).get("phase") == "Failed":
                 raise AssertionError(f"{name} failed: {condition(job, 'Failed')['message']}")
             return job
 
         return wait_for(look, until, timeout=180, what=what)
 
-    def _relay_training(self, pods: Objects) -> None:
+    def _print_training_log(self, pods: Objects) -> None:
         for pod in pods:
             worker = pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"]
             with contextlib.suppress(ApiError):  # not started yet, or just gone
                 lines = self.api.logs(pod["metadata"]["name"], "trainer").splitlines()
                 for number, line in enumerate(lines):
                     ours = line.startswith(("epoch ", "resumed ")) or line.endswith(" hangs")
-                    if ours and self._is_news(pod["metadata"]["uid"], number):
+                    if ours and self._mark_printed(pod["metadata"]["uid"], number):
                         self.outcome.training_log.append(line)
                         self.narrator.say(line, f"worker {worker}")
 
-    def _relay_operator(self) -> None:
+    def _print_events(self) -> None:
         monitor = (self.api.get("GPUMonitor", "rocm") or {}).get("metadata", {}).get("uid")
         for event in self.api.within("").events():
             about = event["involvedObject"]
             ours = (about["kind"], about.get("namespace")) == ("TrainingJob", self.api.namespace)
-            if (ours or (monitor and about.get("uid") == monitor)) and self._is_news(
+            if (ours or (monitor and about.get("uid") == monitor)) and self._mark_printed(
                 event["metadata"]["uid"]
             ):
                 self.narrator.say(f"{event['reason']}: {event['message']}", "operator")
         for number, call in enumerate(self.power.calls):
-            if self._is_news("webhook", number):
+            if self._mark_printed("webhook", number):
                 self.narrator.say(f"{call['action']} {call['node']}", "webhook")
 
-    def _is_news(self, *key: object) -> bool:
-        new = key not in self._told
-        self._told.add(key)
+    def _mark_printed(self, *key: object) -> bool:
+        """Returns whether it was new."""
+        new = key not in self._printed
+        self._printed.add(key)
         return new
 
     def _rocm_state(self) -> str:
         return str(self.api.wait("GPUMonitor", "rocm")["status"]["nodes"][0]["state"])
 
-    def _note_bystander(self) -> None:
+    def _note_web_node(self) -> None:
         pods = wait_for(
             lambda: self.api.list("Pod", labels="app=web"),
             lambda found: [pod["status"]["phase"] for pod in found] == ["Running"],
             what="the Deployment's pod",
         )
-        self.outcome.bystander_nodes.append(pods[0]["spec"]["nodeName"])
+        self.outcome.web_nodes.append(pods[0]["spec"]["nodeName"])
 
 
-def _bystander(node: str) -> Object:
+def _web_deployment(node: str) -> Object:
     """A Deployment that starts on the node, so that the drain has something to move."""
     here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}
     preference = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]}

@@ -1,4 +1,4 @@
-"""Stand-ins for hardware: the GPUs' exporters, and a service that switches machines off and on."""
+"""Fake hardware: the GPUs' metrics exporters, and a webhook that powers nodes off and on."""
 
 import json
 import threading

@@ -61,8 +61,8 @@ def run(
             _signal_group(child, signal.SIGKILL)
             raise
     if child.returncode:
-        said = output[-2000:] + errors[-4000:]
-        raise SetupError(f"`{shlex.join(map(str, command))}` ended with {child.returncode}:\n{said}")
+        tail = output[-2000:] + errors[-4000:]
+        raise SetupError(f"`{shlex.join(map(str, command))}` ended with {child.returncode}:\n{tail}")
     return output
 
 
@@ -150,7 +150,7 @@ class Process:
             wait_for(lambda: not self.running or ready(), timeout=timeout)
             if self.running:
                 return
-        raise SetupError(f"waited in vain for {self.log_path.stem}. Its log ends:\n{self.log()[-3000:]}")
+        raise SetupError(f"{self.log_path.stem} did not become ready. Its log ends:\n{self.log()[-3000:]}")
 
     def stop(self) -> None:
         """SIGTERM, then SIGKILL if that is not enough."""

@@ -11,12 +11,12 @@ from dev.toolchain import images
 
 
 @pytest.fixture(scope="module")
-def any_cluster(request, stage):
+def any_cluster(request, shared_cluster):
     # Built before the cluster starts, so that other runs on this machine do not wait for it.
     if any("image" in item.fixturenames for item in request.session.items):
-        with stage.aloud():
+        with shared_cluster.uncaptured():
             images.archive(images.OPERATOR)
-    return stage.enter(clusters.cluster)
+    return shared_cluster.use(clusters.cluster)
 
 
 @pytest.fixture

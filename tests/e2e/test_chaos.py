@@ -19,5 +19,5 @@ FAULTS = [
 
 def test_faults_lose_nothing(api, cluster, operator, prometheus):
     report = run(cluster, api, prometheus, seed=2, faults=FAULTS)
-    assert report.wrongs == []
+    assert report.violations == []
     assert report.endings

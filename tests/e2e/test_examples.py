@@ -49,9 +49,9 @@ def model_of(example):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def fetched(stage):
+def fetched(shared_cluster):
     """Before the cluster starts, so that other runs on this machine do not wait for it."""
-    with stage.aloud():
+    with shared_cluster.uncaptured():
         for name in ("pytorch", "tensorflow", "jupyter"):
             tools.environment(name)
         for example in SMALL:

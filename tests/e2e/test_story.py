@@ -28,7 +28,7 @@ def test_a_hung_job_resumes_and_the_idle_node_goes_off_and_comes_back(
     assert f"of step {eviction['step']}," in condition(seen.evicted_job, "Resumed")["message"]
     assert re.findall(r"saved step (\d+)", seen.evicted_log)[1:] == [str(eviction["step"])]
 
-    assert seen.bystander_nodes == ["rocm-1", "cuda-1"]
+    assert seen.web_nodes == ["rocm-1", "cuda-1"]
     assert seen.node_while_off["spec"]["unschedulable"]
     assert [(call["action"], call["node"]) for call in power.calls] == [
         ("PowerOff", "rocm-1"),

@@ -16,8 +16,8 @@ def _with_crds():
 
 
 @pytest.fixture(scope="module")
-def any_cluster(stage):
-    return stage.enter(_with_crds)
+def any_cluster(shared_cluster):
+    return shared_cluster.use(_with_crds)
 
 
 @pytest.fixture

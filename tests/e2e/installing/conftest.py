@@ -28,8 +28,8 @@ def _without_operator():
 
 
 @pytest.fixture(scope="module")
-def any_cluster(stage):
-    return stage.enter(_without_operator)
+def any_cluster(shared_cluster):
+    return shared_cluster.use(_without_operator)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Each way in ends with a completed job."""
+"""Each way of installing ends with a completed job."""
 
 import json
 import shutil

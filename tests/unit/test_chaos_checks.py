@@ -1,4 +1,4 @@
-"""The chaos run is worth only as much as its judge."""
+"""The checks that decide whether a chaos run passed."""
 
 from dev.chaos.workload import losses, miscounts, overlaps
 
@@ -13,7 +13,7 @@ def test_only_peers_may_run_at_once():
     assert list(overlaps([(1, 0, 0, 8), (1, 0, 6, 9)])) == ["ran attempts 1 and 1 at once for 2.0 s"]
 
 
-def test_every_restart_must_be_deserved_and_counted_once():
+def test_every_restart_must_be_justified_and_counted_once():
     def judged(*history, restarts=1):
         status = {"phase": "Succeeded", "attempt": 3, "restarts": restarts, "history": list(history)}
         return " ".join(miscounts(status, {1}, "Crashed"))
