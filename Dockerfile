@@ -1,6 +1,6 @@
 # The one image: the operator, the collector, and the files that are copied into training pods.
-# BASE is any Debian image with Python 3.11 or later.
-ARG BASE=python:3.13-slim
+# BASE is any Debian image with Python 3.11 or later. The tests take their Python and Debian from this default.
+ARG BASE=python:3.13-slim-trixie
 
 FROM ${BASE} AS builder
 RUN apt-get update -qq \
@@ -31,6 +31,8 @@ RUN /opt/build/bin/hatchling build -t wheel \
     && chmod -R a+rX /out
 
 FROM ${BASE}
+# The official images have no byte code, so each start of a collector would compile the standard library again.
+RUN python3 -m compileall -q -x /site-packages/ "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 # The user has no entry in /etc/passwd, so libraries need to be told its name and its home.
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp USER=trainwarden
 USER 65532:65532

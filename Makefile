@@ -6,6 +6,7 @@ ONLY ?= *
 SEED ?= 1
 FAULTS ?= 200
 
+IMAGE_PYTHON := $(shell sed -n 's/^ARG BASE=python:\([0-9.]*\)-.*/\1/p' Dockerfile)
 BIN := .venv/bin
 VENV := .venv/.installed
 SHORT_TESTS := $(BIN)/pytest -m "not long and not examples" --durations=10
@@ -23,7 +24,7 @@ check: $(VENV)
 
 # These parts mostly wait, so they run side by side, the longest first.
 # A cluster with real pods has the machine to itself.
-test: $(VENV)
+test: preflight
 	$(MAKE) --no-print-directory --jobs=3 --output-sync=target \
 	  test-pod tools test-stalls test-integration check test-others
 	$(SHORT_TESTS) tests/e2e
@@ -41,7 +42,7 @@ test-integration: $(VENV)
 test-others: $(VENV)
 	$(SHORT_TESTS) $(addprefix --ignore=tests/,unit pod e2e integration)
 
-test-long: $(VENV)
+test-long: preflight
 	$(BIN)/pytest -m long
 
 # Needs no .venv and downloads nothing: only a C compiler, and a Python that has PyTorch.
@@ -74,23 +75,37 @@ demo: $(VENV)
 picture: $(VENV)
 	@COLUMNS=110 $(BIN)/python -m dev demo | $(BIN)/python -m dev.demo.picture
 
-.PHONY: tools
+.PHONY: preflight tools
+preflight: $(VENV)
+	@$(BIN)/python -m dev preflight
+
 tools: $(VENV)
 	@$(BIN)/python -m dev tools
 
 lock: $(VENV)
-	$(LOCK) pyproject.toml --group dev --output-file requirements/dev.txt
+	$(LOCK) pyproject.toml --all-extras --group dev --output-file requirements/dev.txt
 	rm -f requirements/runtime.txt requirements/build.txt
-	$(LOCK) pyproject.toml --constraints requirements/dev.txt --output-file requirements/runtime.txt
+	$(LOCK) pyproject.toml --all-extras --constraints requirements/dev.txt --output-file requirements/runtime.txt
 	$(LOCK) --group build --constraints requirements/dev.txt --output-file requirements/build.txt
 
+# A .venv with another version of Python, or whose interpreter is gone, is replaced.
+ifeq ($(realpath $(BIN)/python$(IMAGE_PYTHON)),)
+.PHONY: $(BIN)/uv
+endif
+
+# PYTHON only makes a temporary environment, which fetches the image's version from conda-forge.
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
 	  { echo "Python 3.11 or later with venv is missing: install it, or set PYTHON" >&2; exit 1; }
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements/dev.txt uv
+	@echo "Making .venv with Python $(IMAGE_PYTHON)" >&2
+	@set -e; temporary=$$(mktemp -d); trap 'rm -rf "$$temporary"' EXIT; \
+	  $(PYTHON) -m venv "$$temporary"; PATH="$$temporary/bin:$$PATH"; \
+	  pip install --quiet --disable-pip-version-check --constraint requirements/dev.txt uv py-rattler; \
+	  prefix=$$(python -c 'from dev.toolchain import tools; print(tools.environment("python$(IMAGE_PYTHON)"))'); \
+	  uv venv --quiet --clear --python "$$prefix/bin/python" .venv; \
+	  uv pip install --quiet --python .venv --constraints requirements/dev.txt uv
 
-$(VENV): pyproject.toml requirements/dev.txt | $(BIN)/uv
+$(VENV): pyproject.toml requirements/dev.txt $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --requirements requirements/dev.txt
 	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
 	@touch $@

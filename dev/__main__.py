@@ -9,20 +9,22 @@ from pathlib import Path
 from dev import SetupError
 from dev.demo import narration
 from dev.generate import manifest, release
+from dev.host import backend
 from dev.host.processes import together
 from dev.toolchain import builder, images, tools
 
 
 def build_image(image: str, base: str | None) -> None:
-    if not base and not builder.docker_runs() and not os.geteuid():
-        base = images.base()  # needs no registry
+    if not base and not backend.docker_runs() and not os.geteuid():
+        base = images.base_for_buildah()  # needs no registry
     builder.build(image, base)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m dev")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="show the main job on a local cluster")
+    commands.add_parser("demo", help="run the demo on a local cluster")
+    commands.add_parser("preflight", help="check that this machine can run the tests")
     commands.add_parser("tools", help="fetch what the tests need")
     image = commands.add_parser("image", help="build the image")
     image.add_argument("image")
@@ -36,6 +38,9 @@ def main() -> None:
     try:
         if arguments.command == "demo":
             narration.demo()
+        elif arguments.command == "preflight":
+            backend.check_user_namespaces()
+            print(f"The end-to-end tests will use the {backend.chosen()} cluster.")
         elif arguments.command == "tools":
             together(
                 narration.prepare, lambda: tools.fetch("pushgateway", "alertmanager", "victoria-metrics")

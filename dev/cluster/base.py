@@ -1,4 +1,4 @@
-"""The cluster of the end-to-end tests and the demo: one CUDA node and one ROCm node, with stand-in GPUs."""
+"""The cluster of the end-to-end tests and the demo: one CUDA node and one ROCm node, with fake GPUs."""
 
 import contextlib
 import re
@@ -11,20 +11,20 @@ from dev.cluster.kind import Kind
 from dev.cluster.sealed import Sealed
 from dev.cluster.volumes import Provisioner
 from dev.fakes import gpu_nodes
-from dev.host import lock
+from dev.host import backend, lock
 from dev.host.processes import together
 from dev.host.relay import Relay
 from dev.host.waiting import wait_for
-from dev.toolchain import builder, images, tools
+from dev.toolchain import images, tools
 
-Machines = Kind | Sealed
+Backend = Kind | Sealed
 
 GPUS_PER_NODE = 32
 _NODES = {"cuda-1": "CUDA", "rocm-1": "ROCm"}
 
 
 class Node:
-    def __init__(self, machines: Machines, name: str, vendor: str) -> None:
+    def __init__(self, machines: Backend, name: str, vendor: str) -> None:
         self.name = name
         self.vendor = vendor
         self.on = True
@@ -53,7 +53,7 @@ class Node:
             self._rejoin(lambda: self._machines.switch(self.name, on=True))
 
     def processes(self, command: str, variable: str = "") -> list[str]:
-        """The ids of those whose command line matches that pattern, and that have that `NAME=value`."""
+        """The pids whose command line matches `command`, and that have `variable` (NAME=value) set."""
         listing = "cd /proc; grep -saH '' [0-9]*/cmdline [0-9]*/environ; true"
         found = self._machines.run(self.name, "sh", "-c", listing).replace("\0", " ")
         environments = dict(re.findall(r"^(\d+)/environ:(.*)", found, re.MULTILINE))
@@ -88,17 +88,19 @@ class Node:
         self._api.wait("Node", self.name, lambda now: not now["spec"].get("taints"))
 
     def _rejoin(self, start_kubelet: Callable[[], object]) -> None:
-        last_heard = self._heartbeat(self._api.wait("Node", self.name))
+        last_heartbeat = self._heartbeat(self._api.wait("Node", self.name))
         start_kubelet()
         self.on = True
-        self._wait_until_ready(last_heard)
-        self.advertise(self._gpus)  # a kubelet that starts zeroes what no device plugin vouches for
+        self._wait_until_ready(last_heartbeat)
+        self.advertise(self._gpus)  # a kubelet that starts zeroes resources that have no device plugin
 
-    def _wait_until_ready(self, last_heard: str | None = None) -> Object:
+    def _wait_until_ready(self, last_heartbeat: str | None = None) -> Object:
         return self._api.wait(
             "Node",
             self.name,
-            lambda node: condition(node, "Ready")["status"] == "True" and self._heartbeat(node) != last_heard,
+            lambda node: (
+                condition(node, "Ready")["status"] == "True" and self._heartbeat(node) != last_heartbeat
+            ),
             timeout=120,
         )
 
@@ -108,7 +110,7 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, machines: Machines, state: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(self, machines: Backend, state: Path, stack: contextlib.ExitStack) -> None:
         self.api = machines.api
         self.kubeconfig = machines.api.kubeconfig
         self.state = state
@@ -194,19 +196,17 @@ class Cluster:
             node.reset()
 
 
-def machines_here() -> type[Machines]:
-    return Kind if builder.docker_runs() else Sealed
+def _backend() -> type[Backend]:
+    return Kind if backend.chosen() == "kind" else Sealed
 
 
 def prepare() -> None:
-    """Fetch what a cluster needs, which is better done before taking the machine's one turn."""
-    together(
-        machines_here().prepare, lambda: images.archive(images.BASE), lambda: images.archive(images.BARE)
-    )
+    """Fetch what a cluster needs, before taking the lock, so that other runs do not wait for downloads."""
+    together(_backend().prepare, lambda: images.archive(images.BASE), lambda: images.archive(images.BARE))
 
 
 @contextlib.contextmanager
 def cluster() -> Iterator[Cluster]:
     prepare()
-    with lock.turn() as state, contextlib.ExitStack() as stack:
-        yield Cluster(machines_here()(state, stack, list(_NODES)), state, stack)
+    with lock.exclusive() as state, contextlib.ExitStack() as stack:
+        yield Cluster(_backend()(state, stack, list(_NODES)), state, stack)

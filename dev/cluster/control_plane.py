@@ -17,6 +17,14 @@ from dev.toolchain import tools
 PROGRAMS = ["kube-apiserver", "etcd", "kubectl", "helm"]
 SERVICE_RANGE = "10.96.0.0/16"
 
+# A short heartbeat, so that a test need not wait long for a stopped node to be noticed.
+NODE_MONITOR_FLAGS = {"node-monitor-grace-period": "15s", "node-monitor-period": "2s"}
+KUBELET_HEARTBEAT = {
+    "nodeLeaseDurationSeconds": 8,
+    "nodeStatusUpdateFrequency": "2s",
+    "nodeStatusReportFrequency": "5m",
+}
+
 
 class Components:
     """Starts the programs of one cluster, with their keys, settings and logs in `state`."""
@@ -117,7 +125,7 @@ class Components:
 
 
 class ControlPlane:
-    """A cluster with no kubelets. Pods are scheduled to stand-in nodes, and never run."""
+    """A cluster with no kubelets. Pods are scheduled to fake nodes, and never run."""
 
     def __init__(self, api: Api) -> None:
         self.api = api
@@ -160,7 +168,7 @@ def control_plane(*, controllers: bool = True, audited: str = "") -> Iterator[Co
     Without `controllers`, it is only etcd and the API server. The requests of the user `audited` are logged.
     """
     tools.fetch(*PROGRAMS)
-    with lock.turn() as state, contextlib.ExitStack() as stack:
+    with lock.exclusive() as state, contextlib.ExitStack() as stack:
         components = Components(state, stack, "127.0.0.1", free_port())
         api = Api(components.kubeconfig)
         plane = ControlPlane(api)

@@ -3,11 +3,9 @@
 import contextlib
 import functools
 import json
-import os
 import socket
 from pathlib import Path
 
-from dev import SetupError
 from dev.cluster import control_plane
 from dev.cluster.api import Api, Object
 from dev.host.namespaces import Sandbox
@@ -38,8 +36,6 @@ class Sealed:
 
     @staticmethod
     def prepare() -> None:
-        if os.geteuid():
-            raise SetupError("a cluster needs a running Docker engine, or else root")
         together(
             lambda: tools.fetch(*control_plane.PROGRAMS, "kubelet", "coredns", "catatonit"),
             lambda: debian.unpacked(*_NODE_PACKAGES),
@@ -70,7 +66,8 @@ class Sealed:
             machine.boot()
         loading = in_background(lambda: self.load(images.archive(images.BARE)))
         self._server = components.start_server(self.api)
-        components.start_controllers(self.api, "--node-monitor-grace-period=15s", "--node-monitor-period=2s")
+        flags = [f"--{name}={value}" for name, value in control_plane.NODE_MONITOR_FLAGS.items()]
+        components.start_controllers(self.api, *flags)
         loading.result()
         (state / "Corefile").write_text(
             f".:53 {{\n bind {_GATEWAY}\n kubernetes cluster.local {{\n"
@@ -170,7 +167,7 @@ class _Machine:
         return self._running.enter_context(process)
 
     def _boot_script(self) -> str:
-        shields = "\n".join(
+        masks = "\n".join(
             f"copy=$(mktemp -p /run); echo {value} >$copy; mount --bind $copy /proc/sys/{name}"
             for name, value in _KERNEL_SETTINGS.items()
             if Path("/proc/sys", name).exists()
@@ -179,7 +176,7 @@ class _Machine:
             mount -t proc proc /proc
             mount -t tmpfs run /run
             echo {self._name} >/proc/sys/kernel/hostname
-            {shields}
+            {masks}
             # Containers stay in our control group. crun refuses a mix of both versions.
             if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi
             for group in $(findmnt -rno TARGET -t cgroup,cgroup2); do mount -o remount,bind,ro $group; done
@@ -232,10 +229,7 @@ class _Machine:
             "clusterDomain": "cluster.local",
             "resolvConf": "",
             "volumePluginDir": "/var/lib/kubelet/volume-plugins",
-            # A short heartbeat, so that a test need not wait long for a stopped node to be noticed.
-            "nodeLeaseDurationSeconds": 8,
-            "nodeStatusUpdateFrequency": "2s",
-            "nodeStatusReportFrequency": "5m",
+            **control_plane.KUBELET_HEARTBEAT,
             # The machine is not the kubelet's to manage.
             "cgroupsPerQOS": False,
             "enforceNodeAllocatable": [],

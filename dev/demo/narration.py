@@ -7,14 +7,15 @@ from dev.cluster.monitoring import Prometheus
 from dev.cluster.operators import HelmOperator
 from dev.demo.story import Narrator, Story
 from dev.fakes.hardware import GpuExporter, PowerWebhook
+from dev.host import backend
 from dev.host.processes import together
-from dev.toolchain import builder, images, tools
+from dev.toolchain import images, tools
 
 _INTRODUCTION = """
 trainwarden restarts training jobs that hang, saves them before an eviction, and turns off idle GPU nodes.
 
 Real here:  Kubernetes and its containers, the operator, Prometheus, PyTorch and the data.
-Stand-ins:  the GPUs, their metrics exporter, and the power switch, which does stop and start the node.
+Fakes:      the GPUs, their metrics exporter, and the power switch, which does stop and start the node.
             Training runs on the CPU.
 
 The cluster is a temporary one of its own. Your kubeconfig is not used. Ctrl-C removes it all."""
@@ -22,6 +23,7 @@ The cluster is a temporary one of its own. Your kubeconfig is not used. Ctrl-C r
 
 def prepare() -> None:
     """Fetch and build all that the demo needs, side by side."""
+    backend.chosen()  # fails before any download, if no cluster can run here
     together(
         clusters.prepare,
         lambda: images.archive(images.OPERATOR),
@@ -36,7 +38,7 @@ def demo() -> None:
     prepare()
     narrator = Narrator()
     narrator.chapter("1. Helm installs the operator")
-    narrator.say(f"Starting Kubernetes {tools.KUBE_VERSION}{' with kind' * builder.docker_runs()}.")
+    narrator.say(f"Starting Kubernetes {tools.KUBE_VERSION}, as a {backend.chosen()} cluster.")
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(clusters.cluster())
         gpus = stack.enter_context(GpuExporter(cluster.api))

@@ -15,7 +15,7 @@ _QUEUE = Path("/tmp/trainwarden-clusters")
 
 
 @contextlib.contextmanager
-def turn() -> Iterator[Path]:
+def exclusive() -> Iterator[Path]:
     """Wait for the clusters that came first, then give this one a private folder, removed afterwards.
 
     Each run locks its own folder, so the kernel moves the queue on when a run is killed, and the next
@@ -32,21 +32,21 @@ def turn() -> Iterator[Path]:
             stack.enter_context(_locked(ticket))
             stack.callback(shutil.rmtree, ticket, ignore_errors=True)
         for other in earlier:
-            notice = f"Waiting for the cluster of process {other.name.partition('-')[2]} to end"
-            with contextlib.suppress(FileNotFoundError), _locked(other, notice):
+            message = f"Waiting for the cluster of process {other.name.partition('-')[2]} to end"
+            with contextlib.suppress(FileNotFoundError), _locked(other, message):
                 shutil.rmtree(other, ignore_errors=True)
         yield Path(tempfile.mkdtemp(prefix="", dir=ticket))
 
 
 @contextlib.contextmanager
-def _locked(folder: Path, notice: str = "") -> Iterator[None]:
+def _locked(folder: Path, message: str = "") -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if notice:
-                print(notice, file=sys.stderr, flush=True)
+            if message:
+                print(message, file=sys.stderr, flush=True)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:

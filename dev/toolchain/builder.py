@@ -1,24 +1,26 @@
-"""Building the Dockerfile, with Docker where an engine runs and with buildah elsewhere."""
+"""Builds the Dockerfile, with Docker or with buildah."""
 
-import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 from dev import REPO, SetupError
+from dev.host import backend
 from dev.host.processes import CONTAINED, require, run, spawn
 from dev.toolchain import debian
 
+_DOCKER = ("env", "DOCKER_BUILDKIT=1", "docker")
 
-@functools.cache
-def docker_runs() -> bool:
-    try:
-        return bool(shutil.which("docker") and run(["docker", "info"], timeout=30))
-    except SetupError:
-        return False
+
+def default_base() -> str:
+    """The image that a release is built on, as `python:VERSION-slim-DEBIAN_SUITE`."""
+    [image] = re.findall(r"^ARG BASE=(.+)", (REPO / "Dockerfile").read_text(), re.MULTILINE)
+    return str(image)
 
 
 def sources_digest() -> str:
@@ -33,7 +35,8 @@ def sources_digest() -> str:
 
 def build(image: str, base: str | None) -> None:
     """Build into the user's own image store, showing the progress."""
-    with spawn([*_tool(store=None), *_build_arguments(image, base)]) as child:
+    tool = [*_DOCKER, "build"] if backend.docker_runs() else [*_buildah(store=None), *_buildah_build()]
+    with spawn([*tool, *_build_arguments(image, base, REPO)]) as child:
         try:
             if child.wait(3600):
                 raise SetupError(f"building {image} failed")
@@ -42,20 +45,39 @@ def build(image: str, base: str | None) -> None:
             raise
 
 
-def build_archive(image: str, base: str, archive: Path, store: Path) -> None:
-    """Build into a file. buildah keeps its layers in `store`, for the next build."""
-    command = _tool(store)
-    run([*command, *_build_arguments(image, base)], timeout=1800)
-    if docker_runs():
-        run(["docker", "save", f"--output={archive}", image], timeout=600)
-    else:
-        target = f"docker-archive:{archive}:{image}"
-        run([*command, "push", *_policy(), image, target], timeout=600)
+def build_with_docker(image: str, source: Path, archive: Path) -> None:
+    run([*_DOCKER, "build", *_build_arguments(image, None, source)], timeout=1800)
+    save_from_docker(image, archive)
 
 
-def _tool(store: Path | None) -> list[str]:
-    if docker_runs():
-        return ["env", "DOCKER_BUILDKIT=1", "docker"]
+def build_with_buildah(image: str, source: Path, archive: Path, base: str, store: Path) -> None:
+    """buildah keeps its layers in `store`, for the next build."""
+    buildah = _buildah(store)
+    run([*buildah, *_buildah_build(), *_build_arguments(image, base, source)], timeout=1800)
+    run([*buildah, "push", *_policy(), image, f"docker-archive:{archive}:{image}"], timeout=600)
+
+
+def save_from_docker(image: str, archive: Path) -> None:
+    saved = archive.with_suffix(".saved")
+    run(["docker", "save", f"--output={saved}", image], timeout=600)
+    copy_without_oci_index(saved, archive)
+    saved.unlink()
+
+
+def copy_without_oci_index(source: Path, target: Path) -> None:
+    """Make what `docker save` wrote fit for `kind load`.
+
+    With the containerd image store, the default from Docker 29, the index lists platforms and attestations
+    that were never pulled, and the import fails on them. Without the index, containerd reads manifest.json,
+    which has this machine's platform alone.
+    """
+    with tarfile.open(source) as old, tarfile.open(target, "w") as new:
+        for member in old:
+            if member.name not in ("index.json", "oci-layout"):
+                new.addfile(member, old.extractfile(member) if member.isfile() else None)
+
+
+def _buildah(store: Path | None) -> list[str]:
     private = (
         [f"--root={store}/layers", f"--runroot={store}/run", "--storage-driver=overlay"] if store else []
     )
@@ -77,12 +99,14 @@ def _policy() -> list[str]:
     return [f"--signature-policy={path}" for path in debian.unpacked("buildah").glob("etc/*/policy.json")]
 
 
-def _build_arguments(image: str, base: str | None) -> list[str]:
-    arguments = ["build", f"--tag={image}"]
-    if not docker_runs():
-        arguments += ["--layers", "--isolation=chroot", *_policy()]
+def _buildah_build() -> list[str]:
+    return ["build", "--layers", "--isolation=chroot", *_policy()]
+
+
+def _build_arguments(image: str, base: str | None, source: Path) -> list[str]:
+    arguments = [f"--tag={image}"]
     if base:
         arguments.append(f"--build-arg=BASE={base}")
     if bundle := os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE"):
         arguments.append(f"--secret=id=ca-bundle,src={bundle}")
-    return [*arguments, str(REPO)]
+    return [*arguments, str(source)]

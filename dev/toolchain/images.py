@@ -9,15 +9,18 @@ import re
 import shutil
 import tarfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from dev import REPO
+from dev import REPO, SetupError
+from dev.host import backend
 from dev.host.processes import CONTAINED, run
-from dev.toolchain import builder, cache, debian, tools
+from dev.toolchain import builder, cache, debian, history, tools
 
-BASE = "localhost/base:dev"  # Debian with a shell and Python 3.11
+BASE = "localhost/base:dev"  # the Dockerfile's base: Debian with a shell and Python
 BARE = "localhost/bare:dev"  # one static program, /pause, which waits
-OPERATOR = "localhost/trainwarden:dev"  # the Dockerfile on BASE, from the working tree
+OPERATOR = "localhost/trainwarden:dev"  # the Dockerfile, built from the working tree
+PREVIOUS_OPERATOR = "localhost/trainwarden:previous"  # the same, from the release that upgrades start at
 SPIRALS = "localhost/spirals:dev"  # the program of examples/rust, and nothing else
 PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -27,22 +30,28 @@ _RUST_SOURCES = [REPO / "examples/rust" / name for name in ("Dockerfile", "train
 
 @functools.cache
 def archive(image: str) -> Path:
-    if image == OPERATOR:
-        return (
-            cache.entry("operator-image", (base(), builder.sources_digest()), _build_operator) / "image.tar"
-        )
+    name, recipe, build = _recipe(image)
+    return cache.entry(name, recipe, build) / "image.tar"
+
+
+def base_for_buildah() -> str:
+    return f"docker-archive:{archive(BASE)}"
+
+
+def _recipe(image: str) -> tuple[str, object, Callable[[Path], None]]:
+    """The image's name in the cache, what its content depends on, and what builds it."""
     if image == BARE:
-        return cache.entry("bare-image", BARE, _build_bare) / "image.tar"
+        return "bare-image", BARE, _build_bare
     if image == SPIRALS:
-        sources = [path.read_text() for path in _RUST_SOURCES]
-        return cache.entry("spirals-image", sources, _build_spirals) / "image.tar"
-    return cache.entry("base-image", _BASE_PACKAGES, _build_base) / "image.tar"
-
-
-def base() -> str:
-    """BASE, as a Dockerfile's FROM can name it."""
-    path = archive(BASE)
-    return BASE if builder.docker_runs() else f"docker-archive:{path}"
+        return "spirals-image", [path.read_text() for path in _RUST_SOURCES], _build_spirals
+    base = (backend.chosen(), builder.default_base(), _BASE_PACKAGES)
+    if image == BASE:
+        return "base-image", base, _pull_base if backend.chosen() == "kind" else _bootstrap_base
+    if image == OPERATOR:
+        return "operator-image", (base, builder.sources_digest()), _build_operator
+    if image == PREVIOUS_OPERATOR:
+        return "previous-operator-image", (base, history.PREVIOUS_RELEASE), _build_previous_operator
+    raise SetupError(f"there is no recipe for the image {image}")
 
 
 def _build_operator(folder: Path) -> None:
@@ -50,7 +59,19 @@ def _build_operator(folder: Path) -> None:
     for older in folder.parent.glob("operator-image-*"):
         if older.stat().st_mtime < time.time() - 3600:
             shutil.rmtree(older)
-    builder.build_archive(OPERATOR, base(), folder / "image.tar", cache.root() / "buildah")
+    _build_dockerfile(OPERATOR, REPO, folder)
+
+
+def _build_previous_operator(folder: Path) -> None:
+    _build_dockerfile(PREVIOUS_OPERATOR, history.previous_release(), folder)
+
+
+def _build_dockerfile(image: str, source: Path, folder: Path) -> None:
+    target = folder / "image.tar"
+    if backend.chosen() == "kind":
+        builder.build_with_docker(image, source, target)
+    else:
+        builder.build_with_buildah(image, source, target, base_for_buildah(), cache.root() / "buildah")
 
 
 def _build_bare(folder: Path) -> None:
@@ -71,12 +92,15 @@ def _build_spirals(folder: Path) -> None:
     _pack(folder, SPIRALS, entrypoint=[])
 
 
-def _build_base(folder: Path) -> None:
-    if builder.docker_runs():
-        run(["docker", "pull", "python:3.11-slim-bookworm"], timeout=900)
-        run(["docker", "tag", "python:3.11-slim-bookworm", BASE])
-        run(["docker", "save", f"--output={folder / 'image.tar'}", BASE])
-        return
+def _pull_base(folder: Path) -> None:
+    run(["docker", "pull", builder.default_base()], timeout=900)
+    run(["docker", "tag", builder.default_base(), BASE])
+    builder.save_from_docker(BASE, folder / "image.tar")
+
+
+def _bootstrap_base(folder: Path) -> None:
+    """The same Debian from its packages, with Debian's own build of Python."""
+    suite = builder.default_base().rpartition("-")[2]
     unpacked = debian.unpacked("mmdebstrap", "debian-archive-keyring")
     run(
         [
@@ -85,7 +109,7 @@ def _build_base(folder: Path) -> None:
             f"--keyring={unpacked}/usr/share/keyrings/debian-archive-keyring.gpg",
             *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")),
             "--dpkgopt=force-unsafe-io",
-            *("bookworm", folder / "layer.tar"),
+            *(suite, folder / "layer.tar"),
         ],
         env=debian.variables(unpacked) | {"TMPDIR": str(folder)},
         timeout=900,
@@ -105,7 +129,7 @@ def _pack(folder: Path, name: str, entrypoint: list[str]) -> None:
             "os": "linux",
             "config": {"Entrypoint": entrypoint, "Env": [f"PATH={PATH}"]},
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
-            "history": [{"created_by": "dev.images"}],
+            "history": [{"created_by": "dev.toolchain.images"}],
         },
     }
     for file, document in documents.items():

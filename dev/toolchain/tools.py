@@ -57,6 +57,9 @@ _ENVIRONMENTS = {
     "jax": (["python=3.11", "jax", "optax", "tqdm"], "jax, optax, tqdm"),
     **{f"python3.{minor}": ([f"python=3.{minor}"], "site") for minor in range(8, 15)},
 }
+_COMPILE_STANDARD_LIBRARY = (
+    "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
+)
 
 
 def program(name: str) -> Path:
@@ -79,6 +82,9 @@ def environment(name: str) -> Path:
     def build(prefix: Path) -> None:
         _conda(prefix, specs)
         run([prefix / "bin/python", "-I", "-c", f"import {modules}"], timeout=600)
+        if name.startswith("python"):
+            # The packaged byte code is stale once unpacked, and PYTHONDONTWRITEBYTECODE would leave it so.
+            run([prefix / "bin/python", "-I", "-c", _COMPILE_STANDARD_LIBRARY])
 
     return cache.entry(name, specs, build)
 

@@ -1,5 +1,7 @@
 """The cluster that other tests lean on does what it says."""
 
+import sys
+
 import pytest
 
 from dev.cluster.api import condition
@@ -45,8 +47,9 @@ def test_a_pod_reaches_the_api_by_name_and_this_machine_through_expose(api, clus
 
 
 def test_the_image_gives_a_non_root_user_compiled_code_and_the_files_for_pods(api, image):
-    script = """if True:
-        import os, trainwarden.collector, trainwarden.controllers.operator
+    script = f"""if True:
+        import os, sys, trainwarden.collector, trainwarden.controllers.operator
+        assert sys.version_info[:2] == {sys.version_info[:2]}, "the tests run another Python than the image"
         assert os.path.exists(trainwarden.collector.__cached__)
         assert os.access("/opt/trainwarden/launcher", os.X_OK)
         assert os.access("/opt/trainwarden/hook/sitecustomize.py", os.R_OK)
