@@ -885,7 +885,7 @@ spec:
                       type: integer
                     redoneSeconds:
                       description: The part of that which was lost. It is corrected when a later attempt shows where
-                        it went on from.
+                        it resumed.
                       type: integer
                   required:
                   - attempt
@@ -900,7 +900,7 @@ spec:
               submitTime:
                 format: date-time
                 type: string
-                description: 'When this run was asked for: its place in line.'
+                description: 'When this run was asked for: its place in the queue.'
               startTime:
                 format: date-time
                 type: string
@@ -938,7 +938,7 @@ spec:
                           type: object
                         type: array
                       avoidNodes:
-                        description: Nodes that the pods keep off.
+                        description: Nodes that the pods avoid.
                         items:
                           type: string
                         type: array
@@ -1095,7 +1095,8 @@ spec:
                     description: The last of those that has succeeded or failed.
                     type: integer
                   heededNotices:
-                    description: The notices on its nodes for which it has been asked to save.
+                    description: The preemption or maintenance notices on its nodes for which it has been asked
+                      to save.
                     items:
                       type: string
                     type: array

@@ -71,7 +71,8 @@ def test_new_pods_are_made_when_a_restart_in_place_cannot_work(trials, api):
     trials.submit("worker-ended", [*crash_until, "2"], workers=2)
     reasons = {
         "not-init": "in new pods, because the launcher is not PID 1",
-        "nowhere": "Attempt 2 will run in place.*in new pods, because the last restart in place got nowhere",
+        "nowhere": "Attempt 2 will run in place.*in new pods, "
+        "because the last restart in place made no progress",
         "recreate": "Attempt 2 will run in new pods",
         "worker-ended": "in new pods.* because worker 1",
     }

@@ -13,9 +13,9 @@ from trainwarden.api.names import NODES
 from trainwarden.api.resource import Resource
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.job.actions import Actions
+from trainwarden.controllers.job.executor import Executor
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
-from trainwarden.decisions.job.plan import JobPlan
+from trainwarden.decisions.job.actions import Decision, StopWorker
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.decisions.pool.steps import CallProvider, CancelGrowth, Grow
 from trainwarden.model.cluster import Node, Pod
@@ -61,9 +61,9 @@ async def test_it_commands_no_collector(kube):
     collectors, pod = Mock(tell=AsyncMock()), Pod(Meta("worker"))
     job = Resource(Meta("job"), None, TrainingJobStatus())
     seen = JobSnapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
-    plan = JobPlan(job.status, commands=[(pod.meta, Command(stop=1))])
+    decision = Decision(job.status, [StopWorker(seen.workers[0], Command(stop=1))])
     with pytest.raises(**DEPOSED):
-        await Actions(kube, Mock(), collectors, Mock(), Mock()).apply(seen, plan)
+        await Executor(kube, Mock(), collectors, Mock(), Mock()).execute(seen, decision)
     collectors.tell.assert_not_called()
 
 

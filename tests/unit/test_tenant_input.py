@@ -146,7 +146,7 @@ def test_gpus_are_not_counted_as_a_jobs_own_because_their_holder_wears_its_label
     ):
         meta = Meta("pod", namespace, labels=child_labels(world.meta), owner=Owner("v1", owner, "a", "b"))
         fleet = Fleet([world.nodes["n0"]], [Pod(meta, Demand({"nvidia.com/gpu": 8}), "n0", "Running")])
-        assert allot(fleet, [world.contender])[world.meta.key].fits == fits
+        assert allot(fleet, [world.pending_job])[world.meta.key].fits == fits
 
 
 EXTREMES = st.sampled_from([0, 1, 255, 1e-320, 10 * 365 * 86400, 2**53, -1e308, True, None])

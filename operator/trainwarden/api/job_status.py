@@ -1,4 +1,4 @@
-"""What the operator records about a TrainingJob. It is the only memory that survives the operator."""
+"""A TrainingJob's status. It is the only state that survives a restart of the operator."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -7,6 +7,7 @@ from pydantic import Field
 
 from trainwarden.api.base import Condition, Conditions, Json, Model, Time
 from trainwarden.api.diagnosis import Diagnosis
+from trainwarden.api.job_reasons import EndReason, JobCondition
 from trainwarden.api.vendors import Vendor
 
 MAX_HISTORY = 20
@@ -20,19 +21,6 @@ class Phase(StrEnum):
     SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
-
-
-class Reason(StrEnum):
-    STALLED = "Stalled"
-    CRASHED = "Crashed"
-    OUT_OF_MEMORY = "OutOfMemory"
-    DISRUPTED = "Disrupted"
-    NODE_LOST = "NodeLost"
-    GPU_FAULT = "GPUFault"
-    SUSPENDED = "Suspended"
-    SPEC_CHANGED = "SpecChanged"
-    REQUESTED = "Requested"
-    MAX_RUN_TIME = "MaxRunTimeExceeded"
 
 
 class ChosenAccelerator(Model):
@@ -75,7 +63,7 @@ class Progress(Model):
 class EndedAttempt(Model):
     attempt: int
     """Its number."""
-    reason: Reason
+    reason: EndReason
     """The root cause of its end."""
     message: str
     """What happened, with the evidence."""
@@ -104,7 +92,7 @@ class EndedAttempt(Model):
     trained_seconds: int = 0
     """For how long it trained."""
     redone_seconds: int = 0
-    """The part of that which was lost. It is corrected when a later attempt shows where it went on from."""
+    """The part of that which was lost. It is corrected when a later attempt shows where it resumed."""
 
 
 class Goodput(Model):
@@ -134,7 +122,7 @@ class Target(Model):
     node_terms: list[Json] = Field(default=[])
     """The node affinity that keeps all workers on one model."""
     avoid_nodes: list[str] = Field(default=[])
-    """Nodes that the pods keep off."""
+    """Nodes that the pods avoid."""
     one_node: bool = False
     """Whether all workers must share a node, for the sake of a volume."""
 
@@ -226,7 +214,7 @@ class Attempt(Model):
     save_answered: int = 0
     """The last of those that has succeeded or failed."""
     heeded_notices: list[str] = Field(default=[])
-    """The notices on its nodes for which it has been asked to save."""
+    """The preemption or maintenance notices on its nodes for which it has been asked to save."""
     exit_code_is_trusted: bool = False
     """Whether all its pods have a launcher, which never exits with 0 when it is stopped."""
 
@@ -299,7 +287,7 @@ class TrainingJobStatus(Model):
     run_id: Annotated[str | None, Field(alias="runID")] = None
     """The `runID` that this status is about."""
     submit_time: Time | None = None
-    """When this run was asked for: its place in line."""
+    """When this run was asked for: its place in the queue."""
     start_time: Time | None = None
     """When this run first had all workers running."""
     completion_time: Time | None = None
@@ -323,6 +311,10 @@ class TrainingJobStatus(Model):
 
     def condition(self, kind: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == kind), None)
+
+    def reason_of(self, kind: JobCondition) -> str | None:
+        condition = self.condition(kind)
+        return condition.reason if condition else None
 
     def holds(self, kind: str) -> bool:
         condition = self.condition(kind)

@@ -1,4 +1,4 @@
-"""Conditions and Events: how a plan explains itself."""
+"""Conditions and Events: how a decision explains itself."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,17 +34,17 @@ class ConditionUpdate:
 
 
 def updated_conditions(
-    previous: Iterable[Condition], findings: Iterable[ConditionUpdate], generation: int, now: float
+    previous: Iterable[Condition], updates: Iterable[ConditionUpdate], generation: int, now: float
 ) -> list[Condition]:
-    """Conditions without a finding stay as they are; a time moves only when its status flips."""
+    """Conditions without an update stay as they are; a time moves only when its status flips."""
     conditions = {condition.type: condition for condition in previous}
-    for finding in findings:
-        status, before = _STATUSES[finding.holds], conditions.get(finding.type)
-        conditions[finding.type] = Condition(
-            type=finding.type,
+    for update in updates:
+        status, before = _STATUSES[update.holds], conditions.get(update.type)
+        conditions[update.type] = Condition(
+            type=update.type,
             status=status,
-            reason=finding.reason,
-            message=printable(finding.message),
+            reason=update.reason,
+            message=printable(update.message),
             last_transition_time=before.last_transition_time if before and before.status == status else now,
             observed_generation=generation,
         )

@@ -1,4 +1,4 @@
-"""The names of a TrainingJob's children, and slim records of them."""
+"""The names of a TrainingJob's children, and the few fields of each that are cached."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ def _with_digest(text: str, name: str, limit: int) -> str:
 
 
 def _stem(name: str) -> str:
-    """The name itself where a Service and a host may bear it."""
+    """The name itself where a Service and a host may have it."""
     if len(name) <= _MAX_STEM and re.fullmatch(r"[a-z][-a-z0-9]*", name):
         return name
     return _with_digest(("" if name[0].isalpha() else "tj-") + name.replace(".", "-"), name, _MAX_STEM)

@@ -4,7 +4,7 @@ import ast
 from collections import defaultdict
 
 from dev import REPO
-from trainwarden.api.job_status import Reason
+from trainwarden.api.job_reasons import EndReason, JobReason
 from trainwarden.api.monitor_reasons import ActionReason, MetricsReason, ReadyReason
 from trainwarden.model.pool_replies import PoolCause
 from trainwarden.protocol.saving import SavingReason
@@ -24,7 +24,7 @@ def reasons():
             assigned[node.targets[0].id].append(node.value)
         elif isinstance(node, ast.Call):
             calls.append(node)
-    found = {*Reason, *ActionReason, *MetricsReason, *ReadyReason, *PoolCause, *SavingReason}
+    found = {*EndReason, *JobReason, *ActionReason, *MetricsReason, *ReadyReason, *PoolCause, *SavingReason}
     for call in calls:
         callee = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
         arguments = [argument for index, argument in enumerate(call.args) if index in positions[callee]]

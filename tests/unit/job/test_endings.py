@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.job.world import World, gpu_node, training
+from trainwarden.decisions.job.actions import Create, CreateJob, CreateService
 from trainwarden.decisions.job.goodput import seconds_by_activity
 from trainwarden.model.cluster import Container
 from trainwarden.model.evidence import Evidence, PodGpus
@@ -45,7 +46,7 @@ def test_the_code_that_torchrun_hides_decides_whether_it_is_fatal():
     assert all(member.pod.finished for member in world.workers)
 
 
-def test_a_rank_that_torchrun_restarts_by_itself_is_not_our_business():
+def test_a_rank_that_torchrun_restarts_by_itself_does_not_end_the_attempt():
     world = training()
     world.workers[0].report(rank_exit_code=1, exit_age=5)
     assert world.settle().reasons == []
@@ -168,7 +169,7 @@ def test_no_worker_starts_until_all_have_stopped():
     assert [member.state.attempt for member in world.settle().wait(39).workers] == [1, 1]
     world.wait(1)
     assert (world.status.attempt, world.status.placements, world.reasons) == (2, 2, ["Crashed"])
-    assert "worker 1 on n1 has not stopped" in " ".join(notice.message for notice in world.notices)
+    assert "worker 1 on n1 has not stopped" in " ".join(event.message for event in world.events)
 
 
 @pytest.mark.parametrize(
@@ -184,10 +185,10 @@ def test_restart_in_place_falls_back_to_new_pods(obstacle, words):
     obstacle(world)
     crash(world.workers[0])
     assert (world.settle().status.placements, world.reasons) == (2, ["Crashed"])
-    assert any(words in notice.message for notice in world.notices)
+    assert any(words in event.message for event in world.events)
 
 
-def test_a_restart_in_place_that_got_nowhere_is_followed_by_new_pods():
+def test_a_restart_in_place_that_made_no_progress_is_followed_by_new_pods():
     world = training()
     for _ in range(2):
         crash(world.workers[0])
@@ -293,7 +294,7 @@ def test_the_service_is_made_before_the_job_so_that_rank_0_resolves():
     world = World()
     world.reconcile()
     world.reconcile()
-    assert [child.name for child in world.plan.creations] == ["SERVICE", "JOB"]
+    assert [type(each) for each in world.decision.all_of(Create)] == [CreateService, CreateJob]
 
 
 def test_a_job_without_counted_steps_is_spared_edits_and_keeps_its_vendor():
@@ -313,7 +314,7 @@ def test_a_reboot_too_quick_for_kubernetes_to_notice_is_a_lost_node():
     assert (world.settle().reasons, world.status.phase) == (["NodeLost"], "Running")
 
 
-def test_a_release_that_the_operator_sends_late_still_happens_in_place():
+def test_a_start_command_that_the_operator_sends_late_still_happens_in_place():
     world = training()
     crash(world.workers[0])
     world.reconcile()
@@ -329,7 +330,7 @@ def test_a_bad_edit_of_a_job_that_waits_for_gpus_is_only_reported():
     world = World(gpusPerWorker=16)
     world.schedulable = False
     world.settle().edit(image="refused")
-    world.flaw = "no"
+    world.spec_error = "no"
     assert (world.settle().condition("SpecApplied").reason, world.status.placements) == ("InvalidSpec", 1)
 
 

@@ -79,7 +79,7 @@ def test_a_save_during_the_stop_has_kept_everything():
     collector = Container(
         "collector", exit_code=0, message=words.encode_briefly().decode(), finished=world.now + 5
     )
-    world.departed = [replace(pod, containers=(collector,))]
+    world.deleted_pods = [replace(pod, containers=(collector,))]
     status = world.wait(6).status
     assert parts(world) == {"training": 1000, "queued": 6}
     assert (status.checkpoints.step, status.progress.step, status.history[0].step) == (51, 51, 51)

@@ -21,8 +21,8 @@ def saving_job(saving=ON_DEMAND, **spec):
     return World(**{"checkpoints": {"claimName": "saves"}} | spec).settle().train(saving=saving)
 
 
-def told(world):
-    return [notice.reason for notice in world.notices]
+def event_reasons(world):
+    return [event.reason for event in world.events]
 
 
 def test_a_requested_restart_waits_for_the_save_and_a_hung_or_crashed_job_is_not_waited_for():
@@ -59,14 +59,18 @@ def test_a_request_is_one_save_and_its_answer_is_recorded_at_once():
     assert status.checkpoints.last_save_time == world.now - 1
 
     world.train(1, saving=replace(ON_DEMAND, failure=Problem("VolumeFull", "It is full.")))
-    assert (world.condition("Saving").reason, told(world).count("VolumeFull")) == ("VolumeFull", 1)
+    assert (world.condition("Saving").reason, event_reasons(world).count("VolumeFull")) == ("VolumeFull", 1)
     assert world.status.checkpoints.step == 50
 
 
 def test_a_plain_loop_cannot_be_asked_and_a_pod_cannot_invent_a_reason():
     world = saving_job(Saving(failure=Problem("not a reason", "text")))
     world.annotate("trainwarden.dev/save")
-    assert (world.settle().commands, told(world)[-1], world.condition("Saving")) == ([], "CannotSave", None)
+    assert (world.settle().commands, event_reasons(world)[-1], world.condition("Saving")) == (
+        [],
+        "CannotSave",
+        None,
+    )
     assert world.train(saving=Saving()).condition("Saving").reason == "LeftToScript"
 
 
@@ -135,13 +139,13 @@ def test_a_save_that_would_not_fit_a_spot_nodes_warning_is_pointed_out(labels, r
         (Saving(), Saving(), "False", "NoCheckpoint"),
     ],
 )
-def test_resumed_says_whether_an_attempt_went_on_from_a_checkpoint(first, second, status, reason):
+def test_resumed_says_whether_an_attempt_resumed_from_a_checkpoint(first, second, status, reason):
     world = saving_job(first)
     assert world.condition("Resumed") is None
     world.ask_for_restart()
     world.settle().train(saving=second).train(saving=second)
     assert (world.condition("Resumed").status, world.condition("Resumed").reason) == (status, reason)
-    assert told(world).count(reason) == 1
+    assert event_reasons(world).count(reason) == 1
     world.edit(runID="again")
     assert world.settle().train(saving=Saving()).condition("Resumed") is None
     assert world.status.checkpoints.path is None

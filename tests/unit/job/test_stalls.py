@@ -3,6 +3,7 @@
 import pytest
 
 from tests.unit.job.world import START, World, training
+from trainwarden.decisions.job.actions import WorkerCommand
 from trainwarden.decisions.job.log_progress import LogProgress, after_match, first_match
 from trainwarden.decisions.job.refresh import refresh_seconds
 from trainwarden.model.evidence import Evidence, PodGpus, QueriedProgress
@@ -32,7 +33,7 @@ def test_no_progress_for_the_timeout_is_charged_and_names_the_suspect():
     world = training()
     dump(world, suspect=1)
     assert world.hang(HOUR - 1).reasons == []
-    assert world.plan.wake == 1
+    assert world.requeue_after == 1
     (entry,) = world.hang(1).status.history
     assert (entry.reason, entry.worker, entry.node, entry.step) == ("Stalled", 1, "n1", 50)
     assert "/app/train.py:41" in entry.message
@@ -46,7 +47,7 @@ def test_progress_on_any_worker_is_progress():
     assert world.settle().condition("Progressing").reason == "Advancing"
 
 
-def test_a_frozen_job_restarts_free_and_the_rule_then_distrusts_itself():
+def test_a_frozen_job_restarts_free_and_the_rule_is_then_turned_off():
     world = World().settle().train(1000)
     assert world.hang(179, frozen=True).reasons == []
     assert (world.hang(1, frozen=True).reasons, world.status.restarts) == (["Stalled"], 0)
@@ -67,7 +68,7 @@ def test_a_frozen_job_restarts_free_and_the_rule_then_distrusts_itself():
     ],
     ids=["few steps", "declared pause", "working power"],
 )
-def test_the_frozen_rule_stands_back(safeguard):
+def test_the_frozen_rule_does_not_fire(safeguard):
     world = training()
     safeguard(world)
     assert world.hang(HOUR - 1, frozen=True).reasons == []
@@ -151,7 +152,7 @@ def test_alert_reports_each_stall_once_and_fail_ends_the_job():
     world = training(stall={"action": "Alert"}).hang(HOUR).hang(HOUR)
     assert (world.condition("Progressing").status, world.reasons) == ("False", [])
     world.train().hang(HOUR)
-    assert [n.reason for n in world.notices if n.reason in ("Stalled", "Recovered")] == [
+    assert [n.reason for n in world.events if n.reason in ("Stalled", "Recovered")] == [
         "Stalled",
         "Recovered",
         "Stalled",
@@ -179,16 +180,16 @@ def test_a_dump_is_asked_for_until_the_worker_has_made_it_though_no_annotation_h
     for member, still_asked in zip(world.workers, ([world.workers[1].pod.meta], []), strict=True):
         member.report(dumped=1)
         world.reconcile(applied=False)
-        assert [pod for pod, _ in world.plan.commands] == still_asked
+        assert [each.worker.pod.meta for each in world.decision.all_of(WorkerCommand)] == still_asked
 
 
-def test_a_large_fleet_is_looked_at_less_often_but_no_deadline_waits_for_that():
+def test_a_large_fleet_is_refreshed_less_often_but_no_deadline_waits_for_that():
     assert [refresh_seconds(workers) for workers in (0, 2000, 2001, 10**6)] == [30, 30, 60, 60]
     world = training()
-    assert world.plan.wake == 30
+    assert world.requeue_after == 30
     world.refresh = 60
-    assert world.settle().plan.wake == 60
-    assert world.hang(HOUR - 45).plan.wake == 45
+    assert world.settle().requeue_after == 60
+    assert world.hang(HOUR - 45).requeue_after == 45
 
 
 def test_a_node_that_is_the_suspect_twice_is_avoided_if_there_is_another():
@@ -294,7 +295,7 @@ def test_working_power_shortly_before_the_frozen_deadline_vetoes_too():
     world = training()
     world.refresh = 60
     monitor(world, PodGpus(working_power=True))
-    assert world.hang(100, frozen=True).plan.wake == 30
+    assert world.hang(100, frozen=True).requeue_after == 30
     monitor(world, PodGpus())
     assert world.hang(179, frozen=True).reasons == []
     assert world.hang(1, frozen=True).reasons == ["Stalled"]

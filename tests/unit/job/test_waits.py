@@ -27,7 +27,7 @@ def busy(kind, **more):
 
 
 def events(world, *reasons):
-    return [notice for notice in world.notices if notice.reason in reasons]
+    return [event for event in world.events if event.reason in reasons]
 
 
 @pytest.mark.parametrize("kind", [*sorted(set(WaitKind) - STUCK - {WaitKind.TIMER}), "from a later release"])
@@ -51,10 +51,10 @@ def test_ranks_that_have_all_ended_are_not_frozen():
     assert training().hang(HOUR - 1, waits=[busy(WaitKind.ENDED)] * 2).reasons == []
 
 
-def test_waiting_is_said_once_with_rank_collective_and_line():
+def test_waiting_is_reported_once_with_rank_collective_and_line():
     world, waits = training(), [IN_ALL_REDUCE, busy(WaitKind.OUTSIDE)]
     assert world.hang(59, waits=waits).status.reason == "Advancing"
-    assert world.plan.wake == 1
+    assert world.requeue_after == 1
     condition = world.hang(1, waits=waits).condition("Progressing")
     assert (condition.status, condition.reason) == ("False", "Waiting")
     assert condition.message.endswith(
@@ -62,7 +62,7 @@ def test_waiting_is_said_once_with_rank_collective_and_line():
         "rank 1 in all_reduce #51 of process group nccl:0 at /app/train.py:58 in step."
     )
     assert world.hang(60, waits=waits).status == world.hang(60, waits=waits).status
-    assert [notice.message for notice in events(world, "Waiting")] == [condition.message]
+    assert [event.message for event in events(world, "Waiting")] == [condition.message]
     assert (world.train(1).status.reason, world.status.current.wait, world.reasons) == ("Advancing", None, [])
     assert world.status.current.dump == 0  # which could have signalled the trainer
 
@@ -75,7 +75,7 @@ def test_a_job_with_long_pauses_waits_three_times_as_long_but_its_evidence_is_ke
 
 def test_a_proven_deadlock_is_restarted_after_ten_seconds_and_charged():
     world, waits = World().settle().train(steps=1), [IN_ALL_REDUCE, IN_BROADCAST]
-    assert (world.hang(9, waits=waits).reasons, world.plan.wake) == ([], 1)
+    assert (world.hang(9, waits=waits).reasons, world.requeue_after) == ([], 1)
     (entry,) = world.hang(1, waits=waits).status.history
     assert entry.charged and entry.message.startswith("Deadlocked: the ranks are in collectives that cannot")
     assert "all_reduce #51" in entry.message and "broadcast #51" in entry.message
@@ -111,7 +111,7 @@ def test_ranks_that_wait_for_a_finished_worker_are_deadlocked():
         ("KeyError: 'label'", 1, False, ("Crashed", 0)),
     ],
 )
-def test_the_frameworks_timeout_is_put_down_to_the_rank_that_was_awaited(log, code, recovers, ending):
+def test_the_frameworks_timeout_is_blamed_on_the_rank_that_was_awaited(log, code, recovers, ending):
     world = training().hang(100, waits=[IN_ALL_REDUCE, busy(WaitKind.OUTSIDE)])
     if recovers:
         world.train(1)
@@ -131,7 +131,7 @@ def test_neither_a_restarted_collector_nor_a_new_leader_takes_a_hang_for_a_recov
         member.report(quiet=0, unobserved=HOUR)
     world.log = LogProgress(world.now, matched=True)  # old lines, read for the first time
     assert world.settle().hang(100).condition("Progressing") == reported
-    assert [notice.reason for notice in events(world, "Stalled", "Recovered", "Waiting")] == ["Stalled"]
+    assert [event.reason for event in events(world, "Stalled", "Recovered", "Waiting")] == ["Stalled"]
     assert world.train(unobserved=0).status.reason == "Advancing"
     assert len(events(world, "Recovered")) == 1
 
@@ -213,7 +213,7 @@ def test_a_job_that_is_importing_is_not_told_that_it_has_no_signal():
 
 def test_the_first_minute_shows_fresh_steps_and_then_an_estimate():
     world = World().settle().train(0, steps=1, total_steps=1001)
-    assert (world.status.progress.step, world.plan.wake) == (1, 5)
+    assert (world.status.progress.step, world.requeue_after) == (1, 5)
     assert [world.train(seconds, steps=seconds).status.progress.step for seconds in (5, 5, 10)] == [6, 11, 21]
     assert world.status.progress.estimated_completion_time == world.now + 980
     world.ask_for_restart()

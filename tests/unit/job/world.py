@@ -3,16 +3,18 @@
 import itertools
 from dataclasses import dataclass, replace
 
+from trainwarden.api import names
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.api.meta import Meta, Owner
 from trainwarden.api.resource import Resource
+from trainwarden.decisions.job import actions
 from trainwarden.decisions.job.lifecycle import decide
-from trainwarden.decisions.job.plan import Child
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import FailureDetails, JobSnapshot, Worker
 from trainwarden.decisions.placement.groups import Fleet, Option
 from trainwarden.decisions.placement.queue import allot
+from trainwarden.decisions.reporting import Event
 from trainwarden.manifests.pod import child_labels
 from trainwarden.model.children import Claim, Job, Service
 from trainwarden.model.cluster import Container, Demand, Node, Pod
@@ -63,13 +65,13 @@ class World:
         self.meta = Meta("job", "team", OWNER.uid, generation=1, created=START)
         self.status = TrainingJobStatus()
         self.nodes = {name: gpu_node(name) for name in ("n0", "n1", "n2")}
-        self.child = self.service = self.contender = self.log = None
-        self.members, self.notices, self.evidence = [], [], []
+        self.child = self.service = self.pending_job = self.log = None
+        self.members, self.events, self.evidence = [], [], []
         self.logs, self.stopped_by_kubelet = {}, frozenset()
-        self.schedulable, self.evidence_due, self.flaw = True, False, ""
+        self.schedulable, self.evidence_due, self.spec_error = True, False, ""
         self.refresh = REFRESH_SECONDS
-        self.is_unwatched, self.departed, self.kept_logs, self.commands = False, [], [], []
-        self._numbers = itertools.count()
+        self.is_catching_up, self.deleted_pods, self.kept_logs, self.commands = False, [], [], []
+        self.actions, self._numbers = [], itertools.count()
 
     @property
     def workers(self):
@@ -82,6 +84,10 @@ class World:
     @property
     def reasons(self):
         return [entry.reason for entry in self.status.history]
+
+    @property
+    def requeue_after(self):
+        return self.decision.requeue_after(self.now)
 
     def condition(self, kind):
         return self.status.condition(kind)
@@ -141,22 +147,22 @@ class World:
         raise AssertionError("the operator never comes to rest")
 
     def _fingerprint(self):
-        return self.status, self.child, self.contender, [replace(member) for member in self.members]
+        return self.status, self.child, self.pending_job, [replace(member) for member in self.members]
 
     def reconcile(self, *, recorded=True, applied=True):
-        """The operator can die before it has recorded its plan, or before it has applied it."""
-        seen = self._snapshot()
-        self.plan = decide(seen, self.now)
-        if self.plan.wants_inquest:
-            self.plan = decide(
-                replace(seen, inquest=FailureDetails(self.logs, self.stopped_by_kubelet)), self.now
-            )
-        self.contender = self.plan.contender if recorded and applied else None
+        """The operator can die before it has written the status, or before it has acted."""
+        snapshot = self._snapshot()
+        self.decision = decide(snapshot)
+        if self.decision.all_of(actions.ReadFailureDetails):
+            details = FailureDetails(self.logs, self.stopped_by_kubelet)
+            self.decision = decide(replace(snapshot, failure_details=details))
+        self.pending_job = self.decision.pending_job if recorded and applied else None
         if recorded:
-            self.status = TrainingJobStatus.model_validate(self.plan.status.to_json())
+            self.status = TrainingJobStatus.model_validate(self.decision.status.to_json())
         if recorded and applied:
-            self.notices += self.plan.notices
-            self._apply(self.plan)
+            self.actions += self.decision.actions
+            for action in self.decision.actions:
+                self._execute(action)
 
     def _snapshot(self):
         spec, placement = TrainingJobSpec.model_validate(self.fields), self.status.placement
@@ -174,47 +180,53 @@ class World:
             Resource(self.meta, spec, self.status),
             options=tuple(
                 Option(choice, each, Demand({each.resource: spec.gpus_per_worker}))
-                for choice, each in enumerate([] if self.flaw else spec.accelerators)
+                for choice, each in enumerate([] if self.spec_error else spec.accelerators)
             ),
             options_digest=spec.shape,
-            allotment=allot(fleet, [self.contender]).get(self.meta.key) if self.contender else None,
-            child=child,
-            other_children=[self.child] if self.child and not child else [],
+            now=self.now,
+            allocation=allot(fleet, [self.pending_job]).get(self.meta.key) if self.pending_job else None,
+            batch_job=child,
+            old_jobs=[self.child] if self.child and not child else [],
             service=self.service,
             workers=[
                 current.get(index, Worker(index)) for index in range(placement.workers if placement else 0)
             ],
-            leftovers=[seen(member) for member in self.members if not child or member not in self.workers],
+            old_workers=[seen(member) for member in self.members if not child or member not in self.workers],
             claims={"saves": Claim(Meta("saves"))} if spec.checkpoints else {},
             evidence=self.evidence,
             evidence_due=self.evidence_due,
-            flaw=self.flaw,
+            spec_error=self.spec_error,
             log=self.log,
             refresh=self.refresh,
-            is_unwatched=self.is_unwatched,
-            departed=self.departed,
+            is_catching_up=self.is_catching_up,
+            deleted_pods=self.deleted_pods,
         )
 
-    def _apply(self, plan):
+    def _execute(self, action):
         by_name = {member.pod.meta.name: member for member in self.members}
-        for deletion in plan.deletions:
-            if deletion.kind.name == "Job":
+        match action:
+            case Event():
+                self.events.append(action)
+            case actions.KeepLogs():
+                self.kept_logs.append(action)
+            case actions.WorkerCommand(Worker(pod=Pod(meta=pod)), command):
+                self.commands.append(command)
+                by_name[pod.name].change(
+                    meta=replace(pod, annotations={commands.ANNOTATION: command.encode()})
+                )
+            case actions.TerminatePod(pod):
+                by_name[pod.name].exit(143)
+            case actions.DeleteObject(names.JOBS):
                 self.child = None
-            elif deletion.kind.name == "Service":
+            case actions.DeleteObject(names.SERVICES):
                 self.service = None
-            else:
-                self.members.remove(by_name[deletion.meta.name])
-        self.kept_logs += filter(None, [plan.kept_logs])
-        self.commands += [command for _, command in plan.commands]
-        for meta, command in plan.commands:
-            by_name[meta.name].change(meta=replace(meta, annotations={commands.ANNOTATION: command.encode()}))
-        for meta in plan.halts:
-            by_name[meta.name].exit(143)
-        if Child.SERVICE in plan.creations:
-            self.service = Service(Meta("job-workers", owner=OWNER))
-        if Child.JOB in plan.creations:
-            assert self.child is None
-            self._create_job(plan.status)
+            case actions.DeleteObject(names.PODS, pod):
+                self.members.remove(by_name[pod.name])
+            case actions.CreateService():
+                self.service = Service(Meta("job-workers", owner=OWNER))
+            case actions.CreateJob():
+                assert self.child is None
+                self._create_job(self.decision.status)
 
     def _create_job(self, status):
         name, uid = status.placement.job_name, f"uid-{next(self._numbers)}"

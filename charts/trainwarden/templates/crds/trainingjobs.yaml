@@ -889,7 +889,7 @@ spec:
                       type: integer
                     redoneSeconds:
                       description: The part of that which was lost. It is corrected when a later attempt shows where
-                        it went on from.
+                        it resumed.
                       type: integer
                   required:
                   - attempt
@@ -904,7 +904,7 @@ spec:
               submitTime:
                 format: date-time
                 type: string
-                description: 'When this run was asked for: its place in line.'
+                description: 'When this run was asked for: its place in the queue.'
               startTime:
                 format: date-time
                 type: string
@@ -942,7 +942,7 @@ spec:
                           type: object
                         type: array
                       avoidNodes:
-                        description: Nodes that the pods keep off.
+                        description: Nodes that the pods avoid.
                         items:
                           type: string
                         type: array
@@ -1099,7 +1099,8 @@ spec:
                     description: The last of those that has succeeded or failed.
                     type: integer
                   heededNotices:
-                    description: The notices on its nodes for which it has been asked to save.
+                    description: The preemption or maintenance notices on its nodes for which it has been asked
+                      to save.
                     items:
                       type: string
                     type: array

@@ -1,1 +1,1 @@
-"""Observes, decides, applies and reports for TrainingJobs."""
+"""The TrainingJob controller: all I/O around `decisions/job/`. Start at `controller.py`."""

@@ -9,7 +9,7 @@ from trainwarden.api.names import JOB_LABEL, UID_LABEL
 from trainwarden.api.resource import is_edit
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
 from trainwarden.controllers.context import Context
-from trainwarden.decisions.job.membership import sort_pods
+from trainwarden.decisions.job.children import sort_pods
 from trainwarden.decisions.job.preemption import notice_on
 from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.model.children import Claim, Job, Service, WarningEvent, label_value
@@ -19,7 +19,7 @@ from trainwarden.runtime.store import CachedObject, R, Store
 
 
 class JobCache:
-    def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
+    def __init__(self, context: Context, requeue: Callable[[Key], None]) -> None:
         self.pods, self.nodes, self.evidence = context.pods, context.nodes, context.evidence
         served = context.job_namespaces
         self.training_jobs = Store(
@@ -28,53 +28,53 @@ class JobCache:
         self.jobs = Store(names.JOBS, Job.from_body, labels=JOB_LABEL, namespaces=served)
         self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL, namespaces=served)
         self.claims = Store(names.CLAIMS, Claim.from_body, namespaces=served)
-        self.complaints = Store(
-            names.EVENTS, WarningEvent.from_body, fields="type=Warning", namespaces=served
-        )
+        self.warnings = Store(names.EVENTS, WarningEvent.from_body, fields="type=Warning", namespaces=served)
 
         self._by_uid = self.training_jobs.index(lambda job: job.meta.uid)
         self._by_namespace = self.training_jobs.index(lambda job: job.meta.namespace)
-        self._with_relatives = self.training_jobs.index(_namespace_if_it_has_relatives)
+        self._with_upstream = self.training_jobs.index(_namespace_if_it_has_upstream)
         self.jobs_of = self.jobs.index(lambda job: job.meta.owner and job.meta.owner.uid)
         self.pods_of = self.pods.index(lambda pod: pod.meta.labels.get(UID_LABEL))
         self._pods_by_label = self.pods.index(_namespace_and_job_label)
         self._by_label = self.training_jobs.index(
             lambda job: (job.meta.namespace, label_value(job.meta.name))
         )
-        self._departed: dict[str, list[Pod]] = {}
+        self._deleted_pods: dict[str, list[Pod]] = {}
         self._workers_on = self.pods.index(lambda pod: pod.node if UID_LABEL in pod.meta.labels else None)
         self._workers_by_uid = self.pods.index(
             lambda pod: pod.meta.uid if UID_LABEL in pod.meta.labels else None
         )
-        self.complaints_about = self.complaints.index(lambda each: (each.meta.namespace, each.about.uid))
+        self.warnings_about = self.warnings.index(lambda each: (each.meta.namespace, each.about.uid))
 
         self.running_workers = 0
         self.pods.subscribe(self._count_workers)
 
-        self._wake = wake
+        self._requeue = requeue
         self.training_jobs.subscribe(self._training_job_changed)
         for store in (self.jobs, self.services, self.pods):
             store.subscribe(self._child_changed)
         self.pods.subscribe(self._pod_changed)
         self.claims.subscribe(self._claim_changed)
-        self.complaints.subscribe(self._complaint_changed)
+        self.warnings.subscribe(self._warning_changed)
         self.nodes.subscribe(self._node_changed)
         self.evidence.subscribe(self._evidence_changed)
 
     @property
     def stores(self) -> list[Store[Any]]:
-        return [self.training_jobs, self.jobs, self.services, self.claims, self.complaints]
+        return [self.training_jobs, self.jobs, self.services, self.claims, self.warnings]
 
-    def sorted_pods(self, job: TrainingJob, child: Job | None) -> tuple[list[Worker], list[Worker]]:
+    def sorted_pods(self, job: TrainingJob, batch_job: Job | None) -> tuple[list[Worker], list[Worker]]:
         pods = self._pods_by_label((job.meta.namespace, label_value(job.meta.name)))
-        return sort_pods(job, child, pods, lambda name: self.nodes.get(("", name)))
+        return sort_pods(job, batch_job, pods, lambda name: self.nodes.get(("", name)))
 
-    def departed(self, job_uid: str) -> list[Pod]:
-        return list(self._departed.get(job_uid, ()))
+    def deleted_pods(self, job_uid: str) -> list[Pod]:
+        return list(self._deleted_pods.get(job_uid, ()))
 
-    def forget_departed(self, job_uid: str, pods: Sequence[Pod]) -> None:
-        if rest := [pod for pod in self._departed.pop(job_uid, ()) if not any(pod is each for each in pods)]:
-            self._departed[job_uid] = rest
+    def forget_deleted_pods(self, job_uid: str, pods: Sequence[Pod]) -> None:
+        if rest := [
+            pod for pod in self._deleted_pods.pop(job_uid, ()) if not any(pod is each for each in pods)
+        ]:
+            self._deleted_pods[job_uid] = rest
 
     def owners_of_pod(self, uid: str) -> Iterator[Key]:
         for pod in self._workers_by_uid(uid):
@@ -83,69 +83,69 @@ class JobCache:
     def _owners(self, child: Meta) -> Iterator[Key]:
         return (job.meta.key for job in self._by_uid(child.labels.get(UID_LABEL)))
 
-    def _wake_all(self, keys: Iterable[Key]) -> None:
+    def _requeue_all(self, keys: Iterable[Key]) -> None:
         for key in keys:
-            self._wake(key)
+            self._requeue(key)
 
     def _training_job_changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
         meta = _either(old, new).meta
         if old and not (new and new.meta.uid == old.meta.uid):
-            self._departed.pop(old.meta.uid, None)
+            self._deleted_pods.pop(old.meta.uid, None)
         # Our own status writes need no second look.
         if edited := is_edit(old, new):
-            self._wake(meta.key)
+            self._requeue(meta.key)
         if edited or (old and new and old.status.completion_time != new.status.completion_time):
-            self._wake_all(job.meta.key for job in self._with_relatives(meta.namespace) if _waits(job))
+            self._requeue_all(job.meta.key for job in self._with_upstream(meta.namespace) if _is_pending(job))
 
     def _count_workers(self, old: Pod | None, new: Pod | None) -> None:
         self.running_workers += _is_running_worker(new) - _is_running_worker(old)
 
     def _child_changed(self, old: CachedObject | None, new: CachedObject | None) -> None:
         for child in filter(None, (old, new)):
-            self._wake_all(self._owners(child.meta))
+            self._requeue_all(self._owners(child.meta))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        """A stopped pod is removed within moments of showing its last words."""
+        """A stopped pod is removed within moments of showing its termination message."""
         pod = _either(old, new)
         for job in self._by_label(_namespace_and_job_label(pod)) if pod.training_job else ():
             if job.meta.uid != pod.meta.labels.get(UID_LABEL):
-                self._wake(job.meta.key)
+                self._requeue(job.meta.key)
             elif not new and pod.finished:
-                self._departed.setdefault(job.meta.uid, []).append(pod)
+                self._deleted_pods.setdefault(job.meta.uid, []).append(pod)
 
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
-        self._wake_users_of(_either(old, new).meta)
+        self._requeue_users_of(_either(old, new).meta)
 
-    def _wake_users_of(self, claim: Meta) -> None:
+    def _requeue_users_of(self, claim: Meta) -> None:
         for job in self._by_namespace(claim.namespace):
             if job.spec and (job.spec.checkpoints or job.spec.data) and job.status.completion_time is None:
                 named = claim.name in (data.claim_name for data in job.spec.data)
                 own = job.status.checkpoints is not None and job.status.checkpoints.claim_name == claim.name
-                if named or own or _waits(job):
-                    self._wake(job.meta.key)
+                if named or own or _is_pending(job):
+                    self._requeue(job.meta.key)
 
-    def _complaint_changed(self, _: WarningEvent | None, new: WarningEvent | None) -> None:
+    def _warning_changed(self, _: WarningEvent | None, new: WarningEvent | None) -> None:
         if new and (child := self.pods.get(new.about.key) or self.jobs.get(new.about.key)):
-            self._wake_all(self._owners(child.meta))
+            self._requeue_all(self._owners(child.meta))
         elif new and self.claims.get(new.about.key):
-            self._wake_users_of(new.about)
+            self._requeue_users_of(new.about)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if not old or not new or old.ready != new.ready or notice_on(old) != notice_on(new):
-            self._wake_owners(self._workers_on(_either(old, new).name))
+            self._requeue_owners(self._workers_on(_either(old, new).name))
 
     def _evidence_changed(self, _: Evidence | None, new: Evidence | None) -> None:
         faulty = [key for key, gpus in new.pod_gpus.items() if gpus.fault] if new else []
-        self._wake_owners(filter(None, map(self.pods.get, faulty)))
+        self._requeue_owners(filter(None, map(self.pods.get, faulty)))
 
-    def _wake_owners(self, pods: Iterable[Pod]) -> None:
-        self._wake_all(key for pod in pods for key in self._owners(pod.meta))
+    def _requeue_owners(self, pods: Iterable[Pod]) -> None:
+        self._requeue_all(key for pod in pods for key in self._owners(pod.meta))
 
 
 def _either(old: R | None, new: R | None) -> R:
-    record = new or old
-    assert record is not None
-    return record
+    found = new or old
+    assert found is not None
+    return found
 
 
 def _namespace_and_job_label(pod: Pod) -> tuple[str, str] | None:
@@ -156,10 +156,12 @@ def _is_running_worker(pod: Pod | None) -> bool:
     return pod is not None and pod.phase == "Running" and bool(pod.training_job)
 
 
-def _waits(job: TrainingJob) -> bool:
+def _is_pending(job: TrainingJob) -> bool:
     return job.status.current.start_time is None and job.status.completion_time is None
 
 
-def _namespace_if_it_has_relatives(job: TrainingJob) -> str | None:
-    related = job.spec is not None and (job.spec.depends_on or any(data.from_job for data in job.spec.data))
-    return job.meta.namespace if related else None
+def _namespace_if_it_has_upstream(job: TrainingJob) -> str | None:
+    has_upstream = job.spec is not None and (
+        job.spec.depends_on or any(data.from_job for data in job.spec.data)
+    )
+    return job.meta.namespace if has_upstream else None

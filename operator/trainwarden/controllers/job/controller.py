@@ -1,4 +1,4 @@
-"""Reconciles TrainingJobs: observe, decide, record, act, report."""
+"""Reconciles TrainingJobs: read a snapshot, decide, write the status, act, emit Events."""
 
 import asyncio
 import contextlib
@@ -11,22 +11,24 @@ from typing import Any
 
 from prometheus_client import REGISTRY
 
+from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.api.meta import Key
 from trainwarden.api.names import TRAINING_JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.collectors import Collectors
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.job.actions import Actions, ChildRejected
 from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.job.executor import ChildRejected, Executor
 from trainwarden.controllers.job.failure_reader import FailureReader
+from trainwarden.controllers.job.gpu_queue import GpuQueue
 from trainwarden.controllers.job.log_keeper import LogKeeper
 from trainwarden.controllers.job.metrics import JobMetrics
-from trainwarden.controllers.job.planner import Planner
 from trainwarden.controllers.job.snapshot_reader import JobMemory, SnapshotReader
+from trainwarden.decisions.job.actions import Decision, ReadFailureDetails
 from trainwarden.decisions.job.lifecycle import decide
-from trainwarden.decisions.job.plan import JobPlan
 from trainwarden.decisions.job.refresh import refresh_seconds
 from trainwarden.decisions.job.snapshot import JobSnapshot
+from trainwarden.decisions.reporting import Event
 from trainwarden.manifests.pod import PodSettings
 from trainwarden.runtime.store import Store
 from trainwarden.runtime.work_queue import WorkQueue
@@ -34,8 +36,8 @@ from trainwarden.runtime.work_queue import WorkQueue
 # Most of a pass is spent waiting for collectors, and a silent one takes seconds.
 _WORKERS = 256
 _WORKERS_PER_NAMESPACE = 64
-_REFUSAL_RETRY = 15.0
-_BEATS_PER_REFRESH = 30
+_CREATE_RETRY = 15.0
+_TICKS_PER_REFRESH = 30
 _CATCHING_UP_SECONDS = 90
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -45,12 +47,12 @@ class JobController:
         self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile)
         self._kube, self._events = context.kube, context.events
         self._cache = JobCache(context, self.queue.add)
-        self._planner = Planner(context, self.queue.add)
+        self._gpu_queue = GpuQueue(context, self.queue.add)
         self._news_host, news_port = news_address
-        self._collectors = Collectors(news_port, self._heed_news)
-        self._observer = SnapshotReader(context.kube, self._cache, self._collectors, settings)
-        self._investigator = FailureReader(context.kube, self._cache, self._observer)
-        self._actions = Actions(
+        self._collectors = Collectors(news_port, self._on_pod_notification)
+        self._snapshots = SnapshotReader(context.kube, self._cache, self._collectors, settings)
+        self._failures = FailureReader(context.kube, self._cache, self._snapshots)
+        self._executor = Executor(
             context.kube, self._cache, self._collectors, settings, LogKeeper(context.kube, context.events)
         )
         self._started_at = 0.0
@@ -69,7 +71,7 @@ class JobController:
             # Only the leader reports, or every job would be counted once for each replica.
             REGISTRY.register(metrics := JobMetrics(self._cache.training_jobs))
             stack.callback(REGISTRY.unregister, metrics)
-            stack.callback(self._actions.logs.close)
+            stack.callback(self._executor.logs.close)
             self._started_at = time.monotonic()
             if any(os.environ.get(name) for name in _OTLP_VARIABLES):
                 from trainwarden.controllers.job.tracing import Tracing  # its libraries are large
@@ -79,62 +81,65 @@ class JobController:
             group = await stack.enter_async_context(asyncio.TaskGroup())
             group.create_task(self._collectors.listen(self._news_host))
             group.create_task(self.queue.run(_WORKERS, _WORKERS_PER_NAMESPACE))
-            # Every job that already waits must be back in line before any is served.
+            # Every job that already waits must be back in the GPU queue before any is placed.
             await self.queue.caught_up(timeout=5)
-            group.create_task(self._planner.run())
+            group.create_task(self._gpu_queue.run())
 
-    def _heed_news(self, pod_uid: str) -> None:
+    def _on_pod_notification(self, pod_uid: str) -> None:
         for key in self._cache.owners_of_pod(pod_uid):
             if memory := self._memories.get(key):
-                self.queue.add_after(key, memory.delay_for_news())
+                self.queue.add_after(key, memory.notification_delay())
 
     async def _reconcile(self, key: Key) -> float | None:
         job = self._cache.training_jobs.get(key)
         if not job or job.meta.deleted:
             self._memories.pop(key, None)
-            self._planner.enter(key, None)
+            self._gpu_queue.update(key, None)
             return None
         memory = self._memories.get(key)
         if not memory or memory.uid != job.meta.uid:
             memory = self._memories[key] = JobMemory(job.meta.uid)
-            self._planner.enter(key, None)
+            self._gpu_queue.update(key, None)
             # After a start all jobs are new at once, and would be refreshed in bursts for ever.
             if job.status.current.start_time is not None:
                 self.queue.add_after(key, random.uniform(0, self._refresh))
-        seen, plan = self._decide(await self._observer.observe(job, memory))
-        if plan.wants_inquest:
-            seen, plan = self._decide(await self._investigator.investigate(job, memory))
+        snapshot, decision = self._decide(await self._snapshots.read(job, memory))
+        if decision.all_of(ReadFailureDetails):
+            snapshot, decision = self._decide(await self._failures.read(job, memory))
         # Before any wait, so that no other job is promised the GPUs that this one has just taken.
-        self._planner.enter(key, plan.contender)
-        await self._record(job, plan)
-        self._cache.forget_departed(job.meta.uid, seen.departed)
+        self._gpu_queue.update(key, decision.pending_job)
+        await self._write_status(job, decision.status)
+        self._cache.forget_deleted_pods(job.meta.uid, snapshot.deleted_pods)
+        delay = decision.requeue_after(snapshot.now)
         try:
-            await self._actions.apply(seen, plan)
-        except ChildRejected as refusal:
-            known, memory.refusal = memory.refusal, str(refusal)
-            return min(_REFUSAL_RETRY, plan.wake or _REFUSAL_RETRY) if known else 0
+            await self._executor.execute(snapshot, decision)
+        except ChildRejected as error:
+            was_known, memory.create_error = memory.create_error, str(error)
+            return min(_CREATE_RETRY, delay or _CREATE_RETRY) if was_known else 0
         finally:
-            for notice in plan.notices:
-                await self._events.post(TRAINING_JOBS, job.meta, notice)
-        known, memory.refusal = memory.refusal, ""
-        return 0 if known else _in_step(plan.wake, seen.refresh)
+            for event in decision.all_of(Event):
+                await self._events.post(TRAINING_JOBS, job.meta, event)
+        had_error, memory.create_error = memory.create_error, ""
+        return 0 if had_error else _aligned(delay, snapshot.refresh)
 
-    def _decide(self, seen: JobSnapshot) -> tuple[JobSnapshot, JobPlan]:
-        seen = replace(
-            seen,
-            allotment=self._planner.allotment(seen.job.meta.key),
+    def _decide(self, snapshot: JobSnapshot) -> tuple[JobSnapshot, Decision]:
+        snapshot = replace(
+            snapshot,
+            now=time.time(),
+            allocation=self._gpu_queue.allocation(snapshot.meta.key),
             refresh=self._refresh,
-            is_unwatched=time.monotonic() < self._started_at + _CATCHING_UP_SECONDS,
+            is_catching_up=time.monotonic() < self._started_at + _CATCHING_UP_SECONDS,
         )
-        return seen, decide(seen, time.time())
+        return snapshot, decide(snapshot)
 
-    async def _record(self, job: TrainingJob, plan: JobPlan) -> None:
-        if plan.status != job.status:
-            status = plan.status.to_json()
-            reply = await self._kube.replace_status(TRAINING_JOBS, job.meta.key, job.meta.version, status)
+    async def _write_status(self, job: TrainingJob, status: TrainingJobStatus) -> None:
+        if status != job.status:
+            reply = await self._kube.replace_status(
+                TRAINING_JOBS, job.meta.key, job.meta.version, status.to_json()
+            )
             self._cache.training_jobs.put(reply)
 
 
-def _in_step(wake: float | None, refresh: int) -> float | None:
-    """Puts a routine refresh off until a common beat. Passes that run together cost much less CPU."""
-    return refresh + -time.monotonic() % (refresh / _BEATS_PER_REFRESH) if wake == refresh else wake
+def _aligned(delay: float | None, refresh: int) -> float | None:
+    """Rounds a routine refresh up to a tick that all jobs share. Passes that run together cost less CPU."""
+    return refresh + -time.monotonic() % (refresh / _TICKS_PER_REFRESH) if delay == refresh else delay

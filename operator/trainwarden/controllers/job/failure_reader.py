@@ -1,4 +1,4 @@
-"""Looks again, past the cache: a crash can be heard of before the eviction that caused it."""
+"""Reads a failing job again, past the cache, which can show a crash before the eviction that caused it."""
 
 import asyncio
 import re
@@ -21,48 +21,50 @@ from trainwarden.runtime.store import Store
 _CRASH_LOG_LINES = 200
 _DUMP_LOG_LINES = 2000
 _LOGS_AT_ONCE = 8
-_MOST_FETCHED = 32
+_MAX_FETCHED = 32
 
 
 @dataclass(frozen=True)
 class FailureReader:
     kube: Kube
     cache: JobCache
-    observer: SnapshotReader
+    snapshots: SnapshotReader
 
-    async def investigate(self, job: TrainingJob, memory: JobMemory) -> JobSnapshot:
+    async def read(self, job: TrainingJob, memory: JobMemory) -> JobSnapshot:
         namespace = job.meta.namespace
         if placement := job.status.placement:
             await self._fetch(self.cache.jobs, key := (namespace, placement.job_name))
             await self._refresh_pods(job, self.cache.jobs.get(key))
-        seen = await self.observer.observe(job, memory)
+        snapshot = await self.snapshots.read(job, memory)
         stalled = job.status.current.dump_time is not None
-        wanted = [worker for worker in seen.workers if worker.has_run and (stalled or _has_failed(worker))]
+        wanted = [
+            worker for worker in snapshot.workers if worker.has_run and (stalled or _has_failed(worker))
+        ]
         logs = await self._tails(
             wanted, _DUMP_LOG_LINES if stalled or job.status.current.wait else _CRASH_LOG_LINES
         )
-        completed = seen.child.completed if seen.child else frozenset()
-        gone = placement and any(not worker.pod and worker.index in completed for worker in seen.workers)
+        completed = snapshot.batch_job.completed if snapshot.batch_job else frozenset()
+        gone = placement and any(not worker.pod and worker.index in completed for worker in snapshot.workers)
         stopped = (
             await self._stopped_by_kubelet(namespace, placement.job_name)
             if placement and gone
             else frozenset()
         )
-        return replace(seen, inquest=FailureDetails(logs, stopped))
+        return replace(snapshot, failure_details=FailureDetails(logs, stopped))
 
     async def _fetch(self, store: Store[Any], key: Key) -> None:
         body = await self.kube.get(store.kind, key)
         if body and store.would_watch(body):
             store.put(body)
-        elif record := store.get(key):
-            store.remove(key, record.meta.uid)
+        elif cached := store.get(key):
+            store.remove(key, cached.meta.uid)
 
-    async def _refresh_pods(self, job: TrainingJob, child: Job | None) -> None:
+    async def _refresh_pods(self, job: TrainingJob, batch_job: Job | None) -> None:
         """By name if it can: for a list, the API server goes through every pod of the namespace."""
         pods, (namespace, uid) = self.cache.pods, (job.meta.namespace, job.meta.uid)
-        workers, _ = self.cache.sorted_pods(job, child)
+        workers, _ = self.cache.sorted_pods(job, batch_job)
         keys = [worker.pod.meta.key for worker in workers if worker.pod]
-        if len(keys) == len(workers) <= _MOST_FETCHED:
+        if len(keys) == len(workers) <= _MAX_FETCHED:
             await asyncio.gather(*(self._fetch(pods, key) for key in keys))
             return
         cached, listed = self.cache.pods_of(uid), set()
@@ -79,10 +81,8 @@ class FailureReader:
         async def tail(worker: Worker) -> str:
             async with slots:
                 try:
-                    reachable = worker.pod and worker.node and worker.node.ready
-                    return (
-                        await read_tail(self.kube, worker.pod.meta, lines) if worker.pod and reachable else ""
-                    )
+                    pod = worker.pod if worker.has_ready_node else None
+                    return await read_tail(self.kube, pod.meta, lines) if pod else ""
                 except ApiError:
                     return ""  # evidence is welcome, but a restart does not wait for it
 

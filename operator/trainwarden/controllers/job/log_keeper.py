@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 
+from trainwarden.api.job_reasons import JobReason
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import SECRETS, TRAINING_JOBS
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import Tail
-from trainwarden.decisions.job.plan import KeptLogs
+from trainwarden.decisions.job.actions import KeepLogs
 from trainwarden.decisions.reporting import Event
 from trainwarden.manifests import children as manifests
 from trainwarden.protocol.stacks import PREFIX, log_of_attempt, start_line
 from trainwarden.runtime.events import EventRecorder
 
 _LINES = 2000
-_MOST_FOLLOWED = 6  # each holds one of the connections to the API server
+_MAX_FOLLOWED = 6  # each holds one of the connections to the API server
 _READ_AT_ONCE = 6
 _RETRY_SECONDS = (1, 5, 30)
 
@@ -23,9 +24,9 @@ class LogKeeper:
     def __init__(self, kube: Kube, events: EventRecorder) -> None:
         self._kube, self._events = kube, events
         self._tasks: set[asyncio.Task[None]] = set()
-        self._following, self._reading = asyncio.Semaphore(_MOST_FOLLOWED), asyncio.Semaphore(_READ_AT_ONCE)
+        self._following, self._reading = asyncio.Semaphore(_MAX_FOLLOWED), asyncio.Semaphore(_READ_AT_ONCE)
 
-    async def keep(self, job: Meta, wanted: KeptLogs) -> None:
+    async def keep(self, job: Meta, wanted: KeepLogs) -> None:
         """Returns once the pods may go. What they write while they stop is read in the background."""
         tails = {index: Tail(self._kube, pod, _LINES) for index, pod in wanted.pods.items()}
         if wanted.pods_go:
@@ -38,7 +39,7 @@ class LogKeeper:
         for task in self._tasks:
             task.cancel()
 
-    async def _finish(self, job: Meta, wanted: KeptLogs, tails: dict[int, Tail]) -> None:
+    async def _finish(self, job: Meta, wanted: KeepLogs, tails: dict[int, Tail]) -> None:
         await asyncio.gather(*(self._follow(tail, wanted) for tail in tails.values()))
         logs = {index: log_of_attempt(tail.text, wanted.attempt) for index, tail in tails.items()}
         for pause in _RETRY_SECONDS:
@@ -50,10 +51,10 @@ class LogKeeper:
                     continue
                 if error.status != 409:
                     message = f"The logs of attempt {wanted.attempt} will go with its pods: {error}"
-                    await self._events.post(TRAINING_JOBS, job, Event("LogsNotKept", message, True))
+                    await self._events.post(TRAINING_JOBS, job, Event(JobReason.LOGS_NOT_KEPT, message, True))
             return
 
-    async def _follow(self, tail: Tail, wanted: KeptLogs) -> None:
+    async def _follow(self, tail: Tail, wanted: KeepLogs) -> None:
         if wanted.stop_seconds and not self._following.locked():
             async with self._following:
                 with contextlib.suppress(ApiError):

@@ -31,20 +31,20 @@ class LogWatch:
         self._attempt = 0
         self._progress = LogProgress(time.time(), is_guess=pattern is None)
 
-    async def look(self, kube: Kube, pods: Sequence[Pod], attempt: int, *, reused_pods: bool) -> LogProgress:
+    async def read(self, kube: Kube, pods: Sequence[Pod], attempt: int, *, reused_pods: bool) -> LogProgress:
         if attempt != self._attempt:
             self._attempt, self._progress = attempt, LogProgress(time.time(), is_guess=self.pattern is None)
             self._cursors.clear()
         self._progress = replace(self._progress, unreadable="")
         # One match is enough, and it is nearly always the first worker that logs.
         for batch in [pods[:1], *(pods[i : i + _AT_ONCE] for i in range(1, len(pods), _AT_ONCE))]:
-            matches = await asyncio.gather(*(self._read(kube, pod, reused_pods) for pod in batch))
+            matches = await asyncio.gather(*(self._read_pod(kube, pod, reused_pods) for pod in batch))
             if any(matches):
                 self._progress = replace(self._progress, unreadable="")
                 break
         return self._progress
 
-    async def _read(self, kube: Kube, pod: Pod, reused: bool) -> bool:
+    async def _read_pod(self, kube: Kube, pod: Pod, reused: bool) -> bool:
         cursor = self._cursors.get(pod.meta.uid)
         try:
             new = await read_new_lines(kube, pod.meta, cursor)
@@ -54,14 +54,14 @@ class LogWatch:
             )
             return False
         self._cursors[pod.meta.uid] = new.cursor
-        # What a reused pod logged before our first look may be the last attempt's.
+        # What a reused pod logged before our first read may be the last attempt's.
         lines = [] if reused and not cursor else new.lines
         try:
             found = await asyncio.get_running_loop().run_in_executor(
                 _MATCHERS, self._search, _within_budget(lines)
             )
         except TimeoutError:
-            self._note_gap(f"it is too costly to try on all that {pod.meta.name} logs")
+            self._mark_gap(f"it is too costly to try on all that {pod.meta.name} logs")
             return False
         before, now = self._progress, time.time()
         after = (
@@ -70,10 +70,10 @@ class LogWatch:
             else after_guesses(before, found, now)
         )
         if after != before:
-            # The first look, as by a new operator, finds lines of any age.
+            # The first read, as by a new operator, finds lines of any age.
             self._progress = replace(after, matched_at=now if cursor else after.matched_at)
         elif not new.complete:
-            self._note_gap(f"{pod.meta.name} has logged more than can be read" if cursor else "")
+            self._mark_gap(f"{pod.meta.name} has logged more than can be read" if cursor else "")
         return after != before
 
     def _search(self, lines: Iterator[str]) -> list[Groups]:
@@ -82,7 +82,7 @@ class LogWatch:
         groups = first_match(self.pattern, lines)
         return [] if groups is None else [groups]
 
-    def _note_gap(self, cause: str) -> None:
+    def _mark_gap(self, cause: str) -> None:
         before = self._progress
         self._progress = replace(before, quiet_since=time.time(), unreadable=cause or before.unreadable)
 

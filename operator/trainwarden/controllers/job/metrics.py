@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from trainwarden.api.job_reasons import EndReason, JobCondition, JobReason
 from trainwarden.api.job_spec import TrainingJobSpec
-from trainwarden.api.job_status import Reason, TrainingJobStatus
+from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.goodput import accounted, lost_gpu_seconds, newly_ended, seconds_by_activity
 from trainwarden.model.children import label_value
 from trainwarden.runtime.store import Store
 
 # From zero, or increase() would miss the first of each.
-_NO_ENDINGS: Mapping[str, int] = dict.fromkeys(Reason, 0)
+_NO_ENDINGS: Mapping[str, int] = dict.fromkeys(EndReason, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +50,7 @@ class _Family:
 
 
 def _is_stalled(job: _Job) -> bool:
-    progressing = job.status.condition("Progressing")
-    return progressing is not None and progressing.reason == "Stalled"
+    return job.status.reason_of(JobCondition.PROGRESSING) == JobReason.STALLED
 
 
 def _goodput_ratio(job: _Job) -> float | None:

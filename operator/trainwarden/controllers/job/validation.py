@@ -1,4 +1,4 @@
-"""Tries a spec out before any running pod, or any place in line, depends on it."""
+"""Validates a spec before any running pod, or any place in the queue, depends on it."""
 
 import hashlib
 import math
@@ -11,7 +11,7 @@ from trainwarden.api.job_status import Target
 from trainwarden.api.names import JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.kube import ApiError, Kube
-from trainwarden.decisions.job.caveats import RECHECK_FLAW_SECONDS
+from trainwarden.decisions.job.advisories import REVALIDATE_SECONDS
 from trainwarden.decisions.placement.groups import Option
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import Blueprint, PodSettings
@@ -24,11 +24,13 @@ class ValidatedSpec:
     shape: str
     options: tuple[Option, ...] = ()
     digest: str = ""
-    flaw: str = ""
+    error: str = ""
     expires: float = math.inf  # on the monotonic clock
 
 
-async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: PodSettings) -> ValidatedSpec:
+async def validate(
+    kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: PodSettings
+) -> ValidatedSpec:
     # Real Jobs are numbered from 1, so a dry run under this name never meets one.
     name = children.job_name(job.meta.name, 0)
     placement = job.status.placement
@@ -40,13 +42,13 @@ async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: Pod
         for body in bodies if is_edit or (spec.template and not placement) else []:
             if refusal := await _dry_run(kube, body):
                 # An admission policy answers with the same codes, and may be changed.
-                flaw = f"The API server refuses the pods of this spec: {refusal}"
+                message = f"The API server refuses the pods of this spec: {refusal}"
                 return ValidatedSpec(
-                    spec.shape, flaw=flaw, expires=time.monotonic() + RECHECK_FLAW_SECONDS - 1
+                    spec.shape, error=message, expires=time.monotonic() + REVALIDATE_SECONDS - 1
                 )
         demands = [Demand.from_pod_spec(body["spec"]["template"]["spec"]) for body in bodies]
     except ValueError as error:
-        return ValidatedSpec(spec.shape, flaw=f"No pod can be made from this spec: {error}")
+        return ValidatedSpec(spec.shape, error=f"No pod can be made from this spec: {error}")
     options = tuple(
         Option(choice, spec.accelerators[choice], demand) for choice, demand in enumerate(demands)
     )
@@ -54,7 +56,7 @@ async def vet(kube: Kube, job: TrainingJob, spec: TrainingJobSpec, settings: Pod
 
 
 async def _dry_run(kube: Kube, body: Json) -> str:
-    """Only a fault of the spec counts. A quota or a policy may relent, and the real creation reports it."""
+    """Only a fault of the spec counts. A quota or a policy may change, and the real creation reports it."""
     try:
         await kube.create(JOBS, body, dry_run=True)
     except ApiError as error:

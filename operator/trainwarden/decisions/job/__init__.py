@@ -1,1 +1,1 @@
-"""The life of a TrainingJob; `lifecycle.decide` is the way in."""
+"""Pure decisions about one TrainingJob. Start at `lifecycle.decide`."""

@@ -4,20 +4,21 @@ import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from trainwarden.api.base import format_duration, printable
-from trainwarden.api.job_status import Reason
+from trainwarden.api.job_reasons import EndReason, JobReason
+from trainwarden.api.job_status import Attempt, TrainingJobStatus
 from trainwarden.decisions.job.crash_logs import exception_in, last_lines
-from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.preemption import notice_on
 from trainwarden.decisions.job.signals import fresh, gpus_of
-from trainwarden.decisions.job.snapshot import Worker
+from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.model.cluster import Container
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
 from trainwarden.protocol.stacks import log_of_attempt
 
 # Kubernetes takes up to 50 s to call a node not ready; a crashed worker's launcher waits 120 s.
-NODE_VERDICT_SECONDS = 75
+_NODE_TIMEOUT = 75
 _UNREADY_NODE_GRACE = 60
 _RECENT_PROGRESS = 15
 # How a rank ends when it loses a peer: an exception, NCCL's abort, or torchrun's SIGTERM.
@@ -32,21 +33,32 @@ _DISTRIBUTED = re.compile(r"torch/(distributed/|nn/parallel/distributed)|Distrib
 _OWN_LIMIT = re.compile(
     r"DeadlineExceeded|Evicted: .*(Usage of EmptyDir|local storage usage|local ephemeral storage limit)"
 )
-_REASON_PATIENCE = 10
+_KUBELET_TIMEOUT = 10
 _EVENT_LIFETIME = 3000  # the API server keeps them for an hour, by default
 
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    reason: Reason
+    reason: EndReason
     message: str
     worker: Worker | None = None
     exit_code: int | None = None
     charged: bool = False
     early: bool = False  # a crash before all workers ran
-    fatal: str = ""  # the reason for which the whole job fails
+    fatal: JobReason | None = None  # the reason for which the whole job fails
     needs_new_pods: bool = False
     stalled_since: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UnexplainedCrash:
+    """A crash that may yet turn out to follow from a lost node or an eviction."""
+
+    message: str
+    recheck: float  # in seconds
+
+
+Cause = Ending | UnexplainedCrash
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,62 +70,74 @@ class _Crash:
     container: Container | None = None
 
 
-def has_succeeded(worker: Worker, draft: Draft) -> bool:
+def stall_failure(job: JobSnapshot) -> JobReason | None:
+    return JobReason.STALLED if job.spec.stall.action == "Fail" else None
+
+
+def has_succeeded(status: TrainingJobStatus, job: JobSnapshot, worker: Worker) -> bool:
     """Exit code 0 alone proves nothing: without the launcher, an evicted trainer may save and exit 0."""
-    pod, child, inquest = worker.pod, draft.seen.child, draft.seen.inquest
+    pod, batch_job, details = worker.pod, job.batch_job, job.failure_details
     if not pod:
-        gone_complete = child is not None and worker.index in child.completed
-        if not gone_complete or draft.status.current.exit_code_is_trusted:
+        gone_complete = batch_job is not None and worker.index in batch_job.completed
+        if not gone_complete or status.current.exit_code_is_trusted:
             return gone_complete
-        return inquest is not None and worker.index not in inquest.stopped and not _is_past_knowing(draft)
+        return details is not None and worker.index not in details.stopped and not _events_have_expired(job)
     trainer = worker.container(TRAINER)
     if not trainer or trainer.exit_code != 0:
         return False
     if pod.disruption or pod.meta.deleted:
-        return draft.status.current.exit_code_is_trusted
+        return status.current.exit_code_is_trusted
     # The kubelet gives its own reason for ending a pod only with the final phase; but a container
     # of the user's that never ends would keep that phase from coming.
     return pod.finished or any(each.running and each.name != COLLECTOR for each in pod.containers)
 
 
-def _is_past_knowing(draft: Draft) -> bool:
-    child = draft.seen.child
-    return child is not None and draft.now > (child.completion_time or draft.now) + _EVENT_LIFETIME
+def _events_have_expired(job: JobSnapshot) -> bool:
+    batch_job = job.batch_job
+    return batch_job is not None and job.now > (batch_job.completion_time or job.now) + _EVENT_LIFETIME
 
 
-def root_cause(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
-    """Of workers that have not succeeded. What befell the cluster outranks the crashes that it causes."""
+def root_cause(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Worker]) -> Cause | None:
+    """Of workers that have not succeeded. A fault of the cluster outranks the crashes that it causes."""
     return (
-        _node_lost(draft, workers)
-        or _gpu_fault(draft, workers)
+        _node_lost(status, job, workers)
+        or _gpu_fault(status, job, workers)
         or _own_limit(workers)
-        or _disrupted(draft, workers)
-        or _crashed(draft, workers)
-        or _pod_vanished(draft)
+        or _disrupted(status, job, workers)
+        or _crashed(status, job, workers)
+        or _pod_vanished(job)
     )
 
 
-def _node_lost(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+def node_deadlines(workers: Sequence[Worker]) -> list[float]:
+    """When each of their nodes that is not ready will count as lost."""
+    nodes = [w.node for w in workers if w.pod and not w.pod.finished and not w.state]
+    return [node.ready_changed + _UNREADY_NODE_GRACE for node in nodes if node and not node.ready]
+
+
+def _node_lost(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Worker]) -> Ending | None:
     advancing = any(w.state and w.state.steps and w.state.quiet < _RECENT_PROGRESS for w in workers)
     troubled = any(_crash_of(worker) for worker in workers)
     for worker in workers:
         pod, node = worker.pod, worker.node
-        if _has_rebooted(worker) and draft.status.current.start_time is not None:
-            return Ending(
-                Reason.NODE_LOST, f"The node of {worker} lost its containers, as in a reboot", worker
-            )
+        if _has_rebooted(worker) and status.current.start_time is not None:
+            return _lost(worker, "lost its containers, as in a reboot")
         if not pod or not pod.node or pod.finished or (node and node.ready):
             continue
         if not node:
-            return Ending(Reason.NODE_LOST, f"The node of {worker} is gone", worker)
+            return _lost(worker, "is gone")
         # A node whose kubelet is merely restarting, or cut off from the control plane, trains on.
         if worker.state and not pod.meta.deleted:
             continue
-        answered_before = worker.should_answer and draft.status.current.first_step_time is not None
+        answered_before = worker.should_answer and status.current.first_step_time is not None
         plainly_dead = troubled or pod.meta.deleted or (answered_before and not advancing)
-        if plainly_dead or draft.is_past(node.ready_changed + _UNREADY_NODE_GRACE):
-            return Ending(Reason.NODE_LOST, f"The node of {worker} has stopped responding", worker)
+        if plainly_dead or job.now >= node.ready_changed + _UNREADY_NODE_GRACE:
+            return _lost(worker, "has stopped responding")
     return None
+
+
+def _lost(worker: Worker, how: str) -> Ending:
+    return Ending(EndReason.NODE_LOST, f"The node of {worker} {how}", worker)
 
 
 def _has_rebooted(worker: Worker) -> bool:
@@ -122,67 +146,59 @@ def _has_rebooted(worker: Worker) -> bool:
     return vanished and pod is not None and not (pod.disruption or pod.meta.deleted)
 
 
-def _gpu_fault(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
+def _gpu_fault(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Worker]) -> Ending | None:
     """One reading may be wrong, so it ends no job that may still be training."""
-    evidence = fresh(draft.seen.evidence, draft.now)
+    evidence = fresh(job.evidence, job.now)
     for worker in workers:
         if not (gpus := gpus_of(worker, evidence)) or not gpus.fault:
             continue
-        may_be_fine = gpus.fault_may_pass or _may_be_stepping(draft, workers)
+        may_be_fine = gpus.fault_may_pass or _may_be_stepping(status, workers)
         if gpus.fault_persists or not may_be_fine or any(map(_crash_of, workers)):
-            return Ending(Reason.GPU_FAULT, f"A GPU of {worker} has failed: {gpus.fault}", worker)
+            return Ending(EndReason.GPU_FAULT, f"A GPU of {worker} has failed: {gpus.fault}", worker)
     return None
 
 
-def _may_be_stepping(draft: Draft, workers: Sequence[Worker]) -> bool:
+def _may_be_stepping(status: TrainingJobStatus, workers: Sequence[Worker]) -> bool:
     if counting := [worker.state for worker in workers if worker.state and worker.state.steps]:
         return any(state.quiet < max(_RECENT_PROGRESS, 2 * state.longest_pause) for state in counting)
-    return draft.status.current.first_step_time is not None  # by its log, or by a query
+    return status.current.first_step_time is not None  # by its log, or by a query
 
 
 def _own_limit(workers: Sequence[Worker]) -> Ending | None:
     for worker in workers:
-        if worker.pod and _OWN_LIMIT.match(worker.pod.disruption):
-            message = (
-                f"The pod of {worker} went past a limit of its own, and was ended by {worker.pod.disruption}"
-            )
-            return Ending(Reason.CRASHED, message, worker, charged=True, needs_new_pods=True)
+        if worker.pod and _OWN_LIMIT.match(limit := worker.pod.disruption):
+            message = f"The pod of {worker} went past a limit of its own, and was ended by {limit}"
+            return Ending(EndReason.CRASHED, message, worker, charged=True, needs_new_pods=True)
     return None
 
 
-def _disrupted(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
-    child, current = draft.seen.child, draft.status.current
-    had_pods = current.start_time is not None or current.in_place
-    if had_pods and (not child or child.meta.deleted):
-        return Ending(Reason.DISRUPTED, "Its Job was deleted")
-    if child and child.suspended:
-        return (
-            Ending(Reason.DISRUPTED, "Its Job was suspended, as when Kueue evicts it") if had_pods else None
-        )
+def _disrupted(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Worker]) -> Ending | None:
+    batch_job, has_started = job.batch_job, status.current.start_time is not None
+    had_pods, disrupted = has_started or status.current.in_place, partial(Ending, EndReason.DISRUPTED)
+    if had_pods and (not batch_job or batch_job.meta.deleted):
+        return disrupted("Its Job was deleted")
+    if batch_job and batch_job.suspended:
+        return disrupted("Its Job was suspended, as when Kueue evicts it") if had_pods else None
     for worker in workers:
         if worker.pod and worker.pod.disruption:
-            return Ending(
-                Reason.DISRUPTED, f"The pod of {worker} was ended by {worker.pod.disruption}", worker
-            )
+            return disrupted(f"The pod of {worker} was ended by {worker.pod.disruption}", worker)
     for worker in workers:
-        gone = had_pods or (child is not None and worker.index in child.completed)
-        if worker.pod.meta.deleted if worker.pod else gone:
-            is_unsure = child is not None and worker.index in child.completed and _is_past_knowing(draft)
+        is_complete = batch_job is not None and worker.index in batch_job.completed
+        if worker.pod.meta.deleted if worker.pod else had_pods or is_complete:
+            is_unsure = is_complete and _events_have_expired(job)
             doubt = ", too long ago to tell whether it had finished or was stopped" * is_unsure
-            return Ending(Reason.DISRUPTED, f"The pod of {worker} was deleted{doubt}", worker)
-    for worker in workers if current.start_time is not None else ():
+            return disrupted(f"The pod of {worker} was deleted{doubt}", worker)
+    for worker in workers if has_started else ():
         if worker.is_running and (notice := worker.node and notice_on(worker.node)) and notice.is_certain:
-            return Ending(
-                Reason.DISRUPTED, f"The node of {worker} is about to be shut down ({notice.sign})", worker
-            )
+            return disrupted(f"The node of {worker} is about to be shut down ({notice.sign})", worker)
     return None
 
 
-def _pod_vanished(draft: Draft) -> Ending | None:
-    child = draft.seen.child
-    explained = any(_crash_of(worker) for worker in draft.seen.workers)
-    if child and child.failed and not child.suspended and not explained:
-        return Ending(Reason.DISRUPTED, "One of its pods was removed before all workers ran")
+def _pod_vanished(job: JobSnapshot) -> Ending | None:
+    batch_job = job.batch_job
+    explained = any(_crash_of(worker) for worker in job.workers)
+    if batch_job and batch_job.failed and not batch_job.suspended and not explained:
+        return Ending(EndReason.DISRUPTED, "One of its pods was removed before all workers ran")
     return None
 
 
@@ -201,12 +217,12 @@ def _crash_of(worker: Worker, attempt: int | None = None) -> _Crash | None:
     return _Crash(worker, container.exit_code or 1, None, container.reason == "OOMKilled", container)
 
 
-def _crashed(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
-    crashes = [crash for worker in workers if (crash := _crash_of(worker, draft.status.attempt))]
+def _crashed(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Worker]) -> Cause | None:
+    crashes = [crash for worker in workers if (crash := _crash_of(worker, status.attempt))]
     # A rank that fails while its command goes on may be torchrun's own to restart.
     if not any(crash.container or (crash.worker.state and crash.worker.state.exit_code) for crash in crashes):
         return None
-    fatal_codes = draft.spec.restarts.fatal_exit_codes
+    fatal_codes = job.spec.restarts.fatal_exit_codes
     first = max(
         crashes,
         key=lambda crash: (
@@ -217,59 +233,55 @@ def _crashed(draft: Draft, workers: Sequence[Worker]) -> Ending | None:
             crash.age or -((crash.container and crash.container.finished) or 0),
         ),
     )
-    if _awaits_node_verdict(draft, workers) or _awaits_kubelets_reason(draft, workers):
-        return None
-    if first.code not in fatal_codes and (stall := _gave_up_waiting(draft, first, crashes)):
+    if unexplained := _unexplained(status.current, job, workers):
+        return unexplained
+    may_be_victim = (
+        first.code in _COLLATERAL_CODES and first.code not in fatal_codes and not first.out_of_memory
+    )
+    if may_be_victim and (stall := _timed_out(status, job, crashes)):
         return stall
-    worker, early = first.worker, _is_early(draft, first)
+    worker, early = first.worker, _is_early(status, job, first)
     what = "ran out of memory" if first.out_of_memory else f"exited with {_describe_code(first.code)}"
     if first.container and first.container.name != TRAINER:
         what = f"failed: its container {first.container.name} {what}"
     if first.container and first.container.message:
         what += f": {printable(first.container.message, 300)}"
-    log = _log_of_attempt(draft, worker)
+    log = _log_of_attempt(status, job, worker)
     exception = exception_in(log) if first.code == 1 else ""
     message = f"W{str(worker)[1:]} {what}" + (", before all workers ran" if early else "")
     message = f"{exception.rstrip('.')}. {message}" if exception else message
     tail = last_lines(log)
     return Ending(
-        Reason.OUT_OF_MEMORY if first.out_of_memory else Reason.CRASHED,
-        message + _single_process_advice(draft, worker) + (tail and f". Its log ends:\n{tail}"),
+        EndReason.OUT_OF_MEMORY if first.out_of_memory else EndReason.CRASHED,
+        message + _single_process_advice(status, job, worker) + (tail and f". Its log ends:\n{tail}"),
         worker,
         first.code,
         charged=not early,
         early=early,
-        fatal="FatalExitCode" if first.code in fatal_codes else "",
+        fatal=JobReason.FATAL_EXIT_CODE if first.code in fatal_codes else None,
     )
 
 
-def _gave_up_waiting(draft: Draft, first: _Crash, crashes: Sequence[_Crash]) -> Ending | None:
+def _timed_out(status: TrainingJobStatus, job: JobSnapshot, crashes: Sequence[_Crash]) -> Ending | None:
     """A rank whose collective times out is the victim. The suspect is the one that it was waiting for."""
-    wait = draft.status.current.wait
-    if not wait or first.code not in _COLLATERAL_CODES or first.out_of_memory:
+    wait, logs = status.current.wait, (_log_of_attempt(status, job, crash.worker) for crash in crashes)
+    if not wait or not any(map(_COLLECTIVE_TIMEOUT.search, logs)):
         return None
-    if not any(_COLLECTIVE_TIMEOUT.search(_log_of_attempt(draft, crash.worker)) for crash in crashes):
-        return None
-    workers, length = draft.seen.workers, format_duration(draft.now - wait.since)
+    workers, length = job.workers, format_duration(job.now - wait.since)
     return Ending(
-        Reason.STALLED,
+        EndReason.STALLED,
         f"After {length} without progress, the framework's own timeout ended a collective. {wait.message}",
         workers[wait.worker] if wait.worker is not None and wait.worker < len(workers) else None,
         charged=True,
-        fatal="Stalled" if draft.spec.stall.action == "Fail" else "",
+        fatal=stall_failure(job),
         stalled_since=wait.since,
     )
 
 
-def _single_process_advice(draft: Draft, worker: Worker) -> str:
-    placement, log = draft.status.placement, _log_of_attempt(draft, worker)
+def _single_process_advice(status: TrainingJobStatus, job: JobSnapshot, worker: Worker) -> str:
+    placement, log = status.placement, _log_of_attempt(status, job, worker)
     is_alone = placement is not None and (placement.processes or placement.workers) == 1
-    if (
-        not is_alone
-        or draft.spec.framework != "PyTorch"
-        or "/elastic/" in log
-        or not _DISTRIBUTED.search(log)
-    ):
+    if not is_alone or job.spec.framework != "PyTorch" or "/elastic/" in log or not _DISTRIBUTED.search(log):
         return ""
     return (
         ". It failed in distributed code, though it is one process. If it was not meant to be distributed, "
@@ -277,49 +289,33 @@ def _single_process_advice(draft: Draft, worker: Worker) -> str:
     )
 
 
-def _log_of_attempt(draft: Draft, worker: Worker) -> str:
-    log = draft.seen.inquest.logs.get(worker.index, "") if draft.seen.inquest else ""
-    return log_of_attempt(log, draft.status.attempt)
+def _log_of_attempt(status: TrainingJobStatus, job: JobSnapshot, worker: Worker) -> str:
+    log = job.failure_details.logs.get(worker.index, "") if job.failure_details else ""
+    return log_of_attempt(log, status.attempt)
 
 
-def _awaits_kubelets_reason(draft: Draft, workers: Sequence[Worker]) -> bool:
-    """A kubelet that evicts a pod says so only when all of its containers have ended."""
+def _unexplained(current: Attempt, job: JobSnapshot, workers: Sequence[Worker]) -> UnexplainedCrash | None:
+    waited = job.now - (current.crash_time or job.now)
+    # A worker that has gone silent may be on a dead node, which would be the real cause.
+    silent = next((worker for worker in workers if worker.should_answer and not worker.state), None)
+    if silent and current.start_time is not None and (left := _NODE_TIMEOUT - waited) > 0:
+        message = f"A worker has crashed, and {silent} does not answer."
+        return UnexplainedCrash(f"{message} Waiting to learn whether its node is down.", min(2, left))
+    # A kubelet that evicts a pod says so only when all of its containers have ended.
     is_stopping = any(worker.state and worker.state.terminating for worker in workers)
     trainers = [worker.container(TRAINER) for worker in workers if worker.pod and not worker.pod.finished]
-    if not is_stopping and not any(each and each.exit_code in _STOP_CODES for each in trainers):
-        return False
-    since = draft.status.current.crash_time or draft.now
-    if draft.is_past(since + _REASON_PATIENCE + draft.spec.grace_seconds * is_stopping):
-        return False
-    draft.record_attempt(crash_time=since)
-    draft.wake_in(1)
-    draft.find("Progressing", False, "WorkerCrashed", "A worker is being stopped. Waiting to learn why.")
-    return True
+    left = _KUBELET_TIMEOUT + job.spec.grace_seconds * is_stopping - waited
+    if left > 0 and (is_stopping or any(each and each.exit_code in _STOP_CODES for each in trainers)):
+        return UnexplainedCrash("A worker is being stopped. Waiting to learn why.", min(1, left))
+    return None
 
 
-def _awaits_node_verdict(draft: Draft, workers: Sequence[Worker]) -> bool:
-    """A worker that has gone silent may be on a dead node, which would be the real cause."""
-    silent = next((worker for worker in workers if worker.should_answer and not worker.state), None)
-    if not silent or draft.status.current.start_time is None:
-        return False
-    since = draft.status.current.crash_time or draft.now
-    if draft.is_past(since + NODE_VERDICT_SECONDS):
-        return False
-    draft.record_attempt(crash_time=since)
-    draft.wake_in(2)
-    message = (
-        f"A worker has crashed, and {silent} does not answer. Waiting to learn whether its node is down."
-    )
-    draft.find("Progressing", False, "WorkerCrashed", message)
-    return True
-
-
-def _is_early(draft: Draft, crash: _Crash) -> bool:
-    workers = draft.seen.workers
+def _is_early(status: TrainingJobStatus, job: JobSnapshot, crash: _Crash) -> bool:
+    workers = job.workers
     if not all(worker.node_name for worker in workers if worker.pod) or not all(w.pod for w in workers):
-        return draft.status.current.start_time is None
+        return status.current.start_time is None
     # A program that fails at once always beats the slower of its workers; that must not go on for ever.
-    if len(workers) == 1 or draft.status.learned.early_crashes >= 2 or draft.status.current.in_place:
+    if len(workers) == 1 or status.learned.early_crashes >= 2 or status.current.in_place:
         return False
     youngest = min((worker.state.age for worker in workers if worker.state), default=0)
     return not all(worker.has_run for worker in workers) or (crash.age is not None and crash.age > youngest)

@@ -31,7 +31,7 @@ def exception_in(log: str) -> str:
 
 def last_lines(log: str) -> str:
     lines = _lines(log)
-    # torchrun ends with a long report of its own, which says less than the rank's last words.
+    # torchrun ends with a long report of its own, which says less than the rank's last lines.
     ranks = [number for number, line in enumerate(lines) if _RANK_PREFIX.match(line)]
     agent = [number for number, line in enumerate(lines) if _AGENT in line]
     end = ranks[-1] + 1 if ranks else agent[0] if agent else len(lines)

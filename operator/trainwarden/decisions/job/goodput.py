@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from trainwarden.api.job_reasons import JobCondition, JobReason
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import EndedAttempt, Goodput, Phase, TrainingJobStatus
 from trainwarden.api.updating import updated
@@ -9,7 +10,12 @@ from trainwarden.api.vendors import Vendor
 
 ACTIVITIES = ("queued", "starting", "training", "stalled", "restarting", "redone")
 _LOST = ("starting", "stalled", "restarting", "redone")
-_BETWEEN_ATTEMPTS = ("Scheduled", "Scheduling", "StoppingOldPods", "BackOff")
+_BETWEEN_ATTEMPTS = (
+    JobReason.SCHEDULED,
+    JobReason.SCHEDULING,
+    JobReason.STOPPING_OLD_PODS,
+    JobReason.BACK_OFF,
+)
 
 
 def seconds_by_activity(goodput: Goodput) -> dict[str, int]:
@@ -48,7 +54,7 @@ def accounted(
     seconds: Counter[str] = Counter(seconds_by_activity(past) if past else {})
     if past and before.current.start_time is not None:
         # The attempt is booked anew each time, since its first step and a stall are known only later.
-        seconds.subtract(_as_recorded(before, since))
+        seconds.subtract(_as_stored(before, since))
         seconds.update(_as_known(before, after, until))
     else:
         seconds[_wait(before, after) if past else "queued"] += until - since
@@ -66,18 +72,17 @@ def accounted(
 
 
 def _wait(before: TrainingJobStatus, after: TrainingJobStatus) -> str:
-    scheduled = before.condition("Scheduled")
-    if before.phase is Phase.RESTARTING and scheduled and scheduled.reason in _BETWEEN_ATTEMPTS:
+    if before.phase is Phase.RESTARTING and before.reason_of(JobCondition.SCHEDULED) in _BETWEEN_ATTEMPTS:
         return "restarting"
-    if after.holds("Complete"):
+    if after.holds(JobCondition.COMPLETE):
         return "training"  # it started and finished unseen
     return "starting" if before.phase is Phase.STARTING else "queued"
 
 
-def _as_recorded(status: TrainingJobStatus, until: int) -> Counter[str]:
-    current, progressing = status.current, status.condition("Progressing")
+def _as_stored(status: TrainingJobStatus, until: int) -> Counter[str]:
+    current = status.current
     # A job that gives no signal is given the benefit of the doubt.
-    unseen = progressing is not None and progressing.reason == "NoProgressSignal"
+    unseen = status.reason_of(JobCondition.PROGRESSING) == JobReason.NO_PROGRESS_SIGNAL
     first_step = current.first_step_time or (current.start_time if unseen else None)
     return _split(status, until, first_step, current.stall_time, current.stalled_seconds)
 
@@ -85,13 +90,12 @@ def _as_recorded(status: TrainingJobStatus, until: int) -> Counter[str]:
 def _as_known(before: TrainingJobStatus, after: TrainingJobStatus, until: int) -> Counter[str]:
     current, ended = before.current, newly_ended(before, after)
     if after.current.start_time is not None:
-        return _as_recorded(after, until)
-    if after.holds("Complete"):
-        return _split(
-            before, until, current.first_step_time or current.start_time, None, current.stalled_seconds
-        )
+        return _as_stored(after, until)
+    if after.holds(JobCondition.COMPLETE):
+        first_step = current.first_step_time or current.start_time
+        return _split(before, until, first_step, None, current.stalled_seconds)
     if not ended:
-        return _as_recorded(before, until)
+        return _as_stored(before, until)
     end = min(until, int(ended.end_time))
     return _as_ended(before, ended, end) + Counter(restarting=until - end)
 

@@ -35,7 +35,7 @@ _SPOT_WARNINGS = {"gce": 15, "azure": 30, "aws": 120}
 class PreemptionNotice(NamedTuple):
     sign: str  # what is on the Node
     is_certain: bool  # or else the node may yet stay
-    heed_from: float = 0
+    save_at: float = 0
 
 
 def notice_on(node: Node) -> PreemptionNotice | None:

@@ -1,15 +1,18 @@
-"""Whether an attempt has gone on from a checkpoint, and so how much of the earlier ones was really kept."""
+"""Whether an attempt has resumed from a checkpoint, and so how much of the earlier ones was really kept."""
 
 from collections.abc import Callable, Sequence
 
 from trainwarden.api.base import printable
+from trainwarden.api.job_reasons import JobCondition, JobReason
 from trainwarden.api.job_status import EndedAttempt, TrainingJobStatus
 from trainwarden.api.updating import updated
+from trainwarden.decisions.job.actions import Decision, SetCondition
 from trainwarden.decisions.job.goodput import unsaved_seconds
-from trainwarden.decisions.job.plan import Draft
 from trainwarden.decisions.job.saving import at_step, first_problem
+from trainwarden.decisions.job.signals import Signals
+from trainwarden.decisions.job.snapshot import JobSnapshot
+from trainwarden.decisions.reporting import Event
 from trainwarden.protocol.saving import Saving, SavingReason
-from trainwarden.protocol.state import WorkerState
 
 _ADVICE = "Have the script load it, by restarts.resumeArgs or $TRAINWARDEN_RESUME."
 
@@ -18,75 +21,69 @@ def attempts_of_run(status: TrainingJobStatus) -> list[EndedAttempt]:
     return [each for each in status.history if each.attempt >= status.first_attempt]
 
 
-def note_resume(draft: Draft, states: Sequence[WorkerState]) -> None:
-    """Of an attempt that has taken a step."""
+def track_resume(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -> Decision:
+    if not signals.stepped:
+        return Decision(status)
+    states = signals.states
     first_step = min((state.first_step for state in states if state.first_step is not None), default=None)
-    if first_step is not None and draft.status.current.first_step is None:
-        draft.record_attempt(first_step=first_step)
-    earlier = attempts_of_run(draft.status)
-    if not any(each.first_step_time or each.checkpoint_time for each in earlier):
-        if first_step is not None and draft.status.learned.first_step is None:
-            draft.learn(first_step=first_step)
-        return
+    if first_step is not None and status.current.first_step is None:
+        status = updated(status, current=updated(status.current, first_step=first_step))
+    if not any(each.first_step_time or each.checkpoint_time for each in attempts_of_run(status)):
+        if first_step is not None and status.learned.first_step is None:
+            status = updated(status, learned=updated(status.learned, first_step=first_step))
+        return Decision(status)
     savings = [state.saving for state in states if state.saving]
     # A framework says what it loaded when its first step is over.
     is_early = any(each.on_demand for each in savings) and max(state.steps for state in states) < 2
-    if len(savings) == len(draft.seen.workers) and (not is_early or any(each.resumed for each in savings)):
-        _judge(draft, savings, earlier)
+    is_known = len(savings) == len(job.workers) and (not is_early or any(each.resumed for each in savings))
+    return _judge(status, job, savings) if is_known else Decision(status)
 
 
-def _judge(draft: Draft, savings: Sequence[Saving], earlier: Sequence[EndedAttempt]) -> None:
-    first_step, origin = draft.status.current.first_step, draft.status.learned.first_step
-    known, before = draft.status.checkpoints, draft.status.condition("Resumed")
+def _judge(status: TrainingJobStatus, job: JobSnapshot, savings: Sequence[Saving]) -> Decision:
+    first_step, origin = status.current.first_step, status.learned.first_step
+    known, earlier = status.checkpoints, attempts_of_run(status)
     resumed = next((each.resumed for each in savings if each.resumed), None)
-    excuses = [each.not_resumed for each in savings]
+    problem = first_problem(problems := [each.not_resumed for each in savings])
     if resumed and resumed.path:
-        written = draft.now - resumed.age
+        written = job.now - resumed.age
         message = f"It went on from the checkpoint{at_step(resumed)}, {resumed.path}."
-        _conclude(draft, True, "Resumed", message, lambda each: _lost_since(each, written, earlier[-1]))
-    elif resumed or (any(excuses) and not first_problem(excuses)) or (before and before.reason != "Starting"):
-        return
-    elif first_step is not None and origin is not None and first_step > origin:
-        step = first_step - origin
-        message = f"It began at step {first_step}, by the script's own count."
-        _conclude(draft, True, "Resumed", message, lambda each: _lost_after(each, step, origin))
-    elif excuse := first_problem(excuses):
-        _conclude(draft, False, excuse.reason, printable(excuse.message), _lost_wholly)
-    elif known and known.path and (known.last_save_time or 0) <= (draft.status.current.start_time or 0):
-        _conclude(
-            draft, False, SavingReason.STARTED_OVER, f"It did not load {known.path}. {_ADVICE}", _lost_wholly
-        )
-    elif first_step is not None and origin is not None:
-        _conclude(
-            draft, False, SavingReason.STARTED_OVER, f"It began at step {first_step} again.", _lost_wholly
-        )
-    elif known and not any(each.checkpoint_time for each in earlier):
+        return _report(status, JobReason.RESUMED, message, lambda e: _lost_since(e, written, earlier[-1]))
+    is_judged = status.reason_of(JobCondition.RESUMED) not in (None, JobReason.STARTING)
+    if is_judged or resumed or (any(problems) and not problem):
+        return Decision(status)
+    if first_step is not None and origin is not None and first_step > origin:
+        step, message = first_step - origin, f"It began at step {first_step}, by the script's own count."
+        return _report(status, JobReason.RESUMED, message, lambda each: _lost_after(each, step, origin))
+    if problem:
+        return _report(status, SavingReason(problem.reason), printable(problem.message))
+    if known and known.path and (known.last_save_time or 0) <= (status.current.start_time or 0):
+        return _report(status, SavingReason.STARTED_OVER, f"It did not load {known.path}. {_ADVICE}")
+    if first_step is not None and origin is not None:
+        return _report(status, SavingReason.STARTED_OVER, f"It began at step {first_step} again.")
+    if known and not any(each.checkpoint_time for each in earlier):
         message = "No earlier attempt of this run has written to the checkpoint volume."
-        _conclude(draft, False, SavingReason.NO_CHECKPOINT, message, _lost_wholly)
-    else:
-        message = "No checkpoint was seen being loaded, and the script does not report its step."
-        draft.find("Resumed", None, "NotSeen", message)
+        return _report(status, SavingReason.NO_CHECKPOINT, message)
+    message = "No checkpoint was seen being loaded, and the script does not report its step."
+    return Decision(status, [SetCondition(JobCondition.RESUMED, None, JobReason.NOT_SEEN, message)])
 
 
-def _conclude(
-    draft: Draft, holds: bool, reason: str, message: str, lost: Callable[[EndedAttempt], float]
-) -> None:
-    before = draft.status.condition("Resumed")
-    if before and before.reason == reason:
-        return
-    draft.find("Resumed", holds, reason, message)
-    draft.tell(reason, f"Attempt {draft.status.attempt}: {message}", warning=not holds)
+def _report(
+    status: TrainingJobStatus,
+    reason: JobReason | SavingReason,
+    message: str,
+    seconds_lost: Callable[[EndedAttempt], float] = lambda ended: ended.trained_seconds,
+) -> Decision:
+    if status.reason_of(JobCondition.RESUMED) == reason:
+        return Decision(status)
     history = [
-        updated(each, redone_seconds=max(0, min(each.trained_seconds, round(lost(each)))))
-        if each.attempt >= draft.status.first_attempt
+        updated(each, redone_seconds=max(0, min(each.trained_seconds, round(seconds_lost(each)))))
+        if each.attempt >= status.first_attempt
         else each
-        for each in draft.status.history
+        for each in status.history
     ]
-    draft.record(history=history)
-
-
-def _lost_wholly(ended: EndedAttempt) -> float:
-    return ended.trained_seconds
+    condition = SetCondition(JobCondition.RESUMED, reason is JobReason.RESUMED, reason, message)
+    event = Event(reason, f"Attempt {status.attempt}: {message}", warning=not condition.holds)
+    return Decision(updated(status, history=history), [condition, event])
 
 
 def _lost_since(ended: EndedAttempt, written: float, last: EndedAttempt) -> float:

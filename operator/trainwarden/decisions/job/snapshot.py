@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from trainwarden.api.job_spec import TrainingJobSpec
+from trainwarden.api.meta import Meta
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
@@ -14,6 +16,8 @@ from trainwarden.model.evidence import Evidence
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
 from trainwarden.protocol.state import WorkerState
 
+_MAX_REQUEST = 253
+
 
 @dataclass(frozen=True, slots=True)
 class Worker:
@@ -21,7 +25,7 @@ class Worker:
     pod: Pod | None = None
     node: Node | None = None
     state: WorkerState | None = None  # None if its collector was not asked, or did not answer
-    silence: str = ""  # why it did not answer
+    collector_error: str = ""  # why it did not answer
 
     def container(self, name: str) -> Container | None:
         return next((each for each in self.pod.containers if each.name == name), None) if self.pod else None
@@ -29,6 +33,10 @@ class Worker:
     @property
     def node_name(self) -> str:
         return self.pod.node if self.pod else ""
+
+    @property
+    def has_ready_node(self) -> bool:
+        return self.node is not None and self.node.ready
 
     @property
     def has_run(self) -> bool:
@@ -59,26 +67,46 @@ class FailureDetails:
 
 @dataclass(frozen=True)
 class JobSnapshot:
-    job: TrainingJob
+    resource: TrainingJob  # with the status as it is stored; decisions pass the new one to each other
+    now: float = 0
     options: tuple[Option, ...] = ()
     options_digest: str = ""
-    flaw: str = ""  # why no valid Job can be made from this spec
-    refusal: str = ""  # why the API server last refused one of its children
-    allotment: Allocation | None = None
+    spec_error: str = ""  # why no valid Job can be made from this spec
+    create_error: str = ""  # why the API server last refused one of its children
+    allocation: Allocation | None = None
     refresh: int = REFRESH_SECONDS
 
-    child: Job | None = None  # whatever Job has the name in `status.placement`, ours or not
-    other_children: Sequence[Job] = ()
+    batch_job: Job | None = None  # whatever Job has the name in `status.placement`, ours or not
+    old_jobs: Sequence[Job] = ()
     service: Service | None = None
     workers: Sequence[Worker] = ()  # by index, for the present placement
-    leftovers: Sequence[Worker] = ()  # pods of earlier Jobs
-    departed: Sequence[Pod] = ()  # those that have gone since the last pass, as they were last seen
-    is_unwatched: bool = False  # the operator has just started, so what it sees may have happened long ago
+    old_workers: Sequence[Worker] = ()  # pods of earlier Jobs
+    deleted_pods: Sequence[Pod] = ()  # since the last pass, as they were last seen
+    is_catching_up: bool = False  # the operator has just started, so what it sees may be old news
     claims: Mapping[str, Claim] = field(default_factory=dict)
-    relatives: Mapping[str, TrainingJob] = field(default_factory=dict)  # its ancestors and `fromJob`s
-    complaints: Mapping[str, Sequence[WarningEvent]] = field(default_factory=dict)  # by UID, latest last
+    upstream_jobs: Mapping[str, TrainingJob] = field(default_factory=dict)  # by `dependsOn` and `fromJob`
+    warnings: Mapping[str, Sequence[WarningEvent]] = field(default_factory=dict)  # by UID, latest last
 
     evidence: Sequence[Evidence] = ()
     evidence_due: bool = False  # the operator has just started, so a monitor may not have reported yet
     log: LogProgress | None = None
-    inquest: FailureDetails | None = None
+    failure_details: FailureDetails | None = None
+
+    @property
+    def meta(self) -> Meta:
+        return self.resource.meta
+
+    @property
+    def spec(self) -> TrainingJobSpec:
+        assert self.resource.spec is not None, "`decide` goes no further with an invalid spec"
+        return self.resource.spec
+
+    def owns(self, child: Meta) -> bool:
+        return child.owner is not None and child.owner.uid == self.meta.uid
+
+    def warning(self, about: Meta) -> WarningEvent | None:
+        return next(reversed(self.warnings.get(about.uid, ())), None)
+
+    def request(self, annotation: str) -> str | None:
+        """The value of an annotation by which a user asks for a restart or a save."""
+        return self.meta.annotations.get(annotation, "")[:_MAX_REQUEST] or None

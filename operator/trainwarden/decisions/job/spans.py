@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from trainwarden.api.job_status import Reason, TrainingJobStatus
+from trainwarden.api.job_reasons import EndReason, JobCondition, JobReason
+from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.decisions.job.goodput import newly_ended
 
 RUN = "run"
@@ -39,27 +40,20 @@ def ended_spans(before: TrainingJobStatus, after: TrainingJobStatus | None, now:
         yield Span(
             attempt, "attempt", started or now, now, RUN, failure, {"attempt": before.attempt, **attributes}
         )
-    stalled = ended.last_progress_time if ended and ended.reason is Reason.STALLED else None
+    stalled = ended.last_progress_time if ended and ended.reason is EndReason.STALLED else None
     if not (after and after.current.stall_time):
         stalled = stalled or before.current.stall_time
     if stalled:
-        yield Span(f"stall {stalled:.0f}", "stall", stalled, now, attempt, "Stalled")
+        yield Span(f"stall {stalled:.0f}", "stall", stalled, now, attempt, JobReason.STALLED)
     if over:
-        failed = (after.reason or "Failed") if after and after.holds("Failed") else ""
-        yield Span(
-            RUN,
-            RUN,
-            before.submit_time,
-            now,
-            None,
-            failed,
-            {"outcome": after.phase if after else "Abandoned"},
-        )
+        failed = (after.reason or JobReason.FAILED) if after and after.holds(JobCondition.FAILED) else ""
+        attributes = {"outcome": after.phase if after else "Abandoned"}
+        yield Span(RUN, RUN, before.submit_time, now, None, failed, attributes)
 
 
 def _wait(status: TrainingJobStatus, submitted: float, now: float) -> Span:
     last = status.history[-1] if status.history else None
     if not last or last.end_time < submitted or status.start_time is None:
         return Span(f"wait {status.attempt}", "queued", max(submitted, last.end_time if last else 0), now)
-    name = "queued" if last.reason is Reason.SUSPENDED else "restart"
+    name = "queued" if last.reason is EndReason.SUSPENDED else "restart"
     return Span(f"wait {status.attempt}", name, last.end_time, now, attributes={"reason": last.reason})

@@ -1,4 +1,4 @@
-"""An ending is put down to its real cause, at its real time."""
+"""An attempt's history entry has the real cause and the real time of its end."""
 
 from dataclasses import replace
 
@@ -46,7 +46,7 @@ def test_the_time_after_a_crash_that_no_operator_saw_is_not_run_time(is_gone):
     for member in world.workers:
         member.exit(1)
         member.change(containers=(Container("trainer", exit_code=1, finished=world.now + 20),))
-    world.members, world.is_unwatched = [] if is_gone else world.members, True
+    world.members, world.is_catching_up = [] if is_gone else world.members, True
     status = world.wait(3600).status
     ran = 100 if is_gone else 120
     assert (status.phase, status.run_seconds, status.history[0].end_time) == ("Running", ran, START + ran)

@@ -1,0 +1,178 @@
+"""Carries out the actions of a decision whose status has been written."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any, assert_never
+
+from trainwarden.api.base import Json
+from trainwarden.api.job_status import Placement, TrainingJobStatus
+from trainwarden.api.meta import Meta
+from trainwarden.api.names import ATTEMPT_ANNOTATION
+from trainwarden.clients.collectors import Collectors
+from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.job.log_keeper import LogKeeper
+from trainwarden.decisions.job import actions
+from trainwarden.decisions.job.prerequisites import NOT_OURS, inherited_claims
+from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
+from trainwarden.manifests import children as manifests
+from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.manifests.saving import Run
+from trainwarden.protocol import commands
+from trainwarden.protocol.delivery import DIGEST_ANNOTATION
+from trainwarden.runtime.store import Store
+
+_DIGESTS_A_SECOND = 75
+_DIGESTS_AT_ONCE = 64
+
+
+class ChildRejected(Exception):
+    """A child cannot be created, and trying again at once would not help."""
+
+
+class _RateLimit:
+    """A new operator gives every pod a new digest. That must not crowd out the writes that matter."""
+
+    def __init__(self) -> None:
+        self._spent_until = 0.0
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        if self._spent_until > now:
+            return False
+        self._spent_until = max(self._spent_until, now - _DIGESTS_AT_ONCE / _DIGESTS_A_SECOND)
+        self._spent_until += 1 / _DIGESTS_A_SECOND
+        return True
+
+
+@dataclass(frozen=True)
+class Executor:
+    kube: Kube
+    cache: JobCache
+    collectors: Collectors
+    settings: PodSettings
+    logs: LogKeeper
+    _limit: _RateLimit = field(default_factory=_RateLimit)
+
+    async def execute(self, job: JobSnapshot, decision: actions.Decision) -> None:
+        """Logs are read before their pods go. Then all changes run at once, and creations in their order."""
+        for logs in decision.all_of(actions.KeepLogs):
+            await self._execute(logs, job, decision.status)
+        changes = [each for each in decision.actions if isinstance(each, actions.Change)]
+        writes = [self._execute(change, job, decision.status) for change in changes]
+        writes += self._renew_digests(job, decision)
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        for creation in (each for each in decision.actions if isinstance(each, actions.Create)):
+            await self._execute(creation, job, decision.status)
+
+    async def _execute(self, action: actions.Effect, job: JobSnapshot, status: TrainingJobStatus) -> None:
+        match action:
+            case actions.StopWorker() | actions.StartWorker() | actions.SaveCheckpoint():
+                await self._send(action, job, must_annotate=True)
+            case actions.DumpStacks():
+                # A dump is over in a moment, and patches are most of what a restart costs the API server.
+                await self._send(action, job, must_annotate=False)
+            case actions.TerminatePod(pod):
+                # A deadline in the past has the kubelet stop the pod and keep its log.
+                await self._patch(self.cache.pods, pod, spec={"activeDeadlineSeconds": 1})
+            case actions.KeepLogs():
+                await self.logs.keep(job.meta, action)
+            case actions.CreateClaim(checkpoints):
+                claim = manifests.checkpoint_claim(job.meta, checkpoints, job.spec.workers)
+                await self._create(self.cache.claims, claim)
+            case actions.CreateService():
+                await self._create(self.cache.services, manifests.service(job.meta))
+            case actions.CreateJob(placement):
+                await self._create(self.cache.jobs, self._job_manifest(job, status, placement))
+            case actions.SetJobAttempt(batch_job, attempt):
+                await self._set_attempt(batch_job, attempt)
+            case actions.DeleteObject(kind, meta, force):
+                await self.kube.delete(kind, meta.key, meta.uid, grace=0 if force else None)
+            case _:
+                assert_never(action)
+
+    async def _send(self, action: actions.WorkerCommand, job: JobSnapshot, *, must_annotate: bool) -> None:
+        """To the collector, which is fast, and to the pod's annotation, which lasts."""
+        pod, has_launcher = action.worker.pod, _has_launcher(action.worker)
+        assert pod is not None
+        annotations = {commands.ANNOTATION: action.command.encode()}
+        if _needs_digest(action.worker, digest := self.collectors.token_digest(job.meta.uid)):
+            annotations[DIGEST_ANNOTATION], must_annotate = digest, True
+
+        async def post() -> bool:
+            return has_launcher and await self.collectors.tell(pod, job.meta.uid, action.command)
+
+        self.kube.require_lead()
+        if must_annotate:
+            await asyncio.gather(post(), self._annotate(pod.meta, annotations))
+        elif not await post():
+            await self._annotate(pod.meta, annotations)
+
+    def _renew_digests(self, job: JobSnapshot, decision: actions.Decision) -> list[Coroutine[Any, Any, None]]:
+        """A collector knows this operator's token by its digest. A pod that gets a command gets that too."""
+        digest = self.collectors.token_digest(job.meta.uid)
+        commanded = {each.worker.index for each in decision.all_of(actions.WorkerCommand)}
+        pods = [w.pod for w in job.workers if w.pod and w.index not in commanded and _needs_digest(w, digest)]
+        return [self._annotate(p.meta, {DIGEST_ANNOTATION: digest}) for p in pods if self._limit.take()]
+
+    def _job_manifest(self, job: JobSnapshot, status: TrainingJobStatus, placement: Placement) -> Json:
+        run = Run(int(status.submit_time or 0), int(time.time()), status.learned.stray_pods)
+        name, claims = placement.job_name, inherited_claims(job.spec, job.upstream_jobs)
+        body = manifests.job(
+            Blueprint(job.meta, job.spec, self.settings, placement.target, name, status.attempt, claims, run)
+        )
+        annotations = body["spec"]["template"]["metadata"]["annotations"]
+        annotations[DIGEST_ANNOTATION] = self.collectors.token_digest(job.meta.uid)
+        return body
+
+    async def _create(self, store: Store[Any], body: Json) -> None:
+        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
+        try:
+            store.put(await self.kube.create(store.kind, body))
+        except ApiError as error:
+            if error.status != 409 or error.body.get("reason") != "AlreadyExists":
+                raise (
+                    error
+                    if error.passing
+                    else ChildRejected(f"{store.kind.name} {name} was refused: {error}")
+                ) from error
+            # Either our own, from a reply that was lost, or someone else's, which no informer of ours shows.
+            existing = await self.kube.get(store.kind, (namespace, name))
+            if not existing:
+                raise
+            if not store.would_watch(existing):
+                raise ChildRejected(f"{store.kind.name} {name} {NOT_OURS}") from error
+            store.put(existing)
+
+    async def _annotate(self, pod: Meta, annotations: Json) -> None:
+        await self._patch(self.cache.pods, pod, metadata={"annotations": annotations})
+
+    async def _patch(self, store: Store[Any], meta: Meta, **patch: Json) -> None:
+        patch["metadata"] = {**patch.get("metadata", {}), "uid": meta.uid}
+        try:
+            store.put(await self.kube.patch(store.kind, meta.key, patch))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def _set_attempt(self, job: Meta, attempt: int) -> None:
+        template = {"metadata": {"annotations": {ATTEMPT_ANNOTATION: str(attempt)}}}
+        try:
+            await self._patch(self.cache.jobs, job, spec={"template": template})
+        except ApiError as error:
+            # The template is immutable until Kueue has cleared the start time, which requeues the job.
+            if error.status != 422:
+                raise
+
+
+def _needs_digest(worker: Worker, digest: str) -> bool:
+    annotations = worker.pod.meta.annotations if worker.pod else {}
+    return _has_launcher(worker) and annotations.get(DIGEST_ANNOTATION) != digest
+
+
+def _has_launcher(worker: Worker) -> bool:
+    return worker.state is not None and worker.state.attempt > 0

@@ -1,0 +1,96 @@
+"""The queue of pending jobs. It allocates the GPUs again whenever it or the fleet changes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from trainwarden.api.meta import Key
+from trainwarden.controllers.context import Context
+from trainwarden.decisions.job.signals import fresh
+from trainwarden.decisions.placement.groups import Fleet
+from trainwarden.decisions.placement.queue import Allocation, PendingJob, allot
+from trainwarden.model.cluster import Pod
+
+log = logging.getLogger(__name__)
+
+# After each round it sleeps this many times as long as the round took.
+_SLEEP_FACTOR = 10
+
+
+class GpuQueue:
+    """One round answers all jobs from one count, so that no GPU is promised twice."""
+
+    def __init__(self, context: Context, requeue: Callable[[Key], None]) -> None:
+        self._context, self._requeue = context, requeue
+        self._pending: dict[Key, PendingJob] = {}
+        self._allocations: dict[Key, Allocation] = {}
+        self._stale = asyncio.Event()
+        context.nodes.subscribe(lambda *_: self._stale.set())
+        context.evidence.subscribe(lambda *_: self._stale.set())
+        context.pods.subscribe(self._pod_changed)
+
+    def allocation(self, key: Key) -> Allocation | None:
+        return self._allocations.get(key)
+
+    def update(self, key: Key, job: PendingJob | None) -> None:
+        """None takes the job out of the queue."""
+        before = self._pending.pop(key, None)
+        if job:
+            self._pending[key] = job
+        if job != before:
+            self._stale.set()
+            if not (job and before and job.ask == before.ask and job.uid == before.uid):
+                self._allocations.pop(key, None)
+
+    async def run(self) -> None:
+        while True:
+            await self._stale.wait()
+            self._stale.clear()
+            began = time.monotonic()
+            self._allocate()
+            await asyncio.sleep((time.monotonic() - began) * _SLEEP_FACTOR)
+
+    def _allocate(self) -> None:
+        before, self._allocations = self._allocations, {}
+        if self._pending:
+            evidence = fresh(self._context.evidence.rounds(), time.time())
+            fleet = Fleet(
+                nodes=sorted(self._context.nodes, key=lambda node: node.name),
+                pods=list(filter(_is_relevant, self._context.pods)),
+                possible_nodes=[node for each in evidence for node in each.possible_nodes],
+                faults={node: fault for each in evidence for node, fault in each.faulty_nodes.items()},
+            )
+            try:
+                self._allocations = allot(fleet, self._pending.values())
+            except Exception:
+                valid = [each for each in self._pending.values() if _can_be_allocated(fleet, each)]
+                self._allocations = allot(fleet, valid)
+        for key, allocation in self._allocations.items():
+            if allocation != before.get(key):
+                self._requeue(key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if _occupies(old) != _occupies(new):
+            self._stale.set()
+
+
+def _can_be_allocated(fleet: Fleet, job: PendingJob) -> bool:
+    """A job that breaks the calculation must not take the others with it."""
+    try:
+        allot(fleet, [job])
+    except Exception:
+        log.exception("TrainingJob %s/%s cannot be placed", *job.key)
+        return False
+    return True
+
+
+def _is_relevant(pod: Pod) -> bool:
+    """The cache has other pods too, which only pools need."""
+    return pod.wants_gpus or bool(pod.training_job)
+
+
+def _occupies(pod: Pod | None) -> tuple[str, bool] | None:
+    if not (pod and pod.node and not pod.finished and _is_relevant(pod)):
+        return None
+    return pod.node, pod.meta.deleted is None
