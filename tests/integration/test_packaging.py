@@ -76,7 +76,7 @@ def test_a_plain_install_works_and_names_the_extras_that_it_lacks(
         api.apply({**job, "spec": spec})
         api.wait("TrainingJob", "a", lambda job: job["status"]["observedGeneration"] == 1)
         for cloud, extra in (("Google", "gke"), ("Azure", "aks")):
-            spec = {"prometheus": {"url": f"http://{closed}", "identity": cloud}}
+            spec = {"prometheus": {"url": f"https://{closed}", "identity": cloud}}
             api.apply({**job, "kind": "GPUMonitor", "metadata": {"name": extra}, "spec": spec})
             api.wait(
                 "GPUMonitor", extra, lambda monitor, extra=extra: f"`{extra}` extra" in str(monitor["status"])

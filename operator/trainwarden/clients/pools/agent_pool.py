@@ -8,17 +8,19 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from trainwarden.api.base import Json, Model, printable
 from trainwarden.clients.pools.interface import owned_by
 from trainwarden.clients.pools.resource_manager import FAILED_STATES, SHORTAGES, ArmError
-from trainwarden.clients.pools.transport import Endpoint, ServerError
+from trainwarden.clients.pools.transport import Endpoint, ServerError, nested
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 OWNER = "AKS's cluster autoscaler"
 
 _UPGRADE_OR_DRAIN = re.compile("upgrad|surge|reimag|nodeimage|node image|rollback|drain|evict", re.IGNORECASE)
+_SCALE = ("virtualMachinesProfile", "scale")
 _IMAGE_LABEL = "kubernetes.azure.com/node-image-version"
 _UPGRADE_LABEL = "kubernetes.azure.com/upgrade-status"
 
@@ -26,23 +28,6 @@ _UPGRADE_LABEL = "kubernetes.azure.com/upgrade-status"
 class _SizeCount(Model):
     size: str = ""
     count: int = 0
-
-
-class _Scale(Model):
-    manual: tuple[_SizeCount, ...] | None = None
-    autoscale: object = None
-
-
-class _VirtualMachines(Model):
-    scale: _Scale = _Scale()
-
-
-class _Status(Model):
-    provisioning_error: ArmError | None = None
-
-
-class _Power(Model):
-    code: str = "Running"
 
 
 class AgentPoolProperties(Model):
@@ -55,19 +40,16 @@ class AgentPoolProperties(Model):
     orchestrator_version: str | None = None
     current_orchestrator_version: str | None = None
     node_image_version: str | None = None
-    power_state: _Power = _Power()
-    virtual_machines_profile: _VirtualMachines | None = None
+    power: Annotated[str, nested("powerState", "code")] = "Running"
+    manual_scale: Annotated[tuple[_SizeCount, ...] | None, nested(*_SCALE, "manual")] = None
+    autoscale: Annotated[object, nested(*_SCALE, "autoscale")] = None
     virtual_machine_nodes_status: tuple[_SizeCount, ...] | None = None
-    status: _Status | None = None
-
-    @property
-    def scale(self) -> _Scale:
-        return (self.virtual_machines_profile or _VirtualMachines()).scale
+    provisioning_error: Annotated[ArmError | None, nested("status", "provisioningError")] = None
 
     @property
     def counts(self) -> list[int]:
         """One for each VM size."""
-        return [entry.count for entry in self.scale.manual] if self.scale.manual else [self.count or 0]
+        return [entry.count for entry in self.manual_scale] if self.manual_scale else [self.count or 0]
 
     @property
     def ordered(self) -> int:
@@ -79,7 +61,7 @@ class AgentPoolProperties(Model):
 
     @property
     def autoscaled(self) -> bool:
-        return bool(self.enable_auto_scaling or self.scale.autoscale)
+        return bool(self.enable_auto_scaling or self.autoscale)
 
     @property
     def failed(self) -> bool:
@@ -91,26 +73,21 @@ class AgentPoolProperties(Model):
 
     @property
     def server_error(self) -> ServerError:
-        error = self.status.provisioning_error if self.status else None
-        return error.server_error if error else ServerError("")
+        return (self.provisioning_error or ArmError()).server_error
 
 
 class AgentPool(Model):
     properties: AgentPoolProperties
 
 
-class _VmProperties(Model):
-    resource_id: str = ""
-
-
 class Vm(Model):
     name: str
-    properties: _VmProperties = _VmProperties()
+    resource_id: Annotated[str, nested("properties", "resourceId")] = ""
 
     @property
     def key(self) -> str:
         """Azure's IDs ignore case, and its APIs disagree about it."""
-        return f"azure://{self.properties.resource_id}".lower()
+        return f"azure://{self.resource_id}".lower()
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +118,7 @@ class AgentPoolState:
             return owned_by(OWNER)
         if pool.busy:
             return RetryAfter(PoolCause.BUSY, f"Another operation is running on agent pool {self.name}.", 30)
-        if pool.power_state.code == "Stopped":
+        if pool.power == "Stopped":
             return Refused(PoolCause.MISCONFIGURED, f"Agent pool {self.name} is stopped. Start it.")
         fix = "When its nodes may be drained, run `az aks nodepool update` on it."
         if sign := self._sign_of_upgrade():
@@ -174,7 +151,7 @@ class AgentPoolState:
         # The whole pool, since a PUT resets what it leaves out. But to name an image asks for a rollback.
         properties: Json = json.loads(self.content)["properties"]
         properties.pop("nodeImageVersion", None)
-        if self.pool.scale.manual:
+        if self.pool.manual_scale:
             entries = properties["virtualMachinesProfile"]["scale"]["manual"]
             for entry, count in zip(entries, counts, strict=True):
                 entry["count"] = count
@@ -188,10 +165,10 @@ class AgentPoolState:
         pool, listed = self.pool, len(self.vms)
         if not (pool.failed and pool.e_tag and pool.ordered > listed) or self._vm_list_is_stale():
             return pool.counts
-        if not pool.scale.manual or len(pool.scale.manual) == 1:
+        if not pool.manual_scale or len(pool.manual_scale) == 1:
             return [listed]
         existing = {each.size.lower(): each.count for each in pool.virtual_machine_nodes_status or ()}
-        counts = [existing.get(entry.size.lower(), 0) for entry in pool.scale.manual]
+        counts = [existing.get(entry.size.lower(), 0) for entry in pool.manual_scale]
         return counts if sum(counts) == listed else pool.counts
 
     def _vm_list_is_stale(self) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated
 from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
@@ -11,14 +12,7 @@ from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.agent_pool import OWNER, AgentPool, AgentPoolState, Vm
 from trainwarden.clients.pools.credentials import cloud_endpoint
-from trainwarden.clients.pools.interface import (
-    MAX_HANDLE,
-    Machine,
-    PoolClient,
-    PoolRequest,
-    ProviderError,
-    not_a_member,
-)
+from trainwarden.clients.pools.interface import MAX_HANDLE, Machine, PoolClient, PoolRequest, ProviderError
 from trainwarden.clients.pools.resource_manager import (
     SHORTAGES,
     ArmError,
@@ -27,7 +21,7 @@ from trainwarden.clients.pools.resource_manager import (
     poll_operation,
     started_operation,
 )
-from trainwarden.clients.pools.transport import Endpoint, ServerError, try_parse
+from trainwarden.clients.pools.transport import Endpoint, ServerError, nested, try_parse
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import (
     UNANSWERED,
@@ -59,12 +53,8 @@ class _Vms(Model):
     next_link: str | None = None
 
 
-class _ClusterProperties(Model):
-    node_resource_group: str
-
-
 class _Cluster(Model):
-    properties: _ClusterProperties
+    node_resource_group: Annotated[str, nested("properties", "nodeResourceGroup")]
 
 
 class _InstanceView(Model):
@@ -211,8 +201,10 @@ class AksPool(PoolClient):
         return [vm for page in pages for vm in page.value]
 
     def _not_a_member(self, machine: Machine) -> Refused:
-        return not_a_member(
-            machine, f"agent pool {self._settings.agent_pool}", "kubernetes.azure.com/agentpool"
+        return Refused(
+            PoolCause.NOT_A_MEMBER,
+            f"Node {machine.node} is not in agent pool {self._settings.agent_pool}. "
+            "Narrow `nodeSelector` to the pool, with the label kubernetes.azure.com/agentpool.",
         )
 
     async def _was_member(self, state: AgentPoolState, machine: Machine) -> bool:
@@ -222,7 +214,7 @@ class AksPool(PoolClient):
         cluster = await state.azure.read(_Cluster, self._cluster + _VERSION)
         group = (
             f"azure:///subscriptions/{self._settings.subscription}"
-            f"/resourceGroups/{cluster.properties.node_resource_group}/"
+            f"/resourceGroups/{cluster.node_resource_group}/"
         )
         pattern = f"{re.escape(group)}.*/aks-{re.escape(state.name)}-.*"
         return re.fullmatch(pattern, machine.provider_id, re.IGNORECASE) is not None
@@ -235,8 +227,8 @@ def _with_failure_handle(azure: Endpoint, error: ServerError) -> InProgress:
 
 async def _is_unallocated(azure: Endpoint, vm: Vm) -> bool:
     """That a VM has no Node proves nothing: it may be booting, or outside the monitor's selector."""
-    if not vm.properties.resource_id:
+    if not vm.resource_id:
         return False
-    response = await get_if_allowed(azure, f"{vm.properties.resource_id}/instanceView{_COMPUTE_VERSION}")
+    response = await get_if_allowed(azure, f"{vm.resource_id}/instanceView{_COMPUTE_VERSION}")
     view = try_parse(_InstanceView, response) if response else None
     return view is not None and view.unallocated

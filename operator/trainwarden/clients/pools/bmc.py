@@ -1,7 +1,7 @@
 """The parts of Redfish that power control needs, with the quirks of real BMCs."""
 
 import ssl
-from typing import Annotated, Literal
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -11,7 +11,7 @@ from trainwarden.api.base import Model
 from trainwarden.api.pools import RedfishMachine
 from trainwarden.clients.http import HttpResponse, basic_credentials
 from trainwarden.clients.pools.interface import MAX_HANDLE, ProviderError
-from trainwarden.clients.pools.transport import Endpoint, ServerError, try_parse
+from trainwarden.clients.pools.transport import Endpoint, ServerError, nested, try_parse
 from trainwarden.model.pool_replies import PoolCause
 
 _SYSTEMS = "/redfish/v1/Systems"
@@ -38,13 +38,9 @@ class _Reset(Model):
     info: Annotated[str | None, Field(alias="@Redfish.ActionInfo")] = None
 
 
-class _Actions(Model):
-    reset: Annotated[_Reset | None, Field(alias="#ComputerSystem.Reset")] = None
-
-
 class System(Model):
     power: Annotated[str | None, Field(alias="PowerState")]
-    actions: Annotated[_Actions, Field(alias="Actions")] = _Actions()
+    reset: Annotated[_Reset | None, nested("Actions", "#ComputerSystem.Reset")] = None
     uuid: Annotated[str | None, Field(alias="UUID")] = None
     serial_number: Annotated[str | None, Field(alias="SerialNumber")] = None
     host_name: Annotated[str | None, Field(alias="HostName")] = None
@@ -72,17 +68,13 @@ class _Task(Model):
 
 
 class _Error(Model):
-    message: str = ""
-    details: Annotated[tuple[_Message, ...] | _Message, Field(alias="@Message.ExtendedInfo")] = ()
-
-
-class _ErrorBody(Model):
-    error: _Error
+    message: Annotated[str, nested("error", "message")] = ""
+    details: Annotated[tuple[_Message, ...] | _Message, nested("error", "@Message.ExtendedInfo")] = ()
 
 
 class Bmc:
     def __init__(
-        self, entry: RedfishMachine, username: str, password: str, tls: ssl.SSLContext | Literal[False]
+        self, entry: RedfishMachine, username: str, password: str, tls: ssl.SSLContext | None
     ) -> None:
         basic = basic_credentials(username, password)
         self.entry = entry
@@ -102,7 +94,7 @@ class Bmc:
 
     async def reset_types(self, system: System) -> list[str] | None:
         """The system's reset types; None if it can be reset but does not say how."""
-        if (reset := system.actions.reset) is None:
+        if (reset := system.reset) is None:
             return []
         if reset.allowed or not reset.info:
             return reset.allowed or None
@@ -110,8 +102,8 @@ class Bmc:
         return next((each.allowed for each in info.parameters if each.name == "ResetType"), None) or None
 
     async def reset(self, system: System, reset_type: str) -> HttpResponse:
-        assert system.actions.reset, "`reset_types` is empty for such a system"
-        return await self.server.write("POST", system.actions.reset.target, {"ResetType": reset_type})
+        assert system.reset, "`reset_types` is empty for such a system"
+        return await self.server.write("POST", system.reset.target, {"ResetType": reset_type})
 
     def task_path(self, response: HttpResponse) -> str:
         link = response.headers.get("Location") if response.status == 202 else None
@@ -160,7 +152,6 @@ def _join(messages: tuple[_Message, ...]) -> str:
 
 
 def _parse_error(response: HttpResponse) -> ServerError:
-    if (parsed := try_parse(_ErrorBody, response)) is None:
-        return ServerError("")
-    details = parsed.error.details
-    return ServerError(_join(details if isinstance(details, tuple) else (details,)) or parsed.error.message)
+    error = try_parse(_Error, response) or _Error()
+    details = error.details if isinstance(error.details, tuple) else (error.details,)
+    return ServerError(_join(details) or error.message)

@@ -3,12 +3,13 @@
 import re
 import uuid
 from dataclasses import dataclass
+from typing import Annotated
 from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
 from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.pools.interface import ProviderError, misconfigured
-from trainwarden.clients.pools.transport import Endpoint, ServerError, try_parse
+from trainwarden.clients.pools.transport import Endpoint, ServerError, nested, try_parse
 from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
 
 _GROUP_URL = re.compile(r".*/projects/([^/]+)/zones/([^/]+)/instanceGroup(?:Manager)?s/([^/]+)")
@@ -58,15 +59,11 @@ class ComputeOperation(Model):
     error: ComputeErrors | None = None
 
 
-class _Attempt(Model):
-    errors: ComputeErrors = ComputeErrors()
-
-
 class ManagedInstance(Model):
     name: str
     current_action: str = "NONE"
     instance_status: str = ""
-    last_attempt: _Attempt = _Attempt()
+    last_errors: Annotated[ComputeErrors, nested("lastAttempt", "errors")] = ComputeErrors()
 
     @property
     def leaving(self) -> bool:
@@ -80,7 +77,7 @@ class ManagedInstance(Model):
     def failed(self) -> bool:
         """The last try to create it failed. The group would go on trying for ever."""
         never_ran = self.instance_status != "RUNNING" and (self.creating or self.leaving)
-        return never_ran and bool(self.last_attempt.errors.errors)
+        return never_ran and bool(self.last_errors.errors)
 
 
 class _Members(Model):

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from trainwarden.api.base import Model
 from trainwarden.api.pools import Gke
@@ -17,15 +18,8 @@ from trainwarden.clients.pools.compute_engine import (
     parse_google_error,
 )
 from trainwarden.clients.pools.credentials import cloud_endpoint
-from trainwarden.clients.pools.interface import (
-    Machine,
-    PoolClient,
-    PoolRequest,
-    ProviderError,
-    not_a_member,
-    owned_by,
-)
-from trainwarden.clients.pools.transport import Endpoint, ServerError
+from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, owned_by
+from trainwarden.clients.pools.transport import Endpoint, ServerError, nested
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import (
     Done,
@@ -41,6 +35,7 @@ _OWNER = "GKE's cluster autoscaler"
 _PROVIDER_ID = re.compile(r"gce://([a-z0-9][-a-z0-9.:]*)/([-a-z0-9]+)/([-a-z0-9]+)")
 # A handle is the position of a group among those to try, and the name of an operation on it.
 _HANDLE = re.compile(r"([0-9]{1,3})/([-\w]*)")
+_BLUE_GREEN = ("updateInfo", "blueGreenInfo")
 _FIXES = {
     PoolCause.MISCONFIGURED: "Check `pool.gke`.",
     PoolCause.QUOTA: "Raise the project's quota in that region, or lower `pool.maxNodes`.",
@@ -49,24 +44,12 @@ _FIXES = {
 }
 
 
-class _Autoscaling(Model):
-    enabled: bool = False
-
-
-class _BlueGreen(Model):
-    blue_instance_group_urls: tuple[str, ...] = ()
-    green_instance_group_urls: tuple[str, ...] = ()
-
-
-class _Update(Model):
-    blue_green_info: _BlueGreen = _BlueGreen()
-
-
 class _NodePool(Model):
     status: str
     instance_group_urls: tuple[str, ...] = ()
-    autoscaling: _Autoscaling = _Autoscaling()
-    update_info: _Update = _Update()
+    autoscaled: Annotated[bool, nested("autoscaling", "enabled")] = False
+    blue_urls: Annotated[tuple[str, ...], nested(*_BLUE_GREEN, "blueInstanceGroupUrls")] = ()
+    green_urls: Annotated[tuple[str, ...], nested(*_BLUE_GREEN, "greenInstanceGroupUrls")] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +62,7 @@ class _PoolState:
     @property
     def blocker(self) -> RetryAfter | Refused | None:
         """Why no change may start now."""
-        if self.pool.autoscaling.enabled:
+        if self.pool.autoscaled:
             return owned_by(_OWNER)
         if self.pool.status in ("PROVISIONING", "RECONCILING", "STOPPING"):
             return RetryAfter(PoolCause.BUSY, f"Node pool {self.name} is {self.pool.status}.", 30)
@@ -104,10 +87,9 @@ class _PoolState:
 
     @property
     def _has_blue_and_green(self) -> bool:
-        halves = self.pool.update_info.blue_green_info
         return all(
             any(InstanceGroup.at(self.compute, url) in self.groups for url in urls)
-            for urls in (halves.blue_instance_group_urls, halves.green_instance_group_urls)
+            for urls in (self.pool.blue_urls, self.pool.green_urls)
         )
 
     def groups_in(self, project: str, zone: str) -> list[InstanceGroup]:
@@ -134,7 +116,7 @@ class GkePool(PoolClient):
         return Inventory(
             size=len(staying),
             starting=len(staying - {node.provider_id for node in nodes}),
-            owner=_OWNER if state.pool.autoscaling.enabled else "",
+            owner=_OWNER if state.pool.autoscaled else "",
             strangers=frozenset(node.name for node in nodes if node.provider_id not in members),
         )
 
@@ -218,7 +200,11 @@ class GkePool(PoolClient):
         return state.compute.failure(f"Creating VMs in {zone} failed", error)
 
     def _not_a_member(self, machine: Machine) -> Refused:
-        return not_a_member(machine, f"node pool {self._settings.node_pool}", "cloud.google.com/gke-nodepool")
+        return Refused(
+            PoolCause.NOT_A_MEMBER,
+            f"Node {machine.node} is not in node pool {self._settings.node_pool}. "
+            "Narrow `nodeSelector` to the pool, with the label cloud.google.com/gke-nodepool.",
+        )
 
     async def _read(self) -> _PoolState:
         settings = self._settings
@@ -255,7 +241,7 @@ class _Order:
 
     def failure(self, operation: ComputeOperation | None) -> ServerError | None:
         if failed := next((member for member in self.members if member.failed), None):
-            return failed.last_attempt.errors.server_error
+            return failed.last_errors.server_error
         if operation and operation.error:
             return operation.error.server_error
         if all(member.leaving for member in self.members):

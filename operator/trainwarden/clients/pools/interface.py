@@ -3,7 +3,7 @@
 It serves a controller that stores its intent first and may be killed at any point. A call makes a
 few bounded requests and never waits for an operation to end. It can be repeated any number of times
 with the same request ID, with or without the last handle; only a write that must never be repeated
-waits for its handle to come back. ComputeErrors are returned, never raised.
+waits for its handle to come back. Errors are returned, never raised.
 """
 
 import asyncio
@@ -58,13 +58,6 @@ def misconfigured(message: str) -> ProviderError:
     return ProviderError(Refused(PoolCause.MISCONFIGURED, message))
 
 
-def not_a_member(machine: Machine, pool: str, label: str) -> Refused:
-    return Refused(
-        PoolCause.NOT_A_MEMBER,
-        f"Node {machine.node} is not in {pool}. Narrow `nodeSelector` to the pool, with the label {label}.",
-    )
-
-
 def owned_by(owner: str) -> Refused:
     return Refused(
         PoolCause.AUTOSCALED,
@@ -81,19 +74,14 @@ class PoolClient(ABC):
     async def inspect(self, nodes: Sequence[Node]) -> Inventory | RetryAfter | Refused:
         """The pool as its platform sees it, compared with the nodes that the monitor selects."""
         self._nodes = nodes
-        try:
-            inventory = await _with_timeout(self._inspect(nodes))
-        except ProviderError as error:
-            return error.problem
+        inventory = await _or_problem(self._inspect(nodes))
+        if not isinstance(inventory, Inventory):
+            return inventory
         return replace(inventory, owner=inventory.owner or _autoscaler_of(nodes))
 
     async def check(self, machine: Machine) -> RetryAfter | Refused | None:
         """Why `remove` would fail. Called before a drain, and changes nothing."""
-        try:
-            await _with_timeout(self._check(machine))
-        except ProviderError as error:
-            return error.problem
-        return None
+        return await _or_problem(self._check(machine))
 
     async def remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         """Powers off or deletes that one machine."""
@@ -109,10 +97,7 @@ class PoolClient(ABC):
 
     async def withdraw_order(self) -> RetryAfter | Refused | None:
         """One step towards cancelling `Inventory.failed_order`. It removes no machine that has run."""
-        try:
-            return await _with_timeout(self._withdraw_order())
-        except ProviderError as error:
-            return error.problem
+        return await _or_problem(self._withdraw_order())
 
     @abstractmethod
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory: ...
@@ -133,6 +118,13 @@ class PoolClient(ABC):
         return Refused(PoolCause.MISCONFIGURED, "This kind of pool cannot create machines.")
 
 
+async def _or_problem(step: Awaitable[_Result]) -> _Result | RetryAfter | Refused:
+    try:
+        return await _with_timeout(step)
+    except ProviderError as error:
+        return error.problem
+
+
 async def _outcome(step: Awaitable[Outcome], request: PoolRequest) -> Outcome:
     try:
         return await _with_timeout(step)
@@ -151,10 +143,8 @@ async def _with_timeout(step: Awaitable[_Result]) -> _Result:
         async with asyncio.timeout(_CALL_TIMEOUT):
             return await step
     except TimeoutError:
-        timed_out = RetryAfter(
-            PoolCause.UNREACHABLE, f"The pool's API took more than {_CALL_TIMEOUT:g} s to answer."
-        )
-        raise ProviderError(timed_out, maybe_written=True) from None
+        message = f"The pool's API took more than {_CALL_TIMEOUT:g} s to answer."
+        raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, message), maybe_written=True) from None
 
 
 def _autoscaler_of(nodes: Sequence[Node]) -> str:

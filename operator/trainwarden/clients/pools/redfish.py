@@ -1,10 +1,8 @@
 """Bare-metal machines, powered off and on through their BMCs."""
 
-import ssl
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from yarl import URL
 
@@ -75,7 +73,7 @@ class RedfishPool(PoolClient):
             raise ProviderError(bmc.server.problem(PoolCause.MISCONFIGURED, text))
         if system.power not in ("On", "Paused"):
             raise ProviderError(_unexpected_power_state(bmc, system))
-        await self._power_off_type(bmc, system)
+        await self._choose_reset_type(bmc, system, "Off")
 
     async def _remove(self, machine: Machine, request: PoolRequest) -> Outcome:
         bmc = await self._connect(machine.node)
@@ -107,11 +105,7 @@ class RedfishPool(PoolClient):
         if system.power not in ("On", "Off", "Paused"):
             return _unexpected_power_state(bmc, system)
 
-        reset_type = (
-            await self._power_off_type(bmc, system)
-            if goal == "Off"
-            else _reset_type(bmc, await bmc.reset_types(system), "On")
-        )
+        reset_type = await self._choose_reset_type(bmc, system, goal)
         if reset_type == _BUTTON:
             if system.power == "Paused":  # there is no telling in which direction it would toggle
                 return _unexpected_power_state(bmc, system)
@@ -130,10 +124,10 @@ class RedfishPool(PoolClient):
             self._presses[node] = _Press(request.id, f"button-{uuid.uuid4().hex}")
         return self._presses[node].handle
 
-    async def _power_off_type(self, bmc: Bmc, system: System) -> str:
+    async def _choose_reset_type(self, bmc: Bmc, system: System, goal: str) -> str:
         """Refuses to turn off what could not be turned on again."""
         supported = await bmc.reset_types(system)
-        reset_type = _reset_type(bmc, supported, self._settings.power_off)
+        reset_type = _reset_type(bmc, supported, self._settings.power_off if goal == "Off" else "On")
         _reset_type(bmc, supported, "On")
         return reset_type
 
@@ -172,8 +166,7 @@ class RedfishPool(PoolClient):
             message = f"Node {node} has no entry in `pool.redfish.machines`. Add it with its BMC's URL."
             raise ProviderError(Refused(PoolCause.NOT_A_MEMBER, message))
         username, password = await self._login(entry.secret_name or settings.secret_name)
-        tls: ssl.SSLContext | Literal[False]
-        tls = False if settings.insecure_skip_verify else await tls_context(self._secrets, settings.ca)
+        tls = None if settings.insecure_skip_verify else await tls_context(self._secrets, settings.ca)
         return Bmc(entry, username, password, tls)
 
 

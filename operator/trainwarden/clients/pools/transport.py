@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import Literal, TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
-from pydantic import ValidationError
+from pydantic import AliasPath, Field, ValidationError
 from yarl import URL
 
 from trainwarden.api.base import Json, Model, printable
@@ -26,6 +26,11 @@ _MAX_DETAIL = 500
 _MAX_RETRY_AFTER = 3600.0
 
 _Model = TypeVar("_Model", bound=Model)
+
+
+def nested(*path: str) -> Any:
+    """Annotates a model's field that a response holds inside other objects."""
+    return Field(validation_alias=AliasPath(*path))
 
 
 def retry_after(response: HttpResponse, default: float = 15) -> float:
@@ -64,7 +69,7 @@ class Endpoint:
     name: str  # starts each message. Messages never hold the URL, whose path may be a secret.
     url: str = field(repr=False)
     fixes: Mapping[PoolCause, str]  # what a message advises for each cause
-    tls: ssl.SSLContext | Literal[False]  # False skips verification
+    tls: ssl.SSLContext | None  # None skips verification
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: Sequence[str] = field(default=(), repr=False)  # in every form that a server might echo
     parse_error: Callable[[HttpResponse], ServerError] = _error_as_text
@@ -167,7 +172,7 @@ class Endpoint:
                 url,
                 {"Accept": "application/json", **self.headers, **headers},
                 body,
-                connector=aiohttp.TCPConnector(ssl=self.tls),
+                connector=aiohttp.TCPConnector(ssl=self.tls or False),
                 limit=MAX_REPLY,
                 timeout=TIMEOUT,
                 decompress=True,
