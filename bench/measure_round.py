@@ -31,7 +31,6 @@ from trainwarden.decisions.monitor.observation import evidence_of
 from trainwarden.decisions.pool.plan import plan
 from trainwarden.decisions.pool.snapshot import PoolSnapshot
 from trainwarden.model.pool_replies import Inventory
-from trainwarden.runtime import gc_settings
 
 _NODES = 1000
 _ROUNDS = 3
@@ -66,7 +65,6 @@ async def _measure(url: str) -> None:
     pool = {"nodeSelector": {"pool": "gpus"}, "pool": {"webhook": {"url": url}}}
     spec = GPUMonitorSpec.model_validate({"prometheus": {"url": url, "timeout": "2m"}, **pool})
     context, client = _cluster(), PrometheusClient(spec.prometheus, cast(Any, None), Identity({}))
-    gc_settings.collect_less_often()
     reader, stored, costs = Reader(context, spec, client), GPUMonitorStatus(), []
     reader.subscriptions.append(monitor := Subscription(spec))
     for _ in range(_ROUNDS):

@@ -88,7 +88,7 @@ def test_a_new_list_drops_what_it_lacks_but_not_what_we_wrote_since():
         store.put({"metadata": meta})
     store.keep_only({"listed"}, "a", "10")
     assert [each.meta.name for each in store] == ["listed", "new", "other"]
-    store.keep_only({"listed"}, None, "11")
+    store.keep_only({"listed"}, "", "11")
     assert [each.meta.name for each in store] == ["listed"]
 
 

@@ -105,15 +105,13 @@ def test_a_template_cannot_multiply_the_work_of_merging_it():
         build(affinity={"nodeAffinity": required})
 
 
-def test_json_of_any_depth_is_read_and_only_its_depths_are_lost(monkeypatch):
-    monkeypatch.setattr(json, "_default_decoder", json._default_decoder)
-    deep_json.install()
+def test_json_of_any_depth_is_read_and_only_its_depths_are_lost():
     deep = '{"[": ["\\\\", "\\"]",' * 20_000 + "0" + "]}" * 20_000
-    read = json.loads(f'{{"before": "[[", "deep": {deep}, "again": {deep}, "after": [1]}}')
+    read = deep_json.loads(f'{{"before": "[[", "deep": {deep}, "again": {deep}, "after": [1]}}'.encode())
     assert (read["before"], read["deep"]["["][:2], read["after"]) == ("[[", ["\\", '"]'], [1])
     assert "must be nested" in parse_training_job(training_job(template={"spec": read})).problem
     with pytest.raises(ValueError):
-        json.loads("[" * 20_000)
+        deep_json.loads(b"[" * 20_000)
 
 
 @pytest.mark.parametrize(

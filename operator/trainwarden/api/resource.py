@@ -20,7 +20,7 @@ class Resource(Generic[Spec, Status]):
     spec: Spec | None  # None if it cannot be read, as `problem` explains
     status: Status
     problem: str = ""
-    edition: int = field(default=0, compare=False)  # a hash that changes whenever `spec` or `problem` may
+    spec_hash: int = field(default=0, compare=False)  # changes whenever `spec` or `problem` may
 
 
 def is_edit(old: Resource[Spec, Status] | None, new: Resource[Spec, Status] | None) -> bool:
@@ -33,16 +33,16 @@ def parse_resource(
     spec: type[Spec],
     status: type[Status],
     definition: Json,
-    known: Resource[Spec, Status] | None = None,
+    cached: Resource[Spec, Status] | None = None,
 ) -> Resource[Spec, Status]:
-    """Most changes are our own status writes, after which the spec of the `known` state still holds."""
+    """Most changes are our own status writes, after which the `cached` spec still holds."""
     meta = Meta.from_body(body)
-    edition = hash((meta.uid, meta.generation, last_applied(body)))
+    spec_hash = hash((meta.uid, meta.generation, last_applied(body)))
     stored = status.model_validate(body.get("status") or {})
-    if known and known.edition == edition:
-        return replace(known, meta=meta, status=stored)
-    wanted, problem = _read(body, spec, definition)
-    return Resource(meta, wanted, stored, problem, edition)
+    if cached and cached.spec_hash == spec_hash:
+        return replace(cached, meta=meta, status=stored)
+    parsed, problem = _read(body, spec, definition)
+    return Resource(meta, parsed, stored, problem, spec_hash)
 
 
 def _read(body: Json, spec: type[Spec], definition: Json) -> tuple[Spec | None, str]:
@@ -52,7 +52,5 @@ def _read(body: Json, spec: type[Spec], definition: Json) -> tuple[Spec | None, 
     try:
         return spec.model_validate(body.get("spec") or {}), ""
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, ('spec', *fault['loc'])))}: {fault['msg']}" for fault in error.errors()
-        )
-        return None, "; ".join(faults).replace("Value error, ", "")
+        problems = (f"{'.'.join(map(str, ('spec', *each['loc'])))}: {each['msg']}" for each in error.errors())
+        return None, "; ".join(problems).replace("Value error, ", "")

@@ -6,7 +6,6 @@ import click
 
 from trainwarden.cli import commands, options
 from trainwarden.cli.run import run
-from trainwarden.clients import deep_json
 
 
 class _Main(click.Group):
@@ -25,7 +24,6 @@ class _Main(click.Group):
 @click.pass_context
 def main(invocation: click.Context, /, **flags: str | None) -> None:
     """Keeps GPUs doing useful work."""
-    deep_json.install()
     # As with kubectl, these flags may also come before the subcommand.
     given = {name: value for name, value in flags.items() if value}
     invocation.default_map = {invocation.invoked_subcommand or "": given}

@@ -52,13 +52,13 @@ def _namespaces(_context: click.Context, _option: click.Parameter, names: tuple[
     "--port",
     type=click.IntRange(1, 65535),
     default=8080,
-    help="TCP for probes and metrics; UDP for news from pods.",
+    help="TCP for probes and metrics; UDP for notifications from pods.",
 )
 @click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     default="info",
-    help="The least level to log.",
+    help="The lowest level to log.",
 )
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", help="With json, one object a line."
@@ -85,7 +85,8 @@ def run(
 
     from trainwarden.api.vendors import Vendor
     from trainwarden.cli.kubeconfig import resolve
-    from trainwarden.controllers import operator
+    from trainwarden.controllers import handlers
+    from trainwarden.controllers.operator import Settings, connect
     from trainwarden.manifests.pod import PodSettings
     from trainwarden.runtime.access import AccessRegained, CannotStart
     from trainwarden.runtime.leader_election import LeadershipLost
@@ -95,10 +96,15 @@ def run(
     context, _ = resolve(context)
     runtime_classes = {Vendor.CUDA: cuda_runtime_class, Vendor.ROCM: rocm_runtime_class}
     pods = PodSettings(image, image_pull_policy, runtime_classes)
-    settings = operator.Settings(namespace, pods, (address, port), context, job_namespaces)
+    settings = Settings(namespace, pods, (address, port), context, job_namespaces)
+
+    async def serve() -> None:
+        async with connect(settings) as operator:
+            await handlers.run(operator)
+
     failure = ""
     try:
-        asyncio.run(operator.run(settings))
+        asyncio.run(serve())
     except* ConfigException as errors:
         failure = f"no cluster to talk to; check KUBECONFIG: {_first(errors)}"
     except* (CannotStart, AccessRegained, LeadershipLost, OSError) as errors:
@@ -118,12 +124,16 @@ def _allow_many_sockets() -> None:
 
 
 def _set_up_logging(level: str, style: str) -> None:
-    from kopf._core.actions.loggers import ObjectJsonFormatter
+    import kopf
 
-    handler = logging.StreamHandler()
-    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-    handler.setFormatter(ObjectJsonFormatter() if style == "json" else text)
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    if style == "json":
+        kopf.configure(quiet=True, log_format=kopf.LogFormat.JSON)
+        logging.getLogger("asyncio").propagate = True  # kopf mutes it
+    else:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    for handler in logging.getLogger().handlers:
+        # kopf would log each retry of a watch, once a second. We log the error once.
+        handler.addFilter(lambda entry: not str(entry.msg).startswith("Request attempt"))
     logging.captureWarnings(True)
     logging.getLogger("trainwarden").setLevel(level.upper())
 

@@ -3,7 +3,9 @@
 import json
 import os
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any, Self
 from urllib.parse import quote
@@ -16,10 +18,12 @@ from requests.utils import get_environ_proxies, select_proxy
 from trainwarden.api.base import Json
 from trainwarden.api.meta import Key
 from trainwarden.api.names import Kind
+from trainwarden.clients import deep_json
 
 TIMEOUT = 15.0
 _PAGE_SIZE = 500
 _CONNECTIONS = 24  # a third of a megabyte each
+_JSON = "application/json"
 
 
 class ApiError(Exception):
@@ -51,6 +55,12 @@ class Kube:
         tracing.on_request_chunk_sent.append(self._before_sending)
         configuration.trace_configs = [tracing]
         self._client = ApiClient(configuration)
+        self._tls = self._client.rest_client.ssl_context
+        # As in tls.py: accept the certificates that kubectl accepts.
+        self._tls.verify_flags = (
+            self._tls.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        )
+        self.server: str = configuration.host
         # Audit logs then tell the replicas apart.
         self._client.user_agent = f"trainwarden/{version('trainwarden')} ({socket.gethostname()})"
         # A leader that was frozen past its Lease must not write when it thaws.
@@ -58,10 +68,10 @@ class Kube:
         self.on_reply: Callable[[str, int], None] = lambda method, status: None
 
     @classmethod
-    async def connect(cls, context: str | None = None) -> Self:
-        """Logs in with the pod's service account, or else with the kubeconfig."""
+    async def connect(cls, context: str | None = None, max_connections: int = _CONNECTIONS) -> Self:
+        """Logs in with the pod's service account, or else with the kubeconfig. 0 connections is no limit."""
         configuration = Configuration()
-        configuration.connection_pool_maxsize = _CONNECTIONS
+        configuration.connection_pool_maxsize = max_connections
         await _log_in(configuration, context)
         # Left to aiohttp, every request would look up proxies and .netrc, in a thread.
         configuration.client_session_kwargs = {"trust_env": False}
@@ -71,20 +81,35 @@ class Kube:
     async def close(self) -> None:
         await self._client.close()
 
-    async def credentials(self) -> Json:
-        """The present ones, as the fields of kopf's ConnectionInfo."""
-        await _log_in(self._configuration, self._context)
-        settings = self._configuration
-        header = (await settings.auth_settings()).get("BearerToken", {}).get("value") or ""
-        return {
-            "server": settings.host,
-            "proxy_url": settings.proxy,
-            "ca_path": settings.ssl_ca_cert,
-            "insecure": not settings.verify_ssl,
-            "token": header.rpartition(" ")[2] or None,
-            "certificate_path": settings.cert_file,
-            "private_key_path": settings.key_file,
-        }
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def session(
+        self,
+        middlewares: Sequence[aiohttp.ClientMiddlewareType],
+        response_class: type[aiohttp.ClientResponse],
+    ) -> aiohttp.ClientSession:
+        """For a library that makes its own requests, with our TLS settings, proxy and current token."""
+
+        async def authenticate(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            request.headers.update((await self._prepare("", {}, {}))[1])
+            request.server_hostname = self._configuration.tls_server_name
+            response = await send(request)
+            if response.status == 401:
+                await _log_in(self._configuration, self._context)
+            return response
+
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
+            proxy=self._configuration.proxy,
+            middlewares=[*middlewares, authenticate],
+            response_class=response_class,
+        )
 
     async def get(self, kind: Kind, key: Key, subresource: str = "") -> Json | None:
         try:
@@ -95,21 +120,19 @@ class Kube:
             raise
 
     async def list(
-        self,
-        kind: Kind,
-        namespace: str = "",
-        *,
-        labels: str = "",
-        fields: str = "",
+        self, kind: Kind, namespace: str = "", *, labels: str = "", fields: str = ""
     ) -> AsyncIterator[Json]:
         query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
-        while True:
-            page = await self.request("GET", path_of(kind, namespace), query=query)
+        async for page in self.pages(path_of(kind, namespace), query):
             for item in page.get("items") or []:
                 yield item
-            query["continue"] = page["metadata"].get("continue", "")
-            if not query["continue"]:
+
+    async def pages(self, path: str, query: dict[str, str], timeout: float = TIMEOUT) -> AsyncIterator[Json]:
+        while True:
+            yield (page := await self.request("GET", path, query=query, timeout=timeout))
+            if not (token := page["metadata"].get("continue")):
                 return
+            query = query | {"continue": token}
 
     async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
         path = path_of(kind, body["metadata"].get("namespace", ""))
@@ -122,7 +145,7 @@ class Kube:
         return await self.request("PATCH", path, patch, content_type="application/merge-patch+json")
 
     async def replace_status(self, kind: Kind, key: Key, version: str, status: Json) -> Json:
-        """Fails with 409 if the object has changed since `version`, so a stale plan is never recorded."""
+        """Fails with 409 if the object has changed since `version`, so a stale status is never written."""
         metadata = {"namespace": key[0], "name": key[1], "resourceVersion": version}
         body = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "status": status}
         return await self.request("PUT", path_of(kind, *key, "status"), body)
@@ -141,7 +164,7 @@ class Kube:
                 raise
 
     async def request(self, method: str, path: str, body: Json | None = None, **options: Any) -> Json:
-        reply: Json = json.loads(await self.raw_request(method, path, body, **options))
+        reply: Json = deep_json.loads(await self.raw_request(method, path, body, **options))
         return reply
 
     async def raw_request(
@@ -151,53 +174,63 @@ class Kube:
         body: Json | None = None,
         *,
         query: dict[str, str] | None = None,
-        accept: str = "application/json",
-        content_type: str = "application/json",
+        accept: str = _JSON,
+        content_type: str = _JSON,
         timeout: float = TIMEOUT,
     ) -> bytes:
-        if method != "GET":
-            self.require_lead()
-        for retry in (True, False):
-            url, headers = await self._address(
-                path, query or {}, {"Accept": accept, "Content-Type": content_type}
-            )
-            try:
-                response = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
-                content: bytes = await response.read()
-            except (aiohttp.ClientError, TimeoutError) as error:
-                self.on_reply(method, 0)
-                raise ApiError(0, f"no reply to {method} {path}: {str(error) or 'timed out'}") from error
-            self.on_reply(method, response.status)
-            if response.status < 300:
-                return content
-            if response.status != 401 or not retry:
-                break
-            # The client library rereads a rotated token only once a minute.
-            await _log_in(self._configuration, self._context)
-        raise _refusal(response.status, content)
+        headers = {"Accept": accept, "Content-Type": content_type}
+        limit = aiohttp.ClientTimeout(total=timeout)
+        async with self._send(method, path, query or {}, headers, body, limit) as response:
+            return await response.read()
 
-    async def stream(self, path: str, query: dict[str, str]) -> AsyncGenerator[bytes, None]:
-        """A reply in pieces, as they come. A followed log may be silent for any length of time."""
-        url, headers = await self._address(path, query, {"Accept": "*/*"})
-        patience = aiohttp.ClientTimeout(
+    async def stream(
+        self, path: str, query: dict[str, str], timeout: aiohttp.ClientTimeout | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        """A reply in chunks, as they come. A followed log may be silent for any length of time."""
+        timeout = timeout or aiohttp.ClientTimeout(
             sock_connect=TIMEOUT, sock_read=None if query.get("follow") else TIMEOUT
         )
-        try:
-            reply = await self._client.call_api("GET", url, headers, _request_timeout=patience)
-            async with reply.response as response:
-                if response.status >= 300:
-                    # Asked again the usual way, which renews the login or raises the server's own words.
-                    await self.raw_request("GET", path, query=query | {"follow": "", "limitBytes": "1"})
-                    raise ApiError(0, f"HTTP {response.status} from {path}")
-                async for piece in response.content.iter_any():
-                    yield piece
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(0, f"the reply to GET {path} broke off: {str(error) or 'timed out'}") from error
+        async with self._send("GET", path, query, {"Accept": "*/*"}, None, timeout) as response:
+            async for chunk in response.content.iter_any():
+                yield chunk
 
     def require_lead(self) -> None:
-        """Also for what is done past the API server: a command to a collector, a call to a provider."""
+        """Also for actions that bypass the API server: a command to a collector, a call to a provider."""
         if not self.may_write():
             raise ApiError(0, "this replica no longer leads")
+
+    @asynccontextmanager
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        headers: dict[str, str],
+        body: Json | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, for the caller to read. Any failure, also of that read, is an ApiError."""
+        if method != "GET":
+            self.require_lead()
+        for may_retry in (True, False):
+            url, headers = await self._prepare(path, query, headers)
+            status = 0
+            try:
+                reply = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
+                async with reply.response as response:
+                    status = response.status
+                    if status < 300:
+                        yield response
+                        return
+                    if status != 401 or not may_retry:
+                        raise api_error(status, await response.read())
+            except (aiohttp.ClientError, TimeoutError) as error:
+                status = 0
+                raise ApiError(0, f"no reply to {method} {path}: {str(error) or 'timed out'}") from error
+            finally:
+                self.on_reply(method, status)
+            # The client library rereads a rotated token only once a minute.
+            await _log_in(self._configuration, self._context)
 
     async def _before_sending(
         self, _session: object, _context: object, chunk: aiohttp.TraceRequestChunkSentParams
@@ -206,10 +239,10 @@ class Kube:
         if chunk.method != "GET":
             self.require_lead()
 
-    async def _address(
+    async def _prepare(
         self, path: str, query: dict[str, str], headers: dict[str, str]
     ) -> tuple[str, dict[str, str]]:
-        """The URL, and the headers with the login."""
+        """The URL, and the headers with the credentials."""
         _, url, headers, _, _ = await self._client.param_serialize(
             "GET",
             path,
@@ -225,7 +258,7 @@ async def _log_in(configuration: Configuration, context: str | None) -> None:
         config.load_incluster_config(client_configuration=configuration)
     else:
         await config.load_kube_config(
-            context=context, client_configuration=configuration, persist_config=False
+            os.environ.get("KUBECONFIG"), context, client_configuration=configuration, persist_config=False
         )
 
 
@@ -233,7 +266,7 @@ def _proxy_for(url: str) -> str | None:
     return select_proxy(url, get_environ_proxies(url))
 
 
-def _refusal(status: int, content: bytes) -> ApiError:
+def api_error(status: int, content: bytes) -> ApiError:
     try:
         body = json.loads(content)
         return ApiError(status, body["message"], body)

@@ -16,7 +16,7 @@ PIECE_BYTES = 512 * 1024
 TAIL_BYTES = 256 * 1024
 MAX_LINE = 64 * 1024
 _TIMEOUT = 5.0
-_FIRST_LOOK_LINES = 200
+_FIRST_READ_LINES = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,20 +91,20 @@ async def read_new_lines(kube: Kube, pod: Meta, cursor: Cursor | None) -> NewLin
     """Without a cursor, or where lines since then cannot all be had, gives the last lines."""
     if cursor:
         piece = await _read(kube, pod, timestamps="true", sinceTime=cursor.time)
-        new = _after(cursor, _stamped(piece))
+        new = _after(cursor, _timestamped(piece))
         if len(piece) < PIECE_BYTES and (new.lines or not await _clock_went_back(kube, pod, cursor)):
             return new
-    tail = _stamped(await _read(kube, pod, timestamps="true", tailLines=str(_FIRST_LOOK_LINES)))
+    tail = _timestamped(await _read(kube, pod, timestamps="true", tailLines=str(_FIRST_READ_LINES)))
     return replace(_after(cursor or Cursor(), tail, all_new=True), complete=False)
 
 
 async def _clock_went_back(kube: Kube, pod: Meta, cursor: Cursor) -> bool:
     """Then `sinceTime` hides new lines. Timestamps have a fixed width, so they compare as text."""
-    last = _stamped(await _read(kube, pod, timestamps="true", tailLines="1"))
+    last = _timestamped(await _read(kube, pod, timestamps="true", tailLines="1"))
     return bool(last) and last[-1][0] < cursor.time
 
 
-def _stamped(piece: bytes) -> list[tuple[str, str]]:
+def _timestamped(piece: bytes) -> list[tuple[str, str]]:
     lines = (line.partition(" ") for line in piece.decode(errors="replace").split("\n"))
     return [(time, text) for time, space, text in lines if space and time[:4].isdecimal()]
 

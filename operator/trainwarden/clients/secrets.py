@@ -8,13 +8,13 @@ from trainwarden.api.names import SECRETS
 from trainwarden.api.pools import SecretKey
 from trainwarden.clients.kube import ApiError, Kube
 
-_FRESH_FOR = 30.0  # a rotated value is in use within this many seconds
+_CACHE_SECONDS = 30.0  # a rotated value is in use within this many seconds
 
 
 class SecretError(Exception):
     def __init__(self, message: str, *, passing: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing  # the API server's trouble, not the user's
+        self.passing = passing  # the API server failed, so a retry may succeed
 
 
 class Secrets:
@@ -22,7 +22,7 @@ class Secrets:
         self._kube = kube
         self._namespace = namespace
         self._clock = clock
-        self._recent: dict[str, tuple[float, dict[str, str]]] = {}
+        self._cache: dict[str, tuple[float, dict[str, str]]] = {}
 
     async def read(self, ref: SecretKey) -> str:
         """The value as text, without the final line break that files and `echo` leave."""
@@ -51,9 +51,9 @@ class Secrets:
 
     async def _data(self, name: str) -> dict[str, str]:
         now = self._clock()
-        self._recent = {key: entry for key, entry in self._recent.items() if now - entry[0] < _FRESH_FOR}
-        if name in self._recent:
-            return self._recent[name][1]
+        self._cache = {key: entry for key, entry in self._cache.items() if now - entry[0] < _CACHE_SECONDS}
+        if name in self._cache:
+            return self._cache[name][1]
         where = f"Secret {self._namespace}/{name}"
         try:
             secret = await self._kube.get(SECRETS, (self._namespace, name))
@@ -66,5 +66,5 @@ class Secrets:
         if secret is None:
             raise SecretError(f"{where} does not exist. Create it in that namespace, the operator's own.")
         data: dict[str, str] = secret.get("data") or {}
-        self._recent[name] = now, data
+        self._cache[name] = now, data
         return data

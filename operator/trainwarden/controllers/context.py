@@ -16,7 +16,7 @@ from trainwarden.runtime.store import Store
 from trainwarden.runtime.work_queue import WorkQueue
 
 
-def _pod_of_interest(body: Json) -> Pod | None:
+def _parse_relevant_pod(body: Json) -> Pod | None:
     """Our workers, whatever asks for GPUs, and what pools must know of. No selector can pick those out."""
     spec = body["spec"]
     ours = JOB_LABEL in (body["metadata"].get("labels") or {})
@@ -24,17 +24,17 @@ def _pod_of_interest(body: Json) -> Pod | None:
         return Pod.from_body(body)
     if not spec.get("nodeName"):
         return None
-    may_store = any(
+    may_have_local_data = any(
         "hostPath" in each or "persistentVolumeClaim" in each for each in spec.get("volumes") or []
     )
     may_wait_for_power = body.get("status", {}).get("phase") == "Pending"
-    bars_other_nodes = any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(spec))
-    pod = Pod.from_body(body) if may_store or may_wait_for_power or bars_other_nodes else None
-    return pod if pod and (bars_other_nodes or not pod.belongs_to_node) else None
+    excludes_other_nodes = any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(spec))
+    pod = Pod.from_body(body) if may_have_local_data or may_wait_for_power or excludes_other_nodes else None
+    return pod if pod and (excludes_other_nodes or not pod.belongs_to_node) else None
 
 
-class EvidenceBoard:
-    """Where each GPUMonitor leaves its latest round for the TrainingJob controller."""
+class EvidenceStore:
+    """What each GPUMonitor last measured, for the TrainingJob controller to read."""
 
     def __init__(self) -> None:
         self.expected_by = math.inf  # on the monotonic clock: when every monitor will have had a round
@@ -62,8 +62,8 @@ class Context:
     kube: Kube
     namespace: str  # the operator's own: its Lease and the monitors' Secrets are there
     nodes: Store[Node] = field(default_factory=lambda: Store(NODES, Node.from_body))
-    pods: Store[Pod] = field(default_factory=lambda: Store(PODS, _pod_of_interest))
-    evidence: EvidenceBoard = field(default_factory=EvidenceBoard)
+    pods: Store[Pod] = field(default_factory=lambda: Store(PODS, _parse_relevant_pod))
+    evidence: EvidenceStore = field(default_factory=EvidenceStore)
     job_namespaces: Sequence[str] = ()  # where it serves TrainingJobs; none means all
 
     @cached_property

@@ -21,31 +21,31 @@ class AccessRegained(Exception):
     """Watches are set up once, so serving another namespace takes a new process."""
 
 
-async def closed_namespaces(kube: Kube, wanted: Sequence[str]) -> list[str]:
+async def forbidden_namespaces(kube: Kube, wanted: Sequence[str]) -> list[str]:
     """A deleted namespace takes our Role with it, and that must not stop the work in the others."""
-    if refusal := await _refusal(kube, GPU_MONITORS):
-        raise CannotStart(refusal)
-    places = wanted or [""]
-    refusals = {place: why for place in places if (why := await _refusal(kube, TRAINING_JOBS, place))}
-    if len(refusals) == len(places):
-        raise CannotStart(refusals[places[0]])
-    for place, why in refusals.items():
-        log.warning("namespace %s is not served until it exists and has the chart's Role: %s", place, why)
-    return list(refusals)
+    if denial := await _denial(kube, GPU_MONITORS):
+        raise CannotStart(denial)
+    namespaces = wanted or [""]
+    denials = {each: why for each in namespaces if (why := await _denial(kube, TRAINING_JOBS, each))}
+    if len(denials) == len(namespaces):
+        raise CannotStart(denials[namespaces[0]])
+    for namespace, why in denials.items():
+        log.warning("namespace %s is not served until it exists and has the chart's Role: %s", namespace, why)
+    return list(denials)
 
 
-async def await_access(kube: Kube, closed: Sequence[str]) -> None:
+async def wait_for_access(kube: Kube, forbidden: Sequence[str]) -> None:
     """Raises AccessRegained."""
-    while closed:
+    while forbidden:
         await asyncio.sleep(_RETRY_SECONDS)
-        for namespace in closed:
+        for namespace in forbidden:
             with contextlib.suppress(CannotStart):
-                if not await _refusal(kube, TRAINING_JOBS, namespace):
+                if not await _denial(kube, TRAINING_JOBS, namespace):
                     raise AccessRegained(f"ending, to start again and serve namespace {namespace} too")
 
 
-async def _refusal(kube: Kube, kind: Kind, namespace: str = "") -> str:
-    """Empty if it has the right. Any other failure raises CannotStart."""
+async def _denial(kube: Kube, kind: Kind, namespace: str = "") -> str:
+    """Why the list is forbidden, or empty if it is allowed. Any other failure raises CannotStart."""
     try:
         await kube.request("GET", path_of(kind, namespace), query={"limit": "1"})
     except ApiError as error:

@@ -23,31 +23,29 @@ class EventRecorder:
         self._kube = kube
         self._retries: asyncio.Queue[tuple[Json, float]] = asyncio.Queue(_MAX_RETRY_QUEUE)
 
-    async def post(self, kind: Kind, about: Meta, notice: Event) -> None:
+    async def post(self, kind: Kind, about: Meta, event: Event) -> None:
         """Tries once, and leaves any retry to `run`."""
-        event = _event(kind, about, notice, time.time_ns())
-        log.info(
-            "%s %s: %s: %r", kind.name, "/".join(filter(None, about.key)), notice.reason, event["message"]
-        )
+        body = _body(kind, about, event, time.time_ns())
+        log.info("%s %s: %s: %r", kind.name, "/".join(filter(None, about.key)), event.reason, body["message"])
         deadline = time.monotonic() + _RETRY_FOR_SECONDS
-        if await self._create(event, deadline):
+        if await self._create(body, deadline):
             return
         try:
-            self._retries.put_nowait((event, deadline))
+            self._retries.put_nowait((body, deadline))
         except asyncio.QueueFull:
             log.warning("an Event was lost: %d others are waiting for a retry", _MAX_RETRY_QUEUE)
 
     async def run(self) -> None:
         """One at a time, so that retries add little to the load of a server that is struggling."""
         while True:
-            event, deadline = await self._retries.get()
-            while not await self._create(event, deadline):  # noqa: ASYNC110 (a retry, not a poll)
+            body, deadline = await self._retries.get()
+            while not await self._create(body, deadline):  # noqa: ASYNC110 (a retry, not a poll)
                 await asyncio.sleep(_RETRY_EVERY_SECONDS)
 
-    async def _create(self, event: Json, deadline: float) -> bool:
+    async def _create(self, body: Json, deadline: float) -> bool:
         """False if it should be tried again."""
         try:
-            await self._kube.create(EVENTS, event)
+            await self._kube.create(EVENTS, body)
         except ApiError as error:
             if error.status == 409:  # an earlier try went through, and only its reply was lost
                 return True
@@ -57,7 +55,7 @@ class EventRecorder:
         return True
 
 
-def _event(kind: Kind, about: Meta, notice: Event, now_ns: int) -> Json:
+def _body(kind: Kind, about: Meta, event: Event, now_ns: int) -> Json:
     now = format_time(now_ns / 1e9)
     return {
         "metadata": {
@@ -71,9 +69,9 @@ def _event(kind: Kind, about: Meta, notice: Event, now_ns: int) -> Json:
             "name": about.name,
             "uid": about.uid,
         },
-        "type": "Warning" if notice.warning else "Normal",
-        "reason": notice.reason,
-        "message": printable(notice.message, _MAX_EVENT_MESSAGE),
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "message": printable(event.message, _MAX_EVENT_MESSAGE),
         "source": {"component": "trainwarden"},
         "firstTimestamp": now,
         "lastTimestamp": now,

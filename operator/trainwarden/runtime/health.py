@@ -22,11 +22,11 @@ _DEAD_SECONDS = 120
 
 def liveness(queues: Iterable[WorkQueue], watches: Iterable[Watch], now: float) -> str:
     """What only a restart can cure. `now` is on the monotonic clock."""
-    troubles = [
-        *(f"the queue of {each.name} is stuck" for each in queues if now - each.busy_since > _STUCK_SECONDS),
-        *(f"the watch of {each.name} is dead" for each in watches if now - each.heard > _DEAD_SECONDS),
+    problems = [
+        *(f"the queue of {it.name} is stuck" for it in queues if now - it.busy_since > _STUCK_SECONDS),
+        *(f"the watch of {it.name} is dead" for it in watches if now - it.last_success > _DEAD_SECONDS),
     ]
-    return "; ".join(troubles)
+    return "; ".join(problems)
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ async def serving(
     address: tuple[str, int], *, live: Check, ready: Check, more_metrics: Callable[[], Iterable[str]] = tuple
 ) -> AsyncIterator[None]:
     async def probe(request: web.Request) -> web.Response:
-        trouble = (ready if request.path == "/readyz" else live)()
-        return web.Response(text=trouble or "ok", status=503 if trouble else 200)
+        problem = (ready if request.path == "/readyz" else live)()
+        return web.Response(text=problem or "ok", status=503 if problem else 200)
 
     application = web.Application()
     application.add_routes(

@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 LEASE_NAME = "trainwarden"
 _LEASE_SECONDS = 15
 # The leader stops acting this long after its last renewal began: well before anyone may take over.
-_ACTING_SECONDS = 10
+_RENEW_DEADLINE = 10
 _RENEW_SECONDS = 3
 _POLL_SECONDS = 1
 # Renewals that each take this long still leave no gap, and one on a dead connection leaves time for another.
-_REQUEST_TIMEOUT = _ACTING_SECONDS / 2
+_REQUEST_TIMEOUT = _RENEW_DEADLINE / 2
 
 
 class LeadershipLost(Exception):
@@ -34,14 +34,14 @@ class LeaderElector:
         self._path = path_of(LEASES, namespace, LEASE_NAME)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._lease: Json = {}
-        self._acting_until = 0.0
+        self._leads_until = 0.0
 
     @property
     def leads(self) -> bool:
-        return time.monotonic() < self._acting_until
+        return time.monotonic() < self._leads_until
 
     async def acquire(self) -> None:
-        """The other holder's time runs on our clock, from when we last saw its Lease change."""
+        """Another holder's Lease expires by our own clock, counted from when we last saw it change."""
         unchanged_since = time.monotonic()
         while True:
             try:
@@ -53,31 +53,28 @@ class LeaderElector:
                     holder in (None, "", self._identity)
                     or time.monotonic() - unchanged_since > _LEASE_SECONDS
                 ):
-                    await self._hold()
+                    await self._write_lease()
                     log.info("leading as %s", self._identity)
                     return
             except ApiError as error:
-                log.log(
-                    logging.DEBUG if error.status == 409 else logging.WARNING,
-                    "cannot take the Lease: %s",
-                    error,
-                )
+                level = logging.DEBUG if error.status == 409 else logging.WARNING
+                log.log(level, "cannot take the Lease: %s", error)
             await asyncio.sleep(_POLL_SECONDS)
 
     async def keep(self) -> None:
-        """Raises LeadershipLost."""
-        pause, began = _RENEW_SECONDS, self._acting_until - _ACTING_SECONDS
+        """Renews the Lease for ever, or raises LeadershipLost."""
+        pause, began = _RENEW_SECONDS, self._leads_until - _RENEW_DEADLINE
         while True:
             await asyncio.sleep(began + pause - time.monotonic())  # a slow renewal must not delay the next
             began = time.monotonic()
             if not self.leads:
-                raise LeadershipLost(f"the Lease could not be renewed for {_ACTING_SECONDS} s")
+                raise LeadershipLost(f"the Lease could not be renewed for {_RENEW_DEADLINE} s")
             try:
                 if pause == _POLL_SECONDS:  # the failed renewal may have gone through
                     self._lease = await self._kube.request("GET", self._path, timeout=_REQUEST_TIMEOUT)
                 if self._lease["spec"].get("holderIdentity") != self._identity:
                     raise LeadershipLost("another replica holds the Lease")
-                await self._hold()
+                await self._write_lease()
                 pause = _RENEW_SECONDS
             except ApiError as error:
                 log.warning("cannot renew the Lease: %s", error)
@@ -92,9 +89,9 @@ class LeaderElector:
                     await self._kube.request(
                         "PUT", self._path, {**lease, "spec": {}}, timeout=_REQUEST_TIMEOUT
                     )
-        self._acting_until = 0
+        self._leads_until = 0
 
-    async def _hold(self) -> None:
+    async def _write_lease(self) -> None:
         began = time.monotonic()
         spec = {
             "holderIdentity": self._identity,
@@ -105,4 +102,4 @@ class LeaderElector:
         method, path = ("PUT", self._path) if self._lease else ("POST", path_of(LEASES, self._namespace))
         body = {"metadata": {"name": LEASE_NAME}, **self._lease, "spec": spec}
         self._lease = await self._kube.request(method, path, body, timeout=_REQUEST_TIMEOUT)
-        self._acting_until = began + _ACTING_SECONDS
+        self._leads_until = began + _RENEW_DEADLINE

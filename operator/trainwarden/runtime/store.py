@@ -1,4 +1,4 @@
-"""The cache of one kind: slim records, kept current by its watch and by our own writes."""
+"""The cache of one kind: slim copies of its objects, kept current by its watch and by our own writes."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -30,35 +30,35 @@ class Store(Generic[R]):
         fields: str = "",
         namespaces: Sequence[str] = (),
     ) -> None:
-        """`parse` returns None for an object of no interest; `revise` does its work given the last record.
+        """`parse` returns None for an object of no interest; `revise` parses one that is already cached.
 
         The other arguments filter on the server.
         """
         self.kind, self.labels, self.fields, self.namespaces = kind, labels, fields, namespaces
         self._parse, self._revise = parse, revise
-        self._records: dict[Key, R] = {}
+        self._objects: dict[Key, R] = {}
         self._listeners: list[Callable[[R | None, R | None], None]] = []
         self._deleted: OrderedDict[str, None] = OrderedDict()
 
     def __iter__(self) -> Iterator[R]:
-        return iter(self._records.values())
+        return iter(self._objects.values())
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._objects)
 
     def get(self, key: Key) -> R | None:
-        return self._records.get(key)
+        return self._objects.get(key)
 
     def would_watch(self, body: Json) -> bool:
-        """Any other object must not be put: we would never hear of its end."""
+        """Any other object must not be put: the watch would never report its deletion."""
         return not self.labels or self.labels in (body["metadata"].get("labels") or {})
 
     def subscribe(self, listener: Callable[[R | None, R | None], None]) -> None:
-        """Calls `listener(old, new)` whenever a record really differs. It must do no I/O."""
+        """Calls `listener(old, new)` whenever a cached object really differs. It must do no I/O."""
         self._listeners.append(listener)
 
     def index(self, group_of: Callable[[R], Hashable | None]) -> Callable[[Hashable], list[R]]:
-        """A look-up of the records in a group. Call it before the watch starts."""
+        """A look-up of the objects in a group. Call it before the watch starts."""
         groups: defaultdict[Hashable, set[Key]] = defaultdict(set)
 
         def regroup(old: R | None, new: R | None) -> None:
@@ -70,13 +70,13 @@ class Store(Generic[R]):
                 groups[group].add(new.meta.key)
 
         self._listeners.insert(0, regroup)
-        return lambda group: [self._records[key] for key in sorted(groups.get(group, ()))]
+        return lambda group: [self._objects[key] for key in sorted(groups.get(group, ()))]
 
     def put(self, body: Json) -> None:
         """Takes an object from the watch or from the reply to a write, unless we know a later state."""
         meta = body["metadata"]
         key = meta.get("namespace", ""), meta["name"]
-        old = self._records.get(key)
+        old = self._objects.get(key)
         if meta["uid"] in self._deleted or (old and _is_no_older(old.meta.version, meta["resourceVersion"])):
             return
         self._replace(key, self._revise(body, old) if old and self._revise else self._parse(body))
@@ -85,20 +85,20 @@ class Store(Generic[R]):
         self._deleted[uid] = None
         if len(self._deleted) > _REMEMBERED_DELETIONS:
             self._deleted.popitem(last=False)
-        if (old := self._records.get(key)) and old.meta.uid == uid:
+        if (old := self._objects.get(key)) and old.meta.uid == uid:
             self._replace(key, None)
 
-    def keep_only(self, uids: Collection[str], namespace: str | None, version: str) -> None:
-        """Drops what a list of that version lacks, unless we have written it since."""
-        for meta in [record.meta for record in self if record.meta.uid not in uids]:
+    def keep_only(self, uids: Collection[str], namespace: str, version: str) -> None:
+        """Drops what a list of that version lacks, unless we have written it since. "" is every namespace."""
+        for meta in [each.meta for each in self if each.meta.uid not in uids]:
             written_since = meta.version != version and _is_no_older(meta.version, version)
-            if namespace in (None, meta.namespace) and not written_since:
+            if namespace in ("", meta.namespace) and not written_since:
                 self.remove(meta.key, meta.uid)
 
     def _replace(self, key: Key, new: R | None) -> None:
-        old = self._records.pop(key, None)
+        old = self._objects.pop(key, None)
         if new:
-            self._records[key] = new
+            self._objects[key] = new
         if old != new:
             for listener in self._listeners:
                 listener(old, new)

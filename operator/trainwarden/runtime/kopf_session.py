@@ -1,0 +1,125 @@
+"""The HTTP session that kopf is given at login, which supplies what its handlers cannot.
+
+A handler is not told when a list is complete, what was deleted while a watch was down, or whether the
+watch still works. All that can be read from the replies to kopf's own requests. kopf also ends the process
+on a 404, an error in a watch, or JSON that is too deep, so those reach it in a form that it recovers from.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, cast
+
+import aiohttp
+import kopf
+
+from trainwarden.api.base import Json
+from trainwarden.api.names import Kind
+from trainwarden.clients import deep_json
+from trainwarden.clients.kube import Kube, api_error
+from trainwarden.runtime.informer import LIST_TIMEOUT, RETRY_SECONDS, WATCH_SECONDS, Watch
+from trainwarden.runtime.store import Store
+
+_LIST_AGAIN = b'{"type": "ERROR", "object": {"code": 410}}\n'
+_SAFE_DEPTH = 500  # for every version of Python
+
+
+class KopfWatch(Watch):
+    """A watch that kopf runs."""
+
+    def __init__(self, store: Store[Any], namespace: str) -> None:
+        super().__init__(store, namespace)
+        self._listed: set[str] = set()  # UIDs, in the pages so far
+        self._unhandled: set[str] = set()  # those that kopf has yet to pass to the handler
+        self._is_list_complete = False
+
+    def handle(self, event_type: str | None, body: Json) -> None:
+        super().handle(event_type, body)
+        self._unhandled.discard(body["metadata"]["uid"])
+        self._update_synced()
+
+    def add_page(self, page: Json, *, is_first: bool) -> None:
+        uids = {body["metadata"]["uid"] for body in page["items"]}
+        if is_first:
+            self._listed, self._unhandled = set(), set()
+        self._listed |= uids
+        self._unhandled |= uids
+        self._is_list_complete = not page["metadata"].get("continue")
+        if self._is_list_complete:
+            self.store.keep_only(self._listed, self.namespace, page["metadata"]["resourceVersion"])
+        self.succeeded()
+        self._update_synced()
+
+    def _update_synced(self) -> None:
+        if self._is_list_complete and not self._unhandled:
+            self.synced.set()
+
+
+class KopfWatches:
+    def __init__(self, kube: Kube, stores: Iterable[Store[Any]]) -> None:
+        self._kube = kube
+        self.watches = [KopfWatch(store, each) for store in stores for each in store.namespaces or [""]]
+
+    def handle(self, kind: Kind, event: kopf.RawEvent) -> None:
+        body = cast(Json, event["object"])
+        namespace = body["metadata"].get("namespace", "")
+        for watch in self.watches:
+            if watch.store.kind == kind and watch.namespace in ("", namespace):
+                watch.handle(event["type"], body)
+
+    def session(self) -> aiohttp.ClientSession:
+        return self._kube.session(middlewares=[self._send], response_class=_Response)
+
+    async def _send(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Every failure becomes a connection error, which kopf retries."""
+        watch = next((each for each in self.watches if request.url.path.endswith(each.path)), None)
+        is_watch = "watch" in request.url.query
+        try:
+            async with asyncio.timeout(WATCH_SECONDS if is_watch else LIST_TIMEOUT):
+                response = await send(request)
+                if is_watch and response.status == 410:
+                    response.status = 200  # its body is no event, so kopf will be told to list again
+                if response.status >= 300:
+                    raise api_error(response.status, await response.read())
+                if watch and is_watch:
+                    response.content = cast(aiohttp.StreamReader, _Events(watch, response.content))
+                elif watch:
+                    watch.add_page(await response.json(), is_first="continue" not in request.url.query)
+                return response
+        except Exception as error:
+            if watch:
+                watch.failed(error)
+            raise aiohttp.ClientOSError(f"GET {request.url.path}: {str(error) or 'timed out'}") from error
+
+
+class _Response(aiohttp.ClientResponse):
+    async def json(self, **_: Any) -> Any:
+        return deep_json.loads(await self.read())
+
+
+class _Events:
+    """The body of a watch, with only events that kopf can read."""
+
+    def __init__(self, watch: Watch, content: aiohttp.StreamReader) -> None:
+        self._watch, self._content = watch, content
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._content, name)
+
+    async def iter_chunked(self, size: int) -> AsyncIterator[bytes]:
+        must_list = False
+        try:
+            async for line in self._watch.lines(self._content.iter_chunked(size)):
+                may_be_deep = line.count(b"{") + line.count(b"[") > _SAFE_DEPTH
+                event = deep_json.truncate(line) if may_be_deep else line
+                must_list = must_list or json.loads(event).get("type") in ("ERROR", None)
+                if not must_list:
+                    self._watch.succeeded()
+                    yield event + b"\n"
+        except Exception as error:
+            self._watch.failed(error)
+            await asyncio.sleep(RETRY_SECONDS)  # kopf would resume at once
+        if must_list:
+            yield _LIST_AGAIN
