@@ -1,8 +1,10 @@
 """Of two replicas, one acts."""
 
+import time
+
 import pytest
 
-from dev.cluster.operators import LocalOperator
+from dev.cluster.operators import NAME, LocalOperator
 from dev.host.waiting import wait_for
 from tests.support.jobs import bound_pods
 from tests.support.workers import plain_job
@@ -28,3 +30,11 @@ def test_the_standby_acts_only_once_the_leader_is_gone(
         bound_pods(api, 1, "second")
         assert leads(standby)
     assert "Traceback" not in operator.log() + standby.log()
+
+
+def test_a_stopped_leader_gives_up_its_lease_and_exits_at_once(api, operator):
+    wait_for(lambda: leads(operator))
+    began = time.monotonic()
+    operator.stop()
+    assert time.monotonic() - began < 4  # kopf would wait 5 s for any task that was left running
+    assert not api.within(NAME).get("Lease", NAME)["spec"].get("holderIdentity")

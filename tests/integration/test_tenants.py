@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import sys
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -110,16 +109,20 @@ def test_a_spec_too_large_to_read_is_refused_and_stops_no_other_job(
     def said(name):
         return wait_for(lambda: neighbour.events(name))[0]["message"]
 
-    depth = 3 * sys.getrecursionlimit()
+    depth = 10_000 - 4  # the most that the API server stores, counted from the top of the object
     create("wide", json.dumps([{}] * MAX_TEMPLATE_VALUES))
     create("deep", "[" * depth + "]" * depth)
     try:
         assert said("wide") == f"spec.template.spec: must hold at most {MAX_TEMPLATE_VALUES} values"
         assert said("deep") == "spec.template.spec: must be nested at most 32 deep"
+        assert "deep" in neighbour.plugin("status")
+        operator.stop()
+        operator.start()  # now it comes in a list
         tenant.create(plain_job())
         bound_pods(api, 1)
     finally:
-        neighbour.kubectl("delete", "trainingjob", "deep", "--wait=false")
+        path = f"/apis/trainwarden.dev/v1alpha1/namespaces/{neighbour.namespace}/trainingjobs/deep"
+        neighbour.kubectl("delete", f"--raw={path}")
 
 
 def test_text_stays_text_and_a_neighbour_that_names_our_uids_is_not_believed(
