@@ -117,7 +117,7 @@ P = ParamSpec("P")
 
 
 class Decision(NamedTuple):
-    """The status is written first. The actions follow from it, so the next pass can repeat them."""
+    """The status is written first, so that a crash before the actions loses no restart or deletion."""
 
     status: TrainingJobStatus
     actions: Sequence[Action] = ()

@@ -21,7 +21,7 @@ _LONGEST_GENERATED_PREFIX = 58
 def sort_pods(
     job: TrainingJob, batch_job: Job | None, pods: Iterable[Pod], node_named: Callable[[str], Node | None]
 ) -> tuple[list[Worker], list[Worker]]:
-    """The workers by index, and the old ones. Only a pod that our Job owns works: anyone can copy labels."""
+    """The workers by index, and the old ones. A worker must be owned by our Job: anyone can copy labels."""
     placement, current = job.status.placement, job.status.current
     workers = [Worker(index) for index in range(placement.workers if placement else 0)]
     old_workers = []

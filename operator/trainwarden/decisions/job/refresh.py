@@ -1,4 +1,4 @@
-"""How often a running job is looked at when no deadline nears and no pod has news."""
+"""How often a running job is reconciled when no deadline is near and no pod notifies the operator."""
 
 REFRESH_SECONDS = 30
 _LARGE_FLEET = 2000

@@ -28,14 +28,14 @@ class SignalOutage:
 
 @dataclass(frozen=True)
 class Signals:
-    started: float  # when the attempt did
+    started: float  # the attempt's start time
     states: Sequence[WorkerState] = ()  # of the workers that answered for this attempt
     waiters: Sequence[Waiter] = ()  # what their ranks wait for, and the ranks of workers that have finished
-    progress_time: float = 0  # of the latest that was really seen; a source that has just started has none
+    progress_time: float = 0  # when progress was last really seen, which a new source cannot know
     quiet: float | None = None  # seconds without progress, by the most recent source, if any
-    stepped: bool = False
-    has_signal: bool = False
-    queried: bool = False
+    stepped: bool = False  # it has taken a step
+    has_signal: bool = False  # something could report progress
+    queried: bool = False  # a GPUMonitor's `queries.progress` reports on it
     outage: SignalOutage | None = None
     gpus: Sequence[PodGpus | None] = field(default_factory=list)  # of each running worker
     gpus_expected: bool = False  # they have been read before

@@ -94,7 +94,7 @@ def judge(signals: Signals, policy: Stall, learned: Learned) -> Verdict:
     if quiet >= _NOTICEABLE_QUIET:
         deadlines += [waiting_threshold(policy) - quiet, waiting_after - quiet]
     recheck = min(deadline for deadline in deadlines if deadline > 0)
-    if overdue := next((c for c in (*proofs, *([] if outage else timers)) if c.elapsed >= c.limit), None):
+    if overdue := next((t for t in (*proofs, *([] if outage else timers)) if t.elapsed >= t.limit), None):
         length = overdue.elapsed if overdue.rule in (Rule.STARTUP, Rule.IDLE_GPUS) else quiet
         return Verdict(False, JobReason.STALLED, overdue.message, overdue.rule, recheck, length)
     if outage:
