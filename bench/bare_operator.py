@@ -52,7 +52,7 @@ class Bare:
                 if event["type"] == "ADDED":
                     group.create_task(place_one(event["object"]["metadata"]))
 
-    async def tend(self) -> None:
+    async def poll(self) -> None:
         """Lists all, then asks every collector and writes every status once a minute."""
         jobs = {job["metadata"]["name"]: job async for job in self._list(self._jobs)}
         addresses: dict[str, list[str]] = {name: [] for name in jobs}
@@ -108,7 +108,7 @@ async def main(setup: Json, mode: str) -> None:
         timeout=aiohttp.ClientTimeout(total=900),
     ) as session:
         bare = Bare(session, setup)
-        await {"place": bare.place, "tend": bare.tend}[mode]()
+        await {"place": bare.place, "poll": bare.poll}[mode]()
 
 
 if __name__ == "__main__":

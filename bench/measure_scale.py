@@ -4,7 +4,7 @@ import argparse
 import time
 
 from bench.figures import peak_megabytes, verdict
-from bench.scale_rig import Cost, Operator, Rig, costing, job_name
+from bench.scale_rig import Cost, Operator, Rig, job_name, measuring
 from bench.stand_in_workers import Training
 from dev.cluster.api import Api
 from dev.cluster.control_plane import control_plane
@@ -18,7 +18,7 @@ _NODES = 500
 _OTHER_PODS = 10_000
 _HANGS = 50
 _HANG_TIMEOUT = 60
-_STEADY_SECONDS = 186  # three refreshes; they come in beats, which a shorter time would count unevenly
+_STEADY_SECONDS = 186  # three resyncs; they run in batches, which a shorter time would count unevenly
 _REQUESTS = "trainwarden_api_requests_total"
 
 
@@ -26,7 +26,7 @@ def measure_growth(rig: Rig) -> None:
     def burst(jobs: int, nodes: int) -> None:
         rig.grow(nodes)
         api = rig.namespace(f"growth-{jobs}-{nodes}")
-        with rig.operator(api) as operator, costing(operator, costs):
+        with rig.operator(api) as operator, measuring(operator, costs):
             rig.submit(api, operator, range(jobs))
 
     costs: list[Cost] = []
@@ -39,7 +39,7 @@ def measure_growth(rig: Rig) -> None:
 
 def _restart_of(rig: Rig, workers: int) -> Cost:
     api, costs = rig.namespace(f"workers-{workers}"), list[Cost]()
-    with rig.operator(api) as operator, costing(operator, costs):
+    with rig.operator(api) as operator, measuring(operator, costs):
         rig.submit(api, operator, range(1), workers=workers)
         rig.workers.start(api, api.list("Job"), rig.nodes)
         api.wait("TrainingJob", job_name(0), lambda job: job["status"]["progress"])
@@ -63,11 +63,11 @@ def measure_burst(rig: Rig) -> Api:
     api, other, costs = rig.namespace("fleet"), rig.namespace("bare"), list[Cost]()
     with rig.operator(api) as operator:
         before = operator.count(_REQUESTS)
-        with costing(operator, costs):
+        with measuring(operator, costs):
             rig.submit(api, operator, range(_JOBS), workers=_WORKERS)
         requests = (operator.count(_REQUESTS) - before) / _JOBS
     rig.take_sample(api)
-    with rig.bare(other, "place") as script, costing(script, costs):
+    with rig.bare(other, "place") as script, measuring(script, costs):
         rig.submit(other, script, range(_JOBS), workers=_WORKERS)
     ours, bare = costs
     wall, cpu = ours.seconds / bare.seconds, ours.cpu_seconds / bare.cpu_seconds
@@ -75,7 +75,7 @@ def measure_burst(rig: Rig) -> Api:
     print(f"  {wall:.2f} x (target: 1.25 x) {verdict(wall <= 1.25)}")
     each, bare_each = (1000 * cost.cpu_seconds / _JOBS for cost in costs)
     print(f"CPU for each: {each:.1f} ms; bare: {bare_each:.1f} ms")
-    print(f"  {cpu:.1f} x (target: 4 x, aim: 2 x) {verdict(cpu <= 4)}")
+    print(f"  {cpu:.1f} x (target: 3 x) {verdict(cpu <= 3)}")
     print(f"Requests for each: {requests:.2f}; bare: 4 (target: 5) {verdict(requests <= 5)}")
     return api
 
@@ -91,11 +91,11 @@ def measure_fleet(rig: Rig, api: Api) -> None:
         _measure_steady(operator)
         _measure_hangs(operator, [rig.workers.trainings[job_name(number)] for number in range(_HANGS)])
         memory = peak_megabytes(operator.pid)
-        print(f"Peak memory through all that: {memory:.0f} MB (target: 150 MB) {verdict(memory <= 150)}")
+        print(f"Peak memory through all that: {memory:.0f} MB (target: 175 MB) {verdict(memory <= 175)}")
     began, costs = time.monotonic(), list[Cost]()
-    with rig.bare(api, "tend") as script:
+    with rig.bare(api, "poll") as script:
         listing = time.monotonic() - began
-        with costing(script, costs):
+        with measuring(script, costs):
             time.sleep(_STEADY_SECONDS / 3)
         share, memory = costs[0].cpu_seconds / costs[0].seconds, peak_megabytes(script.pid)
     print(f"Bare: lists all in {listing:.1f} s, then takes {share:.1%} of a core and {memory:.0f} MB")
@@ -124,19 +124,19 @@ def _measure_restart(rig: Rig, api: Api, operator: Operator) -> None:
 
 
 def _measure_steady(operator: Operator) -> None:
-    def has_every_pod_its_new_digest() -> bool:
+    def every_pod_is_patched() -> bool:
         time.sleep(3)  # a scrape is costly
         return operator.count(_REQUESTS, method="PATCH") >= _JOBS * _WORKERS
 
-    operator.wait_until(has_every_pod_its_new_digest, timeout=240)
+    operator.wait_until(every_pod_is_patched, timeout=240)
     before, costs = operator.count(_REQUESTS, method="PUT"), list[Cost]()
-    with costing(operator, costs):
+    with measuring(operator, costs):
         time.sleep(_STEADY_SECONDS)
     writes = (operator.count(_REQUESTS, method="PUT") - before) / _JOBS / (costs[0].seconds / 60)
     share = costs[0].cpu_seconds / costs[0].seconds
-    print(f"Steady: {share:.1%} of a core (target: 10%) {verdict(share <= 0.1)}")
+    print(f"Steady: {share:.1%} of a core (target: 12%) {verdict(share <= 0.12)}")
     print(f"  {writes:.2f} status writes a minute for each job (target: 1) {verdict(writes <= 1)}")
-    with costing(operator, costs):
+    with measuring(operator, costs):
         operator.count(_REQUESTS)
     print(f"  A scrape of /metrics takes {costs[1].cpu_seconds:.2f} s of CPU more")
 

@@ -50,7 +50,7 @@ class Cost:
 
 
 @contextlib.contextmanager
-def costing(process: Process, costs: list[Cost]) -> Iterator[None]:
+def measuring(process: Process, costs: list[Cost]) -> Iterator[None]:
     def reading() -> tuple[float, float, float]:
         return time.monotonic(), cpu_seconds(process.pid), peak_megabytes(process.pid)
 
@@ -93,7 +93,7 @@ class Rig:
             yield process
             assert process.running, process.log()
 
-    def submit(self, api: Api, placer: Process, numbers: range, **spec: object) -> None:
+    def submit(self, api: Api, process: Process, numbers: range, **spec: object) -> None:
         """Returns once each of these TrainingJobs has its Job."""
         spec = {
             "image": "example.com/a:1",
@@ -103,7 +103,7 @@ class Rig:
         }
         path = f"/apis/trainwarden.dev/v1alpha1/namespaces/{api.namespace}/trainingjobs"
         in_parallel(lambda n: api.send("POST", path, resource("TrainingJob", job_name(n), spec)), numbers)
-        placer.wait_until(lambda: _count_jobs(api) == len(numbers))
+        process.wait_until(lambda: _count_jobs(api) == len(numbers))
 
     def take_sample(self, api: Api) -> None:
         """What the operator wrote for one job, for the bare script to write for each."""

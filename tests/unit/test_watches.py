@@ -159,7 +159,9 @@ def start(request, server):
 
     async def start(*namespaces):
         clients.append(kube := await Kube.connect())
-        store = Store(TRAINING_JOBS, lambda body: Mock(meta=Meta.from_body(body)), namespaces=namespaces)
+        store = Store(
+            TRAINING_JOBS, lambda body: SimpleNamespace(meta=Meta.from_body(body)), namespaces=namespaces
+        )
         if request.param == "informer":
             watches = [informer.Informer(kube, store, each) for each in namespaces or [""]]
             tasks.extend(asyncio.create_task(each.run()) for each in watches)
@@ -245,7 +247,7 @@ async def test_a_silent_watch_is_replaced(server, start, monkeypatch):
     await start()
     await server.next_watch()
     assert (await server.next_watch()).query["resourceVersion"] == "10"
-    assert errors() > before
+    await until(lambda: errors() > before)
 
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 429, 503])

@@ -1,4 +1,4 @@
-# A TrainingJob is worth no more than a Job, so the built-in roles treat the two alike.
+# A TrainingJob allows nothing that a Job does not, so the built-in roles treat the two alike.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
