@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -36,25 +37,24 @@ def _find_pytorch() -> tuple[Path, str, int]:
 
 def main() -> None:
     began, (python, version, gpus) = time.monotonic(), _find_pytorch()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        own = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        # Not static, since few machines have the C library for that.
-        lab = Lab(build_payload(folder / "payload", ["-Os"]), folder / "lab", python, env=own)
-        if gpus:
-            name = run([python, "-c", "import torch; print(torch.cuda.get_device_name())"]).strip()
-            print(f"PyTorch {version} on {gpus} x {name}, with NCCL.")
-            lab = dataclasses.replace(lab, backend="nccl")
-        else:
-            print(
-                f"PyTorch {version} finds no GPU. This runs on Gloo, with NCCL imitated, and no CUDA graph."
-            )
-        passed = [report(lab.run([*HANGS, *PAUSES], at_once=15))]
-        lab = dataclasses.replace(lab, backend="nccl" if gpus else "gloo")
-        passed += [costs.check_compiled_model(lab), costs.check_ddp_step(lab, rounds=3)]
-        passed += [costs.check_cuda_graph(lab)] if gpus else []
+    folder = Path(tempfile.mkdtemp(prefix="trainwarden-lab-"))
+    own = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # Not static, since few machines have the C library for that.
+    lab = Lab(build_payload(folder / "payload", ["-Os"]), folder / "lab", python, env=own)
+    if gpus:
+        name = run([python, "-c", "import torch; print(torch.cuda.get_device_name())"]).strip()
+        print(f"PyTorch {version} on {gpus} x {name}, with NCCL.")
+        lab = dataclasses.replace(lab, backend="nccl")
+    else:
+        print(f"PyTorch {version} finds no GPU. This runs on Gloo, with NCCL imitated, and no CUDA graph.")
+    passed = [report(lab.run([*HANGS, *PAUSES], at_once=15))]
+    lab = dataclasses.replace(lab, backend="nccl" if gpus else "gloo")
+    passed += [costs.check_compiled_model(lab), costs.check_ddp_step(lab, rounds=3)]
+    passed += [costs.check_cuda_graph(lab)] if gpus else []
     print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed, in {time.monotonic() - began:.0f} s")
-    sys.exit(not all(passed))
+    if not all(passed):
+        sys.exit(f"Each scenario's logs and states are in {lab.folder}")
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
