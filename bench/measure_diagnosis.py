@@ -16,7 +16,7 @@ from bench.figures import verdict
 from dev.local.fault_lab import LabJob
 from dev.local.pod import build_payload
 from trainwarden.api.diagnosis import Cause, Diagnosis
-from trainwarden.decisions.diagnosis.verdict import diagnose
+from trainwarden.decisions.diagnosis.diagnose import diagnose
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.model.evidence import PodGpus

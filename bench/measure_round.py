@@ -25,7 +25,7 @@ from trainwarden.api.monitor_status import GPUMonitorStatus
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.reader import Reader, Subscription
+from trainwarden.controllers.monitor.reader import PrometheusReader, Subscription
 from trainwarden.decisions.monitor import status
 from trainwarden.decisions.monitor.observation import evidence_of
 from trainwarden.decisions.pool.plan import plan
@@ -65,28 +65,30 @@ async def _measure(url: str) -> None:
     pool = {"nodeSelector": {"pool": "gpus"}, "pool": {"webhook": {"url": url}}}
     spec = GPUMonitorSpec.model_validate({"prometheus": {"url": url, "timeout": "2m"}, **pool})
     context, client = _cluster(), PrometheusClient(spec.prometheus, cast(Any, None), Identity({}))
-    reader, stored, costs = Reader(context, spec, client), GPUMonitorStatus(), []
+    reader, stored, costs = PrometheusReader(context, spec, client), GPUMonitorStatus(), []
     reader.subscriptions.append(monitor := Subscription(spec))
     for _ in range(_ROUNDS):
-        monitor.seen = replace(
-            monitor.seen, time=time.time() - spec.interval.seconds
+        monitor.latest = replace(
+            monitor.latest, time=time.time() - spec.interval.seconds
         )  # asks as far back as usual
         began = time.process_time()
         await reader.read()
-        evidence_of(spec, monitor.seen, [], ())
+        evidence_of(spec, monitor.latest, [], ())
         nodes, pods = list(context.nodes), list(context.pods)
-        view = PoolSnapshot(
-            "all", spec, time.time(), nodes, pods, monitor.seen, 0, {}, str, Inventory(_NODES)
+        snapshot = PoolSnapshot(
+            "all", spec, time.time(), nodes, pods, monitor.latest, 0, {}, str, Inventory(_NODES)
         )
-        steps = plan(view)
-        stored = status.reported(
-            stored, view, status.verdicts(view, steps), status.readiness(view, steps, None), 1
+        steps = plan(snapshot)
+        stored = status.next_status(
+            stored, snapshot, status.node_states(snapshot, steps), status.readiness(snapshot, steps), 1
         )
         size = len(json.dumps(stored.to_json()))
         costs.append(time.process_time() - began)
     client.close()
     if stored.gpus.busy != len(pods) * GPUS_PER_NODE:
-        raise SystemExit(f"the round did not read every GPU: {stored.gpus}; {monitor.seen.finding.message}")
+        raise SystemExit(
+            f"the round did not read every GPU: {stored.gpus}; {monitor.latest.condition.message}"
+        )
     print(f"A round over {_NODES} nodes of {GPUS_PER_NODE} GPUs, 90% of them busy:")
     median, most = statistics.median(costs), max(costs)
     print(

@@ -34,7 +34,7 @@ from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.local_data import local_data_of
 from trainwarden.model.node_contents import NodeContents, NodePod
 from trainwarden.model.pool_replies import Done, Inventory, Outcome
-from trainwarden.model.power import PowerMark, Stage
+from trainwarden.model.power import PowerState, Stage
 
 GPU = "nvidia.com/gpu"
 POOL = {"pool": "gpus"}
@@ -217,7 +217,7 @@ class Monitor:
             machine.node, meta=replace(meta, annotations={**meta.annotations, **annotations})
         )
 
-    def set_power(self, machine: Machine, power: PowerMark | None) -> None:
+    def set_power(self, machine: Machine, power: PowerState | None) -> None:
         node = machine.node
         others = {key: value for key, value in node.meta.annotations.items() if key != POWER_ANNOTATION}
         meta = replace(node.meta, annotations=others | ({POWER_ANNOTATION: power.encode()} if power else {}))
@@ -230,7 +230,7 @@ class Monitor:
             self.world.delete(pod.meta.name)
         return Pause(("call", node), self.world.now, 1)
 
-    def call(self, node: str, power: PowerMark) -> Outcome:
+    def call(self, node: str, power: PowerState) -> Outcome:
         self.world.switch(node, power.stage is Stage.STARTING)
         return Done()
 

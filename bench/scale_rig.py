@@ -19,7 +19,7 @@ from dev.host.processes import Process, in_parallel
 from dev.toolchain import images
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.manifests import children
-from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.manifests.pod import JobInputs, PodSettings
 
 
 class Operator(LocalOperator):
@@ -111,7 +111,7 @@ class Rig:
         job = parse_training_job(body)
         placed = job.status.placement
         assert job.spec and placed
-        plan = Blueprint(job.meta, job.spec, PodSettings(images.OPERATOR), placed.target, placed.job_name)
+        plan = JobInputs(job.meta, job.spec, PodSettings(images.OPERATOR), placed.target, placed.job_name)
         event = api.events(job.meta.name)[0]
         event["metadata"] = {"name": event["metadata"]["name"]}
         writes = json.dumps([body["status"], children.service(job.meta), children.job(plan), event])

@@ -1,1 +1,1 @@
-"""What later releases must keep. docs/compatibility.md describes it."""
+"""What users and running pods depend on. docs/compatibility.md describes it."""

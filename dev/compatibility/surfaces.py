@@ -26,7 +26,7 @@ from trainwarden.controllers.job.metrics import JobMetrics
 from trainwarden.controllers.monitor.metrics import GPU_LABELS, PER_GPU, MonitorMetrics
 from trainwarden.manifests.environment import variables
 from trainwarden.model.local_data import LocalData
-from trainwarden.model.power import PowerMark
+from trainwarden.model.power import PowerState
 from trainwarden.protocol import (
     commands,
     delivery,
@@ -152,7 +152,7 @@ def pod_protocol() -> Entries:
             yield f"{message.__name__}.{field.name}", {"type": re.sub(r"(\w+\.)+(?=\w)", "", kind)}
     for position, name in enumerate(shared_files.ProcessStats._fields):
         yield f"ProcessStats.{name}", {"position": position}
-    for stored in (PowerMark, LocalData):
+    for stored in (PowerState, LocalData):
         for name, info in stored.model_fields.items():
             yield f"{stored.__name__}.{info.alias or name}", {}
     yield "news", {"value": news.encode("UID").decode()}

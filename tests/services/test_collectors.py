@@ -56,5 +56,5 @@ async def test_no_proxy_is_used_and_no_cookie_kept(monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     collectors = Collectors(0, print)
     async with pod_that_sends(OK + b"Set-Cookie: a=b\r\n\r\n" + STATE.encode()) as requests:
-        assert [await collectors.ask([POD], "job") for _ in range(2)] == [[STATE], [STATE]]
+        assert [await collectors.get_states([POD], "job") for _ in range(2)] == [[STATE], [STATE]]
     assert b"cookie" not in requests[1].lower()

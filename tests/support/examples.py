@@ -10,7 +10,7 @@ from dev.toolchain import tools
 from trainwarden.api.job_status import Target
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.manifests import children
-from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.manifests.pod import JobInputs, PodSettings
 
 EXAMPLES = REPO / "examples"
 
@@ -41,7 +41,7 @@ def jobs_made_from(objects, namespace="default"):
         if obj["kind"] == "TrainingJob"
     ]
     return [
-        children.job(Blueprint(job.meta, job.spec, PodSettings("operator"), Target(choice=choice), "job-1"))
+        children.job(JobInputs(job.meta, job.spec, PodSettings("operator"), Target(choice=choice), "job-1"))
         for job in stored
         for choice in range(len(job.spec.accelerators))
     ]

@@ -190,7 +190,9 @@ async def test_only_a_small_prompt_reply_from_the_right_pod_is_believed():
         await web.TCPSite(runner, address, COLLECTOR_PORT).start()
     collectors = Collectors(0, print)
     listening = asyncio.create_task(collectors.listen("127.0.0.1"))
-    answers = await collectors.ask([Pod(Meta("pod", uid="uid"), ip=address) for address in addresses], "job")
+    answers = await collectors.get_states(
+        [Pod(Meta("pod", uid="uid"), ip=address) for address in addresses], "job"
+    )
     listening.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await listening

@@ -19,7 +19,7 @@ from trainwarden.decisions.job.actions import Decision, StopWorker
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.decisions.pool.steps import CallProvider, CancelGrowth, Grow
 from trainwarden.model.cluster import Node, Pod
-from trainwarden.model.power import PowerMark, Stage
+from trainwarden.model.power import PowerState, Stage
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.state import WorkerState
 
@@ -58,19 +58,19 @@ async def test_a_write_that_was_waiting_for_its_connection_is_not_sent():
 
 
 async def test_it_commands_no_collector(kube):
-    collectors, pod = Mock(tell=AsyncMock()), Pod(Meta("worker"))
+    collectors, pod = Mock(send_command=AsyncMock()), Pod(Meta("worker"))
     job = Resource(Meta("job"), None, TrainingJobStatus())
     seen = JobSnapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
     decision = Decision(job.status, [StopWorker(seen.workers[0], Command(stop=1))])
     with pytest.raises(**DEPOSED):
         await Executor(kube, Mock(), collectors, Mock(), Mock()).execute(seen, decision)
-    collectors.tell.assert_not_called()
+    collectors.send_command.assert_not_called()
 
 
 @pytest.mark.parametrize(
     "step",
     [
-        CallProvider(Node(Meta("a")), PowerMark(monitor="gpus", stage=Stage.STOPPING, since=0, gpus={})),
+        CallProvider(Node(Meta("a")), PowerState(monitor="gpus", stage=Stage.STOPPING, since=0, gpus={})),
         Grow(Growth(request_id="1", size=2, since=0)),
         CancelGrowth(),
     ],

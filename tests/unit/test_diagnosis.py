@@ -6,7 +6,7 @@ import pytest
 
 from trainwarden.api.diagnosis import Cause, Diagnosis
 from trainwarden.api.meta import Meta
-from trainwarden.decisions.diagnosis.verdict import diagnose
+from trainwarden.decisions.diagnosis.diagnose import diagnose
 from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.model.cluster import Container, Pod
 from trainwarden.model.evidence import PodGpus

@@ -21,8 +21,8 @@ from trainwarden.api.schema import root_schema
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.clients import deep_json
 from trainwarden.decisions.placement.groups import Fleet
-from trainwarden.decisions.placement.queue import allot
-from trainwarden.manifests.pod import Blueprint, PodSettings, child_labels, pod_template
+from trainwarden.decisions.placement.queue import allocate
+from trainwarden.manifests.pod import JobInputs, PodSettings, child_labels, pod_template
 from trainwarden.model.cluster import Demand, Pod
 from trainwarden.protocol.state import WorkerState
 
@@ -96,7 +96,7 @@ def test_the_operator_bounds_the_rest(spec, problem):
 def test_a_template_cannot_multiply_the_work_of_merging_it():
     def build(**pod):
         job = parse_training_job(training_job(template={"spec": pod}))
-        return pod_template(Blueprint(job.meta, job.spec, PodSettings("image"), Target(choice=0), "job-1"))
+        return pod_template(JobInputs(job.meta, job.spec, PodSettings("image"), Target(choice=0), "job-1"))
 
     with pytest.raises(ValueError, match="containers has 2 entries named trainer"):
         build(containers=[{"name": "trainer"}] * 2)
@@ -144,7 +144,7 @@ def test_gpus_are_not_counted_as_a_jobs_own_because_their_holder_wears_its_label
     ):
         meta = Meta("pod", namespace, labels=child_labels(world.meta), owner=Owner("v1", owner, "a", "b"))
         fleet = Fleet([world.nodes["n0"]], [Pod(meta, Demand({"nvidia.com/gpu": 8}), "n0", "Running")])
-        assert allot(fleet, [world.pending_job])[world.meta.key].fits == fits
+        assert allocate(fleet, [world.pending_job])[world.meta.key].fits == fits
 
 
 EXTREMES = st.sampled_from([0, 1, 255, 1e-320, 10 * 365 * 86400, 2**53, -1e308, True, None])

@@ -305,7 +305,7 @@ class TrainingJobSpec(Model):
         return min(own if type(own) is int and own >= 0 else KUBERNETES_GRACE_SECONDS + extra, 10**8)
 
     @cached_property
-    def shape(self) -> str:
+    def pod_digest(self) -> str:
         """A digest of the fields that affect the pods. It omits defaults, so a new field changes none."""
         fields = self.model_dump(mode="json", by_alias=True, exclude=_POLICY_FIELDS, exclude_defaults=True)
         if checkpoints := fields.get("checkpoints"):

@@ -309,13 +309,13 @@ class TrainingJobStatus(Model):
     learned: Learned = Learned()
     """What its attempts have shown."""
 
-    def condition(self, kind: str) -> Condition | None:
+    def condition(self, kind: JobCondition) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == kind), None)
 
     def reason_of(self, kind: JobCondition) -> str | None:
         condition = self.condition(kind)
         return condition.reason if condition else None
 
-    def holds(self, kind: str) -> bool:
+    def holds(self, kind: JobCondition) -> bool:
         condition = self.condition(kind)
         return condition is not None and condition.status == "True"

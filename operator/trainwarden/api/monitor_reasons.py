@@ -72,3 +72,23 @@ class ActionReason(StrEnum):
     WOULD_POWER_ON = "WouldPowerOn"
     WOULD_GROW = "WouldGrow"
     WOULD_RELEASE = "WouldRelease"
+
+
+class PoolCause(StrEnum):
+    """Why a request is held up or refused. The values serve as reasons in conditions and Events."""
+
+    BUSY = "PoolBusy"
+    THROTTLED = "Throttled"
+    UNREACHABLE = "PoolUnreachable"
+    QUOTA = "QuotaExceeded"
+    STOCK_OUT = "OutOfStock"
+    PERMISSION = "PermissionDenied"
+    MISCONFIGURED = "PoolMisconfigured"
+    NOT_A_MEMBER = "NotInPool"
+    WRONG_MACHINE = "WrongMachine"
+    UPGRADE_UNFINISHED = "UpgradeUnfinished"
+    AUTOSCALED = "OwnedByAutoscaler"
+    FAILED = "OperationFailed"
+
+
+Failure = ReadyReason | PoolCause  # why a pool is not Ready

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trainwarden.api.job_reasons import JobCondition
 from trainwarden.cli import options
 from trainwarden.protocol import layout
 from trainwarden.protocol.requests import MAX_PROFILE_SECONDS
@@ -70,7 +71,7 @@ async def status(
     last = await terminal.watch(
         session, gather, status_view.view, output, lambda report: report.status.completion_time is not None
     )
-    if last.status.holds("Failed"):
+    if last.status.holds(JobCondition.FAILED):
         raise click.exceptions.Exit(1)
 
 

@@ -1,4 +1,4 @@
-"""Reads the state of the collectors in training pods, sends them commands, and receives their news."""
+"""Reads the state of training pods' collectors, sends them commands, and receives their notifications."""
 
 import asyncio
 import hmac
@@ -27,17 +27,17 @@ _MAX_HEADER_BYTES = 4096
 
 
 class Collectors(asyncio.DatagramProtocol):
-    def __init__(self, news_port: int, on_news: Callable[[str], None]) -> None:
-        """`on_news` gets the UID of a pod whose state has changed."""
-        self._news_port = news_port
-        self._on_news = on_news
+    def __init__(self, notification_port: int, on_notification: Callable[[str], None]) -> None:
+        """`on_notification` gets the UID of a pod whose state has changed."""
+        self._notification_port = notification_port
+        self._on_notification = on_notification
         self._key = secrets.token_bytes(32)  # never stored: the next operator gives the pods new digests
 
     async def listen(self, address: str) -> None:
         """Until cancelled."""
         loop = asyncio.get_running_loop()
         transport, _ = await loop.create_datagram_endpoint(
-            lambda: self, local_addr=(address, self._news_port)
+            lambda: self, local_addr=(address, self._notification_port)
         )
         try:
             await loop.create_future()
@@ -46,9 +46,9 @@ class Collectors(asyncio.DatagramProtocol):
 
     def datagram_received(self, data: bytes, addr: Any) -> None:
         if uid := news.decode(data):
-            self._on_news(uid)
+            self._on_notification(uid)
 
-    async def ask(self, pods: Sequence[Pod], job_uid: str) -> list[WorkerState | str]:
+    async def get_states(self, pods: Sequence[Pod], job_uid: str) -> list[WorkerState | str]:
         """Each pod's state, or else why there is none."""
         slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
 
@@ -74,7 +74,7 @@ class Collectors(asyncio.DatagramProtocol):
     def token_digest(self, job_uid: str) -> str:
         return delivery.digest(self._token(job_uid))
 
-    async def tell(self, pod: Pod, job_uid: str, command: Command) -> bool:
+    async def send_command(self, pod: Pod, job_uid: str, command: Command) -> bool:
         """Whether it was accepted. If not, the pod's annotation can bring the same command."""
         headers = {delivery.COMMAND_HEADER: command.encode(), delivery.TOKEN_HEADER: self._token(job_uid)}
         # On the host's network, the usual port may be another job's, which must not get the token.
@@ -121,7 +121,7 @@ class Collectors(asyncio.DatagramProtocol):
         return await send(
             method,
             URL.build(scheme="http", host=pod.ip, port=port, path=path),
-            headers | {news.NEWS_HEADER: str(self._news_port)},
+            headers | {news.NEWS_HEADER: str(self._notification_port)},
             connector=aiohttp.TCPConnector(socket_factory=lambda address: _LimitedSocket(*address[:3])),
             limit=state.MAX_BYTES,
             timeout=_TIMEOUT,

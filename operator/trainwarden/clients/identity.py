@@ -32,9 +32,9 @@ Source = Callable[[str], Token]  # from a scope; it may block
 
 
 class IdentityError(Exception):
-    def __init__(self, message: str, *, passing: bool = False) -> None:
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing  # may go away without a change of settings
+        self.retryable = retryable  # may go away without a change of settings
 
 
 class Identity:
@@ -80,7 +80,7 @@ class Identity:
             raise IdentityError(
                 f"{cloud} gave no token within {self._timeout:g} s. "
                 "Check that network policy lets the operator reach its identity service.",
-                passing=True,
+                retryable=True,
             ) from None
 
 
@@ -95,7 +95,7 @@ def _google_token(scope: str) -> Token:
         raise IdentityError(
             f"Google's metadata server gave no token: {printable(str(error), 400)} "
             "The operator must run on GKE with Workload Identity Federation enabled.",
-            passing=True,
+            retryable=True,
         ) from None
     expires = credentials.expiry.replace(tzinfo=UTC).timestamp() if credentials.expiry else 0
     return Token(str(credentials.token), expires)
@@ -121,6 +121,6 @@ def _azure_token(scope: str) -> Token:
         raise IdentityError(
             f"Microsoft Entra gave no token: {printable(str(error), 400)} "
             "Check that the identity has a federated credential for the operator's service account.",
-            passing=True,
+            retryable=True,
         ) from None
     return Token(token.token, token.expires_on)

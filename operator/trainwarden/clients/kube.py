@@ -35,7 +35,7 @@ class ApiError(Exception):
         self.body = body or {}
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         """Whether the same request may well succeed in a moment."""
         return self.status in (0, 401, 408, 409, 429) or self.status >= 500
 

@@ -15,6 +15,7 @@ from prometheus_api_client import PrometheusConnect
 from prometheus_api_client.exceptions import PrometheusApiClientException
 
 from trainwarden.api.base import Json, printable
+from trainwarden.api.monitor_reasons import MetricsReason
 from trainwarden.api.monitor_spec import Prometheus
 from trainwarden.clients.http import basic_credentials
 from trainwarden.clients.identity import Identity, IdentityError
@@ -37,7 +38,7 @@ T = TypeVar("T")
 class QueryError(Exception):
     """The message has the cause and the fix, holds no secret, and is the same for as long as the cause is."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: MetricsReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
@@ -68,7 +69,7 @@ class PrometheusClient:
             await self._load_ca()
             credentials = await self._credentials()
         except (SecretError, IdentityError) as error:
-            raise QueryError("NoCredentials", str(error)) from None
+            raise QueryError(MetricsReason.NO_CREDENTIALS, str(error)) from None
         parameters = self._parameters | ({"lookback_delta": f"{max_age}s"} if max_age else {})
 
         def run() -> T:
@@ -79,7 +80,7 @@ class PrometheusClient:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, run)
         except QueryError as error:
-            if error.reason == "Unauthorized" and (cloud := self._settings.identity):
+            if error.reason == MetricsReason.UNAUTHORIZED and (cloud := self._settings.identity):
                 self._identity.forget(cloud, _SCOPES[cloud])
             raise
 
@@ -105,7 +106,7 @@ class PrometheusClient:
                 raise _response_error(response, credentials) from None
         except ResponseTooLarge:
             message = "A reply is over 128 MiB. Narrow it with prometheus.matchers."
-            raise QueryError("ReplyTooLarge", message) from None
+            raise QueryError(MetricsReason.REPLY_TOO_LARGE, message) from None
         except (OSError, urllib3.exceptions.HTTPError, ValueError) as error:
             raise _connection_error(error, timeout) from None
         _require_complete(response, credentials)
@@ -142,10 +143,14 @@ def _series(result: Iterable[msgspec.Raw], key: str) -> Iterator[Json]:
     """Decodes one at a time, to keep memory low."""
     for text in result:
         if len(text) > _MAX_SERIES_BYTES:
-            raise QueryError("ReplyTooLarge", "One series of a reply is over 4 MiB. Scrape less often.")
+            raise QueryError(
+                MetricsReason.REPLY_TOO_LARGE, "One series of a reply is over 4 MiB. Scrape less often."
+            )
         series = msgspec.json.decode(text)
         if not (isinstance(series, dict) and "metric" in series and key in series):
-            raise QueryError("BadQuery", "The result is not a set of series. It must be an instant vector.")
+            raise QueryError(
+                MetricsReason.BAD_QUERY, "The result is not a set of series. It must be an instant vector."
+            )
         yield series
 
 
@@ -157,20 +162,24 @@ def _require_complete(response: PrometheusResponse, credentials: _Credentials) -
     if warnings or document.get("isPartial") or document.get("status") != "success":
         detail = f" ({_sanitize(warnings[0], credentials)})" if warnings else ""
         message = f"The reply is flagged as partial{detail}. Check the server's stores."
-        raise QueryError("PartialData", message)
+        raise QueryError(MetricsReason.PARTIAL_DATA, message)
 
 
 def _response_error(response: PrometheusResponse, credentials: _Credentials) -> QueryError:
     status, detail = response.status_code, _sanitize(response.json().get("error", ""), credentials)
     if status in (401, 403):
         fix = "Check prometheus.token, basicAuth or identity, and any tenant header."
-        return QueryError("Unauthorized", f"Prometheus refused the login (HTTP {status}). {fix}")
+        return QueryError(MetricsReason.UNAUTHORIZED, f"Prometheus refused the login (HTTP {status}). {fix}")
     if status in (400, 422) and detail:
-        return QueryError("BadQuery", f"Prometheus rejected the query: {detail}. Correct the PromQL.")
+        return QueryError(
+            MetricsReason.BAD_QUERY, f"Prometheus rejected the query: {detail}. Correct the PromQL."
+        )
     if status == 429 or status >= 500:
         problem = f"Prometheus failed (HTTP {status}{detail and ': '}{detail})."
-        return QueryError("ServerError", f"{problem} Check its health and its limits.")
-    return QueryError("NotPrometheus", f"The reply (HTTP {status}) is not the query API's. {_CHECK_URL}")
+        return QueryError(MetricsReason.SERVER_ERROR, f"{problem} Check its health and its limits.")
+    return QueryError(
+        MetricsReason.NOT_PROMETHEUS, f"The reply (HTTP {status}) is not the query API's. {_CHECK_URL}"
+    )
 
 
 def _sanitize(text: object, credentials: _Credentials) -> str:
@@ -186,11 +195,13 @@ def _connection_error(error: Exception, timeout: float) -> QueryError:
         fix = (
             "Set prometheus.ca if its certificate is from a private CA, and check the URL's scheme and host."
         )
-        return QueryError("TLSFailed", f"No trusted TLS connection to Prometheus could be made. {fix}")
+        return QueryError(
+            MetricsReason.TLS_FAILED, f"No trusted TLS connection to Prometheus could be made. {fix}"
+        )
     if isinstance(error, requests.Timeout | TimeoutError | urllib3.exceptions.TimeoutError):
         fix = "Check its load and the network policy, or raise prometheus.timeout."
-        return QueryError("TimedOut", f"Prometheus did not answer within {timeout:g}s. {fix}")
+        return QueryError(MetricsReason.TIMED_OUT, f"Prometheus did not answer within {timeout:g}s. {fix}")
     cause = "its host name is not known" if "NameResolutionError" in repr(error) else "the connection failed"
     return QueryError(
-        "Unreachable", f"Prometheus cannot be reached: {cause}. Check that it runs. {_CHECK_URL}"
+        MetricsReason.UNREACHABLE, f"Prometheus cannot be reached: {cause}. Check that it runs. {_CHECK_URL}"
     )

@@ -12,9 +12,9 @@ _CACHE_SECONDS = 30.0  # a rotated value is in use within this many seconds
 
 
 class SecretError(Exception):
-    def __init__(self, message: str, *, passing: bool = False) -> None:
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing  # the API server failed, so a retry may succeed
+        self.retryable = retryable  # the API server failed, so a retry may succeed
 
 
 class Secrets:
@@ -62,7 +62,7 @@ class Secrets:
                 raise SecretError(
                     f"The operator may not read {where}. Give its service account `get` on that Secret."
                 ) from error
-            raise SecretError(f"Could not read {where}: {error}", passing=error.passing) from error
+            raise SecretError(f"Could not read {where}: {error}", retryable=error.retryable) from error
         if secret is None:
             raise SecretError(f"{where} does not exist. Create it in that namespace, the operator's own.")
         data: dict[str, str] = secret.get("data") or {}

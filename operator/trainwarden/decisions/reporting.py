@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainwarden.api.base import Condition, printable
+from trainwarden.api.job_reasons import EndReason, JobCondition, JobReason
+from trainwarden.api.monitor_reasons import (
+    ActionReason,
+    MetricsReason,
+    MonitorCondition,
+    PoolCause,
+    ReadyReason,
+)
 from trainwarden.model.cluster import Pod
+from trainwarden.protocol.saving import SavingReason
+
+Reason = JobReason | EndReason | SavingReason | MetricsReason | ReadyReason | ActionReason | PoolCause
 
 _STATUSES: dict[bool | None, Literal["True", "False", "Unknown"]] = {
     True: "True",
@@ -18,7 +29,7 @@ _STATUSES: dict[bool | None, Literal["True", "False", "Unknown"]] = {
 class Event:
     """An Event to post."""
 
-    reason: str
+    reason: Reason
     message: str
     warning: bool = False
 
@@ -27,9 +38,9 @@ class Event:
 class ConditionUpdate:
     """A condition before it has a time. `holds` is None for Unknown."""
 
-    type: str
+    type: JobCondition | MonitorCondition
     holds: bool | None
-    reason: str
+    reason: Reason
     message: str = ""
 
 

@@ -19,25 +19,25 @@ from trainwarden.api.names import (
     UID_LABEL,
     Kind,
 )
-from trainwarden.manifests.pod import Blueprint, child_labels, pod_template
+from trainwarden.manifests.pod import JobInputs, child_labels, pod_template
 from trainwarden.model import children
 
 
-def job(blueprint: Blueprint) -> Json:
-    body = _owned(JOBS, blueprint.job_name, blueprint.owner)
-    labels = blueprint.owner.labels
+def job(inputs: JobInputs) -> Json:
+    body = _owned(JOBS, inputs.job_name, inputs.owner)
+    labels = inputs.owner.labels
     body["metadata"]["labels"] |= {key: labels[key] for key in labels if key.startswith("kueue.x-k8s.io/")}
     body["spec"] = {
         "completionMode": "Indexed",
-        "completions": blueprint.spec.workers,
-        "parallelism": blueprint.spec.workers,
+        "completions": inputs.spec.workers,
+        "parallelism": inputs.spec.workers,
         # The operator owns restarts. With a plain backoffLimit of 0, one failure would have the Job
         # delete the other pods, and with them the logs and the evidence of who failed first.
         "backoffLimitPerIndex": 0,
         # When Kueue readmits an evicted Job, its old pods may still be saving.
         "podReplacementPolicy": "Failed",
         "suspend": QUEUE_LABEL in labels,
-        "template": pod_template(blueprint),
+        "template": pod_template(inputs),
     }
     return body
 
@@ -65,7 +65,7 @@ def checkpoint_claim(owner: Meta, checkpoints: Checkpoints, workers: int) -> Jso
     return {"apiVersion": CLAIMS.api_version, "kind": CLAIMS.name, "metadata": metadata, "spec": spec}
 
 
-def kept_logs(owner: Meta, attempt: int, logs: Mapping[int, str]) -> Json:
+def logs_secret(owner: Meta, attempt: int, logs: Mapping[int, str]) -> Json:
     """A Secret, since a log may contain anything, and ConfigMaps usually have more readers than logs."""
     data = {
         children.log_key(worker): base64.b64encode(gzip.compress(log.encode(), 6)).decode()

@@ -40,7 +40,7 @@ class PodSettings:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class JobInputs:
     """Everything that a Job's manifest is built from."""
 
     owner: Meta
@@ -57,23 +57,23 @@ def child_labels(owner: Meta) -> dict[str, str]:
     return {JOB_LABEL: children.label_value(owner.name), UID_LABEL: owner.uid}
 
 
-def pod_template(blueprint: Blueprint) -> Json:
+def pod_template(inputs: JobInputs) -> Json:
     """Raises ValueError if the user's template cannot be merged."""
-    spec = blueprint.spec
+    spec = inputs.spec
     template = spec.template or Template()
     try:
-        pod = _with_affinity(merged(_base_pod(blueprint), template.spec), blueprint)
-        pod |= {"restartPolicy": "Never", "subdomain": children.service_name(blueprint.owner.name)}
+        pod = _with_affinity(merged(_base_pod(inputs), template.spec), inputs)
+        pod |= {"restartPolicy": "Never", "subdomain": children.service_name(inputs.owner.name)}
         if pod.get("hostNetwork") and spec.workers > 1:  # the node's DNS does not know its peers
             pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
         if spec.collector.enabled:
             pod = with_collector(
-                with_saving(pod, blueprint.owner, spec, blueprint.run),
-                image=blueprint.settings.image,
-                pull_policy=blueprint.settings.pull_policy,
+                with_saving(pod, inputs.owner, spec, inputs.run),
+                image=inputs.settings.image,
+                pull_policy=inputs.settings.pull_policy,
                 hook=spec.collector.hook,
                 checkpoint_dir=spec.checkpoints.mount_path if spec.checkpoints else None,
-                fence_arguments=[f"--job={blueprint.owner.name}", f"--placed={blueprint.run.placed}"],
+                fence_arguments=[f"--job={inputs.owner.name}", f"--placed={inputs.run.placed}"],
             )
         elif spec.restarts.resume_args:
             raise ValueError("restarts.resumeArgs needs the launcher, so collector.enabled must be true")
@@ -83,26 +83,26 @@ def pod_template(blueprint: Blueprint) -> Json:
         **_DEFAULT_ANNOTATIONS,
         **(_SCRAPE_ANNOTATIONS if spec.collector.enabled else {}),
         **template.metadata.annotations,
-        ATTEMPT_ANNOTATION: str(blueprint.attempt),
+        ATTEMPT_ANNOTATION: str(inputs.attempt),
     }
-    labels = {**_DEFAULT_LABELS, **template.metadata.labels, **child_labels(blueprint.owner)}
+    labels = {**_DEFAULT_LABELS, **template.metadata.labels, **child_labels(inputs.owner)}
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}
 
 
-def _base_pod(blueprint: Blueprint) -> Json:
-    spec = blueprint.spec
-    accelerator = spec.accelerators[blueprint.target.choice]
+def _base_pod(inputs: JobInputs) -> Json:
+    spec = inputs.spec
+    accelerator = spec.accelerators[inputs.target.choice]
     gpus = spec.gpus_per_worker if accelerator.resource else 0
-    service = children.service_name(blueprint.owner.name)
-    hosts = [f"{blueprint.job_name}-{index}.{service}" for index in range(spec.workers)]
-    volumes, mounts = _volumes(blueprint)
+    service = children.service_name(inputs.owner.name)
+    hosts = [f"{inputs.job_name}-{index}.{service}" for index in range(spec.workers)]
+    volumes, mounts = _volumes(inputs)
     trainer = _omit_empty(
         name=TRAINER,
         image=accelerator.image or spec.image,
         command=spec.command,
         args=spec.args,
         workingDir=spec.working_dir,
-        env=variables(blueprint.owner.name, spec, hosts, gpus, accelerator.env),
+        env=variables(inputs.owner.name, spec, hosts, gpus, accelerator.env),
         envFrom=spec.env_from,
         resources=_resources(spec, accelerator),
         volumeMounts=mounts,
@@ -110,7 +110,7 @@ def _base_pod(blueprint: Blueprint) -> Json:
     for env in (spec.env, accelerator.env):
         trainer = merged(trainer, {"env": [variable.to_json() for variable in env]})
     if (runtime_class := accelerator.runtime_class_name) is None:
-        runtime_class = blueprint.settings.runtime_classes.get(accelerator.vendor)
+        runtime_class = inputs.settings.runtime_classes.get(accelerator.vendor)
     return _omit_empty(
         containers=[trainer],
         volumes=volumes,
@@ -141,7 +141,7 @@ def _tolerations(accelerator: Accelerator) -> list[Json]:
     ]
 
 
-def _volumes(blueprint: Blueprint) -> tuple[list[Json], list[Json]]:
+def _volumes(inputs: JobInputs) -> tuple[list[Json], list[Json]]:
     # The runtime's own 64 MB of /dev/shm is too little for NCCL and for DataLoader workers.
     volumes: list[Json] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
     mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
@@ -153,11 +153,11 @@ def _volumes(blueprint: Blueprint) -> tuple[list[Json], list[Json]]:
             volumes.append(volume := {"name": name, **source})
         mounts.append(_omit_empty(name=volume["name"], **options))
 
-    spec, inherited = blueprint.spec, blueprint.inherited_claims
+    spec, inherited = inputs.spec, inputs.inherited_claims
     claims = [(d, d.claim_name or inherited.get(d.from_job or "", d.from_job)) for d in spec.data]
     written = {name for data, name in claims if not data.read_only}
     if checkpoints := spec.checkpoints:
-        claim = checkpoints.claim_name or children.claim_name(blueprint.owner.name)
+        claim = checkpoints.claim_name or children.claim_name(inputs.owner.name)
         written.add(claim)
         mount("checkpoints", _claim_source(claim, read_only=False), mountPath=checkpoints.mount_path)
     for index, (data, name) in enumerate(claims):
@@ -173,9 +173,9 @@ def _claim_source(name: str | None, read_only: bool) -> Json:
     return {"persistentVolumeClaim": _omit_empty(claimName=name, readOnly=read_only)}
 
 
-def _with_affinity(pod: Json, blueprint: Blueprint) -> Json:
+def _with_affinity(pod: Json, inputs: JobInputs) -> Json:
     """Narrows the template's own affinity to the nodes that placement chose."""
-    target = blueprint.target
+    target = inputs.target
     affinity = pod.get("affinity", {})
     avoid = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in target.avoid_nodes]
     node_affinity = affinity.get("nodeAffinity", {})
@@ -192,7 +192,7 @@ def _with_affinity(pod: Json, blueprint: Blueprint) -> Json:
     if target.one_node:
         together = {
             "topologyKey": "kubernetes.io/hostname",
-            "labelSelector": {"matchLabels": {JOB_NAME_LABEL: blueprint.job_name}},
+            "labelSelector": {"matchLabels": {JOB_NAME_LABEL: inputs.job_name}},
         }
         affinity = merged(affinity, {"podAffinity": {_REQUIRED: [together]}})
     return {**pod, **_omit_empty(affinity=affinity)}

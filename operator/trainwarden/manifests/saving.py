@@ -22,7 +22,9 @@ _USES_ARGUMENTS = re.compile(r"\$\{?[@*1]")
 class Run:
     submitted: int = 0  # Unix time
     placed: int = 0  # when this Job is created
-    fences: bool = False  # older pods may still write to the checkpoint volume, and must be fenced off
+    fence_old_pods: bool = (
+        False  # older pods may still write to the checkpoint volume, and must be fenced off
+    )
 
 
 def with_saving(pod_spec: Json, owner: Meta, spec: TrainingJobSpec, run: Run) -> Json:
@@ -45,7 +47,7 @@ def with_saving(pod_spec: Json, owner: Meta, spec: TrainingJobSpec, run: Run) ->
         saving.SAVE_TIMEOUT_VARIABLE: min(spec.save_seconds, spec.grace_seconds),
         saving.SAVE_EVERY_VARIABLE: checkpoints.every and checkpoints.every.seconds,
         saving.PLACED_VARIABLE: run.placed,
-        saving.FENCE_VARIABLE: int(run.fences),
+        saving.FENCE_VARIABLE: int(run.fence_old_pods),
     }
     values = {name: value for name, value in values.items() if value}
     values |= {f"{saving.RESUME_ARGUMENT_VARIABLE}{number}": arg for number, arg in enumerate(resume_args)}

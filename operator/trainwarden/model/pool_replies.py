@@ -1,32 +1,11 @@
 """What pool providers answer: plain data, so that decisions can read it."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
-from trainwarden.api.monitor_reasons import ReadyReason
+from trainwarden.api.monitor_reasons import PoolCause
 
 # The handle of a write that may or may not have arrived: the next call may be the one that acts.
 UNANSWERED = "unanswered"
-
-
-class PoolCause(StrEnum):
-    """Why a request is held up or refused. The values serve as reasons in conditions and Events."""
-
-    BUSY = "PoolBusy"
-    THROTTLED = "Throttled"
-    UNREACHABLE = "PoolUnreachable"
-    QUOTA = "QuotaExceeded"
-    STOCK_OUT = "OutOfStock"
-    PERMISSION = "PermissionDenied"
-    MISCONFIGURED = "PoolMisconfigured"
-    NOT_A_MEMBER = "NotInPool"
-    WRONG_MACHINE = "WrongMachine"
-    UPGRADE_UNFINISHED = "UpgradeUnfinished"
-    AUTOSCALED = "OwnedByAutoscaler"
-    FAILED = "OperationFailed"
-
-
-Failure = ReadyReason | PoolCause  # why a pool is not Ready
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +13,9 @@ class Inventory:
     size: int  # machines that exist or are requested; AKS counts one that is being deleted until it is gone
     starting: int = 0  # those of them that have no Node yet
     owner: str = ""  # the autoscaler that owns the pool, in words; then we add and remove nothing
-    strangers: frozenset[str] = frozenset()  # nodes that are not this pool's: never drain them
+    non_members: frozenset[str] = frozenset()  # nodes that are not this pool's: never drain them
     min_size: int = 0  # the platform's own floor
-    failed_order: bool = False  # a scale-up has failed, and the platform would keep retrying it
+    failed_growth: bool = False  # a scale-up has failed, and the platform would keep retrying it
 
 
 @dataclass(frozen=True, slots=True)

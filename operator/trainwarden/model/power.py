@@ -19,7 +19,7 @@ class Stage(StrEnum):
     STARTING = "Starting"  # the provider may have been asked to power it on
 
 
-class PowerMark(Model):
+class PowerState(Model):
     """The value of POWER_ANNOTATION, as JSON. It is stored data: add fields with defaults, change none."""
 
     monitor: str  # empty once its monitor is gone and an Event has said so
@@ -43,16 +43,16 @@ class PowerMark(Model):
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
-def mark_of(node: Node) -> PowerMark | None:
+def power_state_of(node: Node) -> PowerState | None:
     """None also if it cannot be read. `Node.parked` still holds then, and the node is left alone."""
     text = node.meta.annotations.get(POWER_ANNOTATION)
     return _decode(text) if text else None
 
 
 @lru_cache(maxsize=4096)
-def _decode(text: str) -> PowerMark | None:
+def _decode(text: str) -> PowerState | None:
     try:
-        return PowerMark.model_validate_json(text)
+        return PowerState.model_validate_json(text)
     except ValidationError:
         return None
 

@@ -49,7 +49,7 @@ class EventRecorder:
         except ApiError as error:
             if error.status == 409:  # an earlier try went through, and only its reply was lost
                 return True
-            if error.passing and time.monotonic() < deadline:
+            if error.retryable and time.monotonic() < deadline:
                 return False
             log.warning("an Event was lost: %s", error)
         return True

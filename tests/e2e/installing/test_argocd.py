@@ -11,8 +11,8 @@ from dev.cluster.operators import NAME, image_values
 from dev.host.processes import Process, run
 from dev.host.waiting import wait_for
 from dev.toolchain import images, tools
+from tests.support.installing import first_job
 from tests.support.jobs import in_phase, pods_of, reasons, status_when
-from tests.support.ways_in import first_job
 from tests.support.workers import claim
 
 pytestmark = pytest.mark.long

@@ -11,9 +11,9 @@ from dev.cluster.api import ApiError, condition
 from dev.cluster.operators import CHART, NAME, image_values, restricted_namespace
 from dev.host.waiting import wait_for
 from dev.toolchain import images
+from tests.support.installing import first_job, helm, install
 from tests.support.jobs import in_phase, name_of, pods_of
 from tests.support.views.user import User
-from tests.support.ways_in import first_job, helm, install
 
 pytestmark = pytest.mark.long
 

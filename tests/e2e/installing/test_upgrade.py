@@ -9,8 +9,8 @@ from dev.cluster.api import condition
 from dev.cluster.operators import CHART, NAME, restricted_namespace
 from dev.host.waiting import wait_for
 from dev.toolchain import history, images
+from tests.support.installing import first_job, helm, install
 from tests.support.jobs import in_phase, name_of, pods_of, reasons, status_when
-from tests.support.ways_in import first_job, helm, install
 
 pytestmark = pytest.mark.long
 

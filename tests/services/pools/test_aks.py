@@ -11,8 +11,9 @@ from azure.mgmt.containerservice import ContainerServiceClient, models
 from tests.support.pools.fake_azure import OPERATIONS, azure_error, check
 from tests.support.pools.fake_webhook import FakeWebhook
 from tests.support.pools.standin import SECRET
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import Machine, PoolRequest
-from trainwarden.model.pool_replies import Done, Inventory, PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Done, Inventory, Refused, RetryAfter
 
 
 @pytest.fixture

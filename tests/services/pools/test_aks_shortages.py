@@ -7,8 +7,9 @@ from aiohttp import web
 
 from tests.support.pools.fake_azure import OPERATIONS
 from tests.support.pools.standin import LOSE_REPLY, LOSE_REQUEST
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import PoolRequest
-from trainwarden.model.pool_replies import Done, InProgress, Inventory, PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Done, InProgress, Inventory, Refused, RetryAfter
 
 STOCK_OUT = {"code": "CreateVMSSAgentPoolFailed", "details": [{"code": "ZonalAllocationFailed"}]}
 listed_or_not = pytest.mark.parametrize("listed", [0, 1, 9])
@@ -85,11 +86,11 @@ async def test_no_kill_before_an_answer_is_stored_changes_the_result(platform, k
 async def test_an_untracked_failed_order_is_reported_and_withdrawn(platform, listed):
     before, nodes = platform.running(), platform.nodes()
     await abandon_an_order(platform, listed=listed)
-    assert await platform.pool.inspect(nodes) == Inventory(3, failed_order=True)
+    assert await platform.pool.inspect(nodes) == Inventory(3, failed_growth=True)
     assert await platform.pool.check(platform.machine(before[0])) is None
     assert not platform.writes
     for _ in range(3):
-        assert await platform.pool.withdraw_order() is None
+        assert await platform.pool.cancel_growth() is None
         platform.advance()
     assert await platform.pool.inspect(nodes) == Inventory(3)
     assert_holds_just(platform, before)
@@ -120,7 +121,7 @@ async def test_a_machine_that_appears_in_between_is_not_given_up(platform):
             platform.vms.append("aks-v100-1234-vmss000008")
 
     platform.fault = race
-    assert (await platform.pool.withdraw_order()).cause == PoolCause.BUSY
+    assert (await platform.pool.cancel_growth()).cause == PoolCause.BUSY
     assert platform.properties["count"] == 6
 
 
@@ -130,10 +131,10 @@ async def test_the_count_is_not_lowered_without_an_etag_or_while_the_list_lacks_
     body = platform._pool()
     del body["properties"]["eTag"]
     platform.fail_once(web.json_response(body), when=lambda seen: True)
-    assert await pool.withdraw_order() is None
+    assert await pool.cancel_growth() is None
     platform.vms.pop()
-    assert not (await pool.inspect(nodes)).failed_order
-    assert await pool.withdraw_order() is None
+    assert not (await pool.inspect(nodes)).failed_growth
+    assert await pool.cancel_growth() is None
     assert not platform.writes
 
 
@@ -167,7 +168,7 @@ async def test_a_vm_that_has_been_a_node_is_not_deleted(platform, kept_by):
         platform.properties["scaleDownMode"], nodes = "Deallocate", []
     await pool.inspect(nodes)
     for _ in range(3):
-        await pool.withdraw_order()
+        await pool.cancel_growth()
         platform.advance()
     assert ([seen.method for seen in platform.writes], len(platform.vms)) == (["PUT"], 3)
 
@@ -181,7 +182,7 @@ async def test_each_vm_size_is_lowered_to_its_own_machines(platform, existing, s
         virtualMachinesProfile={"scale": {"manual": manual}},
         virtualMachineNodesStatus=[{"size": s, "count": c} for s, c in zip(sizes, existing, strict=False)],
     )
-    await platform.pool.withdraw_order()
+    await platform.pool.cancel_growth()
     profiles = [json.loads(seen.body)["properties"]["virtualMachinesProfile"] for seen in platform.writes]
     assert [[entry["count"] for entry in each["scale"]["manual"]] for each in profiles] == sent
 

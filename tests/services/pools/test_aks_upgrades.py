@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from trainwarden.api.meta import Meta
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import PoolRequest
-from trainwarden.model.pool_replies import Done, PoolCause, Refused
+from trainwarden.model.pool_replies import Done, Refused
 
 BEHIND = {"orchestratorVersion": "1.34.1", "currentOrchestratorVersion": "1.33.5"}
 NO_STOCK = {"code": "ZonalAllocationFailed"}
@@ -24,8 +25,8 @@ def failed(state="Failed", **error):
 
 async def refusals(platform, nodes):
     pool, machine = platform.pool, platform.machine(platform.vms[0])
-    assert not (await pool.inspect(nodes)).failed_order
-    assert await pool.withdraw_order() is None
+    assert not (await pool.inspect(nodes)).failed_growth
+    assert await pool.cancel_growth() is None
     check = await pool.check(machine)
     outcomes = [
         check,

@@ -11,12 +11,13 @@ from aiohttp import web
 from tests.support.pools.fake_webhook import FakeWebhook
 from tests.support.pools.standin import LOSE_REPLY, LOSE_REQUEST, SECRET
 from trainwarden.api.meta import Meta
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import PoolProvider
 from trainwarden.clients.pools import interface, transport
 from trainwarden.clients.pools.interface import Machine, PoolRequest
 from trainwarden.clients.pools.providers import Providers
 from trainwarden.model.cluster import Node, Taint
-from trainwarden.model.pool_replies import Done, InProgress, Inventory, PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Done, InProgress, Inventory, Refused, RetryAfter
 
 every = pytest.mark.parametrize("provider", ["webhook", "redfish", "gke", "aks"])
 confirming = pytest.mark.parametrize("provider", ["redfish", "gke", "aks"])
@@ -121,7 +122,7 @@ async def test_is_not_done_until_the_machine_is_gone(platform):
 async def test_refuses_a_node_that_is_not_a_member(platform):
     outsider = Node(Meta("other-vm"), provider_id=platform.provider_id("other-vm"))
     inventory = await platform.pool.inspect([*platform.nodes(), outsider])
-    assert inventory == Inventory(3, strangers=frozenset({"other-vm"}))
+    assert inventory == Inventory(3, non_members=frozenset({"other-vm"}))
     for provider_id in (outsider.provider_id, "", "aws:///eu-west-1a/i-0", "gce://lab/../../x"):
         outcome = await platform.pool.remove(Machine("other-vm", provider_id), PoolRequest("removal"))
         assert (type(outcome), outcome.cause) == (Refused, PoolCause.NOT_A_MEMBER)
@@ -132,7 +133,7 @@ async def test_refuses_a_node_that_is_not_a_member(platform):
 @every
 async def test_a_healthy_pool_passes_the_check_and_has_no_order_to_withdraw(platform):
     assert await platform.pool.check(platform.machine(platform.running()[0])) is None
-    assert await platform.pool.withdraw_order() is None
+    assert await platform.pool.cancel_growth() is None
     assert not platform.writes
 
 

@@ -4,8 +4,9 @@ from aiohttp import web
 from tests.support.pools.discovery import find_method
 from tests.support.pools.fake_google import ZONES, google_error
 from tests.support.pools.standin import LOSE_REPLY
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import Machine, PoolRequest
-from trainwarden.model.pool_replies import Done, InProgress, Inventory, PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Done, InProgress, Inventory, Refused, RetryAfter
 
 STOCK_OUT = "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"
 

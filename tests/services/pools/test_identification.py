@@ -4,9 +4,10 @@ import pytest
 
 from tests.support.pools.fake_ilo import FakeIlo
 from trainwarden.api.meta import Meta
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import Machine, PoolRequest
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import Done, PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Done, Refused, RetryAfter
 
 OWN = "4c4c4544-0036-3510-8034-b7c04f445632"
 OTHER = "4c4c4544-0036-3510-8034-b7c04f445633"

@@ -5,8 +5,9 @@ from aiohttp import web
 
 from tests.support.pools.fake_webhook import FakeWebhook
 from tests.support.pools.standin import LOSE_REPLY
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import PoolRequest
-from trainwarden.model.pool_replies import Done, InProgress, PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Done, InProgress, Refused, RetryAfter
 
 
 @pytest.fixture

@@ -39,17 +39,17 @@ async def test_names_the_cause_and_never_the_value(stored, words):
     with pytest.raises(SecretError, match=words) as caught:
         await Secrets(FakeKube(**stored), "trainwarden").read_token(TOKEN)
     assert SECRET not in str(caught.value)
-    assert not caught.value.passing
+    assert not caught.value.retryable
 
 
 @pytest.mark.parametrize(
-    ("status", "words", "passing"), [(403, "Give its service", False), (0, "no reply", True)]
+    ("status", "words", "retryable"), [(403, "Give its service", False), (0, "no reply", True)]
 )
-async def test_tells_a_missing_permission_from_an_outage(status, words, passing):
+async def test_tells_a_missing_permission_from_an_outage(status, words, retryable):
     class Refusing:
         async def get(self, kind, key):
             raise ApiError(status, "no reply")
 
     with pytest.raises(SecretError, match=words) as caught:
         await Secrets(Refusing(), "trainwarden").read(TOKEN)
-    assert caught.value.passing == passing
+    assert caught.value.retryable == retryable

@@ -7,11 +7,12 @@ import pytest
 from aiohttp import web
 
 from tests.support.pools.standin import LOSE_REPLY, SECRET
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import PoolProvider
 from trainwarden.clients.pools.interface import Machine, PoolRequest
 from trainwarden.clients.pools.providers import Providers
 from trainwarden.clients.pools.webhook import sign
-from trainwarden.model.pool_replies import Done, PoolCause, Refused
+from trainwarden.model.pool_replies import Done, Refused
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from dev.toolchain import tools
 from tests.support.monitor.records import NVIDIA, node_of, snapshot_of, spec_of
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
-from trainwarden.controllers.monitor.reader import Reader, Subscription
-from trainwarden.decisions.monitor.status import verdicts
+from trainwarden.controllers.monitor.reader import PrometheusReader, Subscription
+from trainwarden.decisions.monitor.status import node_states
 from trainwarden.decisions.pool.plan import PoolPlan
 
 GKE_NODE = "gke-ml-v100-0a1b2c3d-x7k2"
@@ -63,19 +63,19 @@ async def read(url, job, matchers=None, shown="ab", **fields):
     settings = {"url": url, "matchers": {"job": job, **(matchers or {})}}
     spec = spec_of(prometheus=settings, idle={"for": "1m"}, **fields)
     client = PrometheusClient(spec.prometheus, None, None)
-    reader = Reader(Context(OurPods(), "trainwarden", NODES, []), spec, client)
+    reader = PrometheusReader(Context(OurPods(), "trainwarden", NODES, []), spec, client)
     reader.subscriptions.append(monitor := Subscription(spec))
     await reader.read()
     client.close()
-    snapshot = snapshot_of(spec, NODES, monitor.seen, time.time())
+    snapshot = snapshot_of(spec, NODES, monitor.latest, time.time())
     assert not snapshot.gpu_with_memory_in_use(NODES[0])
-    return monitor.seen.finding, [verdicts(snapshot, PoolPlan([]))[name][0] for name in shown]
+    return monitor.latest.condition, [node_states(snapshot, PoolPlan([]))[name][0] for name in shown]
 
 
 @pytest.mark.parametrize("job", ["both", "federated", "only-ours", "only-ours-without-pods"])
 async def test_only_our_own_series_are_read(url, job):
-    finding, states = await read(url, job)
-    assert (finding.holds, states) == (True, ["Idle", "Unknown"])
+    condition, states = await read(url, job)
+    assert (condition.holds, states) == (True, ["Idle", "Unknown"])
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ async def test_only_our_own_series_are_read(url, job):
     [("only-theirs", "{cluster: lab}"), ("same-notebook", "lab"), ("both-without-pods", "x}")],
 )
 async def test_series_that_may_be_another_clusters_show_nothing(url, job, label):
-    finding, states = await read(url, job)
-    assert (finding.reason, states) == ("OtherCluster", ["Unknown", "Unknown"])
-    assert label in finding.message and "prometheus.matchers" in finding.message
+    condition, states = await read(url, job)
+    assert (condition.reason, states) == ("OtherCluster", ["Unknown", "Unknown"])
+    assert label in condition.message and "prometheus.matchers" in condition.message
 
 
 async def test_a_generated_node_name_counts_as_this_clusters(url):

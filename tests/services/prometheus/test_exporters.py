@@ -14,8 +14,8 @@ from tests.support.monitor.traps import CASES, HISTORY, STALE_AFTER
 from trainwarden.clients.prometheus import PrometheusClient
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.metrics import PER_GPU
-from trainwarden.controllers.monitor.reader import Reader, Subscription
-from trainwarden.decisions.monitor.status import verdicts
+from trainwarden.controllers.monitor.reader import PrometheusReader, Subscription
+from trainwarden.decisions.monitor.status import node_states
 from trainwarden.decisions.pool.plan import PoolPlan
 
 PLACES = {
@@ -85,19 +85,21 @@ async def read(url, nodes=NODES, prometheus=None, rounds=1, **fields):
     settings = {"url": url, "staleAfter": f"{STALE_AFTER}s", **(prometheus or {})}
     spec = spec_of(prometheus=settings, interval="4m", idle={"for": "4m"}, **fields)
     client = PrometheusClient(spec.prometheus, None, None)
-    reader = Reader(context := Context(ExporterPods(), "trainwarden", nodes, PODS), spec, client)
+    reader = PrometheusReader(context := Context(ExporterPods(), "trainwarden", nodes, PODS), spec, client)
     reader.subscriptions.append(monitor := Subscription(spec))
     for _ in range(rounds):
         await reader.read()
     client.close()
     assert context.kube.listings <= 2
-    return monitor.seen, verdicts(snapshot_of(spec, nodes, monitor.seen, time.time(), PODS), PoolPlan([]))
+    return monitor.latest, node_states(
+        snapshot_of(spec, nodes, monitor.latest, time.time(), PODS), PoolPlan([])
+    )
 
 
 @pytest.mark.parametrize("rounds", [1, 2])
 async def test_every_node_of_a_mixed_cluster_is_judged_correctly(request, server, rounds):
     seen, states = await read(server, rounds=rounds, prometheus={"matchers": {"cluster": 'a"b'}})
-    assert seen.finding.holds, seen.finding
+    assert seen.condition.holds, seen.condition
     assert len(seen.exporters) == 5
     expected = {name: (case.state, case.reason if rounds == 1 else "") for name, case in CASES.items()}
     if request.node.callspec.params["server"] == "victoria-metrics":
@@ -162,6 +164,6 @@ async def test_a_ratio_mistaken_for_a_percentage_gives_no_idle(server):
 )
 async def test_a_mistake_is_named_with_its_fix(server, path, settings, reason, fix):
     seen, states = await read(server + path, **settings)
-    assert (seen.finding.holds, seen.finding.reason) == (False, reason)
-    assert fix in seen.finding.message
+    assert (seen.condition.holds, seen.condition.reason) == (False, reason)
+    assert fix in seen.condition.message
     assert "Idle" not in {state for state, _ in states.values()}

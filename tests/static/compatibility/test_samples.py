@@ -15,7 +15,7 @@ from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.collector.progress import Line, parse_line
 from trainwarden.model import children
 from trainwarden.model.cluster import Node
-from trainwarden.model.power import mark_of
+from trainwarden.model.power import power_state_of
 from trainwarden.protocol import profiles, stacks
 from trainwarden.protocol.measurements import MeasurementReport
 from trainwarden.protocol.state import WorkerState
@@ -36,7 +36,7 @@ def test_a_placed_job_keeps_its_pods_and_its_claim():
     assert placed
     for job in placed:
         name, status = job.meta.name, job.status
-        assert job.spec.shape == status.placement.shape
+        assert job.spec.pod_digest == status.placement.shape
         assert children.job_name(name, status.placements) == status.placement.job_name
         assert not status.checkpoints or children.claim_name(name) == status.checkpoints.claim_name
 
@@ -44,7 +44,7 @@ def test_a_placed_job_keeps_its_pods_and_its_claim():
 def test_a_node_that_was_turned_off_is_still_known():
     (node,) = of_kind("Node").values()
     written = json.loads(node["metadata"]["annotations"][POWER_ANNOTATION])
-    assert lost(written, mark_of(Node.from_body(node)).to_json()) == []
+    assert lost(written, power_state_of(Node.from_body(node)).to_json()) == []
 
 
 @pytest.mark.parametrize(("name", "kind"), [("state", WorkerState), ("measurements", MeasurementReport)])

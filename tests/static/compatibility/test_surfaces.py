@@ -1,4 +1,4 @@
-"""Nothing that has been recorded may break. docs/compatibility.md says what to do if this fails."""
+"""No recorded name may break unnoticed. docs/compatibility.md says what to do if this fails."""
 
 import copy
 

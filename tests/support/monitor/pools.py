@@ -6,7 +6,7 @@ from trainwarden.decisions.monitor.observation import NOT_YET
 from trainwarden.decisions.pool.plan import plan
 from trainwarden.decisions.pool.steps import SetGrowth, SetPower
 from trainwarden.model.pool_replies import Inventory
-from trainwarden.model.power import PowerMark, Stage
+from trainwarden.model.power import PowerState, Stage
 
 NOW = 100_000
 WEBHOOK = {"webhook": {"url": "http://127.0.0.1:1"}}
@@ -21,7 +21,7 @@ def pool_snapshot(pool, nodes=(), pods=(), inventory=_EMPTY, dry_run=False, **fi
 
 
 def parked_node(name, stage, age=0, ready=None, gpus=None, **fields):
-    power = PowerMark(monitor="gpus", stage=stage, since=NOW - age, gpus={NVIDIA: 2}, **fields)
+    power = PowerState(monitor="gpus", stage=stage, since=NOW - age, gpus={NVIDIA: 2}, **fields)
     ready = stage is not Stage.OFF if ready is None else ready
     return node_of(
         name, gpus, annotations={POWER_ANNOTATION: power.encode()}, unschedulable=True, ready=ready

@@ -11,7 +11,7 @@ from trainwarden.decisions.monitor.attribution import Locator
 from trainwarden.decisions.monitor.observation import NOT_YET, observe
 from trainwarden.decisions.monitor.queries import Query
 from trainwarden.decisions.monitor.readings import Readings
-from trainwarden.decisions.monitor.status import verdicts
+from trainwarden.decisions.monitor.status import node_states
 from trainwarden.decisions.pool import steps
 from trainwarden.decisions.pool.lifecycle import after_call
 from trainwarden.decisions.pool.plan import plan
@@ -71,7 +71,7 @@ class Scenario:
 
     @property
     def reason(self):
-        return verdicts(snapshot := self.snapshot(), plan(snapshot))["a"][1]
+        return node_states(snapshot := self.snapshot(), plan(snapshot))["a"][1]
 
     def stays_on(self, why):
         assert (self.calls, self.evicted) == ([], [])

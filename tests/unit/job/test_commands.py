@@ -45,7 +45,7 @@ async def test_only_an_accepted_dump_goes_unwritten(before, action, command, acc
     pod = Pod(Meta("worker", annotations={ANNOTATION: before.encode(), DIGEST_ANNOTATION: "ours"}))
     kube, collectors = (
         Mock(patch=AsyncMock()),
-        Mock(tell=AsyncMock(return_value=accepted), token_digest=lambda _: "ours"),
+        Mock(send_command=AsyncMock(return_value=accepted), token_digest=lambda _: "ours"),
     )
     job = Resource(Meta("job"), None, TrainingJobStatus())
     snapshot = JobSnapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
@@ -54,7 +54,7 @@ async def test_only_an_accepted_dump_goes_unwritten(before, action, command, acc
     )
     written = [call.args[2]["metadata"]["annotations"] for call in kube.patch.await_args_list]
     assert written == [{ANNOTATION: command.encode()}] * is_written
-    collectors.tell.assert_awaited_once()
+    collectors.send_command.assert_awaited_once()
 
 
 def commands_sent(world):

@@ -11,7 +11,7 @@ from trainwarden.api.job_status import Target
 from trainwarden.api.meta import Meta
 from trainwarden.api.vendors import Vendor
 from trainwarden.manifests import children
-from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.manifests.pod import JobInputs, PodSettings
 
 OWNER = Meta("bert", "team", "uid", labels={"app.kubernetes.io/instance": "argo"})
 SETTINGS = PodSettings("trainwarden:1", runtime_classes={Vendor.CUDA: "nvidia"})
@@ -22,7 +22,7 @@ def spec_of(**fields):
 
 
 def template(target=None, **fields):
-    plan = Blueprint(
+    plan = JobInputs(
         OWNER, spec_of(**fields), SETTINGS, target or Target(choice=0), "bert-1", 1, {"tok": "tokens"}
     )
     return children.job(plan)["spec"]["template"]
@@ -144,10 +144,13 @@ def test_the_checkpoint_claim_is_shared_and_nothing_ties_it_to_the_job():
 
 
 def test_the_shape_ignores_policy_and_never_changes_between_releases():
-    assert spec_of().shape == spec_of(suspend=True, stall={"timeout": "5m"}, runID="b", workers=1).shape
-    assert spec_of().shape != spec_of(workers=2).shape
+    assert (
+        spec_of().pod_digest
+        == spec_of(suspend=True, stall={"timeout": "5m"}, runID="b", workers=1).pod_digest
+    )
+    assert spec_of().pod_digest != spec_of(workers=2).pod_digest
     # Running jobs store it: a different value here would restart them on upgrade.
-    assert spec_of().shape == "b84969f7cd4cc7b0"
+    assert spec_of().pod_digest == "b84969f7cd4cc7b0"
 
 
 def test_a_label_may_be_named_like_a_list_of_the_pod():

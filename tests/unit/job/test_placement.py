@@ -11,7 +11,7 @@ from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.meta import Meta, Owner
 from trainwarden.decisions.placement.groups import Fleet, Option
 from trainwarden.decisions.placement.hardware import Match, match
-from trainwarden.decisions.placement.queue import GpuRequest, PendingJob, allot
+from trainwarden.decisions.placement.queue import GpuRequest, PendingJob, allocate
 from trainwarden.decisions.scheduling import selects
 from trainwarden.model.cluster import Demand, Node, Pod, Taint
 
@@ -25,8 +25,8 @@ def accelerator(**fields):
     return Accelerator.model_validate({"vendor": "CUDA", **fields})
 
 
-def job(name, workers=1, gpus=8, choices=({},), **more):
-    accelerators = [accelerator(**choice) for choice in choices]
+def job(name, workers=1, gpus=8, choices=None, **more):
+    accelerators = [accelerator(**choice) for choice in choices or [{}]]
     options = tuple(Option(i, each, Demand({each.resource: gpus})) for i, each in enumerate(accelerators))
     return PendingJob(("team", name), name, 0, GpuRequest(repr(options), options, workers), **more)
 
@@ -36,7 +36,7 @@ def holding(node, gpus, kind="Job"):
 
 
 def allocated(fleet, *jobs):
-    return {name: allocation for (_, name), allocation in allot(fleet, jobs).items()}
+    return {name: allocation for (_, name), allocation in allocate(fleet, jobs).items()}
 
 
 def allowed_nodes(allocation, nodes):
@@ -125,14 +125,14 @@ def test_a_job_waits_for_the_first_choice_that_could_ever_be_supplied():
     template = Node(Meta("t", labels=labels, annotations={"trainwarden.dev/template": "x"}), {GPU: 8})
     asked = job("j", choices=[{"vendor": "ROCm"}, {"models": ["H100"]}])
     allocation = allocated(Fleet([], possible_nodes=[template]), asked)["j"]
-    assert (allocation.fits, allocation.hopeless, allocation.target.choice) == (False, False, 1)
+    assert (allocation.fits, allocation.unsatisfiable, allocation.target.choice) == (False, False, 1)
     assert allowed_nodes(allocation, [gpu_node("new", labels={"pool": "h100"}), gpu_node("other")]) == ["new"]
 
 
 def test_unbound_pods_of_a_placed_job_count_as_using_gpus():
     fleet = Fleet([gpu_node("a")])
     target = allocated(fleet, job("first"))["first"].target
-    assert not allocated(fleet, job("first", target=target, unbound=1), job("a-second"))["a-second"].fits
+    assert not allocated(fleet, job("first", target=target, unbound_pods=1), job("a-second"))["a-second"].fits
 
 
 def test_small_jobs_use_what_the_large_one_does_not_wait_for():
@@ -140,19 +140,21 @@ def test_small_jobs_use_what_the_large_one_does_not_wait_for():
     fleet = Fleet(nodes, [holding("b", 2), holding("c", 7)])
     allocations = allocated(fleet, job("1-large", 2), job("2-small", gpus=1), job("3-small", gpus=1))
     assert (allocations["2-small"].fits, allowed_nodes(allocations["2-small"], nodes)) == (True, ["c"])
-    assert allocations["3-small"].behind == ("team", "1-large")
+    assert allocations["3-small"].blocked_by == ("team", "1-large")
 
 
 def test_equal_single_worker_jobs_and_kueue_jobs_are_never_blocked():
     fleet = Fleet([gpu_node("a")], [holding("a", 8)])
-    assert [each.behind for each in allocated(fleet, job("1"), job("2"), job("3")).values()] == [None] * 3
-    assert allocated(fleet, job("1", 2, 4), job("2", gpus=1, queued=True))["2"].behind is None
+    assert [each.blocked_by for each in allocated(fleet, job("1"), job("2"), job("3")).values()] == [None] * 3
+    assert allocated(fleet, job("1", 2, 4), job("2", gpus=1, uses_kueue=True))["2"].blocked_by is None
 
 
 @pytest.mark.parametrize(("holder", "fits"), [("Job", False), ("StatefulSet", True)])
 def test_a_job_in_back_off_reserves_nodes_only_if_their_pods_will_end(holder, fits):
     fleet = Fleet([gpu_node("a"), gpu_node("b")], [holding("b", 1, holder)])
-    assert allocated(fleet, job("1-large", 2, resting=True), job("2-small", gpus=1))["2-small"].fits == fits
+    assert (
+        allocated(fleet, job("1-large", 2, backing_off=True), job("2-small", gpus=1))["2-small"].fits == fits
+    )
 
 
 def _can_be_packed(pods, free):
@@ -180,9 +182,9 @@ def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_
         allowed = allowed_nodes(allocation, nodes)
         if allocation.fits:
             pods += [(gpus, allowed)] * workers
-        elif workers > 1 and not allocation.behind:
+        elif workers > 1 and not allocation.blocked_by:
             # A job that can never run may overlap with others, until scheduleTimeout releases its GPUs.
-            waiting_gangs.update((node, allocation.hopeless) for node in allowed)
+            waiting_gangs.update((node, allocation.unsatisfiable) for node in allowed)
         assert workers == 1 or len({machines[int(name[1:])][0] for name in allowed}) <= 1
     free = {f"n{i}": 8 - used for i, (_, used) in enumerate(machines)}
     assert _can_be_packed(sorted(pods, reverse=True), free)
@@ -194,5 +196,5 @@ def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_
 )
 def test_a_job_that_can_never_run_blocks_no_other(impossible):
     off = Node(Meta("off", annotations={"trainwarden.dev/power": "{}"}), {GPU: 8})
-    assert allocated(Fleet([off]), impossible, job("2", gpus=1))["2"].behind is None
+    assert allocated(Fleet([off]), impossible, job("2", gpus=1))["2"].blocked_by is None
     assert allocated(Fleet([gpu_node("a")], [holding("a", 1)]), impossible, job("2", gpus=1))["2"].fits

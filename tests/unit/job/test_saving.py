@@ -8,7 +8,7 @@ from tests.unit.job.world import World, gpu_node
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import Target
 from trainwarden.api.meta import Meta
-from trainwarden.manifests.pod import Blueprint, PodSettings, pod_template
+from trainwarden.manifests.pod import JobInputs, PodSettings, pod_template
 from trainwarden.manifests.saving import Run
 from trainwarden.model.cluster import Node, Taint
 from trainwarden.protocol.saving import Checkpoint, Problem, Saving
@@ -169,11 +169,11 @@ def pod_of(**fields):
         "accelerators": [{"vendor": "CPU"}],
         "checkpoints": {"size": "1Gi"},
     }
-    blueprint = Blueprint(
+    inputs = JobInputs(
         Meta("job", uid="0b1c2d3e-4f"), TrainingJobSpec.model_validate(spec | fields), PodSettings("ours"),
         Target(choice=0), "job-1", run=Run(100, 200),
     )  # fmt: skip
-    return pod_template(blueprint)["spec"]
+    return pod_template(inputs)["spec"]
 
 
 def test_the_grace_period_is_sized_for_the_save_unless_the_template_has_its_own():

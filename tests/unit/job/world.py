@@ -13,7 +13,7 @@ from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import FailureDetails, JobSnapshot, Worker
 from trainwarden.decisions.placement.groups import Fleet, Option
-from trainwarden.decisions.placement.queue import allot
+from trainwarden.decisions.placement.queue import allocate
 from trainwarden.decisions.reporting import Event
 from trainwarden.manifests.pod import child_labels
 from trainwarden.model.children import Claim, Job, Service
@@ -182,9 +182,9 @@ class World:
                 Option(choice, each, Demand({each.resource: spec.gpus_per_worker}))
                 for choice, each in enumerate([] if self.spec_error else spec.accelerators)
             ),
-            options_digest=spec.shape,
+            options_digest=spec.pod_digest,
             now=self.now,
-            allocation=allot(fleet, [self.pending_job]).get(self.meta.key) if self.pending_job else None,
+            allocation=allocate(fleet, [self.pending_job]).get(self.meta.key) if self.pending_job else None,
             batch_job=child,
             old_jobs=[self.child] if self.child and not child else [],
             service=self.service,

@@ -9,17 +9,18 @@ import pytest
 
 from tests.support.monitor.records import NVIDIA, pod_of, spec_of
 from tests.support.monitor.scenario import Scenario
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.monitor_spec import Reclaim
 from trainwarden.clients.prometheus import QueryError
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.local_data import LocalDataTracker
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
-from trainwarden.controllers.monitor.reader import Reader, Readers, Subscription
+from trainwarden.controllers.monitor.reader import PrometheusReader, PrometheusReaders, Subscription
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
 from trainwarden.decisions.monitor.observation import NOT_YET, PodUse
 from trainwarden.decisions.monitor.queries import sample_queries
 from trainwarden.model.evidence import PodGpus
-from trainwarden.model.pool_replies import Inventory, PoolCause, Refused
+from trainwarden.model.pool_replies import Inventory, Refused
 
 
 class EmptyPrometheus:
@@ -35,26 +36,26 @@ class EmptyPrometheus:
 
 
 async def test_rounds_go_on_after_a_listener_raises():
-    reader, rounds = Reader(Context(None, ""), spec_of(), EmptyPrometheus()), asyncio.Queue()
+    reader, rounds = PrometheusReader(Context(None, ""), spec_of(), EmptyPrometheus()), asyncio.Queue()
 
     def listener():
-        rounds.put_nowait(monitor.seen)
+        rounds.put_nowait(monitor.latest)
         reader.round_requested.set()
         raise RuntimeError
 
     reader.subscriptions.append(monitor := Subscription(spec_of(), listener))
     task = asyncio.create_task(reader.run())
     for _ in range(2):
-        assert (await asyncio.wait_for(rounds.get(), 30)).finding.holds
+        assert (await asyncio.wait_for(rounds.get(), 30)).condition.holds
     task.cancel()
 
 
 async def test_a_round_too_slow_to_be_of_use_says_so():
     spec = spec_of(interval="1s", prometheus={"url": "http://127.0.0.1:1", "timeout": "1s"})
-    reader = Reader(Context(None, ""), spec, EmptyPrometheus(delay=60))
+    reader = PrometheusReader(Context(None, ""), spec, EmptyPrometheus(delay=60))
     reader.subscriptions.append(monitor := Subscription(spec))
     await reader.read()
-    assert monitor.seen.finding.reason == "TimedOut"
+    assert monitor.latest.condition.reason == "TimedOut"
 
 
 @pytest.mark.parametrize("turns", range(6))
@@ -67,7 +68,7 @@ async def test_a_reader_ends_though_a_query_fails_as_it_is_cancelled(turns):
             await refused.wait()
             raise QueryError("Unreachable", "down")
 
-    task = asyncio.create_task(Reader(Context(None, ""), spec_of(), Failing()).run())
+    task = asyncio.create_task(PrometheusReader(Context(None, ""), spec_of(), Failing()).run())
     await asked.wait()
     refused.set()
     for _ in range(turns):
@@ -85,14 +86,14 @@ async def test_monitors_that_read_alike_share_their_queries():
             asked.append(promql)
             return take([])
 
-    readers = Readers(Context(None, ""), lambda _: Counting())
+    readers = PrometheusReaders(Context(None, ""), lambda _: Counting())
     specs = [spec_of(nodeSelector={"pool": str(number)}) for number in range(20)] + [spec_of(interval="1m")]
     monitors = [Subscription(spec, lambda: rounds.put_nowait(None)) for spec in specs]
     for monitor in monitors:
         readers.subscribe(monitor)
     for _ in monitors:
         await asyncio.wait_for(rounds.get(), 30)
-    assert all(monitor.seen.finding.holds for monitor in monitors)
+    assert all(monitor.latest.condition.holds for monitor in monitors)
     assert len(asked) == 2 * len(list(sample_queries(specs[0], 150)))
     for monitor in monitors:
         readers.unsubscribe(monitor)
@@ -106,7 +107,9 @@ async def test_an_expression_may_not_repeat_a_lost_series_for_longer_than_a_samp
             ages[promql] = max_age
             return take([])
 
-    await Reader(Context(None, ""), spec_of(queries={"utilization": "max(load)"}), Recording()).read()
+    await PrometheusReader(
+        Context(None, ""), spec_of(queries={"utilization": "max(load)"}), Recording()
+    ).read()
     assert {("load" in promql, age) for promql, age in ages.items()} == {(True, 120), (False, 0)}
 
 

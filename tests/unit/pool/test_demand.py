@@ -17,12 +17,13 @@ from tests.support.monitor.pools import (
 )
 from tests.support.monitor.records import AMD, NVIDIA
 from tests.support.monitor.scenario import START, Scenario, node, pod
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.names import NO_REMEDIATION_ANNOTATION, POWER_ANNOTATION, POWER_OFF_FAILED_ANNOTATION
 from trainwarden.decisions.pool.lifecycle import advance_orphan
 from trainwarden.decisions.pool.plan import after_cancel, plan
 from trainwarden.decisions.pool.steps import CancelGrowth
-from trainwarden.model.pool_replies import Inventory, PoolCause, Refused
-from trainwarden.model.power import Stage, mark_of
+from trainwarden.model.pool_replies import Inventory, Refused
+from trainwarden.model.power import Stage, power_state_of
 
 USED, RESERVED = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_RESERVED"
 SAFE_TO_EVICT = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}
@@ -104,7 +105,17 @@ def test_longhorns_share_manager_stays_even_if_safe_to_evict(metadata_patch):
 
 
 @pytest.mark.parametrize(
-    ("value", "stays"), [("8h", True), ("1h30m", True), ("8 hours", True), ("5m", False), ("false", False)]
+    ("value", "stays"),
+    [
+        ("8h", True),
+        ("1h30m", True),
+        ("8 hours", True),
+        ("5m", False),
+        (".1h", False),
+        ("500ms", False),
+        ("2d", True),
+        ("false", False),
+    ],
 )
 def test_do_not_disrupt_can_be_a_duration(value, stays):
     body = pod("web", metadata={"annotations": {"karpenter.sh/do-not-disrupt": value}})
@@ -153,7 +164,7 @@ def test_no_more_nodes_go_off_while_one_has_not_come_back():
 
 @pytest.mark.parametrize(("settings", "steps"), [({}, [CancelGrowth()]), ({"dry_run": True}, [])])
 def test_a_failed_scale_up_is_cancelled(settings, steps):
-    snapshot = pool_snapshot(GKE, inventory=Inventory(0, failed_order=True), **settings)
+    snapshot = pool_snapshot(GKE, inventory=Inventory(0, failed_growth=True), **settings)
     assert plan(snapshot).steps == steps
     [pause] = after_cancel(snapshot, None)
     assert not plan(replace(snapshot, pauses={pause.key: pause})).steps
@@ -161,7 +172,7 @@ def test_a_failed_scale_up_is_cancelled(settings, steps):
 
 def test_a_removal_that_the_cloud_has_outlives_its_monitor():
     going = parked_node("a", Stage.STOPPING, 1000, handle="operation")
-    assert advance_orphan(going, mark_of(going), NOW)[-1].power is not None
+    assert advance_orphan(going, power_state_of(going), NOW)[-1].power is not None
 
 
 def apart(key=ZONE, **term):

@@ -15,6 +15,7 @@ from tests.support.monitor.pools import (
     scale_up_size,
 )
 from tests.support.monitor.records import AMD, NVIDIA, node_of, pod_of
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.monitor_status import MAX_ACTIONS, MAX_FAULTS, Fault, GPUMonitorStatus, Growth
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.updating import updated
@@ -33,7 +34,7 @@ from trainwarden.decisions.pool.steps import (
 from trainwarden.decisions.reporting import Event
 from trainwarden.model.cluster import Demand, Taint
 from trainwarden.model.node_contents import NodeContents, NodePod, PersistentVolume
-from trainwarden.model.pool_replies import Inventory, PoolCause, Refused
+from trainwarden.model.pool_replies import Inventory, Refused
 from trainwarden.model.power import Stage
 
 TEMPLATE = {**GKE, "nodeTemplate": {"vendor": "CUDA", "model": "V100", "gpus": 2}}
@@ -341,8 +342,8 @@ def test_the_largest_status_is_under_64_kib():
     snapshot = pool_snapshot(GKE, nodes)
     snapshot = replace(snapshot, shape=learned_shape(snapshot))
     states = {node.name: ("Idle", "x" * 1000) for node in nodes}
-    ready = replace(status.readiness(snapshot, PoolPlan([]), None), message="x" * 9000)
-    result = status.reported(GPUMonitorStatus(), snapshot, states, ready, 1)
+    ready = replace(status.readiness(snapshot, PoolPlan([])), message="x" * 9000)
+    result = status.next_status(GPUMonitorStatus(), snapshot, states, ready, 1)
     result = status.with_actions(result, [(NOW, Event("Reason", "x" * 1000))] * 2 * MAX_ACTIONS)
     fault = Fault(node="n" * 63, gpu="g" * 113, metric="m" * 60, message="x" * 200, time=NOW)
     assert len(json.dumps(updated(result, faults=[fault] * MAX_FAULTS).to_json())) < 64 * 1024

@@ -8,11 +8,12 @@ import pytest
 
 from bench.pool_world import GPU, POOL, Monitor, World
 from tests.support.monitor.records import pod_of, spec_of
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.decisions.monitor.observation import failed
 from trainwarden.decisions.pool.lifecycle import STOP_TIMEOUT
 from trainwarden.decisions.pool.steps import ListNode, Pause
-from trainwarden.model.pool_replies import UNANSWERED, Done, InProgress, PoolCause, Refused
-from trainwarden.model.power import Stage, mark_of
+from trainwarden.model.pool_replies import UNANSWERED, Done, InProgress, Refused
+from trainwarden.model.power import Stage, power_state_of
 
 IDLE_FOR, TICK, MIN_NODES = 40, 5, 1
 SPEC = spec_of(
@@ -60,7 +61,7 @@ class Trial:
         if machine.powered and machine.node.ready:
             self.world.bind(pod, machine)
             self.written |= {machine.node.name} if paths else set()
-        elif (power := mark_of(machine.node)) and power.stage is Stage.OFF and self.happens(0.3):
+        elif (power := power_state_of(machine.node)) and power.stage is Stage.OFF and self.happens(0.3):
             self.world.bind(replace(pod, host_paths=()), machine)
             self.tally["bound while off"] += 1
 
@@ -113,7 +114,7 @@ class Trial:
 
     def check(self):
         machines = self.world.machines
-        states = [power for machine in machines.values() if (power := mark_of(machine.node))]
+        states = [power for machine in machines.values() if (power := power_state_of(machine.node))]
         assert (
             sum(power.stage in (Stage.DRAINING, Stage.STOPPING) and not power.answered for power in states)
             <= 1
@@ -121,7 +122,7 @@ class Trial:
         assert machines[CORDONED].node.unschedulable
         assert not any(machines[name].node.parked for name in UNTOUCHABLE)
         for pod in self.world.pods.values():
-            power = pod.node and mark_of(machines[pod.node].node)
+            power = pod.node and power_state_of(machines[pod.node].node)
             if power and power.stage is Stage.OFF and not self.monitor.snapshot().paused(("start", pod.node)):
                 self.stranded[pod.meta.name] += 1
                 assert self.stranded[pod.meta.name] < 10, "bound to a node that stays off"
@@ -150,7 +151,7 @@ class CheckedMonitor(Monitor):
             super().take([step])
 
     def set_power(self, machine, power):
-        name, now, before = machine.node.name, self.world.now, mark_of(machine.node)
+        name, now, before = machine.node.name, self.world.now, power_state_of(machine.node)
         if power and power.stage is Stage.STOPPING and before.stage is Stage.DRAINING:
             assert now - before.since >= 5
             assert now - max(self.trial.disturbed[name], self.started) >= IDLE_FOR
@@ -176,7 +177,7 @@ class CheckedMonitor(Monitor):
 
     def call(self, node, power):
         trial = self.trial
-        assert mark_of(self.world.machines[node].node) == power, "acted before recording"
+        assert power_state_of(self.world.machines[node].node) == power, "acted before recording"
         if power.stage is Stage.STOPPING:
             assert not [pod for pod in self.world.pods.values() if pod.node == node], "lost a pod"
         unanswered = InProgress(UNANSWERED, "no reply", 10)
@@ -203,7 +204,9 @@ def run(seeds):
             trial.world.delete(name)
         for _ in range(1000):
             trial.tick()
-            stages = {name: (power := mark_of(each.node)) and power.stage for name, each in machines.items()}
+            stages = {
+                name: (power := power_state_of(each.node)) and power.stage for name, each in machines.items()
+            }
             needed = {*UNTOUCHABLE, *trial.written, *(+trial.ignored)}
             if all(stages[name] is (None if name in needed else Stage.OFF) for name in machines):
                 tally += Counter(written=len(trial.written), ignored=len(+trial.ignored))
@@ -242,7 +245,7 @@ def test_pods_that_were_on_their_way_get_five_seconds_to_arrive():
             world.scrape(machine, [0])
         monitor.read()
         monitor.reconcile()
-        for power in filter(None, (mark_of(machine.node) for machine in world.machines.values())):
+        for power in filter(None, (power_state_of(machine.node) for machine in world.machines.values())):
             times.setdefault(power.stage, world.now)
         world.pass_time(2)
     assert times[Stage.STOPPING] - times[Stage.DRAINING] >= 5

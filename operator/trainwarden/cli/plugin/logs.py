@@ -160,7 +160,7 @@ async def follow(session: Session, name: str, request: LogOptions) -> None:
                 job = await session.job(name)
                 workers = await session.workers(job, request.workers)
             except ApiError as error:
-                if not error.passing:
+                if not error.retryable:
                     raise
                 note(describe_error(error))
             else:

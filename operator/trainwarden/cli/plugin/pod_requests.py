@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 
 import click
 
+from trainwarden.api.job_reasons import JobCondition
 from trainwarden.cli.plugin.session import Session, WorkerPod
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.logs import stream_lines
@@ -25,7 +26,7 @@ _MAX_ANSWER = 2 * profiles.MAX_PROFILE_BYTES
 async def workers_with_hook(session: Session, name: str, only: tuple[int, ...]) -> list[WorkerPod]:
     """Raises ClickException if none of them could answer."""
     job = await session.job(name)
-    watched = job.status.condition("Watched")
+    watched = job.status.condition(JobCondition.WATCHED)
     if watched and watched.status == "False":
         raise click.ClickException(f"{name} does not have the hook ({watched.reason})")
     workers = await session.workers(job, only)

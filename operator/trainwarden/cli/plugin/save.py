@@ -6,6 +6,7 @@ import time
 import click
 
 from trainwarden.api.base import format_duration, printable
+from trainwarden.api.job_reasons import JobCondition
 from trainwarden.api.job_status import Phase, TrainingJobStatus
 from trainwarden.api.names import GROUP, SAVE_ANNOTATION
 from trainwarden.cli.plugin.session import Session
@@ -42,7 +43,7 @@ async def save(session: Session, name: str, wait_seconds: int) -> None:
 
 
 def _report(name: str, status: TrainingJobStatus) -> None:
-    saving, saved = status.condition("Saving"), status.checkpoints
+    saving, saved = status.condition(JobCondition.SAVING), status.checkpoints
     if saving and saving.reason in FAILURES:
         raise click.ClickException(printable(saving.message))
     assert saved is not None

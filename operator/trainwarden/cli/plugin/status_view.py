@@ -9,6 +9,7 @@ from rich.text import Text
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause, Diagnosis
+from trainwarden.api.job_reasons import JobReason
 from trainwarden.api.job_status import Phase, TrainingJobStatus
 from trainwarden.cli.plugin.gpu_readings import mean_of, total_of, values_of
 from trainwarden.cli.plugin.plot import Plot
@@ -80,7 +81,7 @@ def view(job: JobReport) -> RenderableType:
 
 
 def _phase(status: TrainingJobStatus) -> Text:
-    if not status.phase or status.reason in ("Stalled", "Waiting"):
+    if not status.phase or status.reason in (JobReason.STALLED, JobReason.WAITING):
         return text(status.phase or "New", WARN)
     return text(status.phase, _PHASE_STYLES.get(status.phase, WARN))
 

@@ -140,7 +140,7 @@ async def watch(
             try:
                 report, problem = await gather(), ""
             except ApiError as error:
-                if not error.passing:
+                if not error.retryable:
                     raise
                 problem = f"Could not refresh, retrying: {describe_error(error)}"
     finally:

@@ -18,9 +18,9 @@ from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.status import from_status
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.monitor.devices import gpu_count
-from trainwarden.decisions.placement.hardware import stated_models
+from trainwarden.decisions.placement.hardware import model_labels
 from trainwarden.model.cluster import Node, Pod
-from trainwarden.model.power import mark_of
+from trainwarden.model.power import power_state_of
 
 UNUSED_BELOW = Idle().below_percent / 100
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -131,14 +131,14 @@ def describe_nodes(
         read.setdefault(gpu.node, []).append(gpu)
     described = []
     for node in nodes:
-        mark, report = mark_of(node), reports.get(node.name)
-        if not (gpus := node.gpus or (mark.gpus if mark else {})):
+        power, report = power_state_of(node), reports.get(node.name)
+        if not (gpus := node.gpus or (power.gpus if power else {})):
             continue
         vendor = vendor_of(next(iter(gpus)))
         fields = {
             "name": node.name,
             "vendor": vendor,
-            "model": next(iter(stated_models(node.meta.labels, vendor).values()), None) if vendor else None,
+            "model": next(iter(model_labels(node.meta.labels, vendor).values()), None) if vendor else None,
             "gpus": gpu_count(gpus),
             "held_gpus": None if pods is None else held[node.name],
             "state": report.state if report else readings.node_states.get(node.name),

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from trainwarden.api.base import Json, Model, printable
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import owned_by
 from trainwarden.clients.pools.resource_manager import FAILED_STATES, SHORTAGES, ArmError
 from trainwarden.clients.pools.transport import Endpoint, ServerError, nested
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Refused, RetryAfter
 
 OWNER = "AKS's cluster autoscaler"
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import Aks
 from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.identity import Identity
@@ -29,7 +30,6 @@ from trainwarden.model.pool_replies import (
     InProgress,
     Inventory,
     Outcome,
-    PoolCause,
     Refused,
     RetryAfter,
 )
@@ -88,9 +88,9 @@ class AksPool(PoolClient):
             size=state.size,
             starting=max(0, state.size - registered),
             owner=OWNER if state.pool.autoscaled else "",
-            strangers=frozenset(name for name, vm in found.items() if vm is None),
+            non_members=frozenset(name for name, vm in found.items() if vm is None),
             min_size=1 if state.pool.mode == "System" else 0,
-            failed_order=state.has_failed_order,
+            failed_growth=state.has_failed_order,
         )
 
     async def _check(self, machine: Machine) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import Inventory, Outcome, PoolCause, Refused
+from trainwarden.model.pool_replies import Inventory, Outcome, Refused
 
 _OWNER = "Cluster Autoscaler or Karpenter"
 _LEFT_TO_OWNER = Refused(

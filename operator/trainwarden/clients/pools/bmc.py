@@ -8,11 +8,11 @@ from pydantic import Field
 from yarl import URL
 
 from trainwarden.api.base import Model
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import RedfishMachine
 from trainwarden.clients.http import HttpResponse, basic_credentials
 from trainwarden.clients.pools.interface import MAX_HANDLE, ProviderError
 from trainwarden.clients.pools.transport import Endpoint, ServerError, nested, try_parse
-from trainwarden.model.pool_replies import PoolCause
 
 _SYSTEMS = "/redfish/v1/Systems"
 _FIXES = {

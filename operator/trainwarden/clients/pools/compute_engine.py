@@ -7,10 +7,11 @@ from typing import Annotated
 from urllib.parse import quote
 
 from trainwarden.api.base import Json, Model
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.pools.interface import ProviderError, misconfigured
 from trainwarden.clients.pools.transport import Endpoint, ServerError, nested, try_parse
-from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Refused, RetryAfter
 
 _GROUP_URL = re.compile(r".*/projects/([^/]+)/zones/([^/]+)/instanceGroup(?:Manager)?s/([^/]+)")
 _CAUSES = (  # found in a code, ignoring case and underscores; a rate limit is a quota too, so it is first

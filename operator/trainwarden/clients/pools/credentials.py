@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import SecretKey
 from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.identity import Cloud, Identity, IdentityError
@@ -11,7 +12,7 @@ from trainwarden.clients.pools.interface import ProviderError, misconfigured
 from trainwarden.clients.pools.transport import Endpoint, ServerError
 from trainwarden.clients.secrets import SecretError, Secrets
 from trainwarden.clients.tls import client_context
-from trainwarden.model.pool_replies import PoolCause, RetryAfter
+from trainwarden.model.pool_replies import RetryAfter
 
 _SCOPES: dict[Cloud, str] = {
     "Google": "https://www.googleapis.com/auth/cloud-platform",
@@ -25,7 +26,7 @@ async def get_credential(credential: Awaitable[str]) -> str:
     try:
         return await credential
     except (SecretError, IdentityError) as error:
-        if error.passing:
+        if error.retryable:
             raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, str(error))) from None
         raise misconfigured(str(error)) from None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from trainwarden.api.base import Model
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import Gke
 from trainwarden.clients.identity import Identity
 from trainwarden.clients.pools.compute_engine import (
@@ -21,15 +22,7 @@ from trainwarden.clients.pools.credentials import cloud_endpoint
 from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, owned_by
 from trainwarden.clients.pools.transport import Endpoint, ServerError, nested
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import (
-    Done,
-    InProgress,
-    Inventory,
-    Outcome,
-    PoolCause,
-    Refused,
-    RetryAfter,
-)
+from trainwarden.model.pool_replies import Done, InProgress, Inventory, Outcome, Refused, RetryAfter
 
 _OWNER = "GKE's cluster autoscaler"
 _PROVIDER_ID = re.compile(r"gce://([a-z0-9][-a-z0-9.:]*)/([-a-z0-9]+)/([-a-z0-9]+)")
@@ -117,7 +110,7 @@ class GkePool(PoolClient):
             size=len(staying),
             starting=len(staying - {node.provider_id for node in nodes}),
             owner=_OWNER if state.pool.autoscaled else "",
-            strangers=frozenset(node.name for node in nodes if node.provider_id not in members),
+            non_members=frozenset(node.name for node in nodes if node.provider_id not in members),
         )
 
     async def _check(self, machine: Machine) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from uuid import UUID
 
 from trainwarden.api.base import printable
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import RedfishMachine
 from trainwarden.clients.pools.bmc import System
 from trainwarden.clients.pools.interface import Machine
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import PoolCause, Refused
+from trainwarden.model.pool_replies import Refused
 
 # What firmware holds when nobody has filled it in.
 _PLACEHOLDER_UUIDS = (

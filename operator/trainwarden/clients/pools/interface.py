@@ -12,16 +12,9 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import (
-    UNANSWERED,
-    InProgress,
-    Inventory,
-    Outcome,
-    PoolCause,
-    Refused,
-    RetryAfter,
-)
+from trainwarden.model.pool_replies import UNANSWERED, InProgress, Inventory, Outcome, Refused, RetryAfter
 
 MAX_HANDLE = 512
 
@@ -95,8 +88,8 @@ class PoolClient(ABC):
         """For pools that delete VMs: raises `Inventory.size` to `size`, and never lowers it."""
         return await _outcome(self._grow(size, request), request)
 
-    async def withdraw_order(self) -> RetryAfter | Refused | None:
-        """One step towards cancelling `Inventory.failed_order`. It removes no machine that has run."""
+    async def cancel_growth(self) -> RetryAfter | Refused | None:
+        """One step towards cancelling `Inventory.failed_growth`. It removes no machine that has run."""
         return await _or_problem(self._withdraw_order())
 
     @abstractmethod

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import Redfish, RedfishMachine, SecretKey
 from trainwarden.clients.pools.bmc import Bmc, System, is_bmc_root
 from trainwarden.clients.pools.credentials import get_credential, tls_context
@@ -20,7 +21,6 @@ from trainwarden.model.pool_replies import (
     InProgress,
     Inventory,
     Outcome,
-    PoolCause,
     Refused,
     RetryAfter,
 )
@@ -60,8 +60,8 @@ class RedfishPool(PoolClient):
         for name in {machine.secret_name or self._settings.secret_name for machine in machines.values()}:
             await self._login(name)
         await tls_context(self._secrets, self._settings.ca)
-        strangers = frozenset(node.name for node in nodes if node.name not in machines)
-        return Inventory(len(nodes) - len(strangers), strangers=strangers)
+        non_members = frozenset(node.name for node in nodes if node.name not in machines)
+        return Inventory(len(nodes) - len(non_members), non_members=non_members)
 
     async def _check(self, machine: Machine) -> None:
         bmc = await self._connect(machine.node)

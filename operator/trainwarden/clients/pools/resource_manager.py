@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from trainwarden.api.base import Model
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.http import HttpResponse
 from trainwarden.clients.pools.interface import MAX_HANDLE, ProviderError
 from trainwarden.clients.pools.transport import Endpoint, ServerError, retry_after, try_parse
-from trainwarden.model.pool_replies import InProgress, Outcome, PoolCause
+from trainwarden.model.pool_replies import InProgress, Outcome
 
 FAILED_STATES = ("Failed", "Canceled")
 SHORTAGES = (PoolCause.STOCK_OUT, PoolCause.QUOTA)

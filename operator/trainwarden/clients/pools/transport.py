@@ -14,10 +14,11 @@ from pydantic import AliasPath, Field, ValidationError
 from yarl import URL
 
 from trainwarden.api.base import Json, Model, printable
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.http import HttpResponse, send
 from trainwarden.clients.pools.interface import ProviderError, misconfigured
 from trainwarden.clients.redaction import redacted
-from trainwarden.model.pool_replies import PoolCause, Refused, RetryAfter
+from trainwarden.model.pool_replies import Refused, RetryAfter
 
 TIMEOUT = 15.0
 _MAX_PAGES = 50

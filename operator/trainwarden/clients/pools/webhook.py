@@ -7,13 +7,14 @@ import time
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
+from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import SecretKey, Webhook
 from trainwarden.clients.pools.credentials import get_credential, tls_context
 from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, misconfigured
 from trainwarden.clients.pools.transport import Endpoint
 from trainwarden.clients.secrets import Secrets
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import Done, Inventory, Outcome, PoolCause
+from trainwarden.model.pool_replies import Done, Inventory, Outcome
 
 _FIXES = {
     PoolCause.PERMISSION: "Check that `pool.webhook.token` or `signingKey` holds what it expects.",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import random
 import time
@@ -16,6 +17,7 @@ from trainwarden.api.meta import Key
 from trainwarden.api.names import TRAINING_JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.collectors import Collectors
+from trainwarden.clients.extras import missing_extra
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.executor import ChildRejected, Executor
@@ -43,13 +45,15 @@ _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_END
 
 
 class JobController:
-    def __init__(self, context: Context, settings: PodSettings, news_address: tuple[str, int]) -> None:
+    def __init__(
+        self, context: Context, settings: PodSettings, notification_address: tuple[str, int]
+    ) -> None:
         self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile)
         self._kube, self._events = context.kube, context.events
         self._cache = JobCache(context, self.queue.add)
         self._gpu_queue = GpuQueue(context, self.queue.add)
-        self._news_host, news_port = news_address
-        self._collectors = Collectors(news_port, self._on_pod_notification)
+        self._notification_host, notification_port = notification_address
+        self._collectors = Collectors(notification_port, self._on_pod_notification)
         self._snapshots = SnapshotReader(context.kube, self._cache, self._collectors, settings)
         self._failures = FailureReader(context.kube, self._cache, self._snapshots)
         self._executor = Executor(
@@ -74,12 +78,15 @@ class JobController:
             stack.callback(self._executor.logs.close)
             self._started_at = time.monotonic()
             if any(os.environ.get(name) for name in _OTLP_VARIABLES):
-                from trainwarden.controllers.job.tracing import Tracing  # its libraries are large
-
-                tracing = stack.enter_context(contextlib.closing(Tracing()))
-                self._cache.training_jobs.subscribe(tracing.job_changed)
+                try:
+                    from trainwarden.controllers.job.tracing import Tracing  # its libraries are large
+                except ImportError:
+                    logging.getLogger(__name__).warning(missing_extra("Exporting traces", "tracing"))
+                else:
+                    tracing = stack.enter_context(contextlib.closing(Tracing()))
+                    self._cache.training_jobs.subscribe(tracing.job_changed)
             group = await stack.enter_async_context(asyncio.TaskGroup())
-            group.create_task(self._collectors.listen(self._news_host))
+            group.create_task(self._collectors.listen(self._notification_host))
             group.create_task(self.queue.run(_WORKERS, _WORKERS_PER_NAMESPACE))
             # Every job that already waits must be back in the GPU queue before any is placed.
             await self.queue.caught_up(timeout=5)

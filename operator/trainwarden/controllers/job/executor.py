@@ -18,7 +18,7 @@ from trainwarden.decisions.job import actions
 from trainwarden.decisions.job.prerequisites import NOT_OURS, inherited_claims
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.manifests import children as manifests
-from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.manifests.pod import JobInputs, PodSettings
 from trainwarden.manifests.saving import Run
 from trainwarden.protocol import commands
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION
@@ -104,7 +104,7 @@ class Executor:
             annotations[DIGEST_ANNOTATION], must_annotate = digest, True
 
         async def post() -> bool:
-            return has_launcher and await self.collectors.tell(pod, job.meta.uid, action.command)
+            return has_launcher and await self.collectors.send_command(pod, job.meta.uid, action.command)
 
         self.kube.require_lead()
         if must_annotate:
@@ -123,7 +123,7 @@ class Executor:
         run = Run(int(status.submit_time or 0), int(time.time()), status.learned.stray_pods)
         name, claims = placement.job_name, inherited_claims(job.spec, job.upstream_jobs)
         body = manifests.job(
-            Blueprint(job.meta, job.spec, self.settings, placement.target, name, status.attempt, claims, run)
+            JobInputs(job.meta, job.spec, self.settings, placement.target, name, status.attempt, claims, run)
         )
         annotations = body["spec"]["template"]["metadata"]["annotations"]
         annotations[DIGEST_ANNOTATION] = self.collectors.token_digest(job.meta.uid)
@@ -137,7 +137,7 @@ class Executor:
             if error.status != 409 or error.body.get("reason") != "AlreadyExists":
                 raise (
                     error
-                    if error.passing
+                    if error.retryable
                     else ChildRejected(f"{store.kind.name} {name} was refused: {error}")
                 ) from error
             # Either our own, from a reply that was lost, or someone else's, which no informer of ours shows.

@@ -9,7 +9,7 @@ from trainwarden.api.meta import Key
 from trainwarden.controllers.context import Context
 from trainwarden.decisions.job.signals import fresh
 from trainwarden.decisions.placement.groups import Fleet
-from trainwarden.decisions.placement.queue import Allocation, PendingJob, allot
+from trainwarden.decisions.placement.queue import Allocation, PendingJob, allocate
 from trainwarden.model.cluster import Pod
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class GpuQueue:
             self._pending[key] = job
         if job != before:
             self._stale.set()
-            if not (job and before and job.ask == before.ask and job.uid == before.uid):
+            if not (job and before and job.request == before.request and job.uid == before.uid):
                 self._allocations.pop(key, None)
 
     async def run(self) -> None:
@@ -62,10 +62,10 @@ class GpuQueue:
                 faults={node: fault for each in evidence for node, fault in each.faulty_nodes.items()},
             )
             try:
-                self._allocations = allot(fleet, self._pending.values())
+                self._allocations = allocate(fleet, self._pending.values())
             except Exception:
                 valid = [each for each in self._pending.values() if _can_be_allocated(fleet, each)]
-                self._allocations = allot(fleet, valid)
+                self._allocations = allocate(fleet, valid)
         for key, allocation in self._allocations.items():
             if allocation != before.get(key):
                 self._requeue(key)
@@ -78,7 +78,7 @@ class GpuQueue:
 def _can_be_allocated(fleet: Fleet, job: PendingJob) -> bool:
     """A job that breaks the calculation must not take the others with it."""
     try:
-        allot(fleet, [job])
+        allocate(fleet, [job])
     except Exception:
         log.exception("TrainingJob %s/%s cannot be placed", *job.key)
         return False

@@ -44,9 +44,9 @@ class LogKeeper:
         logs = {index: log_of_attempt(tail.text, wanted.attempt) for index, tail in tails.items()}
         for pause in _RETRY_SECONDS:
             try:
-                await self._kube.create(SECRETS, manifests.kept_logs(job, wanted.attempt, logs))
+                await self._kube.create(SECRETS, manifests.logs_secret(job, wanted.attempt, logs))
             except ApiError as error:
-                if error.status != 409 and error.passing:
+                if error.status != 409 and error.retryable:
                     await asyncio.sleep(pause)
                     continue
                 if error.status != 409:

@@ -55,7 +55,7 @@ class SnapshotReader:
             return JobSnapshot(job)
         if (
             not memory.validated
-            or memory.validated.shape != spec.shape
+            or memory.validated.pod_digest != spec.pod_digest
             or time.monotonic() > memory.validated.expires
         ):
             memory.validated, memory.create_error = await validate(self.kube, job, spec, self.settings), ""
@@ -126,7 +126,7 @@ class SnapshotReader:
 
     async def _with_states(self, workers: Sequence[Worker], job_uid: str) -> list[Worker]:
         pods = {w.index: w.pod for w in workers if w.pod and w.pod.ip and w.should_answer}
-        answers = dict(zip(pods, await self.collectors.ask(list(pods.values()), job_uid), strict=True))
+        answers = dict(zip(pods, await self.collectors.get_states(list(pods.values()), job_uid), strict=True))
         return [
             replace(worker, collector_error=answer)
             if isinstance(answer, str)

@@ -1,50 +1,39 @@
 """Sends each run of a TrainingJob to an OpenTelemetry endpoint as a trace."""
 
 import hashlib
-import logging
 import time
 
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+
 from trainwarden.api.trainingjob import TrainingJob
-from trainwarden.clients.extras import missing_extra
 from trainwarden.clients.tls import requests_session
 from trainwarden.decisions.job.spans import Span, ended_spans
-
-try:
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-    from opentelemetry.sdk.trace import ReadableSpan
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-    from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
-except ImportError:
-    _IS_INSTALLED = False
-else:
-    _IS_INSTALLED = True
 
 
 class Tracing:
     """IDs are derived from the job, so a trace continues across restarts of the operator."""
 
     def __init__(self) -> None:
-        if not _IS_INSTALLED:
-            logging.getLogger(__name__).warning(missing_extra("Exporting traces", "tracing"))
-            return
         self._resource = Resource.create({"service.name": "trainwarden"}).merge(
             OTELResourceDetector().detect()
         )
         self._processor = BatchSpanProcessor(OTLPSpanExporter(session=requests_session()))
 
     def job_changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
-        if _IS_INSTALLED and old:
+        if old:
             after = new.status if new and new.meta.uid == old.meta.uid else None
             for span in ended_spans(old.status, after, time.time()):
                 self._processor.on_end(self._to_otel(old, span))
 
     def close(self) -> None:
-        if _IS_INSTALLED:
-            self._processor.shutdown()  # type: ignore[no-untyped-call]
+        self._processor.shutdown()  # type: ignore[no-untyped-call]
 
-    def _to_otel(self, job: TrainingJob, span: Span) -> "ReadableSpan":
+    def _to_otel(self, job: TrainingJob, span: Span) -> ReadableSpan:
         run = f"{job.meta.uid} {job.status.submit_time}"
         attributes = {"job": job.meta.name, "run_id": job.status.run_id, **span.attributes}
         return ReadableSpan(
@@ -63,7 +52,7 @@ class Tracing:
         )
 
 
-def _context(run: str, key: str) -> "SpanContext":
+def _context(run: str, key: str) -> SpanContext:
     def number(text: str, size: int) -> int:
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size])
 

@@ -14,14 +14,14 @@ from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.decisions.job.advisories import REVALIDATE_SECONDS
 from trainwarden.decisions.placement.groups import Option
 from trainwarden.manifests import children as manifests
-from trainwarden.manifests.pod import Blueprint, PodSettings
+from trainwarden.manifests.pod import JobInputs, PodSettings
 from trainwarden.model import children
 from trainwarden.model.cluster import Demand
 
 
 @dataclass(frozen=True)
 class ValidatedSpec:
-    shape: str
+    pod_digest: str
     options: tuple[Option, ...] = ()
     digest: str = ""
     error: str = ""
@@ -34,25 +34,25 @@ async def validate(
     # Real Jobs are numbered from 1, so a dry run under this name never meets one.
     name = children.job_name(job.meta.name, 0)
     placement = job.status.placement
-    is_edit = placement is not None and placement.shape != spec.shape
+    is_edit = placement is not None and placement.shape != spec.pod_digest
     try:
         targets = [Target(choice=choice) for choice in range(len(spec.accelerators))]
-        bodies = [manifests.job(Blueprint(job.meta, spec, settings, target, name)) for target in targets]
+        bodies = [manifests.job(JobInputs(job.meta, spec, settings, target, name)) for target in targets]
         # Without a template or an edit, the real creation soon tells the same.
         for body in bodies if is_edit or (spec.template and not placement) else []:
             if refusal := await _dry_run(kube, body):
                 # An admission policy answers with the same codes, and may be changed.
                 message = f"The API server refuses the pods of this spec: {refusal}"
                 return ValidatedSpec(
-                    spec.shape, error=message, expires=time.monotonic() + REVALIDATE_SECONDS - 1
+                    spec.pod_digest, error=message, expires=time.monotonic() + REVALIDATE_SECONDS - 1
                 )
         demands = [Demand.from_pod_spec(body["spec"]["template"]["spec"]) for body in bodies]
     except ValueError as error:
-        return ValidatedSpec(spec.shape, error=f"No pod can be made from this spec: {error}")
+        return ValidatedSpec(spec.pod_digest, error=f"No pod can be made from this spec: {error}")
     options = tuple(
         Option(choice, spec.accelerators[choice], demand) for choice, demand in enumerate(demands)
     )
-    return ValidatedSpec(spec.shape, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
+    return ValidatedSpec(spec.pod_digest, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
 
 
 async def _dry_run(kube: Kube, body: Json) -> str:
@@ -62,6 +62,6 @@ async def _dry_run(kube: Kube, body: Json) -> str:
     except ApiError as error:
         if error.status in (400, 422):
             return str(error)
-        if error.passing and error.status != 409:
+        if error.retryable and error.status != 409:
             raise
     return ""

@@ -18,7 +18,7 @@ from trainwarden.clients.secrets import Secrets
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.metrics import MonitorMetrics
 from trainwarden.controllers.monitor.nodes import set_power
-from trainwarden.controllers.monitor.reader import Readers, Subscription
+from trainwarden.controllers.monitor.reader import PrometheusReaders, Subscription
 from trainwarden.controllers.monitor.reconciler import MonitorReconciler
 from trainwarden.controllers.monitor.snapshot_reader import MonitorCache
 from trainwarden.controllers.monitor.status_writer import write_status
@@ -26,7 +26,7 @@ from trainwarden.decisions.monitor.status import invalid_spec_status
 from trainwarden.decisions.pool.lifecycle import advance_orphan, is_orphan
 from trainwarden.decisions.pool.steps import EmitEvent
 from trainwarden.model.cluster import Node, Pod
-from trainwarden.model.power import mark_of
+from trainwarden.model.power import power_state_of
 from trainwarden.runtime.store import Store
 from trainwarden.runtime.work_queue import WorkQueue
 
@@ -44,7 +44,7 @@ class MonitorController:
         connect = partial(
             PrometheusClient, secrets=self._providers.secrets, identity=self._providers.identity
         )
-        self._readers = Readers(context, connect)
+        self._readers = PrometheusReaders(context, connect)
         self._reconcilers: dict[str, MonitorReconciler] = {}
         self.metrics = MonitorMetrics(context, self._cache.monitors, self._reconcilers)
         self.queue = WorkQueue(GPU_MONITORS.name, self._reconcile)
@@ -129,7 +129,7 @@ class MonitorController:
         orphans = [
             (node, power)
             for node in self._context.nodes
-            if (power := mark_of(node)) and is_orphan(node, specs.get(power.monitor))
+            if (power := power_state_of(node)) and is_orphan(node, specs.get(power.monitor))
         ]
         for node, power in orphans:
             for step in advance_orphan(node, power, time.time()):

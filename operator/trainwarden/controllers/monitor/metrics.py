@@ -85,7 +85,7 @@ class MonitorMetrics(Collector):
                 states.add_metric([name, node, state], 1)
             for fault in status.faults:
                 faults.add_metric([name, fault.node], 1)
-            idle.add_metric([name], reconciler.status.idle_gpu_seconds(reconciler.subscription.seen))
+            idle.add_metric([name], reconciler.status.idle_gpu_seconds(reconciler.subscription.latest))
         yield from (conditions, gpus, allocated, nodes, states, faults, idle)
 
     def gpu_text(self) -> Iterator[str]:
@@ -101,7 +101,7 @@ class MonitorMetrics(Collector):
     def _gpus(self) -> Iterator[tuple[str, Reading]]:
         template = ",".join(f'{name}="{{}}"' for name in GPU_LABELS)
         for monitor, reconciler in self._reconcilers.items():
-            spec, latest = reconciler.subscription.spec, reconciler.subscription.seen
+            spec, latest = reconciler.subscription.spec, reconciler.subscription.latest
             for node, use in latest.nodes.items() if latest.is_fresh(spec, time.time()) else ():
                 for reading in (gpu.reading for gpu in use.counted if gpu.readable):
                     namespace, holder = min(reading.holders, default=("", ""))

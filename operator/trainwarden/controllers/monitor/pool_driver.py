@@ -25,7 +25,7 @@ from trainwarden.decisions.reporting import ConditionUpdate
 from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.node_contents import NodeContents
 from trainwarden.model.pool_replies import Done, Inventory, Refused
-from trainwarden.model.power import PowerMark, Stage, mark_of
+from trainwarden.model.power import PowerState, Stage, power_state_of
 
 # After either of these the status is brought up to date.
 _BATCHES_PER_RUN = 24
@@ -120,7 +120,7 @@ class PoolDriver:
                         await self.take(after_growth_call(snapshot, growth, outcome))
                 case steps.CancelGrowth():
                     self.context.kube.require_lead()
-                    failure = await self.provider.withdraw_order()
+                    failure = await self.provider.cancel_growth()
                     self._inspect_at = 0
                     if snapshot := self.snapshot():
                         await self.take(after_cancel(snapshot, failure))
@@ -159,7 +159,7 @@ class PoolDriver:
                 await self.local_data.annotate_nodes(pods, snapshot.pool)
         except ApiError as error:  # the pool must still grow
             message = f"Nodes cannot be annotated with what their pods wrote, so they stay on: {error}"
-            if error.passing or error.status == 409:
+            if error.retryable or error.status == 409:
                 return [Pause(("annotate", ""), time.time(), 1, message)]
             return [Pause(("annotate", ""), time.time(), 60, message, ReadyReason.LISTING_FAILED)]
         return []
@@ -171,7 +171,7 @@ class PoolDriver:
             else:
                 self._listed_pods[step] = await list_pods(self.context.kube, step)
         except ApiError as error:
-            if error.passing:
+            if error.retryable:
                 raise
             node = next(iter(self._node_contents), step.node if isinstance(step, steps.ListNode) else "")
             message = f"what is on {node} cannot be listed: {error}"
@@ -190,7 +190,7 @@ class PoolDriver:
             refusal = await self.provider.check(_machine(node))
             self._node_contents[step.node] = replace(contents, refusal=refusal)
 
-    async def _call(self, node: Node, power: PowerMark) -> list[Step]:
+    async def _call(self, node: Node, power: PowerState) -> list[Step]:
         call = self.provider.remove if power.stage is Stage.STOPPING else self.provider.power_on
         self.context.kube.require_lead()
         outcome = await call(_machine(node), PoolRequest(power.request_id, power.handle))
@@ -201,6 +201,6 @@ class PoolDriver:
                 self._being_deleted.discard(node.name)
             else:
                 self._being_deleted.add(node.name)
-        if snapshot and current and mark_of(current) == power:
+        if snapshot and current and power_state_of(current) == power:
             return after_call(snapshot, current, power, outcome)
         return []

@@ -52,12 +52,12 @@ class Subscription:
 
     spec: GPUMonitorSpec  # may be replaced by one with the same query settings
     on_round: Callable[[], None] = lambda: None
-    seen: Observation = NOT_YET
+    latest: Observation = NOT_YET
     faults: Sequence[Fault] = ()
     request_round: Callable[[], None] = lambda: None  # set by the reader
 
 
-class Reader:
+class PrometheusReader:
     def __init__(self, context: Context, spec: GPUMonitorSpec, source: QueryApi) -> None:
         self.spec = spec
         self.subscriptions: list[Subscription] = []
@@ -77,8 +77,8 @@ class Reader:
                 nodes = {node.name: node for node in self._context.nodes}
                 for each in list(self.subscriptions):
                     try:
-                        faults = [*each.faults, *each.seen.new_faults]
-                        each.faults = active_faults(faults, nodes, each.seen.nodes, time.time())
+                        faults = [*each.faults, *each.latest.new_faults]
+                        each.faults = active_faults(faults, nodes, each.latest.nodes, time.time())
                         each.on_round()
                     except Exception:
                         log.exception("a round could not be passed on")
@@ -102,13 +102,15 @@ class Reader:
             message = "A reply is not what the query API defines. See the operator's log."
             self._fail(MetricsReason.BAD_REPLY, message, now)
 
-    def _fail(self, reason: str, message: str, now: float) -> None:
+    def _fail(self, reason: MetricsReason, message: str, now: float) -> None:
         for each in self.subscriptions:
-            each.seen = failed(each.seen, reason, message, now)
+            each.latest = failed(each.latest, reason, message, now)
 
     async def _round(self, spec: GPUMonitorSpec, now: float) -> None:
         """Reads for all nodes, so that a monitor that subscribes meanwhile is served too."""
-        seconds = max(lookback(spec, seen, now) for seen in (NOT_YET, *(s.seen for s in self.subscriptions)))
+        seconds = max(
+            lookback(spec, seen, now) for seen in (NOT_YET, *(s.latest for s in self.subscriptions))
+        )
         readings = await self._samples(spec, seconds, now)
         exporters = [exporter for exporter in readings.exporters if exporter is not CUSTOM]
         details = detail_queries(spec, seconds, exporters, readings.grouping_labels)
@@ -117,7 +119,7 @@ class Reader:
         progress = await self._custom(promql, "progress", _bounded) if promql else []
         for each in self.subscriptions:
             nodes = selected_nodes(each.spec, self._context.nodes)
-            each.seen = observe(each.spec, each.seen, readings, progress, nodes, self._context.pods, now)
+            each.latest = observe(each.spec, each.latest, readings, progress, nodes, self._context.pods, now)
 
     async def _samples(self, spec: GPUMonitorSpec, seconds: int, now: float) -> Readings:
         """Asks again if the replies change which node or cluster a series is taken to be of."""
@@ -186,19 +188,19 @@ def _bounded(reply: Iterable[Json]) -> list[Json]:
     return series
 
 
-class Readers:
+class PrometheusReaders:
     """One running reader for each set of query settings in use."""
 
     def __init__(self, context: Context, connect: Callable[[Prometheus], QueryApi]) -> None:
         self._context = context
         self._connect = connect
-        self._running: dict[Reader, asyncio.Task[None]] = {}
+        self._running: dict[PrometheusReader, asyncio.Task[None]] = {}
 
     def subscribe(self, subscription: Subscription) -> None:
         spec = subscription.spec
         reader = next((r for r in self._running if query_settings(r.spec) == query_settings(spec)), None)
         if not reader:
-            reader = Reader(self._context, spec, self._connect(spec.prometheus))
+            reader = PrometheusReader(self._context, spec, self._connect(spec.prometheus))
             self._running[reader] = asyncio.create_task(reader.run())
         reader.subscriptions.append(subscription)
         subscription.request_round = reader.round_requested.set

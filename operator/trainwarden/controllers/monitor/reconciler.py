@@ -60,7 +60,7 @@ class MonitorReconciler:
                     self._cache.expected_nodes[self._meta.name] = plan.expected_nodes
                     if plan.wants_round:
                         self.subscription.request_round()
-            latest, now = self.subscription.seen, time.time()
+            latest, now = self.subscription.latest, time.time()
             if spec.reclaim and latest.time > self._reclaimed_round and latest.is_fresh(spec, now):
                 self._reclaimed_round = latest.time
                 async for event in self._reclaimer.run(spec.reclaim, latest, now, dry_run=spec.dry_run):

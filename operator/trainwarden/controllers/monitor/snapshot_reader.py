@@ -48,7 +48,7 @@ class PoolSnapshotReader:
             now=time.time(),
             cluster=list(cache.context.nodes),
             pods=list(cache.context.pods),
-            observation=self.subscription.seen,
+            observation=self.subscription.latest,
             watched_since=cache.watched_since,
             pod_changes=cache.pod_changes,
             new_id=lambda: str(uuid.uuid4()),

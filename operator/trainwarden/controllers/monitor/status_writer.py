@@ -56,9 +56,9 @@ class StatusWriter:
     async def write(self, snapshot: PoolSnapshot, plan: PoolPlan, faults: Sequence[Fault]) -> None:
         if not (monitor := self._cache.monitors.get(self._key)):
             return
-        before, self.node_states = monitor.status, rules.verdicts(snapshot, plan)
-        ready = rules.readiness(snapshot, plan, snapshot.provider_problem)
-        status = rules.reported(before, snapshot, self.node_states, ready, monitor.meta.generation)
+        before, self.node_states = monitor.status, rules.node_states(snapshot, plan)
+        ready = rules.readiness(snapshot, plan)
+        status = rules.next_status(before, snapshot, self.node_states, ready, monitor.meta.generation)
         status = updated(rules.with_actions(status, self.unwritten_actions), faults=list(faults))
         if status.to_json() != before.to_json() or snapshot.now - self._written_at > _IDLE_HOURS_EVERY:
             self._written_at = snapshot.now

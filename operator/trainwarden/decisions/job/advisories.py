@@ -21,7 +21,7 @@ _WITHOUT_HOOK = (
 
 def spec_applied(status: TrainingJobStatus, job: JobSnapshot) -> list[Action]:
     checkpoints, claim = job.spec.checkpoints, job.claims.get(children.claim_name(job.meta.name))
-    is_edited = status.placement and status.placement.shape != job.spec.shape
+    is_edited = status.placement and status.placement.shape != job.spec.pod_digest
     reason, message = JobReason.APPLIED, ""
     if is_edited and job.spec_error:
         reason = JobReason.INVALID_SPEC

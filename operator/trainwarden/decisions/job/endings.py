@@ -28,7 +28,9 @@ def has_progressed(status: TrainingJobStatus, job: JobSnapshot) -> bool:
 
 def spec_has_changed(status: TrainingJobStatus, job: JobSnapshot) -> bool:
     """In a way that needs new pods, and that could be applied."""
-    return status.placement is not None and status.placement.shape != job.spec.shape and not job.spec_error
+    return (
+        status.placement is not None and status.placement.shape != job.spec.pod_digest and not job.spec_error
+    )
 
 
 def without_job(status: TrainingJobStatus) -> TrainingJobStatus:

@@ -56,7 +56,7 @@ def seek_placement(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
             f"It tries again at {format_time(retry.time)}"
         ) + (f", or when all fit. It {allocation.shortage}." if allocation.shortage else ".")
         return waiting.plus(unscheduled(JobReason.SCHEDULE_TIMEOUT, message, warn=True))
-    if allocation.hopeless and (claim := single_node_claim(job)):
+    if allocation.unsatisfiable and (claim := single_node_claim(job)):
         message = (
             f"PersistentVolumeClaim {claim.meta.name} is ReadWriteOnce, so only one node can mount it, and "
             f"none can hold all {job.spec.workers} workers. Use a ReadWriteMany or ReadOnlyMany claim. "
@@ -64,7 +64,7 @@ def seek_placement(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
         )
         unshareable = unscheduled(JobReason.VOLUME_NOT_SHAREABLE, message, warn=True)
         return waiting.plus(unshareable, *_queue_for_gpus(status, job, reserves=False))
-    if allocation.behind:
+    if allocation.blocked_by:
         return waiting.plus(_shortage(status, job, allocation))
     return _place(status, job, allocation).plus(advisories.watched_by_spec(job))
 
@@ -75,7 +75,7 @@ def _place(status: TrainingJobStatus, job: JobSnapshot, allocation: Allocation) 
     placement = Placement(
         job_name=children.job_name(job.meta.name, number),
         target=allocation.target,
-        shape=spec.shape,
+        shape=spec.pod_digest,
         workers=spec.workers,
         processes=spec.workers * spec.gpus_per_worker if on_gpus and spec.framework == "PyTorch" else None,
         collector=spec.collector.enabled,
@@ -143,7 +143,9 @@ def mark_scheduled(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
 
 def _should_move(placement: Placement, allocation: Allocation, bound: int) -> bool:
     elsewhere = allocation.target != placement.target
-    return bool(allocation.behind) or (elsewhere and (allocation.fits or not (bound or allocation.hopeless)))
+    return bool(allocation.blocked_by) or (
+        elsewhere and (allocation.fits or not (bound or allocation.unsatisfiable))
+    )
 
 
 def _release_gpus(status: TrainingJobStatus, job: JobSnapshot, bound: int) -> Decision:
@@ -192,19 +194,19 @@ def _queue_for_gpus(status: TrainingJobStatus, job: JobSnapshot, *, reserves: bo
         key=job.meta.key,
         uid=job.meta.uid,
         since=status.submit_time or job.meta.created,
-        ask=GpuRequest(
+        request=GpuRequest(
             digest=f"{job.options_digest}{[option.choice for option in options]}",
             options=options,
             workers=job.spec.workers,
             one_node=single_node_claim(job) is not None,
-            shunned=frozenset(node for node in suspects if suspects.count(node) > 1),
+            suspect_nodes=frozenset(node for node in suspects if suspects.count(node) > 1),
         ),
         target=placement.target if placement else None,
-        unbound=placement.workers - bound if placement else 0,
-        refused=is_short or refused is not None,
-        doubted=job.now >= deadline,
-        queued=_uses_kueue(job),
-        resting=not reserves or status.retry is not None,
+        unbound_pods=placement.workers - bound if placement else 0,
+        unschedulable=is_short or refused is not None,
+        unschedulable_too_long=job.now >= deadline,
+        uses_kueue=_uses_kueue(job),
+        backing_off=not reserves or status.retry is not None,
     )
     return [actions.QueueForGpus(pending_job), RequeueAt(deadline)]
 
@@ -215,13 +217,13 @@ def _shortage(status: TrainingJobStatus, job: JobSnapshot, allocation: Allocatio
         message += f" All workers must share a node, because claim {claim.meta.name} is ReadWriteOnce."
     if len(_allowed_options(status, job)) < len(job.options):
         message += f" It has trained on {status.learned.vendor}, and vendorPolicy is Sticky."
-    if allocation.behind:
+    if allocation.blocked_by:
         # Another namespace's names are not this user's to see.
-        namespace, name = allocation.behind
+        namespace, name = allocation.blocked_by
         older = f"TrainingJob {name}" if namespace == job.meta.namespace else "a job in another namespace"
         return unscheduled(JobReason.WAITING_IN_LINE, f"{message} It is queued behind {older}.")
-    reason = JobReason.NO_MATCHING_NODES if allocation.hopeless else JobReason.INSUFFICIENT_GPUS
-    return unscheduled(reason, message, warn=allocation.hopeless)
+    reason = JobReason.NO_MATCHING_NODES if allocation.unsatisfiable else JobReason.INSUFFICIENT_GPUS
+    return unscheduled(reason, message, warn=allocation.unsatisfiable)
 
 
 def _describe_workers(status: TrainingJobStatus, job: JobSnapshot) -> str:

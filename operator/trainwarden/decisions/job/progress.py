@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trainwarden.api.job_reasons import JobReason
 from trainwarden.api.job_status import Learned, Progress, StepAt, TrainingJobStatus
 from trainwarden.api.updating import updated
-from trainwarden.decisions.diagnosis.verdict import diagnose
+from trainwarden.decisions.diagnosis.diagnose import diagnose
 from trainwarden.decisions.job.actions import Decision, RequeueAfter
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS

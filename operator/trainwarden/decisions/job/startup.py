@@ -13,7 +13,7 @@ from trainwarden.decisions.job.pending import follow_placement, mark_scheduled
 from trainwarden.decisions.job.restart import end_attempt
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.decisions.job.stall_rules import startup_limit
-from trainwarden.decisions.placement.hardware import stated_models
+from trainwarden.decisions.placement.hardware import model_labels
 from trainwarden.decisions.reporting import Event, count_of
 from trainwarden.model.cluster import Pod
 from trainwarden.protocol.layout import COLLECTOR, IMAGE_READER
@@ -31,7 +31,7 @@ def detect_start(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
         took = int(job.now - current.init_time)
         learned = updated(learned, init_seconds=max(took, learned.init_seconds or 0))
     if accelerator and not accelerator.model and (node := job.workers[0].node):
-        models = stated_models(node.meta.labels, accelerator.vendor)
+        models = model_labels(node.meta.labels, accelerator.vendor)
         accelerator = updated(accelerator, model=next(iter(models.values()), None))
     status = updated(
         status,
@@ -48,7 +48,7 @@ def detect_start(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
 
 def await_start(status: TrainingJobStatus, job: JobSnapshot, placement: Placement) -> Decision:
     # A Job that is not there yet would be made from a spec that no longer matches the placement.
-    if not job.batch_job and placement.shape != job.spec.shape:
+    if not job.batch_job and placement.shape != job.spec.pod_digest:
         return Decision(without_job(status))
     decision = follow_placement(status, job, placement)
     if stuck := _stuck_container(job):

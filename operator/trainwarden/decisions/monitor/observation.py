@@ -47,7 +47,7 @@ class PodUse:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    finding: ConditionUpdate
+    condition: ConditionUpdate
     attempted: float = 0  # when the latest round began
     # The rest is from the latest round that got its answers.
     time: float = 0
@@ -73,7 +73,7 @@ class Observation:
         return self.answered and now < self.expires(spec)
 
 
-def _metrics_available(holds: bool | None, reason: str, message: str) -> ConditionUpdate:
+def _metrics_available(holds: bool | None, reason: MetricsReason, message: str) -> ConditionUpdate:
     return ConditionUpdate(MonitorCondition.METRICS_AVAILABLE, holds, reason, message)
 
 
@@ -96,8 +96,8 @@ def lookback(spec: GPUMonitorSpec, before: Observation, now: float) -> int:
     return spec.stale_seconds + math.ceil(missed if 0 <= missed <= _max_gap(spec) else spec.interval.seconds)
 
 
-def failed(before: Observation, reason: str, message: str, now: float) -> Observation:
-    return replace(before, finding=_metrics_available(False, reason, message), attempted=now, new_faults=())
+def failed(before: Observation, reason: MetricsReason, message: str, now: float) -> Observation:
+    return replace(before, condition=_metrics_available(False, reason, message), attempted=now, new_faults=())
 
 
 def observe(

@@ -1,18 +1,17 @@
 """The annotations by which a node or a pod asks to be left alone, or allows its eviction."""
 
 import math
-import re
 from collections.abc import Mapping
 
 from trainwarden.api.names import KEEP_ANNOTATION
 from trainwarden.model.cluster import Node, Pod
+from trainwarden.protocol.durations import parse_duration
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 _SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _GO_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
-_GO_DURATION_PART = r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})(ms|us|µs|ns|h|m|s)"
 
 
 def is_kept(annotations: Mapping[str, str]) -> bool:
@@ -38,9 +37,10 @@ def pod_opt_out(pod: Pod, now: float) -> str:
 
 def _protected_seconds(value: str) -> float:
     """From the pod's start. Whoever mistyped a duration still meant to protect the pod."""
-    if not re.fullmatch(f"(?:{_GO_DURATION_PART}){{1,7}}", value):
+    try:
+        return parse_duration(value, _GO_UNITS)
+    except ValueError:
         return math.inf
-    return sum(float(count) * _GO_UNITS[unit] for count, unit in re.findall(_GO_DURATION_PART, value))
 
 
 def is_safe_to_evict(pod: Pod) -> bool:

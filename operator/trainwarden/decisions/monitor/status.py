@@ -5,7 +5,13 @@ from dataclasses import replace
 
 from trainwarden.api.base import format_duration, printable
 from trainwarden.api.gpumonitor import GPUMonitor
-from trainwarden.api.monitor_reasons import ActionReason, MetricsReason, MonitorCondition, ReadyReason
+from trainwarden.api.monitor_reasons import (
+    ActionReason,
+    MetricsReason,
+    MonitorCondition,
+    PoolCause,
+    ReadyReason,
+)
 from trainwarden.api.monitor_status import (
     MAX_ACTIONS,
     MAX_NODES_SHOWN,
@@ -24,8 +30,8 @@ from trainwarden.decisions.pool.plan import PoolPlan
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
 from trainwarden.decisions.reporting import ConditionUpdate, Event, pod_name, updated_conditions
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import Inventory, PoolCause, Refused, RetryAfter
-from trainwarden.model.power import PowerMark, Stage, mark_of
+from trainwarden.model.pool_replies import Inventory, Refused, RetryAfter
+from trainwarden.model.power import PowerState, Stage, power_state_of
 
 ExplainedState = tuple[NodeState, str]
 NodeStates = Mapping[str, ExplainedState]
@@ -34,13 +40,13 @@ _MOST_INTERESTING_FIRST = ("Draining", "Starting", "Unknown", "Idle", "Off", "Bu
 _NODE_LIST_BYTES = 20_000
 
 
-def verdicts(snapshot: PoolSnapshot, plan: PoolPlan) -> NodeStates:
+def node_states(snapshot: PoolSnapshot, plan: PoolPlan) -> NodeStates:
     return {node.name: _node_state(snapshot, node, plan.kept_on.get(node.name)) for node in snapshot.selected}
 
 
 def _node_state(snapshot: PoolSnapshot, node: Node, kept_on: str | None) -> ExplainedState:
     if node.parked:
-        if power := mark_of(node):
+        if power := power_state_of(node):
             return _parked(snapshot, node, power)
         return NodeState.UNKNOWN, f"Its annotation {POWER_ANNOTATION} cannot be read. Remove it."
     if snapshot.spec.pool and is_joining(node, snapshot.now):
@@ -48,7 +54,7 @@ def _node_state(snapshot: PoolSnapshot, node: Node, kept_on: str | None) -> Expl
     if not node.ready:
         return NodeState.UNKNOWN, "The node is not Ready."
     if not (use := snapshot.use_of(node)):
-        answered = snapshot.observation.finding.holds is not False
+        answered = snapshot.observation.condition.holds is not False
         return NodeState.UNKNOWN, "Not read yet." if answered else "No readings: see MetricsAvailable."
     window = format_duration(snapshot.spec.idle.for_.seconds)
     if use.busy:
@@ -67,7 +73,7 @@ def _node_state(snapshot: PoolSnapshot, node: Node, kept_on: str | None) -> Expl
     return NodeState.UNKNOWN, f"Its GPUs are quiet, but have not yet been seen so for {window}."
 
 
-def _parked(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> ExplainedState:
+def _parked(snapshot: PoolSnapshot, node: Node, power: PowerState) -> ExplainedState:
     pause = snapshot.paused(("start", node.name)) or snapshot.pauses.get(("call", node.name))
     detail = f" ({pause.message.removesuffix('.')})" if pause and pause.message and not power.answered else ""
     match power.stage:
@@ -95,7 +101,7 @@ def gpu_counts(snapshot: PoolSnapshot) -> GpuCounts:
     total = allocated = busy = idle = 0
     window = snapshot.spec.idle.for_.seconds
     for node in snapshot.selected:
-        power = mark_of(node)
+        power = power_state_of(node)
         if power and (power.stage is Stage.OFF or (power.stage is Stage.STOPPING and power.answered)):
             continue
         gpus = [gpu for gpu in use.counted if gpu.readable] if (use := snapshot.use_of(node)) else []
@@ -112,11 +118,11 @@ def _ready(holds: bool, reason: ReadyReason | PoolCause, message: str) -> Condit
     return ConditionUpdate(MonitorCondition.READY, holds, reason, message)
 
 
-def readiness(snapshot: PoolSnapshot, plan: PoolPlan, problem: ConditionUpdate | None) -> ConditionUpdate:
-    if not snapshot.observation.finding.holds:
-        return replace(snapshot.observation.finding, type=MonitorCondition.READY)
-    if problem:
-        return problem
+def readiness(snapshot: PoolSnapshot, plan: PoolPlan) -> ConditionUpdate:
+    if not snapshot.observation.condition.holds:
+        return replace(snapshot.observation.condition, type=MonitorCondition.READY)
+    if snapshot.provider_problem:
+        return snapshot.provider_problem
     # The call that follows a pause either renews or replaces it, so one that has just run out still counts.
     parked = {node.name for node, _ in snapshot.parked}
     for (kind, name), pause in snapshot.pauses.items():
@@ -132,7 +138,7 @@ def readiness(snapshot: PoolSnapshot, plan: PoolPlan, problem: ConditionUpdate |
     return _ready(True, ReadyReason.OBSERVING, "No pool is set, so no node is turned off.")
 
 
-def reported(
+def next_status(
     before: GPUMonitorStatus,
     snapshot: PoolSnapshot,
     states: NodeStates,
@@ -143,7 +149,7 @@ def reported(
     return updated(
         before,
         observed_generation=generation,
-        conditions=updated_conditions(before.conditions, [ready, observation.finding], generation, now),
+        conditions=updated_conditions(before.conditions, [ready, observation.condition], generation, now),
         exporters=list(observation.exporters),
         missing_metrics=list(observation.missing_metrics),
         gpus=gpu_counts(snapshot),
@@ -174,7 +180,9 @@ def metrics_events(before: GPUMonitorStatus, after: GPUMonitorStatus) -> list[Ev
     kind = MonitorCondition.METRICS_AVAILABLE
     old, new = (next((c for c in status.conditions if c.type == kind), None) for status in (before, after))
     if new and new.status == "False" and not (old and old.reason == new.reason):
-        return [Event(new.reason, f"No GPU counts as idle meanwhile. {new.message}", warning=True)]
+        return [
+            Event(MetricsReason(new.reason), f"No GPU counts as idle meanwhile. {new.message}", warning=True)
+        ]
     if new and old and (old.status, new.status) == ("False", "True"):
         return [Event(ActionReason.METRICS_AVAILABLE, new.message)]
     return []

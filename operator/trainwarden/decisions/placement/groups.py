@@ -9,7 +9,7 @@ from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
 from trainwarden.decisions.job.preemption import is_going
-from trainwarden.decisions.placement.hardware import Match, match, stated_models
+from trainwarden.decisions.placement.hardware import Match, match, model_labels
 from trainwarden.decisions.scheduling import barring_taints, lasting_taints, selects
 from trainwarden.model.cluster import Demand, Node, Pod
 
@@ -124,7 +124,7 @@ def _affinity_terms(
             for other, nodes in by_match.items()
             if other.model
             for node, _ in nodes
-            for key in list(stated_models(node.meta.labels, vendor))[:1]
+            for key in list(model_labels(node.meta.labels, vendor))[:1]
         }
         expressions += [{"key": key, "operator": "NotIn", "values": [value]} for key, value in sorted(others)]
     return [{"matchExpressions": expressions}] if expressions else []

@@ -56,7 +56,7 @@ def _is_model(wanted: str, stated: str) -> bool:
     return bool(asked) and (all(word in runs for word in asked) or "".join(asked) in runs)
 
 
-def stated_models(labels: Mapping[str, str], vendor: Vendor) -> dict[str, str]:
+def model_labels(labels: Mapping[str, str], vendor: Vendor) -> dict[str, str]:
     """Each label that names a GPU model, with that model."""
     stated = {key: labels[key] for key in MODEL_LABELS[vendor] if _words(labels.get(key, ""))}
     if _INSTANCE_TYPE in stated:
@@ -70,7 +70,7 @@ def stated_models(labels: Mapping[str, str], vendor: Vendor) -> dict[str, str]:
 
 def match(accelerator: Accelerator, labels: Mapping[str, str]) -> Match | str:
     """The match, or else the reason why there is none, worded to follow "2 nodes: "."""
-    stated = stated_models(labels, accelerator.vendor)
+    stated = model_labels(labels, accelerator.vendor)
     matching = [(0, key) for key in stated]
     if accelerator.models:
         if not stated:

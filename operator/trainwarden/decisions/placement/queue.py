@@ -29,7 +29,7 @@ class GpuRequest:
     options: tuple[Option, ...] = field(compare=False)
     workers: int = 1
     one_node: bool = False
-    shunned: frozenset[str] = frozenset()  # nodes to avoid, unless it could never run without them
+    suspect_nodes: frozenset[str] = frozenset()  # nodes to avoid, unless it could never run without them
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class PendingJob:
     key: Key
     uid: str
     since: float
-    ask: GpuRequest
+    request: GpuRequest
     target: Target | None = None  # of its Job, if it has one
-    unbound: int = 0  # pods of that Job that have no node yet
-    refused: bool = False  # one of them is unschedulable
-    doubted: bool = False  # for so long that our count of free GPUs must be wrong
-    queued: bool = False  # Kueue decides when it runs
-    resting: bool = False  # it has released its GPUs, and is backing off
+    unbound_pods: int = 0  # pods of that Job that have no node yet
+    unschedulable: bool = False  # one of them is unschedulable
+    unschedulable_too_long: bool = False  # for so long that our count of free GPUs must be wrong
+    uses_kueue: bool = False  # Kueue decides when it runs
+    backing_off: bool = False  # it has released its GPUs, and is backing off
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Allocation:
     accelerator: ChosenAccelerator
     fits: bool
     shortage: str = ""
-    hopeless: bool = False  # no known node or pool could ever run it
-    behind: Key | None = None  # it must not have pods until that job has started
+    unsatisfiable: bool = False  # no known node or pool could ever run it
+    blocked_by: Key | None = None  # it must not have pods until that job has started
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,12 @@ class _Reservation:
     unsatisfiable: bool  # then it may wait for ever, so it blocks only other unsatisfiable jobs
 
 
-def allot(fleet: Fleet, jobs: Iterable[PendingJob]) -> dict[Key, Allocation]:
+def allocate(fleet: Fleet, jobs: Iterable[PendingJob]) -> dict[Key, Allocation]:
     """An allocation for each job, except those whose pods the scheduler is binding right now."""
     allocator = _Allocator(fleet)
     queue = []
     for job in sorted(jobs, key=lambda job: (job.since, job.key)):
-        if job.target and not job.refused:
+        if job.target and not job.unschedulable:
             allocator.assume_bound(job, job.target)
         else:
             queue.append(job)
@@ -103,18 +103,18 @@ class _Allocator:
 
     def assume_bound(self, job: PendingJob, target: Target) -> None:
         """Counts the job's unbound pods as if they had their nodes."""
-        for group in self._groups(job.ask):
+        for group in self._groups(job.request):
             if _is_target(group, target):
                 nodes = (node for node in self._skip_full(group) if node.name not in target.avoid_nodes)
-                for name, copies in _pack(group, nodes, job.unbound, self._free).items():
+                for name, copies in _pack(group, nodes, job.unbound_pods, self._free).items():
                     self._free[name] = less(self._free[name], group.option.demand.requests, copies)
 
     def allocate(self, job: PendingJob) -> Allocation:
         """Takes the job's GPUs if it fits. If not, it queues behind an older job, or reserves nodes."""
         own_pods = self._pods_of.get((job.key[0], job.uid), [])
         # Free GPUs only decrease during a pass, so a request that did not fit once does not fit again.
-        if not own_pods and (known := self._shortages.get((job.ask, job.resting))):
-            return replace(known, behind=self._blocked_by(job, known))
+        if not own_pods and (known := self._shortages.get((job.request, job.backing_off))):
+            return replace(known, blocked_by=self._blocked_by(job, known))
         # Its own pods would be deleted if it moved.
         free = dict(self._free) if own_pods else self._free
         for pod in own_pods:
@@ -126,21 +126,23 @@ class _Allocator:
                 left = less(free[name], group.option.demand.requests, copies)
                 self._free[name] = {key: min(amount, left[key]) for key, amount in self._free[name].items()}
             return Allocation(target, _accelerator(group), fits=True)
-        shortage = self._shortages[job.ask, job.resting] = self._shortage(job.ask, free)
+        shortage = self._shortages[job.request, job.backing_off] = self._shortage(job.request, free)
         if older := self._blocked_by(job, shortage):
-            return replace(shortage, behind=older)
-        if not job.queued:
+            return replace(shortage, blocked_by=older)
+        if not job.uses_kueue:
             self._reserve(job, shortage, free)
         return shortage
 
     def _find_fit(self, job: PendingJob, free: _Free) -> tuple[NodeGroup, dict[str, int], Target] | None:
         """The first group with room for all workers, the workers on each node, and the Job's target."""
-        request, current = job.ask, job.target
+        request, current = job.request, job.target
         groups = self._groups(request)
         if current:
             # Its current target comes first, or last if the scheduler has refused that for a while.
-            groups = sorted(groups, key=lambda group: _is_target(group, current) == job.doubted)
-        reservations = [] if job.queued else self._reservations
+            groups = sorted(
+                groups, key=lambda group: _is_target(group, current) == job.unschedulable_too_long
+            )
+        reservations = [] if job.uses_kueue else self._reservations
         reserved = {name for each in reservations if not each.unsatisfiable for name in each.nodes}
         for group in groups:
             avoid = self._nodes_to_avoid(request, group)
@@ -167,29 +169,29 @@ class _Allocator:
         group = able or next(iter(groups), unseen)
         message = ". Or it ".join(describe_shortage(each, request.workers, free) for each in candidates)
         target = _target(request, group, self._nodes_to_avoid(request, group))
-        return Allocation(target, _accelerator(group), fits=False, shortage=message, hopeless=not able)
+        return Allocation(target, _accelerator(group), fits=False, shortage=message, unsatisfiable=not able)
 
     def _blocked_by(self, job: PendingJob, shortage: Allocation) -> Key | None:
         """The older job whose reservation this job's pods could take."""
-        if job.queued:
+        if job.uses_kueue:
             return None
-        group = self._group_of(job.ask, shortage.target)
-        binding = (each for each in self._reservations if shortage.hopeless or not each.unsatisfiable)
+        group = self._group_of(job.request, shortage.target)
+        binding = (each for each in self._reservations if shortage.unsatisfiable or not each.unsatisfiable)
         return next((each.job.key for each in binding if _competes(group, each)), None)
 
     def _reserve(self, job: PendingJob, shortage: Allocation, free: _Free) -> None:
-        group = self._group_of(job.ask, shortage.target)
+        group = self._group_of(job.request, shortage.target)
         nodes = [node for node in group.ready if node.name not in shortage.target.avoid_nodes]
         resource = group.option.accelerator.resource or "cpu"
         nodes.sort(key=lambda node: (-free[node.name].get(resource, 0), node.name))
-        packing = _pack(group, nodes, job.ask.workers, self._free_later, job.ask.one_node)
+        packing = _pack(group, nodes, job.request.workers, self._free_later, job.request.one_node)
         # A job that is backing off blocks others only if waiting is sure to get it its GPUs.
-        if not job.resting or sum(packing.values()) == job.ask.workers:
-            self._reservations.append(_Reservation(job, group, frozenset(packing), shortage.hopeless))
+        if not job.backing_off or sum(packing.values()) == job.request.workers:
+            self._reservations.append(_Reservation(job, group, frozenset(packing), shortage.unsatisfiable))
 
     def _nodes_to_avoid(self, request: GpuRequest, group: NodeGroup) -> set[str]:
         unhealthy = next(each.unhealthy for each in self._candidates(request) if each.option is group.option)
-        suspects = request.shunned
+        suspects = request.suspect_nodes
         fits_elsewhere = suspects and any(
             _could_hold(request, g, [node for node in g.ready + g.startable if node.name not in suspects])
             for g in self._groups(request)
@@ -248,7 +250,7 @@ def _competes(group: NodeGroup, older: _Reservation) -> bool:
     theirs, ours = older.group.option, group.option
     resource = theirs.accelerator.resource
     their_size, our_size = (each.demand.requests.get(resource or "cpu", 0) for each in (theirs, ours))
-    if older.job.ask.workers == 1 and their_size <= our_size:
+    if older.job.request.workers == 1 and their_size <= our_size:
         return False  # it fits wherever we would, and the scheduler tries it first
     if any(node.name in older.nodes for node in group.ready):
         return True

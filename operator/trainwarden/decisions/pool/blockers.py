@@ -31,7 +31,7 @@ def ownership_blocker(snapshot: PoolSnapshot, node: Node) -> str:
         return "its pool cannot be inspected; see the Ready condition"
     if snapshot.inventory.owner:
         return f"{snapshot.inventory.owner} owns the pool, and is left to remove it"
-    if node.name in snapshot.inventory.strangers:
+    if node.name in snapshot.inventory.non_members:
         return "the pool's provider does not have this machine; add it there, or narrow nodeSelector"
     if _CONTROL_PLANE & {*node.meta.labels, *(taint.key for taint in node.taints)}:
         return "it is a control-plane node, which is never turned off; leave it out of nodeSelector"

@@ -8,7 +8,7 @@ from trainwarden.decisions.pool.shape import new_node, new_nodes, when_started
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot, in_service
 from trainwarden.decisions.scheduling import admits, copies_that_fit, free_on, lasting_taints, less
 from trainwarden.model.cluster import Demand, Node, Pod, Resources
-from trainwarden.model.power import Stage, mark_of
+from trainwarden.model.power import Stage, power_state_of
 
 _REBOOT = 5 * 60
 _SCHEDULER_RETRY = 60  # after a node changes, the scheduler has tried every waiting pod again by then
@@ -115,7 +115,7 @@ def _suspect(capacities: list[_Capacity], pod: Pod, now: float) -> _Capacity | N
 def pool_size(snapshot: PoolSnapshot) -> int:
     """The machines that are on, or on their way."""
     if snapshot.pool.keeps_nodes or not snapshot.inventory:
-        states = (mark_of(node) for node in snapshot.members)
+        states = (power_state_of(node) for node in snapshot.members)
         return sum(not power or power.stage in (Stage.DRAINING, Stage.STARTING) for power in states)
     return max(snapshot.inventory.size, snapshot.growth.size if snapshot.growth else 0)
 
@@ -138,7 +138,7 @@ def _capacities(snapshot: PoolSnapshot) -> Iterator[_Capacity]:
     """Where pending pods will go with no further help."""
     members = {node.name for node in snapshot.members}
     for node in snapshot.cluster:
-        power, held = mark_of(node), snapshot.holders.get(node.name, ())
+        power, held = power_state_of(node), snapshot.holders.get(node.name, ())
         changed = max(snapshot.last_held(node.name), node.ready_changed)
         # One that was told to start before it went down may stay cordoned for long.
         booting = power and power.stage is Stage.STARTING and power.went_down

@@ -6,7 +6,7 @@ that has been refused, followed by a power-on, or has plainly not happened.
 """
 
 from trainwarden.api.base import format_duration, format_time
-from trainwarden.api.monitor_reasons import ActionReason, ReadyReason
+from trainwarden.api.monitor_reasons import ActionReason, Failure, ReadyReason
 from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.api.names import POWER_OFF_FAILED_ANNOTATION
 from trainwarden.api.updating import updated
@@ -18,8 +18,8 @@ from trainwarden.decisions.pool.steps import CallProvider, EmitEvent, Evict, Lis
 from trainwarden.decisions.reporting import pod_name
 from trainwarden.decisions.scheduling import has_labels
 from trainwarden.model.cluster import Node, Pod
-from trainwarden.model.pool_replies import Done, Failure, InProgress, Outcome, Refused, RetryAfter
-from trainwarden.model.power import PowerMark, Stage, by_hand
+from trainwarden.model.pool_replies import Done, InProgress, Outcome, Refused, RetryAfter
+from trainwarden.model.power import PowerState, Stage, by_hand
 
 SETTLE = 6  # 5 s for pods that the scheduler had already placed, and 1 as `since` is in whole seconds
 STOP_TIMEOUT = 15 * 60
@@ -29,7 +29,7 @@ _STAYING_UP = 90
 _TERMINATION_SLACK = 60
 
 
-def advance(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
+def advance(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerState) -> list[Step]:
     match power.stage:
         case Stage.DRAINING:
             return _drain(snapshot, needs, node, power)
@@ -53,12 +53,12 @@ def _uncordon(node: Node, reason: ActionReason, message: str, warning: bool = Fa
     return [SetPower(node, None), EmitEvent(reason, message, node, warning)]
 
 
-def awaits_round(snapshot: PoolSnapshot, power: PowerMark) -> bool:
+def awaits_round(snapshot: PoolSnapshot, power: PowerState) -> bool:
     """A node is removed only on a reading taken after its cordon."""
     return power.stage is Stage.DRAINING and snapshot.observation.attempted < power.since + 1
 
 
-def _drain(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
+def _drain(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerState) -> list[Step]:
     def give_up(why: str, *, warning: bool = False) -> list[Step]:
         message = f"{node.name} stays on, and is uncordoned: {why}."
         pause = snapshot.back_off(("drain", node.name), why, first=snapshot.recheck_seconds)
@@ -106,14 +106,14 @@ def _no_longer_spare(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node) -> st
     return node_blocker(snapshot, node)
 
 
-def _begin(snapshot: PoolSnapshot, power: PowerMark, stage: Stage) -> PowerMark:
+def _begin(snapshot: PoolSnapshot, power: PowerState, stage: Stage) -> PowerState:
     if power.stage is Stage.STOPPING:
         power = updated(power, stop_asked=power.since if power.answered else snapshot.now)
     request_id = snapshot.new_id()
     return updated(power, stage=stage, since=snapshot.now, request_id=request_id, handle="", answered=False)
 
 
-def _stop(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
+def _stop(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerState) -> list[Step]:
     # A BMC answers only once its machine is off.
     keeps, said_off = snapshot.pool.keeps_nodes, power.answered and snapshot.pool.redfish is not None
     overdue = snapshot.now > power.since + (_NOTICED_DOWN if said_off else STOP_TIMEOUT)
@@ -155,7 +155,7 @@ def _stuck(snapshot: PoolSnapshot, node: Node) -> list[Step]:
     return [pause, EmitEvent(ReadyReason.REMOVAL_STUCK, message, node, warning=True)]
 
 
-def _stop_failed(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> list[Step]:
+def _stop_failed(snapshot: PoolSnapshot, node: Node, power: PowerState) -> list[Step]:
     keeps = snapshot.pool.keeps_nodes
     # The power-off may have reached another machine. A power-on goes the same way, and brings that one back.
     ignored = keeps and (power.answered or power.under_way) and node.ready_changed <= power.since
@@ -169,7 +169,7 @@ def _stop_failed(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> list[S
     ]
 
 
-def _power_on(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerMark) -> list[Step]:
+def _power_on(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerState) -> list[Step]:
     what = f"{node.name} on {cause_of(needs.to_start[node.name])}"
     if snapshot.spec.dry_run:
         message = f"Dry run: would power {what}."
@@ -178,7 +178,7 @@ def _power_on(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: Power
     return [SetPower(node, starting), EmitEvent(ActionReason.POWERING_ON, f"Powering {what}.", node)]
 
 
-def _start(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> list[Step]:
+def _start(snapshot: PoolSnapshot, node: Node, power: PowerState) -> list[Step]:
     waited = snapshot.now - power.since
     if not node.ready and not power.went_down:
         # It was on its way down after all, and may have missed the first request.
@@ -194,7 +194,7 @@ def _start(snapshot: PoolSnapshot, node: Node, power: PowerMark) -> list[Step]:
 
 
 def _start_failed(
-    snapshot: PoolSnapshot, node: Node, power: PowerMark, reason: Failure, why: str
+    snapshot: PoolSnapshot, node: Node, power: PowerState, reason: Failure, why: str
 ) -> list[Step]:
     message = f"{node.name} did not start: {why}"
     still_up = node.ready and not power.went_down
@@ -206,7 +206,7 @@ def _start_failed(
     ]
 
 
-def after_call(snapshot: PoolSnapshot, node: Node, power: PowerMark, outcome: Outcome) -> list[Step]:
+def after_call(snapshot: PoolSnapshot, node: Node, power: PowerState, outcome: Outcome) -> list[Step]:
     """`node` is as it stands after the call."""
     stopping = power.stage is Stage.STOPPING
     match outcome:
@@ -245,7 +245,7 @@ def is_orphan(node: Node, spec: GPUMonitorSpec | None) -> bool:
     return not (spec and spec.pool and has_labels(node.meta.labels, spec.node_selector))
 
 
-def advance_orphan(node: Node, power: PowerMark, now: float) -> list[SetPower | EmitEvent]:
+def advance_orphan(node: Node, power: PowerState, now: float) -> list[SetPower | EmitEvent]:
     # A removal that the provider may have taken up can end at any time, and nobody follows it any more.
     never_came = now > power.since + STOP_TIMEOUT and not (power.stage is Stage.STOPPING and power.handle)
     if power.stage is Stage.DRAINING or (node.ready and (power.went_down or never_came)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from trainwarden.api.base import format_duration
-from trainwarden.api.monitor_reasons import ActionReason, ReadyReason
+from trainwarden.api.monitor_reasons import ActionReason, Failure, PoolCause, ReadyReason
 from trainwarden.api.monitor_status import Growth
 from trainwarden.api.updating import updated
 from trainwarden.decisions.pool.blockers import contents_blocker, node_blocker, ownership_blocker
@@ -35,8 +35,8 @@ from trainwarden.decisions.pool.steps import (
 )
 from trainwarden.decisions.reporting import pod_name
 from trainwarden.model.cluster import Node
-from trainwarden.model.pool_replies import Failure, InProgress, Outcome, PoolCause, Refused, RetryAfter
-from trainwarden.model.power import PowerMark, Stage, by_hand, mark_of
+from trainwarden.model.pool_replies import InProgress, Outcome, Refused, RetryAfter
+from trainwarden.model.power import PowerState, Stage, by_hand, power_state_of
 
 _GROWTH: PauseKey = "start", ""
 _GROWTH_CALL: PauseKey = "call", ""
@@ -83,7 +83,7 @@ def _proposals(snapshot: PoolSnapshot, needs: NodeNeeds, spare: list[Node]) -> I
     if snapshot.pending_writers and not snapshot.paused(("annotate", "")):
         yield [AnnotateLocalData(tuple(snapshot.pending_writers))]
     for node in snapshot.members:
-        if (power := mark_of(node)) and not power.monitor and not ownership_blocker(snapshot, node):
+        if (power := power_state_of(node)) and not power.monitor and not ownership_blocker(snapshot, node):
             yield [SetPower(node, updated(power, monitor=snapshot.name))]
     for node, power in snapshot.parked:
         yield advance(snapshot, needs, node, power)
@@ -105,7 +105,7 @@ def _is_removing(snapshot: PoolSnapshot) -> bool:
 
 def _should_cancel(snapshot: PoolSnapshot) -> bool:
     is_busy = snapshot.growth or snapshot.in_stage(Stage.STOPPING) or snapshot.paused(_CANCEL)
-    has_failed = snapshot.inventory and snapshot.inventory.failed_order and not snapshot.inventory.owner
+    has_failed = snapshot.inventory and snapshot.inventory.failed_growth and not snapshot.inventory.owner
     return bool(has_failed and not is_busy and not snapshot.spec.dry_run)
 
 
@@ -167,7 +167,7 @@ def _begin_drain(snapshot: PoolSnapshot, node: Node) -> list[Step]:
         event = EmitEvent(ActionReason.WOULD_TURN_OFF, f"Dry run: would drain and turn off {what}.")
         return [event, Pause(("dry-stop", node.name), snapshot.now, math.inf, why)]
     note = f"Cordoned by GPUMonitor {snapshot.name}. {by_hand(node.name)}"
-    power = PowerMark(monitor=snapshot.name, stage=Stage.DRAINING, since=snapshot.now, gpus=dict(node.gpus))
+    power = PowerState(monitor=snapshot.name, stage=Stage.DRAINING, since=snapshot.now, gpus=dict(node.gpus))
     return [
         SetPower(node, updated(power, note=note)),
         Pause(("call", node.name), snapshot.now, 0),  # forgets what held up the last drain

@@ -13,7 +13,7 @@ from trainwarden.api.vendors import GPU_RESOURCES, PRODUCT_LABELS
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
 from trainwarden.decisions.scheduling import has_labels, lasting_taints
 from trainwarden.model.cluster import Node, Taint, gpus_in
-from trainwarden.model.power import PowerMark, Stage
+from trainwarden.model.power import PowerState, Stage
 
 # A template says nothing of these, so they are taken to suffice until a real node shows otherwise.
 _AMPLE_RESOURCES = {"cpu": 1e6, "memory": 1e18, "ephemeral-storage": 1e18, "pods": 110.0}
@@ -89,7 +89,7 @@ def _taint(text: str) -> Taint:
     return Taint(key, value, effect)
 
 
-def when_started(node: Node, power: PowerMark) -> Node:
+def when_started(node: Node, power: PowerState) -> Node:
     taints = tuple(taint for taint in node.taints if not _UNTIL_STARTED.search(taint.key))
     return replace(node, allocatable={**node.allocatable, **power.gpus}, taints=taints)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from trainwarden.api.monitor_reasons import Failure
 from trainwarden.api.monitor_spec import GPUMonitorSpec, Pool
 from trainwarden.api.monitor_status import Growth, NodeShape
 from trainwarden.decisions.monitor.observation import Observation
@@ -14,8 +15,8 @@ from trainwarden.decisions.reporting import ConditionUpdate
 from trainwarden.decisions.scheduling import has_labels
 from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.node_contents import NodeContents
-from trainwarden.model.pool_replies import Failure, Inventory
-from trainwarden.model.power import PowerMark, Stage, mark_of
+from trainwarden.model.pool_replies import Inventory
+from trainwarden.model.power import PowerState, Stage, power_state_of
 
 START_TIMEOUT = 15 * 60  # to boot, join and install drivers
 _FIRST_BACK_OFF = 5 * 60
@@ -55,13 +56,13 @@ class PoolSnapshot:
 
     @cached_property
     def members(self) -> list[Node]:
-        strangers = self.inventory.strangers if self.inventory else frozenset()
-        return [node for node in self.selected if node.name not in strangers]
+        non_members = self.inventory.non_members if self.inventory else frozenset()
+        return [node for node in self.selected if node.name not in non_members]
 
     @cached_property
-    def parked(self) -> list[tuple[Node, PowerMark]]:
+    def parked(self) -> list[tuple[Node, PowerState]]:
         """The nodes that this monitor is turning off, has turned off, or is starting."""
-        states = ((node, mark_of(node)) for node in self.selected if node.parked)
+        states = ((node, power_state_of(node)) for node in self.selected if node.parked)
         return [(node, power) for node, power in states if power and power.monitor == self.name]
 
     @cached_property
@@ -93,7 +94,7 @@ class PoolSnapshot:
     def last_held(self, node: str) -> float:
         return self.pod_changes.get(node, self.watched_since)
 
-    def in_stage(self, *stages: Stage) -> list[tuple[Node, PowerMark]]:
+    def in_stage(self, *stages: Stage) -> list[tuple[Node, PowerState]]:
         return [(node, power) for node, power in self.parked if power.stage in stages]
 
     def use_of(self, node: Node) -> NodeUse | None:

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from trainwarden.api.monitor_reasons import ActionReason
+from trainwarden.api.monitor_reasons import ActionReason, Failure
 from trainwarden.api.monitor_status import Growth
 from trainwarden.decisions.reporting import Event
 from trainwarden.model.cluster import Node, Pod
-from trainwarden.model.pool_replies import Failure
-from trainwarden.model.power import PowerMark
+from trainwarden.model.power import PowerState
 
 LONGEST_BACK_OFF = 30 * 60
 
@@ -47,7 +46,7 @@ class SetPower:
     """Write the node's power annotation, cordoning with the first; or with None, remove it and uncordon."""
 
     node: Node  # as the plan saw it: nothing is written if it has changed
-    power: PowerMark | None
+    power: PowerState | None
     annotations: Mapping[str, str] = field(default_factory=dict)  # more, to be written along with it
 
 
@@ -62,7 +61,7 @@ class CallProvider:
     """Ask the provider for what the node's annotation says: to remove it, or to power it on."""
 
     node: Node
-    power: PowerMark
+    power: PowerState
 
 
 @dataclass(frozen=True, slots=True)

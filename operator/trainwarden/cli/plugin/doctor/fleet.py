@@ -1,5 +1,6 @@
 """Checks the GPU nodes, their exporters, and that the jobs' collectors are reachable."""
 
+from trainwarden.api.job_reasons import JobCondition, JobReason
 from trainwarden.api.job_status import Phase
 from trainwarden.api.monitor_status import NodeState
 from trainwarden.api.vendors import Vendor, vendor_of
@@ -8,7 +9,7 @@ from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.terminal import name_some
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.monitor.exporters import purpose_of
-from trainwarden.decisions.placement.hardware import stated_models
+from trainwarden.decisions.placement.hardware import model_labels
 from trainwarden.decisions.scheduling import has_labels
 from trainwarden.model.cluster import Node
 from trainwarden.protocol import layout, state
@@ -36,7 +37,7 @@ async def check_nodes(session: Session) -> Results:
     if not offering:
         fix = f"Nothing, if the pools are at zero or jobs run on CPUs. Otherwise: {plugin}"
         yield "Warning", "No running node offers GPUs.", fix
-    elif unnamed := [node.name for node in offering if not stated_models(node.meta.labels, _vendor(node))]:
+    elif unnamed := [node.name for node in offering if not model_labels(node.meta.labels, _vendor(node))]:
         fix = (
             "Run GPU Feature Discovery or AMD's node labeller, or label it yourself, as in: "
             f"kubectl label node {unnamed[0]} accelerator=H100"
@@ -99,8 +100,8 @@ async def check_collectors(session: Session) -> Results:
     if unreachable := [
         job.meta.name
         for job in running
-        if (progressing := job.status.condition("Progressing"))
-        and progressing.reason == "CollectorUnreachable"
+        if (progressing := job.status.condition(JobCondition.PROGRESSING))
+        and progressing.reason == JobReason.COLLECTOR_UNREACHABLE
     ]:
         yield "Failed", f"The operator cannot reach {name_some(unreachable)}.", f"{allow}, from the operator."
     else:
