@@ -3,20 +3,26 @@
 import asyncio
 import time
 from dataclasses import replace
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import AsyncMock, MagicMock, Mock
 
 import pytest
 
+from tests.support.monitor.pools import WEBHOOK
 from tests.support.monitor.records import NVIDIA, pod_of, spec_of
 from tests.support.monitor.scenario import Scenario
+from trainwarden.api.meta import Meta
 from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.monitor_spec import Reclaim
+from trainwarden.api.monitor_status import GPUMonitorStatus
+from trainwarden.api.resource import Resource
 from trainwarden.clients.prometheus import QueryError
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.local_data import LocalDataTracker
 from trainwarden.controllers.monitor.pool_driver import PoolDriver
 from trainwarden.controllers.monitor.reader import PrometheusReader, PrometheusReaders, Subscription
 from trainwarden.controllers.monitor.reclaimer import Reclaimer
+from trainwarden.controllers.monitor.reconciler import MonitorReconciler
+from trainwarden.controllers.monitor.snapshot_reader import MonitorCache
 from trainwarden.decisions.monitor.observation import NOT_YET, PodUse
 from trainwarden.decisions.monitor.queries import sample_queries
 from trainwarden.model.evidence import PodGpus
@@ -157,3 +163,38 @@ async def test_nothing_is_released_once_the_monitor_has_changed(unchanged, evict
         async for _ in reclaimer.run(Reclaim(action="Release"), observation, now, dry_run=False):
             pass
     assert context.kube.evicted == evicted
+
+
+async def test_a_deployment_that_shrinks_during_a_round_keeps_its_busy_replica():
+    sizes = iter([3, 3, 3, 2])
+
+    async def get(kind, key):
+        spec = {"replicas": next(sizes)} if kind.name == "Deployment" else {}
+        return {"metadata": {"name": key[1], "uid": "owner"}, "spec": spec}
+
+    async def no_budgets(kind, namespace):
+        for body in ():
+            yield body
+
+    kube = AsyncMock(get=get, list=no_budgets)
+    pods = [pod_of(name, "a", {NVIDIA: 1}, owner="Deployment") for name in ("one", "two")]
+    idle = {pod.meta.key: PodUse(pod.meta.uid, 0, PodGpus(idle_seconds=9000)) for pod in pods}
+    reclaimer, observation = Reclaimer(Context(kube, "", pods=pods), Mock()), replace(NOT_YET, pods=idle)
+    for now in (10_000, 11_000):
+        async for _ in reclaimer.run(Reclaim(action="Release"), observation, now, dry_run=False):
+            pass
+    assert next(sizes, None) is None
+    kube.patch.assert_not_called()
+
+
+async def test_the_old_provider_does_not_serve_an_edited_pool_whose_provider_fails_to_open():
+    old, new = (spec_of(nodeSelector={"pool": name}, pool=WEBHOOK) for name in ("old", "new"))
+    monitor, provider = Resource(Meta("gpus"), new, GPUMonitorStatus()), AsyncMock()
+    provider.inspect.side_effect = AssertionError("the old provider was asked")
+    cache = MonitorCache(Context(AsyncMock(), ""), MagicMock(get=lambda key: monitor))
+    providers = Mock(open=Mock(side_effect=[provider, RuntimeError, RuntimeError]))
+    reconciler = MonitorReconciler(cache, providers, monitor, Subscription(old))
+    for _ in range(2):
+        with pytest.raises(RuntimeError):
+            await reconciler.reconcile(new)
+    assert provider.method_calls == []

@@ -80,8 +80,8 @@ class Reclaimer:
                 elif state.warned_at is None:
                     state.warned_at, state.last_message = now, ""
                     event = rules.warning(reclaim, idle, workload, dry_run=dry_run)
-                elif self._snapshots.monitor() and rules.may_release(workload, due[workload.meta.uid]):
-                    del due[workload.meta.uid]  # one release serves all its pods
+                # One try a round for each workload: if it shrinks meanwhile, `due` counts pods that are gone.
+                elif self._snapshots.monitor() and rules.may_release(workload, due.pop(workload.meta.uid, 0)):
                     refusal = "" if dry_run else await self._release(pod, workload, now)
                     released = rules.released(reclaim, workload, dry_run=dry_run)
                     event = rules.failure(pod, refusal) if refusal else released

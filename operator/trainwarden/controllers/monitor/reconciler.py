@@ -35,12 +35,13 @@ class MonitorReconciler:
     def _configure(self, spec: GPUMonitorSpec) -> None:
         """An edit ends every back-off, and reclaim warns afresh under the new spec."""
         context, name = self._cache.context, self._meta.name
+        # First: if this raised once the spec is replaced, the old provider would serve the new spec.
+        provider = self._providers.open(spec.pool, name) if spec.pool else None
         self.subscription.spec = spec
         self.local_data.configure(spec)
         self._cache.expected_nodes.pop(name, None)
         self._plan = PoolPlan([])
         self._reclaimer = Reclaimer(context, self._snapshots)
-        provider = self._providers.open(spec.pool, name) if spec.pool else None
         self._pool = provider and PoolDriver(context, provider, self._snapshots, self.status, self.local_data)
 
     def can_serve(self, monitor: GPUMonitor) -> bool:
