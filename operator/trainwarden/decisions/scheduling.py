@@ -70,8 +70,8 @@ def admits(node: Node, demand: Demand, taints: Iterable[Taint]) -> bool:
 
 def lasting_taints(node: Node) -> list[Taint]:
     """Without those that Kubernetes adds while a node is cordoned, down or under pressure."""
-    passing = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
-    return [taint for taint in node.taints if not taint.key.startswith(passing)]
+    transient = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+    return [taint for taint in node.taints if not taint.key.startswith(transient)]
 
 
 def copies_that_fit(requests: Resources, free: Resources, at_most: int) -> int:

@@ -57,7 +57,7 @@ def _decode(text: str) -> PowerState | None:
         return None
 
 
-def by_hand(node: str) -> str:
+def undo_hint(node: str) -> str:
     return (
         f"To bring it back by hand, power it on if it is off and run: kubectl uncordon {node} && "
         f"kubectl annotate node {node} {POWER_ANNOTATION}-"

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic import field_serializer
 from pydantic.alias_generators import to_camel
@@ -157,16 +158,13 @@ async def _read_collector(session: Session, worker: WorkerPod) -> _Reply | str |
     if not worker.is_running(layout.COLLECTOR):
         return None
     pod, port = worker.pod.meta, layout.COLLECTOR_PORT
+    get = partial(session.proxy_get, pod)
     try:
-        latest = WorkerState.decode(await session.proxy_get(pod, port, layout.STATE_PATH, state.MAX_BYTES))
+        latest = WorkerState.decode(await get(port, layout.STATE_PATH, state.MAX_BYTES))
         if worker.pod.host_network and latest.pod_uid != pod.uid:
             port = layout.spare_port(pod.uid)
-            latest = WorkerState.decode(
-                await session.proxy_get(pod, port, layout.STATE_PATH, state.MAX_BYTES)
-            )
-        return latest, MeasurementReport.decode(
-            await session.proxy_get(pod, port, measurements.PATH, measurements.MAX_BYTES)
-        )
+            latest = WorkerState.decode(await get(port, layout.STATE_PATH, state.MAX_BYTES))
+        return latest, MeasurementReport.decode(await get(port, measurements.PATH, measurements.MAX_BYTES))
     except ApiError as error:
         return describe_error(error)
     except ValueError as error:

@@ -77,7 +77,7 @@ class MonitorController:
         self._queue_pools()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        """Notes at once what the pod does to its node, since it may come and go between two rounds."""
+        """Notes the pod's use of GPUs and disks at once, since it may come and go between two rounds."""
         nodes = [pod.node if pod and pod.wants_gpus else None for pod in (old, new)]
         if nodes[0] != nodes[1]:
             for node in filter(None, nodes):

@@ -7,7 +7,7 @@ from trainwarden.api.monitor_reasons import ActionReason
 from trainwarden.api.names import KEEP_ANNOTATION, NODES, PODS, POWER_ANNOTATION, Kind
 from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.controllers.context import Context
-from trainwarden.decisions.pool.steps import ListPods, SetPower
+from trainwarden.decisions.pool.steps import SetPower
 from trainwarden.decisions.reporting import Event, pod_name
 from trainwarden.model.cluster import Pod
 from trainwarden.model.node_contents import NodeContents, NodePod, PersistentVolume
@@ -26,10 +26,6 @@ async def list_node(kube: Kube, node: str, *, with_storage: bool) -> NodeContent
 
 async def list_volumes(kube: Kube) -> tuple[PersistentVolume, ...]:
     return tuple(filter(None, [PersistentVolume.from_body(body) async for body in kube.list(_VOLUMES)]))
-
-
-async def list_pods(kube: Kube, step: ListPods) -> list[Pod]:
-    return [Pod.from_body(body) async for body in kube.list(PODS, step.namespace, labels=step.labels)]
 
 
 async def _storage_replicas(kube: Kube, node: str) -> int:
@@ -61,7 +57,7 @@ async def set_power(context: Context, step: SetPower) -> bool:
 
 
 async def evict_all(context: Context, pods: Sequence[Pod]) -> str:
-    """Says what stood in the way, if anything. No pod is disturbed while another is known to be protected."""
+    """Returns why an eviction was refused, if one was. None is evicted unless all pass a dry run."""
     for pod in pods:
         if refusal := await evict(context.kube, pod, dry_run=True):
             return refusal

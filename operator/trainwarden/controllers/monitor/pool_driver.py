@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import assert_never
 
 from trainwarden.api.monitor_reasons import ReadyReason
+from trainwarden.api.names import PODS
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.local_data import LocalDataTracker
-from trainwarden.controllers.monitor.nodes import evict_all, list_node, list_pods, set_power
+from trainwarden.controllers.monitor.nodes import evict_all, list_node, set_power
 from trainwarden.controllers.monitor.snapshot_reader import PoolSnapshotReader
 from trainwarden.controllers.monitor.status_writer import StatusWriter
 from trainwarden.decisions.monitor.status import provider_problem
@@ -169,7 +170,8 @@ class PoolDriver:
             if isinstance(step, steps.ListNode):
                 await self._list_node(step)
             else:
-                self._listed_pods[step] = await list_pods(self.context.kube, step)
+                bodies = self.context.kube.list(PODS, step.namespace, labels=step.labels)
+                self._listed_pods[step] = [Pod.from_body(body) async for body in bodies]
         except ApiError as error:
             if error.retryable:
                 raise

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from trainwarden.api.base import Json
 from trainwarden.api.monitor_reasons import MetricsReason
 from trainwarden.api.monitor_spec import GPUMonitorSpec, Prometheus
 from trainwarden.api.monitor_status import Fault
-from trainwarden.clients.prometheus import CONCURRENT_QUERIES, QueryError
+from trainwarden.clients.prometheus import CONCURRENT_QUERIES, PrometheusClient, QueryError
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.monitor.pod_lookup import PodLookup
 from trainwarden.decisions.monitor.attribution import Locator
@@ -34,14 +34,6 @@ T = TypeVar("T")
 _MAX_PROGRESS_SERIES = 50_000
 
 
-class QueryApi(Protocol):
-    async def query(
-        self, promql: str, take: Callable[[Iterable[Json]], T], *, samples: bool = False, max_age: int = 0
-    ) -> T: ...
-
-    def close(self) -> None: ...
-
-
 def query_settings(spec: GPUMonitorSpec) -> object:
     return spec.prometheus, spec.queries, spec.idle.below_percent, spec.stale_seconds, spec.interval.seconds
 
@@ -58,18 +50,18 @@ class Subscription:
 
 
 class PrometheusReader:
-    def __init__(self, context: Context, spec: GPUMonitorSpec, source: QueryApi) -> None:
+    def __init__(self, context: Context, spec: GPUMonitorSpec, client: PrometheusClient) -> None:
         self.spec = spec
         self.subscriptions: list[Subscription] = []
         self.round_requested = asyncio.Event()
         self._context = context
-        self._source = source
+        self._client = client
         self._exporter_pods = PodLookup(context.kube)
         self._named_pods = PodLookup(context.kube)  # they show which cluster is ours
         self._clusters = ClusterOwnership()
 
     async def run(self) -> None:
-        with contextlib.closing(self._source):
+        with contextlib.closing(self._client):
             while True:
                 began = time.monotonic()
                 await self.read()
@@ -81,7 +73,7 @@ class PrometheusReader:
                         each.faults = active_faults(faults, nodes, each.latest.nodes, time.time())
                         each.on_round()
                     except Exception:
-                        log.exception("a round could not be passed on")
+                        log.exception("a monitor could not handle the latest readings")
                 rest = self.spec.interval.seconds - (time.monotonic() - began)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(max(rest, self.spec.interval.seconds / 4)):
@@ -114,9 +106,9 @@ class PrometheusReader:
         readings = await self._samples(spec, seconds, now)
         exporters = [exporter for exporter in readings.exporters if exporter is not CUSTOM]
         details = detail_queries(spec, seconds, exporters, readings.grouping_labels)
-        await self._ask(details, readings.add_details, samples=False)
+        await self._query_all(details, readings.add_details, samples=False)
         promql = spec.queries.progress
-        progress = await self._custom(promql, "progress", _bounded) if promql else []
+        progress = await self._query_custom(promql, "progress", _limited_series) if promql else []
         for each in self.subscriptions:
             nodes = selected_nodes(each.spec, self._context.nodes)
             each.latest = observe(each.spec, each.latest, readings, progress, nodes, self._context.pods, now)
@@ -127,7 +119,7 @@ class PrometheusReader:
         while True:
             locator = Locator(nodes, pods, known := self._exporter_pods.nodes, spec.queries.node_label)
             readings = Readings(spec, locator, {node.name for node in nodes}, now, self._clusters.foreign)
-            await self._ask(sample_queries(spec, seconds), readings.add_samples, samples=True)
+            await self._query_all(sample_queries(spec, seconds), readings.add_samples, samples=True)
             await self._classify(readings.clusters, now)
             await self._exporter_pods.refresh(readings.unknown_hosts, now)
             if self._exporter_pods.nodes == known and self._clusters.foreign == readings.foreign:
@@ -140,7 +132,7 @@ class PrometheusReader:
             await named.refresh(self._clusters.pods_to_find, now)
             self._clusters = classify_clusters(seen, self._clusters, matchers, named.nodes)
 
-    async def _ask(
+    async def _query_all(
         self, queries: Iterable[Query], take: Callable[[Query, Iterable[Json]], None], *, samples: bool
     ) -> None:
         """Each reply is folded in as it is decoded, in the thread that fetched it."""
@@ -153,9 +145,9 @@ class PrometheusReader:
         async def work() -> None:
             for query in waiting:
                 if query.exporter is CUSTOM:
-                    await self._custom(query.text, "utilization", partial(fold, query), samples=samples)
+                    await self._query_custom(query.text, "utilization", partial(fold, query), samples=samples)
                 else:
-                    await self._source.query(query.text, partial(fold, query), samples=samples)
+                    await self._client.query(query.text, partial(fold, query), samples=samples)
 
         # A TaskGroup or gather would forget that we were cancelled if a query failed at the same moment.
         tasks = [asyncio.create_task(work()) for _ in range(CONCURRENT_QUERIES)]
@@ -168,20 +160,20 @@ class PrometheusReader:
         if error := next(filter(None, errors), None):
             raise error
 
-    async def _custom(
+    async def _query_custom(
         self, promql: str, field: str, take: Callable[[Iterable[Json]], T], *, samples: bool = False
     ) -> T:
         # Within an expression, a server would repeat a lost series' last 0% for 5 minutes.
         age = self.spec.stale_seconds if field == "utilization" else 0
         try:
-            return await self._source.query(promql, take, samples=samples, max_age=age)
+            return await self._client.query(promql, take, samples=samples, max_age=age)
         except QueryError as error:
             if error.reason in (MetricsReason.BAD_QUERY, MetricsReason.REPLY_TOO_LARGE):
                 raise QueryError(error.reason, f"queries.{field}: {error}") from None
             raise
 
 
-def _bounded(reply: Iterable[Json]) -> list[Json]:
+def _limited_series(reply: Iterable[Json]) -> list[Json]:
     if len(series := list(islice(reply, _MAX_PROGRESS_SERIES + 1))) > _MAX_PROGRESS_SERIES:
         message = f"It gives over {_MAX_PROGRESS_SERIES:,} series. Aggregate them by job."
         raise QueryError(MetricsReason.REPLY_TOO_LARGE, message)
@@ -191,7 +183,7 @@ def _bounded(reply: Iterable[Json]) -> list[Json]:
 class PrometheusReaders:
     """One running reader for each set of query settings in use."""
 
-    def __init__(self, context: Context, connect: Callable[[Prometheus], QueryApi]) -> None:
+    def __init__(self, context: Context, connect: Callable[[Prometheus], PrometheusClient]) -> None:
         self._context = context
         self._connect = connect
         self._running: dict[PrometheusReader, asyncio.Task[None]] = {}

@@ -17,7 +17,7 @@ from trainwarden.decisions.pool.shape import possible_nodes
 from trainwarden.decisions.pool.snapshot import PoolSnapshot
 from trainwarden.model.evidence import Evidence
 
-_AT_ONCE = 0.1
+_MIN_REQUEUE = 0.1
 
 
 class MonitorReconciler:
@@ -70,11 +70,11 @@ class MonitorReconciler:
             if snapshot := self._snapshot():
                 await self.status.write(snapshot, self._plan, self.subscription.faults)
         if self._plan.steps or self.status.unwritten_actions:
-            return _AT_ONCE
+            return _MIN_REQUEUE
         # Readings must turn to Unknown even if no round ever ends.
         now = time.time()
         times = (self._plan.requeue_at or 0, latest.expires(spec) + 1, now + 2 * spec.interval.seconds)
-        return max(_AT_ONCE, min(moment for moment in times if moment > now - 1) - now + 0.01)
+        return max(_MIN_REQUEUE, min(moment for moment in times if moment > now - 1) - now + 0.01)
 
     def evidence(self) -> Evidence | None:
         if not (snapshot := self._snapshot()):

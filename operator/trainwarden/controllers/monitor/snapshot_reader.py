@@ -16,7 +16,7 @@ from trainwarden.runtime.store import Store
 
 @dataclass
 class MonitorCache:
-    """What all monitors know in common. The fields mean what they do in PoolSnapshot."""
+    """The state that all monitors share. PoolSnapshot describes the fields."""
 
     context: Context
     monitors: Store[GPUMonitor]

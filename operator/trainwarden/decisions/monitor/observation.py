@@ -219,7 +219,7 @@ def _condition(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) 
         return _metrics_available(True, MetricsReason.NO_NODES_ON, message)
     if foreign:
         return _metrics_available(False, MetricsReason.OTHER_CLUSTER, foreign)
-    if readings.elsewhere:
+    if readings.unmatched_series:
         message = (
             "Prometheus has GPU series, but no label of theirs leads to a node of this cluster. "
             "Add the node's name as a label when scraping, and name that label in queries.nodeLabel."

@@ -15,19 +15,19 @@ _GO_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "n
 
 
 def is_kept(annotations: Mapping[str, str]) -> bool:
-    return bool(_having(annotations, KEEP_ANNOTATION, "true"))
+    return bool(_matching_annotation(annotations, KEEP_ANNOTATION, "true"))
 
 
 def node_opt_out(node: Node) -> str:
     """The annotation, as it would be written in YAML; or nothing."""
     keys = (KEEP_ANNOTATION, _SCALE_DOWN_DISABLED, _DO_NOT_DISRUPT)
-    return next(filter(None, (_having(node.meta.annotations, key, "true") for key in keys)), "")
+    return next(filter(None, (_matching_annotation(node.meta.annotations, key, "true") for key in keys)), "")
 
 
 def pod_opt_out(pod: Pod, now: float) -> str:
     annotations = pod.meta.annotations
     for key, value in ((KEEP_ANNOTATION, "true"), (SAFE_TO_EVICT, "false")):
-        if opt_out := _having(annotations, key, value):
+        if opt_out := _matching_annotation(annotations, key, value):
             return opt_out
     value = annotations.get(_DO_NOT_DISRUPT, "false").strip().lower()
     if value == "false" or now >= (pod.started or now) + _protected_seconds(value):
@@ -53,5 +53,5 @@ def is_disposable(pod: Pod, volume: str) -> bool:
     return volume in map(str.strip, listed)
 
 
-def _having(annotations: Mapping[str, str], key: str, value: str) -> str:
+def _matching_annotation(annotations: Mapping[str, str], key: str, value: str) -> str:
     return f'{key}: "{value}"' if annotations.get(key, "").strip().lower() == value else ""

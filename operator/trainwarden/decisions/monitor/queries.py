@@ -9,7 +9,7 @@ from trainwarden.api.monitor_spec import GPUMonitorSpec
 from trainwarden.decisions.monitor.exporters import CUSTOM, EXPORTERS, HARDWARE_XIDS, Exporter, Metric, Signal
 
 _SELECTOR = re.compile(r'\s*[a-zA-Z_:][\w:]*\s*(\{([^{}"#]|"([^"\\]|\\.)*")*\})?\s*')
-_LONGEST_STEP = 10
+_MAX_STEP = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,19 +21,19 @@ class Query:
 
 
 def sample_queries(spec: GPUMonitorSpec, lookback: int) -> Iterator[Query]:
-    """Raw samples of utilisation. Only they show age, gaps, bursts and marker values for what they are."""
+    """Raw samples of utilisation. Only they show age, gaps, bursts and sentinel values for what they are."""
     for exporter in EXPORTERS:
         for metric in exporter.metrics:
-            if (only := _rows_with_samples(exporter, metric)) is not None:
+            if (only := _sample_matcher(exporter, metric)) is not None:
                 yield Query(f"{_selector(metric, spec, only)}[{lookback}s]", exporter, metric)
     if spec.queries.utilization:
-        yield Query(_own_range(spec, spec.queries.utilization, lookback), CUSTOM, CUSTOM.metrics[0])
+        yield Query(_custom_range(spec, spec.queries.utilization, lookback), CUSTOM, CUSTOM.metrics[0])
 
 
-def _own_range(spec: GPUMonitorSpec, promql: str, lookback: int) -> str:
+def _custom_range(spec: GPUMonitorSpec, promql: str, lookback: int) -> str:
     if _SELECTOR.fullmatch(promql):
         return f"{promql.strip()}[{lookback}s]"
-    step = max(1, min(_LONGEST_STEP, spec.interval.seconds, spec.stale_seconds // 3))
+    step = max(1, min(_MAX_STEP, spec.interval.seconds, spec.stale_seconds // 3))
     return f"({promql}\n)[{lookback}s:{step}s]"  # the line break ends a comment
 
 
@@ -41,9 +41,9 @@ def detail_queries(
     spec: GPUMonitorSpec, lookback: int, exporters: Iterable[Exporter], locating: Sequence[str]
 ) -> Iterator[Query]:
     """The other metrics of the exporters that answered, cut down to the labels that identify a GPU."""
-    if (own := spec.queries.utilization) and not _SELECTOR.fullmatch(own):
+    if (custom := spec.queries.utilization) and not _SELECTOR.fullmatch(custom):
         # VictoriaMetrics overwrites the last points of a subquery that it returns as such.
-        text = f"max_over_time({_own_range(spec, own, lookback)}) >= {spec.idle.below_percent}"
+        text = f"max_over_time({_custom_range(spec, custom, lookback)}) >= {spec.idle.below_percent}"
         yield Query(text, CUSTOM, CUSTOM.metrics[0], peak=True)
     for exporter in exporters:
         labels = (*locating, *exporter.card_labels, *exporter.slice_labels)
@@ -68,7 +68,7 @@ def detail_queries(
                 yield Query(f"max {by} ({series})", exporter, metric)
 
 
-def _rows_with_samples(exporter: Exporter, metric: Metric) -> str | None:
+def _sample_matcher(exporter: Exporter, metric: Metric) -> str | None:
     """A matcher for the series whose samples are needed: empty for all of them, None for none."""
     if metric.signal is Signal.SLICE_UTILIZATION:
         if exporter.mode_label:

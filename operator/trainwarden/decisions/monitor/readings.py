@@ -46,7 +46,7 @@ _LIMITS = {
     Signal.FAILED: 100.0,
     Signal.ERROR_COUNT: 65_534.0,
 }
-_LOWEST_MARKER = 2_147_483_632.0
+_LOWEST_SENTINEL = 2_147_483_632.0
 
 T = TypeVar("T", bound=Hashable)
 
@@ -82,14 +82,14 @@ class Readings:
         self.unknown_hosts: set[str] = set()  # names and addresses that a list of pods might explain
         self._locating_labels: tuple[str, ...] = DIRECT_LABELS
         self.foreign = foreign
-        self.elsewhere = 0  # series of no node in this cluster
+        self.unmatched_series = 0  # series of no node in this cluster
         self._locator = locator
         self._nodes = nodes
         self._threshold = spec.idle.below_percent / 100 - 1e-9
         self._fresh_from = now - spec.stale_seconds
-        self._own_query = spec.queries.utilization is not None
+        self._has_custom_query = spec.queries.utilization is not None
         self._found: dict[str, Reading | None] = {}
-        self._shared: dict[Any, Any] = {}
+        self._interned: dict[Any, Any] = {}
 
     @property
     def grouping_labels(self) -> tuple[str, ...]:
@@ -117,19 +117,19 @@ class Readings:
                     reading.used = moment
                 if decisive:
                     times.add(moment)
-            reading.times = self._one_copy(tuple(sorted(times)))
+            reading.times = self._intern(tuple(sorted(times)))
             newest = (moment, value)
             if decisive and 0 <= value <= 1 and newest > (reading.utilization_time, reading.utilization or 0):
                 reading.utilization_time, reading.utilization = newest
             if moment >= self._fresh_from and (holder := self._locator.holder(labels, node)):
-                reading.holders = self._one_copy(reading.holders | {holder})
+                reading.holders = self._intern(reading.holders | {holder})
         if nodes:
             self.exporters.setdefault(query.exporter, set()).update(nodes)
 
     def add_details(self, query: Query, reply: Iterable[Json]) -> None:
         """Takes the reply to one of `detail_queries`."""
         metric, signal, found = query.metric, query.metric.signal, self._found
-        limit = 1 if query.peak else _LIMITS.get(signal, _LOWEST_MARKER - 1)
+        limit = 1 if query.peak else _LIMITS.get(signal, _LOWEST_SENTINEL - 1)
         alike: dict[float, tuple[Metric, float]] = {}
         is_fault, exporter = signal in _FAULT_SIGNALS, query.exporter.name
         xids = frozenset(row.name for row in query.exporter.metrics if row.signal in _XID_SIGNALS)
@@ -150,7 +150,7 @@ class Readings:
                 reading.used_lately = True
                 continue
             if not xids <= reading.xid_metrics:
-                reading.xid_metrics = self._one_copy(reading.xid_metrics | xids)
+                reading.xid_metrics = self._intern(reading.xid_metrics | xids)
             if is_fault:
                 if other := reading.faults.get(metric.name):
                     value = max(value, other[1], key=_severity if signal is Signal.LAST_XID else float)
@@ -163,13 +163,13 @@ class Readings:
                     if signal is Signal.MEMORY_USED:
                         reading.used_includes_reserved = query.exporter.used_includes_reserved
 
-    def _one_copy(self, value: T) -> T:
+    def _intern(self, value: T) -> T:
         """A node's GPUs mostly agree, and a fleet has tens of thousands."""
-        shared: T = self._shared.setdefault(value, value)
+        shared: T = self._interned.setdefault(value, value)
         return shared
 
     def _can_show_idleness(self, query: Query, device: Device) -> bool:
-        if self._own_query:
+        if self._has_custom_query:
             return query.exporter is CUSTOM
         return (query.metric.signal is Signal.SLICE_UTILIZATION) == bool(device.part)
 
@@ -187,7 +187,7 @@ class Readings:
         if raw is not None:
             self.clusters.add(cluster, node, labels, raw)
         if node not in self._nodes or cluster in self.foreign:
-            self.elsewhere += not node and (exporter is CUSTOM) == self._own_query
+            self.unmatched_series += not node and (exporter is CUSTOM) == self._has_custom_query
             return node, None
         devices = self.by_node.setdefault(node, {})
         if (reading := devices.get(device)) is None:

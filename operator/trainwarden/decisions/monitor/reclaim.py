@@ -32,7 +32,7 @@ def idle_pods(reclaim: Reclaim, pods: Iterable[Pod], observation: Observation) -
     found = []
     for pod in pods:
         meta, pod_use = pod.meta, observation.pods.get(pod.meta.key)
-        exempt = pod.training_job or is_kept(meta.annotations) or pod.belongs_to_node or _reserves(pod)
+        exempt = pod.training_job or is_kept(meta.annotations) or pod.belongs_to_node or _is_reservation(pod)
         holds_gpus = pod.demand.gpus and not meta.deleted and not pod.finished
         if exempt or not holds_gpus or not pod_use or pod_use.uid != meta.uid or not pod_use.gpus:
             continue
@@ -41,7 +41,7 @@ def idle_pods(reclaim: Reclaim, pods: Iterable[Pod], observation: Observation) -
     return sorted(found, key=lambda idle: -idle.idle_seconds)
 
 
-def _reserves(pod: Pod) -> bool:
+def _is_reservation(pod: Pod) -> bool:
     """KAI's and Run:ai's reservation pods hold a GPU for other pods, which ask for fractions of it."""
     meta = pod.meta
     has_name = not meta.owner and meta.name.startswith("gpu-reservation-")

@@ -12,12 +12,12 @@ from trainwarden.decisions.monitor.exporters import Signal
 from trainwarden.decisions.monitor.readings import Reading
 from trainwarden.model.cluster import Node, Pod
 
-_ENOUGH_SAMPLES = 3
+_MIN_SAMPLES = 3
 # A GPU that waits in a collective reads 100%, but draws far less than one that computes.
 _WORKING_SHARE_OF_POWER = 0.5
 _SLOWEST_COLLECTION = 90  # dcgm-exporter reads a GPU every 30 s, however often it is scraped
-_MOST_DRIVER_MEMORY = 640 * 2**20  # AMD's shows about 280 MiB, and an old DCGM shows NVIDIA's
-_MOST_RESERVED_MEMORY = 1280 * 2**20  # an idle A100 has shown 870 MiB
+_MAX_DRIVER_MEMORY = 640 * 2**20  # AMD's shows about 280 MiB, and an old DCGM shows NVIDIA's
+_MAX_RESERVED_MEMORY = 1280 * 2**20  # an idle A100 has shown 870 MiB
 _MEMORY_ALLOWANCE = 128 * 2**20  # for a display server or an MPS daemon
 _UUID_LENGTH = 36
 
@@ -42,7 +42,7 @@ class GpuUse:
     stuck: bool = False  # its exporter serves the same old reading
 
     def quiet_seconds(self, not_before: float = 0) -> float:
-        if not self.readable or self.quiet_samples < _ENOUGH_SAMPLES:
+        if not self.readable or self.quiet_samples < _MIN_SAMPLES:
             return 0
         if self.energy and not self.energy_has_risen:
             return 0
@@ -105,7 +105,7 @@ def node_use(
         gpus[device] = _advance(old, reading, in_use, stale, window, now)
     whole, slices = expected_devices(node)
     problem = _problem(NodeUse(gpus, 0).counted, whole, slices, stale)
-    return NodeUse(gpus, whole + slices, problem or _vanished(known_cards, gpus))
+    return NodeUse(gpus, whole + slices, problem or _missing_gpu_problem(known_cards, gpus))
 
 
 def cards_of(readings: Iterable[Reading], known: frozenset[str]) -> frozenset[str]:
@@ -114,7 +114,7 @@ def cards_of(readings: Iterable[Reading], known: frozenset[str]) -> frozenset[st
     return known if cards <= known else known | cards
 
 
-def _vanished(known_cards: frozenset[str], gpus: Mapping[Device, GpuUse]) -> str:
+def _missing_gpu_problem(known_cards: frozenset[str], gpus: Mapping[Device, GpuUse]) -> str:
     """The count may still be right, with an unlabelled cluster's series under the same node name."""
     if missing := known_cards - {device.card for device, gpu in gpus.items() if gpu.readable}:
         return (
@@ -128,8 +128,8 @@ def _drivers_memory(reading: Reading, least: float) -> float:
     """How much of the memory that is shown as used is the driver's own."""
     reserved = reading.gauges.get(Signal.MEMORY_RESERVED)
     if reading.used_includes_reserved:
-        return reserved or min(least, _MOST_RESERVED_MEMORY)
-    return 0 if reserved else min(least, _MOST_DRIVER_MEMORY)
+        return reserved or min(least, _MAX_RESERVED_MEMORY)
+    return 0 if reserved else min(least, _MAX_DRIVER_MEMORY)
 
 
 def _advance(

@@ -75,7 +75,7 @@ def must_leave(contents: NodeContents) -> list[Pod]:
 
 def contents_blocker(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
     for node_pod in contents.pods:
-        if why := _why_it_stays(node_pod, snapshot.now):
+        if why := _pod_blocker(node_pod, snapshot.now):
             return f"pod {pod_name(node_pod.pod)} {why}"
     if why := storage_blocker(snapshot, node, contents):
         return why
@@ -84,7 +84,7 @@ def contents_blocker(snapshot: PoolSnapshot, node: Node, contents: NodeContents)
     return ""
 
 
-def _why_it_stays(node_pod: NodePod, now: float) -> str:
+def _pod_blocker(node_pod: NodePod, now: float) -> str:
     pod, meta = node_pod.pod, node_pod.pod.meta
     if pod.wants_gpus:
         return "holds a GPU; the node can go when the pod has"

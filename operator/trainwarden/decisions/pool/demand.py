@@ -10,7 +10,7 @@ from trainwarden.decisions.scheduling import admits, copies_that_fit, free_on, l
 from trainwarden.model.cluster import Demand, Node, Pod, Resources
 from trainwarden.model.power import Stage, power_state_of
 
-_REBOOT = 5 * 60
+_REBOOT_SECONDS = 5 * 60
 _SCHEDULER_RETRY = 60  # after a node changes, the scheduler has tried every waiting pod again by then
 
 
@@ -59,8 +59,8 @@ def node_needs(snapshot: PoolSnapshot) -> NodeNeeds:
         capacities.append(_Capacity(node, free_on(node, snapshot.holders.get(node.name, ()))))
     for group in groups:
         pod, demand = group.first, group.first.demand
-        suspect = _suspect(capacities, pod, snapshot.now)
-        capacities, left = _fill(capacities, demand, group.unschedulable, suspect)
+        broken = _broken_node(capacities, pod, snapshot.now)
+        capacities, left = _fill(capacities, demand, group.unschedulable, broken)
         while left and (fit := next((n for n in offered if _copies(demand, n, n.allocatable, 1)), None)):
             if len(wanted) >= limit:
                 beyond_max = beyond_max or pod
@@ -103,11 +103,11 @@ def _is_dead(node: Node, now: float) -> bool:
     """We did not turn it off, and yet it has been unusable for longer than a reboot takes."""
     if node.parked or (node.ready and node.gpus) or now - node.meta.created < START_TIMEOUT:
         return False
-    return now - node.ready_changed > (START_TIMEOUT if node.ready else _REBOOT)
+    return now - node.ready_changed > (START_TIMEOUT if node.ready else _REBOOT_SECONDS)
 
 
-def _suspect(capacities: list[_Capacity], pod: Pod, now: float) -> _Capacity | None:
-    """One empty node that will not take a pod may be at fault. If two will not, a third is of no use."""
+def _broken_node(capacities: list[_Capacity], pod: Pod, now: float) -> _Capacity | None:
+    """One empty node that the pod is not scheduled to may be broken. With two, the pod is the problem."""
     unused = [each for each in capacities if each.long_empty and _copies(pod.demand, each.node, each.free, 1)]
     return unused[0] if len(unused) == 1 and now - pod.meta.created > 2 * _SCHEDULER_RETRY else None
 
@@ -147,7 +147,7 @@ def _capacities(snapshot: PoolSnapshot) -> Iterator[_Capacity]:
         elif node.name in members and not held and (in_service(node) or is_joining(node, snapshot.now)):
             up_for = snapshot.now - max(node.ready_changed, node.meta.created)
             long_empty = up_for > START_TIMEOUT and snapshot.now - changed > _SCHEDULER_RETRY
-            yield _Capacity(like := _as_new(snapshot, node), like.allocatable, long_empty)
+            yield _Capacity(like := _with_new_node_shape(snapshot, node), like.allocatable, long_empty)
         elif in_service(node) and node.gpus and snapshot.now - changed < _SCHEDULER_RETRY:
             # After that, a pod that seems to fit but stays away lacks what we do not count, such as CPU.
             yield _Capacity(node, free_on(node, held))
@@ -161,7 +161,7 @@ def is_joining(node: Node, now: float) -> bool:
     return young and not (node.gpus or node.unschedulable or node.parked)
 
 
-def _as_new(snapshot: PoolSnapshot, node: Node) -> Node:
+def _with_new_node_shape(snapshot: PoolSnapshot, node: Node) -> Node:
     if snapshot.pool.keeps_nodes or not (new := new_node(snapshot, node.name)):
         return node
     labels = {**node.meta.labels, **new.meta.labels}

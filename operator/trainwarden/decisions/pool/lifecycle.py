@@ -19,13 +19,13 @@ from trainwarden.decisions.reporting import pod_name
 from trainwarden.decisions.scheduling import has_labels
 from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.pool_replies import Done, InProgress, Outcome, Refused, RetryAfter
-from trainwarden.model.power import PowerState, Stage, by_hand
+from trainwarden.model.power import PowerState, Stage, undo_hint
 
-SETTLE = 6  # 5 s for pods that the scheduler had already placed, and 1 as `since` is in whole seconds
+BIND_GRACE = 6  # 5 s for pods that the scheduler had already placed, and 1 as `since` is in whole seconds
 STOP_TIMEOUT = 15 * 60
-_GOING_DOWN = 60  # Kubernetes takes up to 50 s to notice that a node has gone
-_NOTICED_DOWN = 180
-_STAYING_UP = 90
+_DOWN_GRACE = 60  # Kubernetes takes up to 50 s to notice that a node has gone
+_NOT_READY_WAIT = 180
+_MIN_UP_SECONDS = 90
 _TERMINATION_SLACK = 60
 
 
@@ -40,7 +40,7 @@ def advance(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerSt
             return _uncordon(node, ActionReason.NODE_RETURNED, why)
         case Stage.OFF if node.ready and snapshot.now > power.since + STOP_TIMEOUT:
             if power.handle:
-                return _stuck(snapshot, node)
+                return _report_stuck(snapshot, node)
             why = f"{node.name} is up, and was not deleted after all; uncordoned it."
             return _uncordon(node, ActionReason.NODE_RETURNED, why)
         case Stage.OFF:
@@ -59,38 +59,38 @@ def awaits_round(snapshot: PoolSnapshot, power: PowerState) -> bool:
 
 
 def _drain(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerState) -> list[Step]:
-    def give_up(why: str, *, warning: bool = False) -> list[Step]:
+    def abort(why: str, *, warning: bool = False) -> list[Step]:
         message = f"{node.name} stays on, and is uncordoned: {why}."
         pause = snapshot.back_off(("drain", node.name), why, first=snapshot.recheck_seconds)
         return [*_uncordon(node, ActionReason.DRAIN_ABORTED, message, warning), pause]
 
-    if why := _no_longer_spare(snapshot, needs, node):
-        return give_up(why)
-    is_settling = snapshot.now < power.since + SETTLE
+    if why := _abort_reason(snapshot, needs, node):
+        return abort(why)
+    is_settling = snapshot.now < power.since + BIND_GRACE
     if is_settling or awaits_round(snapshot, power) or snapshot.paused(("call", node.name)):
         return []
     if (contents := snapshot.contents_of(node.name)) is None:
         return [ListNode(node.name)]
     if why := contents_blocker(snapshot, node, contents):
-        return give_up(why)
+        return abort(why)
     if not (pods := must_leave(contents)):
-        return [SetPower(node, _begin(snapshot, power, Stage.STOPPING))]
+        return [SetPower(node, _enter(snapshot, power, Stage.STOPPING))]
     running = tuple(pod for pod in pods if not pod.meta.deleted)
-    if snapshot.now > power.since + SETTLE + snapshot.pool.drain_timeout.seconds:
+    if snapshot.now > power.since + BIND_GRACE + snapshot.pool.drain_timeout.seconds:
         if running:
             refusal = snapshot.pauses.get(("call", node.name))
             why = (refusal and refusal.message) or f"pod {pod_name(running[0])} is still there"
-            return give_up(why, warning=True)
+            return abort(why, warning=True)
         if snapshot.now > max(pod.meta.deleted or 0 for pod in pods) + _TERMINATION_SLACK:
-            return give_up(f"pod {pod_name(pods[0])} does not terminate; check its finalizers", warning=True)
+            return abort(f"pod {pod_name(pods[0])} does not terminate; check its finalizers", warning=True)
     if not running:
         return [Pause(("call", node.name), snapshot.now, 1, f"waiting for pod {pod_name(pods[0])} to end")]
     if blocker := rescheduling_blocker(snapshot, node, contents):
-        return give_up(blocker) if isinstance(blocker, str) else [blocker]
+        return abort(blocker) if isinstance(blocker, str) else [blocker]
     return [Evict(node.name, running)]
 
 
-def _no_longer_spare(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node) -> str:
+def _abort_reason(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node) -> str:
     if snapshot.spec.dry_run:
         return "dryRun was set"
     if not node.unschedulable:
@@ -106,7 +106,7 @@ def _no_longer_spare(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node) -> st
     return node_blocker(snapshot, node)
 
 
-def _begin(snapshot: PoolSnapshot, power: PowerState, stage: Stage) -> PowerState:
+def _enter(snapshot: PoolSnapshot, power: PowerState, stage: Stage) -> PowerState:
     if power.stage is Stage.STOPPING:
         power = updated(power, stop_asked=power.since if power.answered else snapshot.now)
     request_id = snapshot.new_id()
@@ -115,16 +115,16 @@ def _begin(snapshot: PoolSnapshot, power: PowerState, stage: Stage) -> PowerStat
 
 def _stop(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerState) -> list[Step]:
     # A BMC answers only once its machine is off.
-    keeps, said_off = snapshot.pool.keeps_nodes, power.answered and snapshot.pool.redfish is not None
-    overdue = snapshot.now > power.since + (_NOTICED_DOWN if said_off else STOP_TIMEOUT)
+    keeps, is_off = snapshot.pool.keeps_nodes, power.answered and snapshot.pool.redfish is not None
+    overdue = snapshot.now > power.since + (_NOT_READY_WAIT if is_off else STOP_TIMEOUT)
     if not node.ready and (power.answered or overdue):
         return [SetPower(node, updated(power, stage=Stage.OFF, since=snapshot.now, went_down=True))]
     if overdue and (keeps or not (power.handle or power.answered)):
         return _stop_failed(snapshot, node, power)
-    if overdue and (steps := _stuck(snapshot, node)):
+    if overdue and (steps := _report_stuck(snapshot, node)):
         return steps
     # A machine that is still shutting down would miss the power-on.
-    going_down = power.under_way or said_off or (power.answered and snapshot.now < power.since + _GOING_DOWN)
+    going_down = power.under_way or is_off or (power.answered and snapshot.now < power.since + _DOWN_GRACE)
     if node.name in needs.to_start and not going_down:
         return _power_on(snapshot, needs, node, power)
     if power.answered or snapshot.paused(("call", node.name)):
@@ -137,7 +137,7 @@ def _stop(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerStat
     in_use = (use and use.busy and not use.quiet_seconds()) or snapshot.gpu_with_memory_in_use(node)
     if keeps and not power.under_way and (arrived or in_use):
         why = f"Work arrived on {node.name} as it was being turned off; calling that off."
-        starting = _begin(snapshot, power, Stage.STARTING)
+        starting = _enter(snapshot, power, Stage.STARTING)
         return [SetPower(node, starting), EmitEvent(ActionReason.DRAIN_ABORTED, why, node)]
     quiet = not node.ready or ((fresh := snapshot.use_of(node)) and fresh.quiet_seconds())
     if arrived or not quiet or snapshot.spec.dry_run or node_blocker(snapshot, node):
@@ -146,7 +146,7 @@ def _stop(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerStat
     return [CallProvider(node, power)]
 
 
-def _stuck(snapshot: PoolSnapshot, node: Node) -> list[Step]:
+def _report_stuck(snapshot: PoolSnapshot, node: Node) -> list[Step]:
     """A deletion that the cloud may have cannot be called off, so no pod may go there."""
     if snapshot.paused(("stuck", node.name)):
         return []
@@ -163,18 +163,18 @@ def _stop_failed(snapshot: PoolSnapshot, node: Node, power: PowerState) -> list[
     message = f"{node.name} goes back to work: {why}. Check the pool's provider."
     annotations = {POWER_OFF_FAILED_ANNOTATION: format_time(snapshot.now)} if ignored else {}
     return [
-        SetPower(node, _begin(snapshot, power, Stage.STARTING) if keeps else None, annotations),
+        SetPower(node, _enter(snapshot, power, Stage.STARTING) if keeps else None, annotations),
         EmitEvent(ReadyReason.REMOVAL_FAILED, message, node, warning=True),
         snapshot.back_off(("drain", ""), message, ReadyReason.REMOVAL_FAILED),
     ]
 
 
 def _power_on(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node, power: PowerState) -> list[Step]:
-    what = f"{node.name} on {cause_of(needs.to_start[node.name])}"
+    what = f"{node.name} on {start_reason(needs.to_start[node.name])}"
     if snapshot.spec.dry_run:
         message = f"Dry run: would power {what}."
-        return dry_run(snapshot, node.name, ActionReason.WOULD_POWER_ON, message)
-    starting = updated(_begin(snapshot, power, Stage.STARTING), went_down=power.went_down or not node.ready)
+        return report_dry_start(snapshot, node.name, ActionReason.WOULD_POWER_ON, message)
+    starting = updated(_enter(snapshot, power, Stage.STARTING), went_down=power.went_down or not node.ready)
     return [SetPower(node, starting), EmitEvent(ActionReason.POWERING_ON, f"Powering {what}.", node)]
 
 
@@ -182,9 +182,9 @@ def _start(snapshot: PoolSnapshot, node: Node, power: PowerState) -> list[Step]:
     waited = snapshot.now - power.since
     if not node.ready and not power.went_down:
         # It was on its way down after all, and may have missed the first request.
-        return [SetPower(node, updated(_begin(snapshot, power, Stage.STARTING), went_down=True))]
+        return [SetPower(node, updated(_enter(snapshot, power, Stage.STARTING), went_down=True))]
     # A webhook may carry out a power-off long after it accepted it, and ignore the power-on meanwhile.
-    stayed_up = waited > _STAYING_UP and snapshot.now > power.stop_asked + STOP_TIMEOUT
+    stayed_up = waited > _MIN_UP_SECONDS and snapshot.now > power.stop_asked + STOP_TIMEOUT
     if node.ready and (power.went_down or stayed_up) and (node.gpus or waited > START_TIMEOUT):
         return _uncordon(node, ActionReason.NODE_STARTED, f"{node.name} is up, and uncordoned.")
     if waited > START_TIMEOUT:
@@ -247,24 +247,24 @@ def is_orphan(node: Node, spec: GPUMonitorSpec | None) -> bool:
 
 def advance_orphan(node: Node, power: PowerState, now: float) -> list[SetPower | EmitEvent]:
     # A removal that the provider may have taken up can end at any time, and nobody follows it any more.
-    never_came = now > power.since + STOP_TIMEOUT and not (power.stage is Stage.STOPPING and power.handle)
-    if power.stage is Stage.DRAINING or (node.ready and (power.went_down or never_came)):
+    stop_expired = now > power.since + STOP_TIMEOUT and not (power.stage is Stage.STOPPING and power.handle)
+    if power.stage is Stage.DRAINING or (node.ready and (power.went_down or stop_expired)):
         message = f"Uncordoned {node.name}, which no GPUMonitor's pool has any more."
         return [SetPower(node, None), EmitEvent(ActionReason.NODE_RELEASED, message, node)]
     if power.monitor:
-        message = f"{node.name} is left off: GPUMonitor {power.monitor} has it no more. {by_hand(node.name)}"
-        event = EmitEvent(ActionReason.LEFT_OFF, message, node, warning=True)
+        message = f"{node.name} is left off: GPUMonitor {power.monitor} no longer manages it."
+        event = EmitEvent(ActionReason.LEFT_OFF, f"{message} {undo_hint(node.name)}", node, warning=True)
         return [event, SetPower(node, updated(power, monitor=""))]
     if not node.ready and not power.went_down:
         return [SetPower(node, updated(power, stage=Stage.OFF, since=now, went_down=True))]
     return []
 
 
-def cause_of(pod: Pod | None) -> str:
+def start_reason(pod: Pod | None) -> str:
     return f"for pod {pod_name(pod)}" if pod else "to reach minNodes"
 
 
-def dry_run(snapshot: PoolSnapshot, name: str, reason: ActionReason, message: str) -> list[Step]:
+def report_dry_start(snapshot: PoolSnapshot, name: str, reason: ActionReason, message: str) -> list[Step]:
     """Reports a start that would be made, once an hour."""
     pause = Pause(("dry-start", name), snapshot.now, 3600)
     return [] if snapshot.paused(pause.key) else [EmitEvent(reason, message), pause]

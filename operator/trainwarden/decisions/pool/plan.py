@@ -11,12 +11,12 @@ from trainwarden.api.updating import updated
 from trainwarden.decisions.pool.blockers import contents_blocker, node_blocker, ownership_blocker
 from trainwarden.decisions.pool.demand import NodeNeeds, node_needs, pool_size, requested_nodes
 from trainwarden.decisions.pool.lifecycle import (
-    SETTLE,
+    BIND_GRACE,
     STOP_TIMEOUT,
     advance,
     awaits_round,
-    cause_of,
-    dry_run,
+    report_dry_start,
+    start_reason,
 )
 from trainwarden.decisions.pool.rescheduling import rescheduling_blocker
 from trainwarden.decisions.pool.shape import new_node, new_nodes, when_started
@@ -36,13 +36,13 @@ from trainwarden.decisions.pool.steps import (
 from trainwarden.decisions.reporting import pod_name
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import InProgress, Outcome, Refused, RetryAfter
-from trainwarden.model.power import PowerState, Stage, by_hand, power_state_of
+from trainwarden.model.power import PowerState, Stage, power_state_of, undo_hint
 
 _GROWTH: PauseKey = "start", ""
 _GROWTH_CALL: PauseKey = "call", ""
 _CANCEL: PauseKey = "cancel", ""
 _CANCEL_POLL = 15
-_IN_TRANSIT_POLL = 5
+_TRANSITION_POLL = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,15 +60,16 @@ def plan(snapshot: PoolSnapshot) -> PoolPlan:
     blockers = _idle_nodes(snapshot, needs)
     kept_on = {node.name: why for node, why in blockers if why}
     spare = sorted((node for node, why in blockers if not why), key=snapshot.quiet_seconds, reverse=True)
-    steps = next(filter(None, _proposals(snapshot, needs, spare)), [])
+    steps = next(filter(None, _candidate_steps(snapshot, needs, spare)), [])
     if snapshot.growth or _is_removing(snapshot):
         turn = "the pool is growing" if snapshot.growth else "nodes go one at a time"
         kept_on.update((node.name, f"{turn}, and its turn will come") for node in spare)
     moving = [power for _, power in snapshot.in_stage(Stage.DRAINING, Stage.STOPPING, Stage.STARTING)]
-    times = [pause.until for pause in snapshot.pauses.values()] + [power.since + SETTLE for power in moving]
+    times = [pause.until for pause in snapshot.pauses.values()]
+    times += [power.since + BIND_GRACE for power in moving]
     if moving or snapshot.growth or needs.pending:
-        times.append(snapshot.now + _IN_TRANSIT_POLL)
-    settled = (power for power in moving if snapshot.now >= power.since + SETTLE)
+        times.append(snapshot.now + _TRANSITION_POLL)
+    settled = (power for power in moving if snapshot.now >= power.since + BIND_GRACE)
     return PoolPlan(
         steps,
         kept_on,
@@ -79,7 +80,7 @@ def plan(snapshot: PoolSnapshot) -> PoolPlan:
     )
 
 
-def _proposals(snapshot: PoolSnapshot, needs: NodeNeeds, spare: list[Node]) -> Iterator[list[Step]]:
+def _candidate_steps(snapshot: PoolSnapshot, needs: NodeNeeds, spare: list[Node]) -> Iterator[list[Step]]:
     if snapshot.pending_writers and not snapshot.paused(("annotate", "")):
         yield [AnnotateLocalData(tuple(snapshot.pending_writers))]
     for node in snapshot.members:
@@ -166,7 +167,7 @@ def _begin_drain(snapshot: PoolSnapshot, node: Node) -> list[Step]:
         why = "this is a dry run; remove dryRun to let it go"
         event = EmitEvent(ActionReason.WOULD_TURN_OFF, f"Dry run: would drain and turn off {what}.")
         return [event, Pause(("dry-stop", node.name), snapshot.now, math.inf, why)]
-    note = f"Cordoned by GPUMonitor {snapshot.name}. {by_hand(node.name)}"
+    note = f"Cordoned by GPUMonitor {snapshot.name}. {undo_hint(node.name)}"
     power = PowerState(monitor=snapshot.name, stage=Stage.DRAINING, since=snapshot.now, gpus=dict(node.gpus))
     return [
         SetPower(node, updated(power, note=note)),
@@ -193,9 +194,9 @@ def _grow(snapshot: PoolSnapshot, needs: NodeNeeds) -> list[Step]:
     if not needs.to_add or not _may_add(snapshot) or in_doubt:
         return []
     size = pool_size(snapshot) + len(needs.to_add)
-    change = f"the pool from {size - len(needs.to_add)} to {size} nodes {cause_of(needs.to_add[0])}"
+    change = f"the pool from {size - len(needs.to_add)} to {size} nodes {start_reason(needs.to_add[0])}"
     if snapshot.spec.dry_run:
-        return dry_run(snapshot, "", ActionReason.WOULD_GROW, f"Dry run: would grow {change}.")
+        return report_dry_start(snapshot, "", ActionReason.WOULD_GROW, f"Dry run: would grow {change}.")
     growth = Growth(request_id=snapshot.new_id(), size=size, since=snapshot.now)
     return [SetGrowth(growth), EmitEvent(ActionReason.GROWING, f"Growing {change}.")]
 

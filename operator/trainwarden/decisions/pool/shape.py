@@ -19,11 +19,11 @@ from trainwarden.model.power import PowerState, Stage
 _AMPLE_RESOURCES = {"cpu": 1e6, "memory": 1e18, "ephemeral-storage": 1e18, "pods": 110.0}
 _PER_NODE_LABELS = ("kubernetes.io/hostname", "nvidia.com/gfd.timestamp")
 # Taints that an agent, such as Cilium's, removes once it runs on the node.
-_UNTIL_STARTED = re.compile(r"not-ready$|^(startup|ignore|status)-taint\.cluster-autoscaler\.")
+_STARTUP_TAINT = re.compile(r"not-ready$|^(startup|ignore|status)-taint\.cluster-autoscaler\.")
 _MAX_LABEL_BYTES = 8192
 _MAX_TAINTS = 16
-_SETTLING = 120  # a new node's GPU labels come some time after its GPUs
-_MOST_POSSIBLE = 256
+_LABEL_DELAY = 120  # a new node's GPU labels come some time after its GPUs
+_MAX_POSSIBLE = 256
 
 
 def learned_shape(snapshot: PoolSnapshot) -> NodeShape | None:
@@ -32,7 +32,7 @@ def learned_shape(snapshot: PoolSnapshot) -> NodeShape | None:
         return None
     stored = snapshot.shape
     known = stored if stored and has_labels(stored.labels, snapshot.spec.node_selector) else None
-    nodes = [node for node in snapshot.working if snapshot.now - node.meta.created > _SETTLING]
+    nodes = [node for node in snapshot.working if snapshot.now - node.meta.created > _LABEL_DELAY]
     if not (nodes := nodes or ([] if known else snapshot.working)):
         return known
     shared = set.intersection(*(set(node.meta.labels.items()) for node in nodes))
@@ -40,7 +40,7 @@ def learned_shape(snapshot: PoolSnapshot) -> NodeShape | None:
     largest = max(nodes, key=lambda node: sum(node.gpus.values()))
     taint_texts = (f"{t.key}={t.value}:{t.effect}" for t in taints if "ClusterAutoscaler" not in t.key)
     shape = NodeShape(
-        labels=_bounded(shared, snapshot.spec),
+        labels=_limited_labels(shared, snapshot.spec),
         taints=sorted(taint_texts)[:_MAX_TAINTS],
         allocatable=dict(sorted(item for item in largest.allocatable.items() if item[1])[:MAX_SHAPE_ENTRIES]),
     )
@@ -55,7 +55,7 @@ def learned_shape(snapshot: PoolSnapshot) -> NodeShape | None:
     )
 
 
-def _bounded(labels: Iterable[tuple[str, str]], spec: GPUMonitorSpec) -> dict[str, str]:
+def _limited_labels(labels: Iterable[tuple[str, str]], spec: GPUMonitorSpec) -> dict[str, str]:
     """Feature discovery adds a hundred labels that few pods select by, so those are the ones to lose."""
     kept: dict[str, str] = {}
     size = 0
@@ -90,7 +90,7 @@ def _taint(text: str) -> Taint:
 
 
 def when_started(node: Node, power: PowerState) -> Node:
-    taints = tuple(taint for taint in node.taints if not _UNTIL_STARTED.search(taint.key))
+    taints = tuple(taint for taint in node.taints if not _STARTUP_TAINT.search(taint.key))
     return replace(node, allocatable={**node.allocatable, **power.gpus}, taints=taints)
 
 
@@ -102,5 +102,5 @@ def possible_nodes(snapshot: PoolSnapshot) -> tuple[Node, ...]:
         parked = snapshot.in_stage(Stage.OFF, Stage.STARTING)
         return tuple(when_started(node, power) for node, power in parked if not node.gpus)
     max_nodes = snapshot.pool.max_nodes
-    count = _MOST_POSSIBLE if max_nodes is None else min(_MOST_POSSIBLE, max_nodes - len(snapshot.working))
+    count = _MAX_POSSIBLE if max_nodes is None else min(_MAX_POSSIBLE, max_nodes - len(snapshot.working))
     return tuple(filter(None, (new_node(snapshot, f"{snapshot.name}-new-{n}") for n in range(count))))

@@ -80,7 +80,7 @@ def with_data_of(
 
 def _written_paths(pod: Pod, pool: Pool) -> Iterator[str]:
     for volume, path in pod.host_paths:
-        path = _normal(path)
+        path = _clean(path)
         # The whole root is what upgrade and debugging pods mount.
         is_system = path == "/" or _is_under(path, _SYSTEM_FOLDERS)
         is_exempt = is_disposable(pod, volume) or _PROVISIONER_POD.match(pod.meta.name)
@@ -88,12 +88,12 @@ def _written_paths(pod: Pod, pool: Pool) -> Iterator[str]:
             yield path[:_MAX_PATH]
 
 
-def _normal(path: str) -> str:
+def _clean(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
 def _is_under(path: str, folders: Iterable[str]) -> bool:
-    return any(f"{_normal(path)}/".startswith(f"{_normal(folder).rstrip('/')}/") for folder in folders)
+    return any(f"{_clean(path)}/".startswith(f"{_clean(folder).rstrip('/')}/") for folder in folders)
 
 
 def _unpinned(volumes: Iterable[PersistentVolume], pool: Pool) -> list[PersistentVolume]:
@@ -107,11 +107,11 @@ def storage_blocker(snapshot: PoolSnapshot, node: Node, contents: NodeContents) 
         return "it holds Longhorn replicas; evict them from the node in Longhorn"
     for volume in contents.volumes:
         if volume.node_terms and _is_pinned(volume, node):
-            return f"it holds the local volume {_named(volume)}; move the data and delete the volume"
-    return _written_here(snapshot, node, contents) or _maybe_here(snapshot, node, contents)
+            return f"it holds the local volume {_volume_name(volume)}; move the data and delete the volume"
+    return _known_data_blocker(snapshot, node, contents) or _possible_data_blocker(snapshot, node, contents)
 
 
-def _written_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
+def _known_data_blocker(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
     pool, annotated = snapshot.pool, local_data_of(node)
     pods = [*contents.finished, *(node_pod.pod for node_pod in contents.pods)]
     # One that has yet to start counts too: evicting it would part it from what an earlier one wrote.
@@ -121,7 +121,7 @@ def _written_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) ->
     for volume in _unpinned(contents.volumes, pool):
         if volume.name in data.volumes:
             return (
-                f"it holds the hostPath volume {_named(volume)}; move the data and delete the volume, "
+                f"it holds the hostPath volume {_volume_name(volume)}; move the data and delete the volume, "
                 "or list its path in pool.ignoreHostPaths"
             )
     for path, pod in data.host_paths.items():
@@ -135,7 +135,7 @@ def _written_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) ->
     return ""
 
 
-def _maybe_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
+def _possible_data_blocker(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> str:
     """Data of which we cannot tell where it is."""
     pool = snapshot.pool
     for volume in contents.volumes:
@@ -146,7 +146,7 @@ def _maybe_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> s
         # Replicas need not be on the nodes that may mount them.
         if driver in _DRIVERS_ON_NODES or (not pool.keeps_nodes and reaches(volume, node)):
             return (
-                f"{driver} may keep the volume {_named(volume)} on it; if that driver keeps nothing on "
+                f"{driver} may keep the volume {_volume_name(volume)} on it; if that driver keeps nothing on "
                 "this pool's nodes, list it in pool.remoteStorageDrivers"
             )
     if pool.keeps_nodes or node.meta.created >= snapshot.tracking_since:
@@ -159,13 +159,13 @@ def _maybe_here(snapshot: PoolSnapshot, node: Node, contents: NodeContents) -> s
     for volume in older:
         if volume.name not in annotated and volume.claim not in mounted:
             return (
-                f"the hostPath volume {_named(volume)} names no node, and may have been written here; "
+                f"the hostPath volume {_volume_name(volume)} names no node, and may have been written here; "
                 "give the volume a nodeAffinity, delete it, or list its path in pool.ignoreHostPaths"
             )
     return ""
 
 
-def _named(volume: PersistentVolume) -> str:
+def _volume_name(volume: PersistentVolume) -> str:
     return f"{volume.name} of claim {'/'.join(volume.claim)}"
 
 

@@ -40,7 +40,7 @@ def barred_domains(node_pod: NodePod, others: Sequence[Pod], nodes: Mapping[str,
         if key in node.meta.labels
     }
     for constraint in node_pod.spread:
-        barred |= _too_full(node_pod, constraint, placed, nodes)
+        barred |= _over_max_skew(node_pod, constraint, placed, nodes)
     return barred
 
 
@@ -59,7 +59,7 @@ def _matches(rule: Json, pod: Pod) -> bool:
     return (selector := rule.get("labelSelector")) is not None and selector_matches(selector, pod.meta.labels)
 
 
-def _too_full(
+def _over_max_skew(
     node_pod: NodePod, constraint: Json, placed: Sequence[tuple[Pod, Node]], nodes: Mapping[str, Node]
 ) -> set[Domain]:
     """A node that is cordoned or off still makes a domain, and an empty one caps all the others."""
