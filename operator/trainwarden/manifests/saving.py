@@ -22,9 +22,7 @@ _USES_ARGUMENTS = re.compile(r"\$\{?[@*1]")
 class Run:
     submitted: int = 0  # Unix time
     placed: int = 0  # when this Job is created
-    fence_old_pods: bool = (
-        False  # older pods may still write to the checkpoint volume, and must be fenced off
-    )
+    fence_old_pods: bool = False  # older pods may still write to the checkpoint volume
 
 
 def with_saving(pod_spec: Json, owner: Meta, spec: TrainingJobSpec, run: Run) -> Json:

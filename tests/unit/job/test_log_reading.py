@@ -74,7 +74,7 @@ async def test_a_flood_gives_its_end_and_says_that_some_is_missing(log):
 async def test_a_costly_pattern_gives_up_says_so_and_holds_up_no_other_job(log):
     def look(pattern, source):
         pods = [Pod(Meta("pod", "team"))]
-        return asyncio.create_task(LogWatch(pattern).read(source, pods, 1, reused_pods=False))
+        return asyncio.create_task(LogWatch(pattern, 1).read(source, pods, reused_pods=False))
 
     noise, letters = Log(), random.Random(0)
     for _ in range(200):

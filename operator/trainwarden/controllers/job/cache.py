@@ -1,7 +1,6 @@
 """What is cached for TrainingJobs, and which jobs each change concerns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from trainwarden.api import names
 from trainwarden.api.meta import Key, Meta
@@ -41,7 +40,7 @@ class JobCache:
         )
         self._deleted_pods: dict[str, list[Pod]] = {}
         self._workers_on = self.pods.index(lambda pod: pod.node if UID_LABEL in pod.meta.labels else None)
-        self._workers_by_uid = self.pods.index(
+        self.workers_by_uid = self.pods.index(
             lambda pod: pod.meta.uid if UID_LABEL in pod.meta.labels else None
         )
         self.warnings_about = self.warnings.index(lambda each: (each.meta.namespace, each.about.uid))
@@ -52,16 +51,12 @@ class JobCache:
         self._requeue = requeue
         self.training_jobs.subscribe(self._training_job_changed)
         for store in (self.jobs, self.services, self.pods):
-            store.subscribe(self._child_changed)
+            store.subscribe(self._requeue_owners)
         self.pods.subscribe(self._pod_changed)
-        self.claims.subscribe(self._claim_changed)
+        self.claims.subscribe(lambda old, new: self._requeue_users_of(_either(old, new).meta))
         self.warnings.subscribe(self._warning_changed)
         self.nodes.subscribe(self._node_changed)
         self.evidence.subscribe(self._evidence_changed)
-
-    @property
-    def stores(self) -> list[Store[Any]]:
-        return [self.training_jobs, self.jobs, self.services, self.claims, self.warnings]
 
     def sorted_pods(self, job: TrainingJob, batch_job: Job | None) -> tuple[list[Worker], list[Worker]]:
         pods = self._pods_by_label((job.meta.namespace, label_value(job.meta.name)))
@@ -70,39 +65,32 @@ class JobCache:
     def deleted_pods(self, job_uid: str) -> list[Pod]:
         return list(self._deleted_pods.get(job_uid, ()))
 
-    def forget_deleted_pods(self, job_uid: str, pods: Sequence[Pod]) -> None:
-        if rest := [
-            pod for pod in self._deleted_pods.pop(job_uid, ()) if not any(pod is each for each in pods)
-        ]:
+    def forget_deleted_pods(self, job_uid: str, count: int) -> None:
+        """The oldest, which a pass has seen. More may have been deleted while it ran."""
+        if rest := self._deleted_pods.pop(job_uid, [])[count:]:
             self._deleted_pods[job_uid] = rest
 
-    def owners_of_pod(self, uid: str) -> Iterator[Key]:
-        for pod in self._workers_by_uid(uid):
-            yield from self._owners(pod.meta)
+    def owners(self, children: Iterable[CachedObject | None]) -> list[Key]:
+        uids = (child.meta.labels.get(UID_LABEL) for child in children if child)
+        return [job.meta.key for uid in uids for job in self._by_uid(uid)]
 
-    def _owners(self, child: Meta) -> Iterator[Key]:
-        return (job.meta.key for job in self._by_uid(child.labels.get(UID_LABEL)))
-
-    def _requeue_all(self, keys: Iterable[Key]) -> None:
-        for key in keys:
+    def _requeue_owners(self, *children: CachedObject | None) -> None:
+        for key in self.owners(children):
             self._requeue(key)
 
     def _training_job_changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
         meta = _either(old, new).meta
         if old and not (new and new.meta.uid == old.meta.uid):
             self._deleted_pods.pop(old.meta.uid, None)
-        # Our own status writes need no second look.
+        # Our own status writes need no requeue.
         if edited := is_edit(old, new):
             self._requeue(meta.key)
         if edited or (old and new and old.status.completion_time != new.status.completion_time):
-            self._requeue_all(job.meta.key for job in self._with_upstream(meta.namespace) if _is_pending(job))
+            for job in filter(_is_pending, self._with_upstream(meta.namespace)):
+                self._requeue(job.meta.key)
 
     def _count_workers(self, old: Pod | None, new: Pod | None) -> None:
         self.running_workers += _is_running_worker(new) - _is_running_worker(old)
-
-    def _child_changed(self, old: CachedObject | None, new: CachedObject | None) -> None:
-        for child in filter(None, (old, new)):
-            self._requeue_all(self._owners(child.meta))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """A stopped pod is removed within moments of showing its termination message."""
@@ -112,9 +100,6 @@ class JobCache:
                 self._requeue(job.meta.key)
             elif not new and pod.finished:
                 self._deleted_pods.setdefault(job.meta.uid, []).append(pod)
-
-    def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
-        self._requeue_users_of(_either(old, new).meta)
 
     def _requeue_users_of(self, claim: Meta) -> None:
         for job in self._by_namespace(claim.namespace):
@@ -126,20 +111,17 @@ class JobCache:
 
     def _warning_changed(self, _: WarningEvent | None, new: WarningEvent | None) -> None:
         if new and (child := self.pods.get(new.about.key) or self.jobs.get(new.about.key)):
-            self._requeue_all(self._owners(child.meta))
+            self._requeue_owners(child)
         elif new and self.claims.get(new.about.key):
             self._requeue_users_of(new.about)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if not old or not new or old.ready != new.ready or notice_on(old) != notice_on(new):
-            self._requeue_owners(self._workers_on(_either(old, new).name))
+            self._requeue_owners(*self._workers_on(_either(old, new).name))
 
     def _evidence_changed(self, _: Evidence | None, new: Evidence | None) -> None:
         faulty = [key for key, gpus in new.pod_gpus.items() if gpus.fault] if new else []
-        self._requeue_owners(filter(None, map(self.pods.get, faulty)))
-
-    def _requeue_owners(self, pods: Iterable[Pod]) -> None:
-        self._requeue_all(key for pod in pods for key in self._owners(pod.meta))
+        self._requeue_owners(*map(self.pods.get, faulty))
 
 
 def _either(old: R | None, new: R | None) -> R:

@@ -6,9 +6,7 @@ import logging
 import os
 import random
 import time
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from prometheus_client import REGISTRY
 
@@ -21,7 +19,7 @@ from trainwarden.clients.extras import missing_extra
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.executor import ChildRejected, Executor
-from trainwarden.controllers.job.failure_reader import FailureReader
+from trainwarden.controllers.job.failure_reader import read_failure_details, refresh_cache
 from trainwarden.controllers.job.gpu_queue import GpuQueue
 from trainwarden.controllers.job.log_keeper import LogKeeper
 from trainwarden.controllers.job.metrics import JobMetrics
@@ -32,7 +30,6 @@ from trainwarden.decisions.job.refresh import refresh_seconds
 from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.decisions.reporting import Event
 from trainwarden.manifests.pod import PodSettings
-from trainwarden.runtime.store import Store
 from trainwarden.runtime.work_queue import WorkQueue
 
 # Most of a pass is spent waiting for collectors, and a silent one takes seconds.
@@ -50,21 +47,17 @@ class JobController:
     ) -> None:
         self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile)
         self._kube, self._events = context.kube, context.events
-        self._cache = JobCache(context, self.queue.add)
+        self._cache = cache = JobCache(context, self.queue.add)
+        self.stores = cache.training_jobs, cache.jobs, cache.services, cache.claims, cache.warnings
         self._gpu_queue = GpuQueue(context, self.queue.add)
         self._notification_host, notification_port = notification_address
         self._collectors = Collectors(notification_port, self._on_pod_notification)
         self._snapshots = SnapshotReader(context.kube, self._cache, self._collectors, settings)
-        self._failures = FailureReader(context.kube, self._cache, self._snapshots)
         self._executor = Executor(
             context.kube, self._cache, self._collectors, settings, LogKeeper(context.kube, context.events)
         )
         self._started_at = 0.0
         self._memories: dict[Key, JobMemory] = {}
-
-    @property
-    def stores(self) -> Sequence[Store[Any]]:
-        return self._cache.stores
 
     @property
     def _refresh(self) -> int:
@@ -93,7 +86,7 @@ class JobController:
             group.create_task(self._gpu_queue.run())
 
     def _on_pod_notification(self, pod_uid: str) -> None:
-        for key in self._cache.owners_of_pod(pod_uid):
+        for key in self._cache.owners(self._cache.workers_by_uid(pod_uid)):
             if memory := self._memories.get(key):
                 self.queue.add_after(key, memory.notification_delay())
 
@@ -112,11 +105,14 @@ class JobController:
                 self.queue.add_after(key, random.uniform(0, self._refresh))
         snapshot, decision = self._decide(await self._snapshots.read(job, memory))
         if decision.all_of(ReadFailureDetails):
-            snapshot, decision = self._decide(await self._failures.read(job, memory))
+            await refresh_cache(self._kube, self._cache, job)
+            snapshot = await self._snapshots.read(job, memory)
+            details = await read_failure_details(self._kube, snapshot)
+            snapshot, decision = self._decide(replace(snapshot, failure_details=details))
         # Before any wait, so that no other job is promised the GPUs that this one has just taken.
         self._gpu_queue.update(key, decision.pending_job)
         await self._write_status(job, decision.status)
-        self._cache.forget_deleted_pods(job.meta.uid, snapshot.deleted_pods)
+        self._cache.forget_deleted_pods(job.meta.uid, len(snapshot.deleted_pods))
         delay = decision.requeue_after(snapshot.now)
         try:
             await self._executor.execute(snapshot, decision)

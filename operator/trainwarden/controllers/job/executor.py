@@ -15,6 +15,7 @@ from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.log_keeper import LogKeeper
 from trainwarden.decisions.job import actions
+from trainwarden.decisions.job.actions import Change, Create
 from trainwarden.decisions.job.prerequisites import NOT_OURS, inherited_claims
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.manifests import children as manifests
@@ -59,28 +60,23 @@ class Executor:
     async def execute(self, job: JobSnapshot, decision: actions.Decision) -> None:
         """Logs are read before their pods go. Then all changes run at once, and creations in their order."""
         for logs in decision.all_of(actions.KeepLogs):
-            await self._execute(logs, job, decision.status)
-        changes = [each for each in decision.actions if isinstance(each, actions.Change)]
+            await self.logs.keep(job.meta, logs)
+        changes = [each for each in decision.actions if isinstance(each, Change)]
         writes = [self._execute(change, job, decision.status) for change in changes]
         writes += self._renew_digests(job, decision)
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        for creation in (each for each in decision.actions if isinstance(each, actions.Create)):
+        for creation in (each for each in decision.actions if isinstance(each, Create)):
             await self._execute(creation, job, decision.status)
 
-    async def _execute(self, action: actions.Effect, job: JobSnapshot, status: TrainingJobStatus) -> None:
+    async def _execute(self, action: Change | Create, job: JobSnapshot, status: TrainingJobStatus) -> None:
         match action:
-            case actions.StopWorker() | actions.StartWorker() | actions.SaveCheckpoint():
-                await self._send(action, job, must_annotate=True)
-            case actions.DumpStacks():
-                # A dump is over in a moment, and patches are most of what a restart costs the API server.
-                await self._send(action, job, must_annotate=False)
+            case actions.WorkerCommand():
+                await self._send(action, job)
             case actions.TerminatePod(pod):
                 # A deadline in the past has the kubelet stop the pod and keep its log.
                 await self._patch(self.cache.pods, pod, spec={"activeDeadlineSeconds": 1})
-            case actions.KeepLogs():
-                await self.logs.keep(job.meta, action)
             case actions.CreateClaim(checkpoints):
                 claim = manifests.checkpoint_claim(job.meta, checkpoints, job.spec.workers)
                 await self._create(self.cache.claims, claim)
@@ -95,11 +91,13 @@ class Executor:
             case _:
                 assert_never(action)
 
-    async def _send(self, action: actions.WorkerCommand, job: JobSnapshot, *, must_annotate: bool) -> None:
-        """To the collector, which is fast, and to the pod's annotation, which lasts."""
+    async def _send(self, action: actions.WorkerCommand, job: JobSnapshot) -> None:
+        """Sends a stop, start, save or dump: to the collector for speed, and to an annotation to last."""
         pod, has_launcher = action.worker.pod, _has_launcher(action.worker)
         assert pod is not None
         annotations = {commands.ANNOTATION: action.command.encode()}
+        # A dump is over in a moment, and patches are most of what a restart costs the API server.
+        must_annotate = not isinstance(action, actions.DumpStacks)
         if _needs_digest(action.worker, digest := self.collectors.token_digest(job.meta.uid)):
             annotations[DIGEST_ANNOTATION], must_annotate = digest, True
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from trainwarden.api.meta import Key
 from trainwarden.controllers.context import Context
@@ -64,8 +64,7 @@ class GpuQueue:
             try:
                 self._allocations = allocate(fleet, self._pending.values())
             except Exception:
-                valid = [each for each in self._pending.values() if _can_be_allocated(fleet, each)]
-                self._allocations = allocate(fleet, valid)
+                self._allocations = allocate(fleet, _drop_failing(fleet, self._pending.values()))
         for key, allocation in self._allocations.items():
             if allocation != before.get(key):
                 self._requeue(key)
@@ -75,14 +74,15 @@ class GpuQueue:
             self._stale.set()
 
 
-def _can_be_allocated(fleet: Fleet, job: PendingJob) -> bool:
+def _drop_failing(fleet: Fleet, jobs: Iterable[PendingJob]) -> Iterator[PendingJob]:
     """A job that breaks the calculation must not take the others with it."""
-    try:
-        allocate(fleet, [job])
-    except Exception:
-        log.exception("TrainingJob %s/%s cannot be placed", *job.key)
-        return False
-    return True
+    for job in jobs:
+        try:
+            allocate(fleet, [job])
+        except Exception:
+            log.exception("TrainingJob %s/%s cannot be placed", *job.key)
+        else:
+            yield job
 
 
 def _is_relevant(pod: Pod) -> bool:

@@ -26,12 +26,12 @@ class LogKeeper:
         self._tasks: set[asyncio.Task[None]] = set()
         self._following, self._reading = asyncio.Semaphore(_MAX_FOLLOWED), asyncio.Semaphore(_READ_AT_ONCE)
 
-    async def keep(self, job: Meta, wanted: KeepLogs) -> None:
+    async def keep(self, job: Meta, action: KeepLogs) -> None:
         """Returns once the pods may go. What they write while they stop is read in the background."""
-        tails = {index: Tail(self._kube, pod, _LINES) for index, pod in wanted.pods.items()}
-        if wanted.pods_go:
+        tails = {index: Tail(self._kube, pod, _LINES) for index, pod in action.pods.items()}
+        if action.pods_go:
             await asyncio.gather(*map(_read, tails.values()))
-        task = asyncio.create_task(self._finish(job, wanted, tails))
+        task = asyncio.create_task(self._finish(job, action, tails))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -39,26 +39,26 @@ class LogKeeper:
         for task in self._tasks:
             task.cancel()
 
-    async def _finish(self, job: Meta, wanted: KeepLogs, tails: dict[int, Tail]) -> None:
-        await asyncio.gather(*(self._follow(tail, wanted) for tail in tails.values()))
-        logs = {index: log_of_attempt(tail.text, wanted.attempt) for index, tail in tails.items()}
+    async def _finish(self, job: Meta, action: KeepLogs, tails: dict[int, Tail]) -> None:
+        await asyncio.gather(*(self._follow(tail, action) for tail in tails.values()))
+        logs = {index: log_of_attempt(tail.text, action.attempt) for index, tail in tails.items()}
         for pause in _RETRY_SECONDS:
             try:
-                await self._kube.create(SECRETS, manifests.logs_secret(job, wanted.attempt, logs))
+                await self._kube.create(SECRETS, manifests.logs_secret(job, action.attempt, logs))
             except ApiError as error:
                 if error.status != 409 and error.retryable:
                     await asyncio.sleep(pause)
                     continue
-                if error.status != 409:
-                    message = f"The logs of attempt {wanted.attempt} will go with its pods: {error}"
+                if error.status != 409:  # 409: an earlier try has created it
+                    message = f"The logs of attempt {action.attempt} will go with its pods: {error}"
                     await self._events.post(TRAINING_JOBS, job, Event(JobReason.LOGS_NOT_KEPT, message, True))
             return
 
-    async def _follow(self, tail: Tail, wanted: KeepLogs) -> None:
-        if wanted.stop_seconds and not self._following.locked():
+    async def _follow(self, tail: Tail, action: KeepLogs) -> None:
+        if action.stop_seconds and not self._following.locked():
             async with self._following:
                 with contextlib.suppress(ApiError):
-                    await tail.read(follow_seconds=wanted.stop_seconds, until=start_line(wanted.attempt + 1))
+                    await tail.read(follow_seconds=action.stop_seconds, until=start_line(action.attempt + 1))
         if not tail.text:
             async with self._reading:
                 if (error := await _read(tail)) and not tail.text:

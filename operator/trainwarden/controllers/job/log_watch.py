@@ -1,4 +1,4 @@
-"""Follows one job's logs for `stall.logPattern`, or without one for the usual progress lines."""
+"""Follows one attempt's logs for `stall.logPattern`, or without one for the usual progress lines."""
 
 import asyncio
 import time
@@ -25,16 +25,12 @@ _MATCHERS = ThreadPoolExecutor(2, "log-pattern")
 
 
 class LogWatch:
-    def __init__(self, pattern: str | None) -> None:
-        self.pattern = pattern
+    def __init__(self, pattern: str | None, attempt: int) -> None:
+        self.pattern, self.attempt = pattern, attempt
         self._cursors: dict[str, Cursor] = {}  # by pod UID
-        self._attempt = 0
         self._progress = LogProgress(time.time(), is_guess=pattern is None)
 
-    async def read(self, kube: Kube, pods: Sequence[Pod], attempt: int, *, reused_pods: bool) -> LogProgress:
-        if attempt != self._attempt:
-            self._attempt, self._progress = attempt, LogProgress(time.time(), is_guess=self.pattern is None)
-            self._cursors.clear()
+    async def read(self, kube: Kube, pods: Sequence[Pod], *, reused_pods: bool) -> LogProgress:
         self._progress = replace(self._progress, unreadable="")
         # One match is enough, and it is nearly always the first worker that logs.
         for batch in [pods[:1], *(pods[i : i + _AT_ONCE] for i in range(1, len(pods), _AT_ONCE))]:

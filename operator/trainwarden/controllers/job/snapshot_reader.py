@@ -53,18 +53,15 @@ class SnapshotReader:
         spec, status = job.spec, job.status
         if spec is None:
             return JobSnapshot(job)
-        if (
-            not memory.validated
-            or memory.validated.pod_digest != spec.pod_digest
-            or time.monotonic() > memory.validated.expires
-        ):
-            memory.validated, memory.create_error = await validate(self.kube, job, spec, self.settings), ""
-        snapshot = self._from_cache(job, spec)
+        known = memory.validated
+        if not known or known.pod_digest != spec.pod_digest or time.monotonic() > known.expires:
+            known = memory.validated = await validate(self.kube, job, spec, self.settings)
+            memory.create_error = ""
         snapshot = replace(
-            snapshot,
-            options=memory.validated.options,
-            options_digest=memory.validated.digest,
-            spec_error=memory.validated.error,
+            self._from_cache(job, spec),
+            options=known.options,
+            options_digest=known.digest,
+            spec_error=known.error,
             create_error=memory.create_error,
         )
         if status.completion_time is not None or not any(worker.has_run for worker in snapshot.workers):
@@ -76,26 +73,25 @@ class SnapshotReader:
             current.in_place and current.start_time is None
         ):
             return snapshot
-        if not memory.log or memory.log.pattern != pattern:
-            memory.log = LogWatch(pattern)
+        if not memory.log or (memory.log.pattern, memory.log.attempt) != (pattern, status.attempt):
+            memory.log = LogWatch(pattern, status.attempt)
         pods = [worker.pod for worker in snapshot.workers if worker.pod and worker.has_run]
-        log = await memory.log.read(self.kube, pods, status.attempt, reused_pods=current.in_place)
+        log = await memory.log.read(self.kube, pods, reused_pods=current.in_place)
         return replace(snapshot, log=log) if pattern or log.matched or current.reads_log else snapshot
 
     def _from_cache(self, job: TrainingJob, spec: TrainingJobSpec) -> JobSnapshot:
         cache, (namespace, name) = self.cache, job.meta.key
-        placement = job.status.placement
+        placement, is_starting = job.status.placement, job.status.current.start_time is None
         batch_job = cache.jobs.get((namespace, placement.job_name)) if placement else None
         workers, old_workers = cache.sorted_pods(job, batch_job)
         upstream = self._upstream(namespace, spec)
         found = (cache.claims.get((namespace, claim)) for claim in claim_names(name, spec, upstream))
         claims = {claim.meta.name: claim for claim in found if claim}
-        subjects = [
-            each.meta.uid for each in (batch_job, *claims.values(), *(w.pod for w in workers)) if each
-        ]
+        subjects = filter(None, (batch_job, *claims.values(), *(worker.pod for worker in workers)))
         # From another namespace, anyone can name this job as an owner, or its pods in an Event.
         owned = [other for other in cache.jobs_of(job.meta.uid) if other.meta.namespace == namespace]
-        starting = job.status.current.start_time is None
+        warnings = (w for each in subjects for w in cache.warnings_about((namespace, each.meta.uid)))
+        warnings_by_age = sorted(warnings, key=lambda each: each.meta.created) if is_starting else []
         return JobSnapshot(
             job,
             batch_job=batch_job,
@@ -106,10 +102,7 @@ class SnapshotReader:
             deleted_pods=cache.deleted_pods(job.meta.uid),
             claims=claims,
             upstream_jobs=upstream,
-            warnings={
-                uid: sorted(cache.warnings_about((namespace, uid)), key=lambda each: each.meta.created)
-                for uid in (subjects if starting else [])
-            },
+            warnings={each.about.uid: each for each in warnings_by_age},
             evidence=cache.evidence.rounds(),
             evidence_due=time.monotonic() < cache.evidence.expected_by,
         )

@@ -35,8 +35,9 @@ async def validate(
     name = children.job_name(job.meta.name, 0)
     placement = job.status.placement
     is_edit = placement is not None and placement.shape != spec.pod_digest
+    choices = range(len(spec.accelerators))
     try:
-        targets = [Target(choice=choice) for choice in range(len(spec.accelerators))]
+        targets = [Target(choice=choice) for choice in choices]
         bodies = [manifests.job(JobInputs(job.meta, spec, settings, target, name)) for target in targets]
         # Without a template or an edit, the real creation soon tells the same.
         for body in bodies if is_edit or (spec.template and not placement) else []:
@@ -49,9 +50,7 @@ async def validate(
         demands = [Demand.from_pod_spec(body["spec"]["template"]["spec"]) for body in bodies]
     except ValueError as error:
         return ValidatedSpec(spec.pod_digest, error=f"No pod can be made from this spec: {error}")
-    options = tuple(
-        Option(choice, spec.accelerators[choice], demand) for choice, demand in enumerate(demands)
-    )
+    options = tuple(map(Option, choices, spec.accelerators, demands))
     return ValidatedSpec(spec.pod_digest, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
 
 

@@ -1,4 +1,4 @@
-"""Hardware causes, from a GPUMonitor's gpu."""
+"""Hardware causes, from a GPUMonitor's readings."""
 
 from collections.abc import Mapping, Sequence
 

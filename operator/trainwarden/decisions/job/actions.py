@@ -49,7 +49,7 @@ class KeepLogs:
     attempt: int
     pods: Mapping[int, Meta]  # by worker
     stop_seconds: int  # for how long they may yet write
-    pods_go: bool
+    pods_go: bool  # they are about to be stopped or deleted, so their logs are read first
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,9 @@ class RequeueAt:
 
 
 Create = CreateClaim | CreateService | CreateJob
-Change = StopWorker | StartWorker | SaveCheckpoint | DumpStacks | TerminatePod | SetJobAttempt | DeleteObject
-Effect = KeepLogs | Change | Create  # on the cluster; the rest is for the controller itself
-Action = Effect | SetCondition | Event | ReadFailureDetails | QueueForGpus | RequeueAfter | RequeueAt
+Change = WorkerCommand | TerminatePod | SetJobAttempt | DeleteObject
+ControllerAction = SetCondition | Event | ReadFailureDetails | QueueForGpus | RequeueAfter | RequeueAt
+Action = KeepLogs | Change | Create | ControllerAction
 
 A = TypeVar("A")
 P = ParamSpec("P")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from trainwarden.api.base import format_duration, printable
-from trainwarden.api.job_reasons import EndReason, JobReason
+from trainwarden.api.job_reasons import EndReason
 from trainwarden.api.job_status import Attempt, TrainingJobStatus
 from trainwarden.decisions.job.crash_logs import exception_in, last_lines
 from trainwarden.decisions.job.preemption import notice_on
-from trainwarden.decisions.job.signals import fresh, gpus_of
+from trainwarden.decisions.job.signals import gpus_of
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.model.cluster import Container
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
@@ -22,7 +22,7 @@ _NODE_TIMEOUT = 75
 _UNREADY_NODE_GRACE = 60
 _RECENT_PROGRESS = 15
 # How a rank ends when it loses a peer: an exception, NCCL's abort, or torchrun's SIGTERM.
-_COLLATERAL_CODES = (1, 128 + signal.SIGABRT, 128 + signal.SIGTERM)
+_LOST_PEER_CODES = (1, 128 + signal.SIGABRT, 128 + signal.SIGTERM)
 _STOP_CODES = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _COLLECTIVE_TIMEOUT = re.compile(
     r"collective operation timeout|Timed out waiting \d+ms|wait timeout after \d+ms|watchdog got stuck"
@@ -43,9 +43,8 @@ class Ending:
     message: str
     worker: Worker | None = None
     exit_code: int | None = None
-    charged: bool = False
+    charged: bool = False  # it counts toward `restarts.limit`
     early: bool = False  # a crash before all workers ran
-    fatal: JobReason | None = None  # the reason for which the whole job fails
     needs_new_pods: bool = False
     stalled_since: float | None = None
 
@@ -68,10 +67,6 @@ class _Crash:
     age: float | None
     out_of_memory: bool
     container: Container | None = None
-
-
-def stall_failure(job: JobSnapshot) -> JobReason | None:
-    return JobReason.STALLED if job.spec.stall.action == "Fail" else None
 
 
 def has_succeeded(status: TrainingJobStatus, job: JobSnapshot, worker: Worker) -> bool:
@@ -117,7 +112,7 @@ def node_deadlines(workers: Sequence[Worker]) -> list[float]:
 
 def _node_lost(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Worker]) -> Ending | None:
     advancing = any(w.state and w.state.steps and w.state.quiet < _RECENT_PROGRESS for w in workers)
-    troubled = any(_crash_of(worker) for worker in workers)
+    has_crash = any(_crash_of(worker) for worker in workers)
     for worker in workers:
         pod, node = worker.pod, worker.node
         if _has_rebooted(worker) and status.current.start_time is not None:
@@ -130,7 +125,7 @@ def _node_lost(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Wo
         if worker.state and not pod.meta.deleted:
             continue
         answered_before = worker.should_answer and status.current.first_step_time is not None
-        plainly_dead = troubled or pod.meta.deleted or (answered_before and not advancing)
+        plainly_dead = has_crash or pod.meta.deleted or (answered_before and not advancing)
         if plainly_dead or job.now >= node.ready_changed + _UNREADY_NODE_GRACE:
             return _lost(worker, "has stopped responding")
     return None
@@ -148,9 +143,8 @@ def _has_rebooted(worker: Worker) -> bool:
 
 def _gpu_fault(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Worker]) -> Ending | None:
     """One reading may be wrong, so it ends no job that may still be training."""
-    evidence = fresh(job.evidence, job.now)
     for worker in workers:
-        if not (gpus := gpus_of(worker, evidence)) or not gpus.fault:
+        if not (gpus := gpus_of(worker, job)) or not gpus.fault:
             continue
         may_be_fine = gpus.fault_may_pass or _may_be_stepping(status, workers)
         if gpus.fault_persists or not may_be_fine or any(map(_crash_of, workers)):
@@ -190,7 +184,7 @@ def _disrupted(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Wo
             return disrupted(f"The pod of {worker} was deleted{doubt}", worker)
     for worker in workers if has_started else ():
         if worker.is_running and (notice := worker.node and notice_on(worker.node)) and notice.is_certain:
-            return disrupted(f"The node of {worker} is about to be shut down ({notice.sign})", worker)
+            return disrupted(f"The node of {worker} is about to be shut down ({notice.source})", worker)
     return None
 
 
@@ -226,19 +220,19 @@ def _crashed(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Work
     first = max(
         crashes,
         key=lambda crash: (
-            crash.code in fatal_codes and crash.code not in _COLLATERAL_CODES,
+            crash.code in fatal_codes and crash.code not in _LOST_PEER_CODES,
             crash.out_of_memory,
-            crash.code not in _COLLATERAL_CODES,
+            crash.code not in _LOST_PEER_CODES,
             crash.age is None,  # its container has ended, which takes longest
             crash.age or -((crash.container and crash.container.finished) or 0),
         ),
     )
     if unexplained := _unexplained(status.current, job, workers):
         return unexplained
-    may_be_victim = (
-        first.code in _COLLATERAL_CODES and first.code not in fatal_codes and not first.out_of_memory
+    may_have_lost_peer = (
+        first.code in _LOST_PEER_CODES and first.code not in fatal_codes and not first.out_of_memory
     )
-    if may_be_victim and (stall := _timed_out(status, job, crashes)):
+    if may_have_lost_peer and (stall := _timed_out(status, job, crashes)):
         return stall
     worker, early = first.worker, _is_early(status, job, first)
     what = "ran out of memory" if first.out_of_memory else f"exited with {_describe_code(first.code)}"
@@ -258,12 +252,11 @@ def _crashed(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Work
         first.code,
         charged=not early,
         early=early,
-        fatal=JobReason.FATAL_EXIT_CODE if first.code in fatal_codes else None,
     )
 
 
 def _timed_out(status: TrainingJobStatus, job: JobSnapshot, crashes: Sequence[_Crash]) -> Ending | None:
-    """A rank whose collective times out is the victim. The suspect is the one that it was waiting for."""
+    """A rank whose collective times out is not at fault. The suspect is the one that it waited for."""
     wait, logs = status.current.wait, (_log_of_attempt(status, job, crash.worker) for crash in crashes)
     if not wait or not any(map(_COLLECTIVE_TIMEOUT.search, logs)):
         return None
@@ -273,7 +266,6 @@ def _timed_out(status: TrainingJobStatus, job: JobSnapshot, crashes: Sequence[_C
         f"After {length} without progress, the framework's own timeout ended a collective. {wait.message}",
         workers[wait.worker] if wait.worker is not None and wait.worker < len(workers) else None,
         charged=True,
-        fatal=stall_failure(job),
         stalled_since=wait.since,
     )
 
@@ -311,10 +303,11 @@ def _unexplained(current: Attempt, job: JobSnapshot, workers: Sequence[Worker]) 
 
 
 def _is_early(status: TrainingJobStatus, job: JobSnapshot, crash: _Crash) -> bool:
+    """Whether it crashed before all workers ran, which does not count toward `restarts.limit`."""
     workers = job.workers
-    if not all(worker.node_name for worker in workers if worker.pod) or not all(w.pod for w in workers):
+    if not all(worker.node_name for worker in workers):
         return status.current.start_time is None
-    # A program that fails at once always beats the slower of its workers; that must not go on for ever.
+    # A program that fails at once always does so before its slowest worker starts, so only two are free.
     if len(workers) == 1 or status.learned.early_crashes >= 2 or status.current.in_place:
         return False
     youngest = min((worker.state.age for worker in workers if worker.state), default=0)

@@ -87,6 +87,18 @@ def succeed(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
     return Decision(status, [*outcome, *keep_logs(job, status.attempt, None, pods_go=True)])
 
 
+def reason_to_fail(status: TrainingJobStatus, job: JobSnapshot, ending: Ending) -> JobReason | None:
+    """None if the job gets another attempt."""
+    if ending.reason is EndReason.MAX_RUN_TIME:
+        return JobReason.MAX_RUN_TIME_EXCEEDED
+    if ending.reason is EndReason.STALLED and job.spec.stall.action == "Fail":
+        return JobReason.STALLED
+    if ending.exit_code in job.spec.restarts.fatal_exit_codes:
+        return JobReason.FATAL_EXIT_CODE
+    is_exhausted = ending.charged and status.restarts >= job.spec.restarts.limit
+    return JobReason.RESTART_LIMIT_REACHED if is_exhausted else None
+
+
 def fail(status: TrainingJobStatus, job: JobSnapshot, reason: JobReason) -> Decision:
     """For the last attempt in the history."""
     last, limit = status.history[-1], job.spec.restarts.limit
@@ -110,8 +122,8 @@ def _outcome(reason: JobReason, message: str) -> Iterator[SetCondition | Event]:
     yield Event(JobReason.FAILED if failed else reason, message, warning=failed)
 
 
-def keep_logs(job: JobSnapshot, attempt: int, culprit: int | None, *, pods_go: bool) -> Iterator[KeepLogs]:
-    workers = [w for w in job.workers if w.index in (0, culprit) and w.has_run and w.has_ready_node]
+def keep_logs(job: JobSnapshot, attempt: int, at_fault: int | None, *, pods_go: bool) -> Iterator[KeepLogs]:
+    workers = [w for w in job.workers if w.index in (0, at_fault) and w.has_run and w.has_ready_node]
     if pods := {worker.index: worker.pod.meta for worker in workers if worker.pod}:
         seconds = job.spec.grace_seconds + _LOG_TIMEOUT if any(w.is_running for w in workers) else 0
         yield KeepLogs(attempt, pods, seconds, pods_go)

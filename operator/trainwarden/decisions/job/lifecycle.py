@@ -1,4 +1,8 @@
-"""One pass over a TrainingJob: from a snapshot to its new status and the actions to take."""
+"""One pass over a TrainingJob: from a snapshot to its new status and the actions to take.
+
+For a hang: `signals.py` joins the ranks' reports, `stall_rules.py` finds the stall, `stalls.py` ends the
+attempt, `restart.py` returns StopWorker, and `controllers/job/executor.py` sends it.
+"""
 
 import math
 
@@ -160,8 +164,7 @@ def _check_running(status: TrainingJobStatus, job: JobSnapshot, signals: Signals
     deadline = signals.started + limit.seconds - status.run_seconds if limit else math.inf
     if job.now >= deadline:
         message = f"The job has run for {limit} (maxRunTime)."
-        ending = Ending(EndReason.MAX_RUN_TIME, message, fatal=JobReason.MAX_RUN_TIME_EXCEEDED)
-        return restart.end_attempt(status, job, ending)
+        return restart.end_attempt(status, job, Ending(EndReason.MAX_RUN_TIME, message))
     decision = request_saves(status, job).plus(RequeueAt(deadline))
     decision = decision.then(restart.check_all_started, job, signals.started)
     if crashed or not (placement := decision.status.placement):

@@ -12,14 +12,14 @@ _MAX_LINE = 2048
 _MAX_COUNT = 2**53
 
 _GUESS_AFTER_SECONDS = 5
-_STEPS_TO_BELIEVE = 3
-_USUAL_LINES = (
+_MIN_RISING_STEPS = 3
+_COMMON_STEP_PATTERNS = (
     r"(?P<step>\d{1,15})/(?P<total>\d{1,15}) \[[\d:]+<[\d:?]+, +[\d.?]+"
     r"((it|batch|step)/s|s/(it|batch|step))",
     r"(?i)\b(global_step|step|iter|iteration)[\"']?[ :=#\[]{1,4}"
     r"(?P<step>\d{1,15})\b( ?/ ?(?P<total>\d{1,15}))?",
 )
-_USUAL_LOSS = r"(?i)\bloss[\"']?[ :=]{1,4}(?P<loss>-?\d+(\.\d+)?(e[-+]?\d+)?)"
+_COMMON_LOSS_PATTERN = r"(?i)\bloss[\"']?[ :=]{1,4}(?P<loss>-?\d+(\.\d+)?(e[-+]?\d+)?)"
 
 Groups = dict[str, str | None]
 
@@ -31,7 +31,7 @@ class LogProgress:
     quiet_since: float  # every line since then has been read, and none matched
     matched: bool = False
     matched_at: float = 0  # of a line known to be new
-    unreadable: str = ""  # why the latest look proves nothing
+    unreadable: str = ""  # why the latest read failed or was incomplete
     step: int | None = None
     total_steps: int | None = None
     loss: float | None = None
@@ -59,10 +59,10 @@ def usual_lines(lines: Iterable[str]) -> list[Groups]:
     """Of the latest few that have different steps, oldest first. `lines` has the latest first."""
     found: list[Groups] = []
     for line in lines:
-        groups = next(filter(None, (first_match(pattern, [line]) for pattern in _USUAL_LINES)), None)
+        groups = next(filter(None, (first_match(pattern, [line]) for pattern in _COMMON_STEP_PATTERNS)), None)
         if groups and not (found and found[0]["step"] == groups["step"]):
-            found.insert(0, groups | (first_match(_USUAL_LOSS, [line]) or {}))
-        if len(found) == _STEPS_TO_BELIEVE:
+            found.insert(0, groups | (first_match(_COMMON_LOSS_PATTERN, [line]) or {}))
+        if len(found) == _MIN_RISING_STEPS:
             break
     return found
 
@@ -73,7 +73,7 @@ def after_guesses(progress: LogProgress, found: Iterable[Groups], now: float) ->
         read = after_match(replace(progress, total_steps=None), groups, now)
         if read.step != progress.step:
             rises = progress.rises + 1 if progress.step is None or (read.step or 0) > progress.step else 1
-            progress = replace(read, rises=rises, matched=progress.matched or rises >= _STEPS_TO_BELIEVE)
+            progress = replace(read, rises=rises, matched=progress.matched or rises >= _MIN_RISING_STEPS)
     return progress
 
 

@@ -33,7 +33,7 @@ _SPOT_WARNINGS = {"gce": 15, "azure": 30, "aws": 120}
 
 
 class PreemptionNotice(NamedTuple):
-    sign: str  # what is on the Node
+    source: str  # the taint, label or condition on the Node
     is_certain: bool  # or else the node may yet stay
     save_at: float = 0
 
@@ -57,7 +57,7 @@ def notice_on(node: Node) -> PreemptionNotice | None:
     return None
 
 
-def is_going(node: Node) -> bool:
+def is_being_preempted(node: Node) -> bool:
     notice = notice_on(node)
     return notice is not None and notice.is_certain
 

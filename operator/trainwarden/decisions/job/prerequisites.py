@@ -110,7 +110,7 @@ def _unusable_volume(job: JobSnapshot) -> SetCondition | None:
 def unbound_claim(job: JobSnapshot) -> SetCondition | None:
     for claim in (claim for claim in job.claims.values() if claim.phase == "Pending"):
         subject = f"PersistentVolumeClaim {claim.meta.name} is not bound"
-        if event := job.warning(claim.meta):
+        if event := job.warnings.get(claim.meta.uid):
             return _blocked(JobReason.CLAIM_NOT_BOUND, f"{subject}: {event.message}")
         if not claim.storage_class:
             message = f"{subject}: it has no storage class, and no volume fits."
@@ -124,7 +124,8 @@ def unbound_claim(job: JobSnapshot) -> SetCondition | None:
 
 
 def refused_pods(job: JobSnapshot) -> SetCondition | None:
-    if job.batch_job and not all(w.pod for w in job.workers) and (event := job.warning(job.batch_job.meta)):
+    event = job.batch_job and job.warnings.get(job.batch_job.meta.uid)
+    if event and not all(worker.pod for worker in job.workers):
         # The name of a pod that was never made is new with each try, and tells nothing.
         return creation_refused("Pods cannot be created: " + event.message.split("is forbidden: ", 1)[-1])
     return None

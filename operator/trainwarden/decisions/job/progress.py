@@ -12,7 +12,7 @@ from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.resuming import track_resume
 from trainwarden.decisions.job.saving import SaveReport, checkpoint_time, track_saves
-from trainwarden.decisions.job.signals import Signals, fresh, gpus_of
+from trainwarden.decisions.job.signals import Signals, gpus_of
 from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.decisions.job.stall_rules import SAFETY_FACTOR, time_frozen, time_trained
 from trainwarden.decisions.reporting import Event
@@ -42,7 +42,7 @@ def track_progress(status: TrainingJobStatus, job: JobSnapshot, signals: Signals
     )
     decision = _check_recovery(updated(status, current=current, learned=learned), job, signals)
     decision = decision.then(track_saves, job, signals).then(track_resume, job, signals)
-    return decision.then(_track_veto, job, signals).then(_update_progress, job, signals)
+    return decision.then(_track_busy_hardware, job, signals).then(_update_progress, job, signals)
 
 
 def _learned(learned: Learned, job: JobSnapshot, signals: Signals) -> Learned:
@@ -64,12 +64,12 @@ def _check_recovery(status: TrainingJobStatus, job: JobSnapshot, signals: Signal
     return Decision(status, [Event(JobReason.RECOVERED, "The job is making progress again.")])
 
 
-def _track_veto(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -> Decision:
-    """From halfway to the frozen rule's deadline, so that one low reading is never enough for that rule."""
+def _track_busy_hardware(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -> Decision:
+    """Starts halfway to `frozenTimeout`, so that one low reading never makes a job count as frozen."""
     halfway = job.spec.stall.frozen_timeout.seconds / 2
     if (signals.quiet or 0) < halfway or not time_frozen(signals, job.spec.stall):
         return Decision(status)
-    if signals.vetoes_frozen and signals.since_veto >= min(_WRITE_SECONDS, halfway):
+    if signals.hardware_is_busy and signals.since_busy >= min(_WRITE_SECONDS, halfway):
         status = updated(status, current=updated(status.current, veto_time=job.now))
     return Decision(status, [RequeueAfter(REFRESH_SECONDS)])
 
@@ -83,7 +83,7 @@ def _update_progress(status: TrainingJobStatus, job: JobSnapshot, signals: Signa
         progress, known = progress_of(job, signals.states, latest), status.progress
         is_further = (progress.step or 0) > ((known and known.step) or 0)
         return Decision(updated(status, progress=progress) if is_further else status)
-    # A job that has only just begun is being looked at, so the first writes come sooner.
+    # Users watch a job that has only just begun, so the first writes come sooner.
     trained = job.now - (current.first_step_time or 0)
     soon = [RequeueAfter(max(_FIRST_WRITE_SECONDS, trained))] if trained < _WRITE_SECONDS else []
     is_first = job.resource.status.current.first_step_time is None
@@ -133,8 +133,7 @@ def progress_of(job: JobSnapshot, states: Sequence[WorkerState], latest: float) 
 
 
 def update_diagnosis(status: TrainingJobStatus, job: JobSnapshot, *, stalled: bool) -> Decision:
-    evidence = fresh(job.evidence, job.now)
-    gpus = {worker.index: reading for worker in job.workers if (reading := gpus_of(worker, evidence))}
+    gpus = {worker.index: reading for worker in job.workers if (reading := gpus_of(worker, job))}
     diagnosis = diagnose(job.workers, gpus, stalled=stalled, previous=status.diagnosis, now=job.now)
     recheck = [RequeueAfter(REFRESH_SECONDS)] if diagnosis.pending else []
     return Decision(updated(status, diagnosis=diagnosis), recheck)

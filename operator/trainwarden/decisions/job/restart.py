@@ -32,9 +32,8 @@ _FAULTS = (*_PROCESS_FAULTS, EndReason.NODE_LOST, EndReason.GPU_FAULT)
 
 
 def end_attempt(status: TrainingJobStatus, job: JobSnapshot, ending: Ending) -> Decision:
-    """One status write holds the history entry, the charge and the next attempt, so none can be repeated."""
-    is_exhausted = ending.charged and status.restarts >= job.spec.restarts.limit
-    failure = ending.fatal or (JobReason.RESTART_LIMIT_REACHED if is_exhausted else None)
+    """One status write holds the history entry, the restart count and the next attempt, so none repeats."""
+    failure = endings.reason_to_fail(status, job, ending)
     status = endings.with_history_entry(status, job, replace(ending, charged=False) if failure else ending)
     entry = status.history[-1]
     message = f"Attempt {entry.attempt} ended. {entry.message}"
@@ -48,8 +47,8 @@ def end_attempt(status: TrainingJobStatus, job: JobSnapshot, ending: Ending) -> 
 
 
 def _restart(ended: TrainingJobStatus, job: JobSnapshot, ending: Ending) -> Decision:
-    is_curable = ending.reason in (*_PROCESS_FAULTS, EndReason.REQUESTED) and not ending.needs_new_pods
-    wants_in_place = job.spec.restarts.strategy == "InPlace" and is_curable
+    pods_are_fine = ending.reason in (*_PROCESS_FAULTS, EndReason.REQUESTED) and not ending.needs_new_pods
+    wants_in_place = job.spec.restarts.strategy == "InPlace" and pods_are_fine
     blocker = _why_not_in_place(ended, job, ending) if wants_in_place else None
     how = f"in new pods, because {blocker}" if blocker else "in new pods"
     status = _next_attempt(ended, job, ending)

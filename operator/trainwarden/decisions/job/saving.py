@@ -64,12 +64,12 @@ def request_saves(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
     actions: list[Action] = []
     for worker in job.workers:
         notice = notice_on(worker.node) if worker.node and len(handled) < _MAX_NOTICES else None
-        if not notice or (name := f"{worker.node_name}: {notice.sign}") in handled:
+        if not notice or (name := f"{worker.node_name}: {notice.source}") in handled:
             continue
         actions.append(RequeueAt(notice.save_at))
         if job.now >= notice.save_at:
             handled.append(name)
-            message = f"The node of {worker} may soon go ({notice.sign}), so the job saves."
+            message = f"The node of {worker} may soon go ({notice.source}), so the job saves."
             actions.append(Event(JobReason.NODE_NOTICE, message))
     if is_requested or handled != current.heeded_notices:
         status = updated(status, current=updated(current, save=current.save + 1, heeded_notices=handled))

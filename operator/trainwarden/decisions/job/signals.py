@@ -38,17 +38,13 @@ class Signals:
     queried: bool = False  # a GPUMonitor's `queries.progress` reports on it
     outage: SignalOutage | None = None
     gpus: Sequence[PodGpus | None] = field(default_factory=list)  # of each running worker
-    gpus_expected: bool = False  # they have been read before
-    since_veto: float = math.inf  # seconds since `vetoes_frozen` last held
+    gpus_missing: bool = False  # they have been read before, but now some are not
+    since_busy: float = math.inf  # seconds since `hardware_is_busy` last held
     in_place: bool = False
     is_guessed: bool = False  # its only steps are log lines that look like progress
 
     def has_progressed_since(self, moment: float) -> bool:
         return self.progress_time > moment + TIME_ERROR
-
-    @property
-    def gpus_missing(self) -> bool:
-        return self.gpus_expected and not all(self.gpus)
 
     @property
     def working_power(self) -> bool:
@@ -66,7 +62,8 @@ class Signals:
         return has_two_ends and all(waiter.wait.kind == WaitKind.PEERS for waiter in self.waiters)
 
     @property
-    def vetoes_frozen(self) -> bool:
+    def hardware_is_busy(self) -> bool:
+        """Then the ranks do not count as frozen, however they look."""
         return self.working_power or self.rdma_transfer
 
     @property
@@ -80,9 +77,9 @@ def fresh(evidence: Sequence[Evidence], now: float) -> list[Evidence]:
     return [each for each in evidence if now <= each.expires]
 
 
-def gpus_of(worker: Worker, evidence: Sequence[Evidence]) -> PodGpus | None:
+def gpus_of(worker: Worker, job: JobSnapshot) -> PodGpus | None:
     """Where monitors overlap, the reading that gives the least ground for a restart."""
-    key = worker.pod and worker.pod.meta.key
+    key, evidence = worker.pod and worker.pod.meta.key, fresh(job.evidence, job.now)
     readings = [each.pod_gpus[key] for each in evidence if key and key in each.pod_gpus]
     if not readings:
         return None
@@ -99,7 +96,7 @@ def read_signals(job: JobSnapshot, started: float) -> Signals:
     running = [worker for worker in job.workers if worker.is_running]
     # A pod without a launcher reports attempt 0.
     answers = {w.index: w.state for w in running if w.state and w.state.attempt in (0, status.attempt)}
-    states = list(answers.values())
+    states, gpus = list(answers.values()), [gpus_of(worker, job) for worker in running]
     found = [each.job_progress.get(job.meta.key) for each in evidence]
     found += [each.pod_progress.get(w.pod.meta.key) for each in evidence for w in running if w.pod]
     series = [each for each in found if each]
@@ -119,7 +116,7 @@ def read_signals(job: JobSnapshot, started: float) -> Signals:
     return Signals(
         started=started,
         states=states,
-        waiters=_waiters(job, answers, now),
+        waiters=_waiters(job, answers),
         progress_time=max(times),
         in_place=status.current.in_place,
         is_guessed=bool(job.log and job.log.is_guess and not series and not any(s.steps for s in states)),
@@ -131,13 +128,13 @@ def read_signals(job: JobSnapshot, started: float) -> Signals:
         has_signal=bool(job.log or series) or any(state.has_signal for state in states),
         queried=bool(series),
         outage=_worker_outage(job, running) or _other_outage(job, queried=bool(series), counted=counted),
-        gpus=[gpus_of(worker, evidence) for worker in running],
-        gpus_expected=status.current.gpus_read,
-        since_veto=now - (status.current.veto_time or -math.inf),
+        gpus=gpus,
+        gpus_missing=status.current.gpus_read and not all(gpus),
+        since_busy=now - (status.current.veto_time or -math.inf),
     )
 
 
-def _waiters(job: JobSnapshot, answers: dict[int, WorkerState], now: float) -> list[Waiter]:
+def _waiters(job: JobSnapshot, answers: dict[int, WorkerState]) -> list[Waiter]:
     waiters = [Waiter(index, wait) for index, state in answers.items() for wait in state.waits]
     current = job.resource.status.current
     if not waiters or current.success_time is None:
@@ -147,7 +144,7 @@ def _waiters(job: JobSnapshot, answers: dict[int, WorkerState], now: float) -> l
     each, rest = divmod(world, len(job.workers))
     if rest or not each or any(rank // each != w.worker for w in waiters for rank in w.wait.ranks):
         return waiters
-    ended = RankWait((), WaitKind.ENDED, "finished", seconds=now - current.success_time)
+    ended = RankWait((), WaitKind.ENDED, "finished", seconds=job.now - current.success_time)
     return waiters + [
         Waiter(index, replace(ended, ranks=tuple(range(index * each, (index + 1) * each))))
         for index in current.succeeded_workers

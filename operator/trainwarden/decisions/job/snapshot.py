@@ -82,10 +82,10 @@ class JobSnapshot:
     workers: Sequence[Worker] = ()  # by index, for the present placement
     old_workers: Sequence[Worker] = ()  # pods of earlier Jobs
     deleted_pods: Sequence[Pod] = ()  # since the last pass, as they were last seen
-    is_catching_up: bool = False  # the operator has just started, so what it sees may be old news
+    is_catching_up: bool = False  # the operator has just started, so what it sees may have happened long ago
     claims: Mapping[str, Claim] = field(default_factory=dict)
     upstream_jobs: Mapping[str, TrainingJob] = field(default_factory=dict)  # by `dependsOn` and `fromJob`
-    warnings: Mapping[str, Sequence[WarningEvent]] = field(default_factory=dict)  # by UID, latest last
+    warnings: Mapping[str, WarningEvent] = field(default_factory=dict)  # the latest about each UID
 
     evidence: Sequence[Evidence] = ()
     evidence_due: bool = False  # the operator has just started, so a monitor may not have reported yet
@@ -103,9 +103,6 @@ class JobSnapshot:
 
     def owns(self, child: Meta) -> bool:
         return child.owner is not None and child.owner.uid == self.meta.uid
-
-    def warning(self, about: Meta) -> WarningEvent | None:
-        return next(reversed(self.warnings.get(about.uid, ())), None)
 
     def request(self, annotation: str) -> str | None:
         """The value of an annotation by which a user asks for a restart or a save."""

@@ -88,7 +88,7 @@ def judge(signals: Signals, policy: Stall, learned: Learned) -> Verdict:
     can_prove = not outage or outage.reason is JobReason.COLLECTOR_UNREACHABLE
     proofs = _proofs(signals, policy) if can_prove else []
     waiting_after = max(waiting_threshold(policy), SAFETY_FACTOR * _longest_pause(signals, learned))
-    # Looking no later than this keeps a rule that comes into force from being noticed late.
+    # Requeue by then at the latest, since another rule may start to apply meanwhile.
     deadlines = [min(policy.timeout.seconds, policy.frozen_timeout.seconds) / 2]
     deadlines += [timer.limit - timer.elapsed for timer in (*proofs, *timers)]
     if quiet >= _NOTICEABLE_QUIET:
@@ -136,7 +136,7 @@ def _longest_pause(signals: Signals, learned: Learned) -> float:
 
 
 def _proofs(signals: Signals, policy: Stall) -> list[_Timer]:
-    """What holds whatever a worker that does not answer is doing."""
+    """The rules that hold even while some collectors do not answer."""
     timers, quiet = [], signals.quiet or 0
     if deadlock := find_deadlock(signals.waiters):
         elapsed = min(quiet, deadlock.seconds)
@@ -201,7 +201,7 @@ def _frozen_timer(signals: Signals, policy: Stall, learned: Learned) -> _Timer |
     off_for = learned.frozen_rule_off_seconds
     if (
         max((state.steps for state in signals.states), default=0) < STEPS_BEFORE_FROZEN_RULE
-        or signals.vetoes_frozen
+        or signals.hardware_is_busy
         or signals.gpus_missing
         or (off_for is not None and time_trained(signals) <= off_for)
     ):
@@ -210,4 +210,4 @@ def _frozen_timer(signals: Signals, policy: Stall, learned: Learned) -> _Timer |
     is_learned = limit > policy.frozen_timeout.seconds
     source = f"{SAFETY_FACTOR} times its longest pause" if is_learned else "stall.frozenTimeout"
     message = f"Frozen for {format_duration(limit)} ({source}): no progress, and no rank can go on"
-    return _Timer(Rule.FROZEN, min(signals.since_veto, time_frozen(signals, policy)), limit, message)
+    return _Timer(Rule.FROZEN, min(signals.since_busy, time_frozen(signals, policy)), limit, message)

@@ -8,7 +8,7 @@ from trainwarden.api.job_reasons import EndReason, JobCondition, JobReason
 from trainwarden.api.job_status import TrainingJobStatus, Wait
 from trainwarden.api.updating import updated
 from trainwarden.decisions.job.actions import Decision, ReadFailureDetails, RequeueAfter, progressing
-from trainwarden.decisions.job.causes import Ending, stall_failure
+from trainwarden.decisions.job.causes import Ending
 from trainwarden.decisions.job.progress import update_diagnosis
 from trainwarden.decisions.job.restart import end_attempt
 from trainwarden.decisions.job.signals import Signals
@@ -82,7 +82,6 @@ def _act_on_stall(status: TrainingJobStatus, job: JobSnapshot, signals: Signals,
         message,
         job.workers[suspect.worker] if suspect and suspect.worker is not None else None,
         charged=stall.rule not in _UNCHARGED,
-        fatal=stall_failure(job),
         needs_new_pods=stall.rule is Rule.STALE_LOCK,
         stalled_since=since,
     )

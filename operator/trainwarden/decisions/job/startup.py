@@ -7,7 +7,7 @@ from trainwarden.api.job_reasons import EndReason, JobReason
 from trainwarden.api.job_status import Placement, TrainingJobStatus
 from trainwarden.api.updating import updated
 from trainwarden.decisions.job.actions import Decision, RequeueAt, SetCondition, progressing
-from trainwarden.decisions.job.causes import Ending, stall_failure
+from trainwarden.decisions.job.causes import Ending
 from trainwarden.decisions.job.endings import without_job
 from trainwarden.decisions.job.pending import follow_placement, mark_scheduled
 from trainwarden.decisions.job.restart import end_attempt
@@ -76,7 +76,7 @@ def _stuck_container(job: JobSnapshot) -> SetCondition | None:
                 return progressing(False, JobReason.IMAGE_PULL_FAILED, message, warn=True)
             return progressing(False, JobReason.CONTAINER_CANNOT_START, message, warn=True)
         # A container that runs shows that the volumes have been mounted since.
-        event = job.warning(worker.pod.meta)
+        event = job.warnings.get(worker.pod.meta.uid)
         if event and not any(container.running for container in worker.pod.containers):
             is_sandbox = event.reason == "FailedCreatePodSandBox"
             reason = JobReason.SANDBOX_FAILED if is_sandbox else JobReason.MOUNT_FAILED
@@ -99,6 +99,5 @@ def _await_init_container(status: TrainingJobStatus, job: JobSnapshot, worker: W
     message = f"{subject} in {format_duration(limit.seconds)} ({limit.source})."
     if job.spec.stall.action == "Alert":
         return Decision(status, [progressing(False, JobReason.STALLED, f"{message} {advice}", warn=True)])
-    fatal = stall_failure(job)
-    ending = Ending(EndReason.STALLED, message, worker, charged=True, fatal=fatal, needs_new_pods=True)
+    ending = Ending(EndReason.STALLED, message, worker, charged=True, needs_new_pods=True)
     return end_attempt(status, job, ending)

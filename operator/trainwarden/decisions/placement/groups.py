@@ -8,7 +8,7 @@ from trainwarden.api.base import Json
 from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
-from trainwarden.decisions.job.preemption import is_going
+from trainwarden.decisions.job.preemption import is_being_preempted
 from trainwarden.decisions.placement.hardware import Match, match, model_labels
 from trainwarden.decisions.scheduling import barring_taints, lasting_taints, selects
 from trainwarden.model.cluster import Demand, Node, Pod
@@ -71,7 +71,7 @@ def find_candidates(option: Option, workers: int, fleet: Fleet) -> Candidates:
         if accelerator.vendor is not Vendor.CPU and _has_gpu_fault(node, fleet.faults):
             result.unhealthy.append(node.name)
             outcome = "GPU fault"
-        elif is_going(node):
+        elif is_being_preempted(node):
             result.unhealthy.append(node.name)
             outcome = "about to be shut down"
         if isinstance(outcome, str):
