@@ -16,7 +16,9 @@ def summarize(decision: Decision, job: JobSnapshot) -> Decision:
         if not isinstance(action, SetCondition):
             actions.append(action)
         elif action.warn and status.reason_of(action.type) != action.reason:
-            actions.append(Event(action.reason, action.message, warning=True))
+            event = Event(action.reason, action.message, warning=True)
+            if event not in actions:  # two steps can set the same condition
+                actions.append(event)
     status = _with_conditions(status, job, *decision.all_of(SetCondition))
     # Until the queue has answered there is nothing to say that is worth a write.
     if decision.pending_job and not job.allocation and not status.condition(JobCondition.SCHEDULED):
