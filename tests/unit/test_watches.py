@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import json
+import socket
 import ssl
 import subprocess
+import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
@@ -23,7 +26,7 @@ from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.controllers import handlers
 from trainwarden.runtime import informer
 from trainwarden.runtime.health import liveness, serving
-from trainwarden.runtime.kopf_session import KopfWatches
+from trainwarden.runtime.kopf_session import KopfWatch, KopfWatches
 from trainwarden.runtime.store import Store
 
 API_VERSION = {"groupVersion": f"{GROUP}/{VERSION}", "version": VERSION}
@@ -53,8 +56,10 @@ class ApiServer:
     def __init__(self):
         self.jobs, self.spec, self.token = [], "{}", "first"
         self.failures = {}  # by namespace: the status of every reply
-        self.last_page = asyncio.Event()
+        self.expired = set()  # `continue` tokens
+        self.last_page, self.discovery = asyncio.Event(), asyncio.Event()
         self.last_page.set()
+        self.discovery.set()
         self.requests, self.watches = [], asyncio.Queue()
 
     def encode(self, value):
@@ -72,7 +77,10 @@ class ApiServer:
         if request.headers["Authorization"] != f"Bearer {self.token}":
             return web.json_response({"message": "Unauthorized"}, status=401)
         if request.path in DISCOVERY:
+            await self.discovery.wait()
             return web.json_response(DISCOVERY[request.path])
+        if request.query.get("continue") in self.expired:
+            return web.json_response({"kind": "Status", "message": "expired"}, status=410)
         if status := self.failures.get(namespace):
             return web.json_response({"kind": "Status", "message": "no"}, status=status)
         return await (self._watch(request) if "watch" in request.query else self._list(request, namespace))
@@ -240,6 +248,26 @@ async def test_a_deletion_is_noticed_though_the_watch_could_not_resume(server, s
     await until(lambda: names(store) == ["kept", "new"])
 
 
+async def test_a_list_starts_over_at_once_when_its_continue_token_has_expired(server, start):
+    server.jobs, server.expired = [job("deleted"), job("kept")], {"1"}
+    store, (watch,) = await start()
+    await until(lambda: names(store) == ["deleted"])
+    server.jobs = [job("kept")]
+    await until(watch.synced.is_set)
+    assert names(store) == ["kept"]
+    assert sum("continue" in request.query for request in server.requests) == 1
+
+
+def test_an_event_that_kopf_hands_over_after_a_newer_list_brings_no_deleted_object_back():
+    store = Store(TRAINING_JOBS, lambda body: SimpleNamespace(meta=Meta.from_body(body)))
+    watch = KopfWatch(store, "")
+    watch.add_page({"items": [job("listed", 4)], "metadata": {"resourceVersion": "10"}}, is_first=True)
+    watch.handle("ADDED", job("deleted", 5))
+    watch.handle(None, job("listed", 4))
+    watch.handle("ADDED", job("new", 11))
+    assert names(store) == ["listed", "new"]
+
+
 async def test_a_silent_watch_is_replaced(server, start, monkeypatch):
     assert informer.WATCH_SECONDS < informer.WATCH_TIMEOUT < 25 - informer.RETRY_SECONDS
     monkeypatch.setattr(informer, "WATCH_TIMEOUT", 0.5)
@@ -269,6 +297,7 @@ async def test_a_refused_request_is_retried_for_ever_and_logged_once(
     await server.send(await outlast_failures(), "ADDED", job("one", 11))
     await until(lambda: names(store) == ["one"])
     assert caplog.messages.count("cannot watch trainingjobs: no") == 2
+    assert "Request attempt" not in caplog.text
 
 
 async def test_a_rotated_token_is_used(server, start):
@@ -310,3 +339,36 @@ async def test_the_servers_certificate_is_still_verified(server, mistake):
         with pytest.raises(aiohttp.ClientError, match="CERTIFICATE_VERIFY_FAILED"):
             await session.get(f"{kube.server}/api")
     assert not server.requests
+
+
+@contextlib.asynccontextmanager
+async def operator_process(port):
+    program = Path(sys.executable).with_name("trainwarden")
+    options = ["--address=127.0.0.1", f"--port={port}"]
+    process = await asyncio.create_subprocess_exec(program, "run", *options, stderr=subprocess.PIPE)
+    try:
+        async with asyncio.timeout(90):
+            yield process
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.wait()
+
+
+async def test_a_port_that_is_taken_ends_the_operator_with_one_line(server):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        async with operator_process(taken.getsockname()[1]) as process:
+            (line,) = (await process.communicate())[1].decode().splitlines()
+    assert (process.returncode, "address already in use" in line) == (1, True)
+
+
+@pytest.mark.parametrize("moment", ["/apis", "/api/v1/nodes"])
+async def test_sigterm_ends_the_operator_cleanly_before_it_is_ready(server, moment):
+    if moment in DISCOVERY:
+        server.discovery.clear()
+    async with operator_process(free_port()) as process:
+        while not any(request.path == moment for request in server.requests):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        process.terminate()
+        log = (await process.communicate())[1].decode()
+    assert (process.returncode, "Traceback" in log) == (0, False), log

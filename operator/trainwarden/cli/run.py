@@ -131,9 +131,6 @@ def _set_up_logging(level: str, style: str) -> None:
         logging.getLogger("asyncio").propagate = True  # kopf mutes it
     else:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    for handler in logging.getLogger().handlers:
-        # kopf would log each retry of a watch, once a second. We log the error once.
-        handler.addFilter(lambda entry: not str(entry.msg).startswith("Request attempt"))
     logging.captureWarnings(True)
     logging.getLogger("trainwarden").setLevel(level.upper())
 

@@ -21,8 +21,6 @@ async def start(settings: kopf.OperatorSettings, memo: kopf.Memo, **_: Any) -> N
     settings.watching.server_timeout = informer.WATCH_SECONDS
     settings.watching.client_timeout = informer.WATCH_TIMEOUT
     settings.networking.connect_timeout = informer.CONNECT_TIMEOUT
-    # After these, a list or watch starts over. Only API discovery, at the start, ends the process.
-    settings.networking.error_backoffs = [informer.RETRY_SECONDS] * 60
     _operator(memo).start()
 
 

@@ -50,12 +50,13 @@ class Watch:
     def succeeded(self) -> None:
         self.last_success, self._last_error = time.monotonic(), ""
 
-    def failed(self, error: Exception) -> None:
-        """Counts every error, and logs one that repeats only once."""
+    async def failed(self, error: Exception) -> None:
+        """Counts every error, logs one that repeats only once, and waits until it is time to retry."""
         WATCH_ERRORS.labels(self.store.kind.plural).inc()
         if (message := str(error) or "timed out") != self._last_error:
             log.warning("cannot watch %s: %s", self.name, message)
             self._last_error = message
+        await asyncio.sleep(RETRY_SECONDS)
 
     async def lines(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         """Splits the reply to one watch request into its events."""
@@ -87,10 +88,9 @@ class Informer(Watch):
             try:
                 await (self._watch() if self._version else self._list())
             except Exception as error:
-                self.failed(error)
                 if isinstance(error, ApiError) and error.status == 410:
                     self._version = ""
-                await asyncio.sleep(RETRY_SECONDS)
+                await self.failed(error)
 
     async def _list(self) -> None:
         uids, version = set(), ""

@@ -17,8 +17,8 @@ from trainwarden.api.base import Json
 from trainwarden.api.names import Kind
 from trainwarden.clients import deep_json
 from trainwarden.clients.kube import Kube, api_error
-from trainwarden.runtime.informer import LIST_TIMEOUT, RETRY_SECONDS, WATCH_SECONDS, Watch
-from trainwarden.runtime.store import Store
+from trainwarden.runtime.informer import LIST_TIMEOUT, WATCH_SECONDS, Watch
+from trainwarden.runtime.store import Store, is_no_older
 
 _LIST_AGAIN = b'{"type": "ERROR", "object": {"code": 410}}\n'
 _SAFE_DEPTH = 500  # for every version of Python
@@ -32,10 +32,14 @@ class KopfWatch(Watch):
         self._listed: set[str] = set()  # UIDs, in the pages so far
         self._unhandled: set[str] = set()  # those that kopf has yet to pass to the handler
         self._is_list_complete = False
+        self._list_version = ""
 
     def handle(self, event_type: str | None, body: Json) -> None:
-        super().handle(event_type, body)
-        self._unhandled.discard(body["metadata"]["uid"])
+        meta = body["metadata"]
+        # An event may wait in kopf until after a newer list. If that list lacks its object, it is gone.
+        if meta["uid"] in self._listed or not is_no_older(self._list_version, meta["resourceVersion"]):
+            super().handle(event_type, body)
+        self._unhandled.discard(meta["uid"])
         self._update_synced()
 
     def add_page(self, page: Json, *, is_first: bool) -> None:
@@ -44,9 +48,10 @@ class KopfWatch(Watch):
             self._listed, self._unhandled = set(), set()
         self._listed |= uids
         self._unhandled |= uids
+        self._list_version = page["metadata"]["resourceVersion"]
         self._is_list_complete = not page["metadata"].get("continue")
         if self._is_list_complete:
-            self.store.keep_only(self._listed, self.namespace, page["metadata"]["resourceVersion"])
+            self.store.keep_only(self._listed, self.namespace, self._list_version)
         self.succeeded()
         self._update_synced()
 
@@ -73,25 +78,26 @@ class KopfWatches:
     async def _send(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """Every failure becomes a connection error, which kopf retries."""
         watch = next((each for each in self.watches if request.url.path.endswith(each.path)), None)
         is_watch = "watch" in request.url.query
         try:
             async with asyncio.timeout(WATCH_SECONDS if is_watch else LIST_TIMEOUT):
                 response = await send(request)
-                if is_watch and response.status == 410:
-                    response.status = 200  # its body is no event, so kopf will be told to list again
-                if response.status >= 300:
+                if watch and is_watch and response.status in (200, 410):
+                    events = _Events(watch, response.content, must_list=response.status == 410)
+                    response.status, response.content = 200, cast(aiohttp.StreamReader, events)
+                elif response.status >= 300:
                     raise api_error(response.status, await response.read())
-                if watch and is_watch:
-                    response.content = cast(aiohttp.StreamReader, _Events(watch, response.content))
                 elif watch:
                     watch.add_page(await response.json(), is_first="continue" not in request.url.query)
                 return response
         except Exception as error:
-            if watch:
-                watch.failed(error)
-            raise aiohttp.ClientOSError(f"GET {request.url.path}: {str(error) or 'timed out'}") from error
+            message = f"GET {request.url.path}: {str(error) or 'timed out'}"
+            if not watch:  # API discovery, which kopf retries for a minute after a connection error
+                raise aiohttp.ClientOSError(message) from error
+            await watch.failed(error)
+            # On this error kopf resumes a watch, and starts a list over: its `continue` may have expired.
+            raise aiohttp.ClientPayloadError(message) from error
 
 
 class _Response(aiohttp.ClientResponse):
@@ -102,14 +108,14 @@ class _Response(aiohttp.ClientResponse):
 class _Events:
     """The body of a watch, with only events that kopf can read."""
 
-    def __init__(self, watch: Watch, content: aiohttp.StreamReader) -> None:
-        self._watch, self._content = watch, content
+    def __init__(self, watch: Watch, content: aiohttp.StreamReader, *, must_list: bool) -> None:
+        self._watch, self._content, self._must_list = watch, content, must_list
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._content, name)
 
     async def iter_chunked(self, size: int) -> AsyncIterator[bytes]:
-        must_list = False
+        must_list = self._must_list
         try:
             async for line in self._watch.lines(self._content.iter_chunked(size)):
                 may_be_deep = line.count(b"{") + line.count(b"[") > _SAFE_DEPTH
@@ -119,7 +125,6 @@ class _Events:
                     self._watch.succeeded()
                     yield event + b"\n"
         except Exception as error:
-            self._watch.failed(error)
-            await asyncio.sleep(RETRY_SECONDS)  # kopf would resume at once
+            await self._watch.failed(error)
         if must_list:
             yield _LIST_AGAIN

@@ -77,7 +77,7 @@ class Store(Generic[R]):
         meta = body["metadata"]
         key = meta.get("namespace", ""), meta["name"]
         old = self._objects.get(key)
-        if meta["uid"] in self._deleted or (old and _is_no_older(old.meta.version, meta["resourceVersion"])):
+        if meta["uid"] in self._deleted or (old and is_no_older(old.meta.version, meta["resourceVersion"])):
             return
         self._replace(key, self._revise(body, old) if old and self._revise else self._parse(body))
 
@@ -91,7 +91,7 @@ class Store(Generic[R]):
     def keep_only(self, uids: Collection[str], namespace: str, version: str) -> None:
         """Drops what a list of that version lacks, unless we have written it since. "" is every namespace."""
         for meta in [each.meta for each in self if each.meta.uid not in uids]:
-            written_since = meta.version != version and _is_no_older(meta.version, version)
+            written_since = meta.version != version and is_no_older(meta.version, version)
             if namespace in ("", meta.namespace) and not written_since:
                 self.remove(meta.key, meta.uid)
 
@@ -104,5 +104,5 @@ class Store(Generic[R]):
                 listener(old, new)
 
 
-def _is_no_older(version: str, other: str) -> bool:
+def is_no_older(version: str, other: str) -> bool:
     return version.isdecimal() and other.isdecimal() and int(version) >= int(other)

@@ -42,7 +42,7 @@ class Issuer:
     def issue(self, scope):
         assert threading.current_thread() is not threading.main_thread()
         if self.down:
-            raise IdentityError("down", passing=True)
+            raise IdentityError("down", retryable=True)
         self.count += 1
         return Token(f"{scope}-{self.count}", self.now + 3600)
 
