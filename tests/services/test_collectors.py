@@ -46,7 +46,7 @@ async def pod_that_sends(reply):
 )
 async def test_a_bad_reply_gives_a_short_reason(reply):
     async with pod_that_sends(reply):
-        [answer] = await Collectors(0, print).ask([POD], "job")
+        [answer] = await Collectors(0, print).get_states([POD], "job")
     assert isinstance(answer, str)
     assert len(answer) < 130
 

@@ -161,9 +161,10 @@ async def server(certificates, tmp_path, monkeypatch):
 
 
 @pytest.fixture(params=["informer", "kopf"])
-def start(request, server):
+def start(request, server, caplog):
     """Starts to watch TrainingJobs, and returns their store and its watches."""
     tasks, clients = [], []
+    caplog.set_level("WARNING", "kopf")  # and restores it: the clean-up handler changes it
 
     async def start(*namespaces):
         clients.append(kube := await Kube.connect())
@@ -358,8 +359,8 @@ async def operator_process(port):
 async def test_a_port_that_is_taken_ends_the_operator_with_one_line(server):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         async with operator_process(taken.getsockname()[1]) as process:
-            (line,) = (await process.communicate())[1].decode().splitlines()
-    assert (process.returncode, "address already in use" in line) == (1, True)
+            log = (await process.communicate())[1].decode()
+    assert (process.returncode, "address already in use" in log, log.count("\n")) == (1, True, 1), log
 
 
 @pytest.mark.parametrize("moment", ["/apis", "/api/v1/nodes"])
@@ -371,4 +372,4 @@ async def test_sigterm_ends_the_operator_cleanly_before_it_is_ready(server, mome
             await asyncio.sleep(0.01)
         process.terminate()
         log = (await process.communicate())[1].decode()
-    assert (process.returncode, "Traceback" in log) == (0, False), log
+    assert (process.returncode, "Traceback" in log, "ERROR" in log) == (0, False, False), log

@@ -52,7 +52,7 @@ class Collectors(asyncio.DatagramProtocol):
         """Each pod's state, or else why there is none."""
         slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
 
-        async def ask_one(pod: Pod) -> tuple[WorkerState | str, float]:
+        async def get_one(pod: Pod) -> tuple[WorkerState | str, float]:
             async with slots:
                 answer, port = await self._discover(pod)
                 # The reply named this pod, so it is safe to send the token, which unlocks the texts.
@@ -61,7 +61,7 @@ class Collectors(asyncio.DatagramProtocol):
                     answer = full if isinstance(full, WorkerState) else answer
                 return answer, time.monotonic()
 
-        replies = await asyncio.gather(*map(ask_one, pods))
+        replies = await asyncio.gather(*map(get_one, pods))
         now = time.monotonic()
         # Which worker failed first can be a matter of milliseconds, so count all ages to one moment.
         return [

@@ -11,6 +11,7 @@ from typing import Literal
 
 from trainwarden.api.base import printable
 from trainwarden.clients.extras import missing_extra
+from trainwarden.clients.secrets import CredentialError
 from trainwarden.clients.tls import requests_session
 
 Cloud = Literal["Google", "Azure"]
@@ -29,12 +30,6 @@ class Token:
 
 
 Source = Callable[[str], Token]  # from a scope; it may block
-
-
-class IdentityError(Exception):
-    def __init__(self, message: str, *, retryable: bool = False) -> None:
-        super().__init__(message)
-        self.retryable = retryable  # may go away without a change of settings
 
 
 class Identity:
@@ -58,7 +53,7 @@ class Identity:
             if self._seconds_left(key) < _RENEW_BEFORE:
                 try:
                     self._tokens[key] = await self._fetch(cloud, scope)
-                except IdentityError:
+                except CredentialError:
                     if self._seconds_left(key) < _MIN_SECONDS_LEFT:
                         raise
             return self._tokens[key].value
@@ -75,9 +70,9 @@ class Identity:
             async with asyncio.timeout(self._timeout):
                 return await asyncio.to_thread(self._sources[cloud], scope)
         except ImportError:
-            raise IdentityError(missing_extra(f"Workload identity for {cloud}", _EXTRAS[cloud])) from None
+            raise CredentialError(missing_extra(f"Workload identity for {cloud}", _EXTRAS[cloud])) from None
         except TimeoutError:
-            raise IdentityError(
+            raise CredentialError(
                 f"{cloud} gave no token within {self._timeout:g} s. "
                 "Check that network policy lets the operator reach its identity service.",
                 retryable=True,
@@ -92,7 +87,7 @@ def _google_token(scope: str) -> Token:
     try:
         credentials.refresh(Request())
     except (exceptions.GoogleAuthError, KeyError, TypeError) as error:
-        raise IdentityError(
+        raise CredentialError(
             f"Google's metadata server gave no token: {printable(str(error), 400)} "
             "The operator must run on GKE with Workload Identity Federation enabled.",
             retryable=True,
@@ -107,7 +102,7 @@ def _azure_token(scope: str) -> Token:
     from azure.identity import WorkloadIdentityCredential
 
     if missing := [name for name in _AZURE_VARIABLES if not os.environ.get(name)]:
-        raise IdentityError(
+        raise CredentialError(
             f"Azure workload identity is not set up: the operator's pod lacks {', '.join(missing)}. "
             "Annotate its service account with azure.workload.identity/client-id, "
             'and label the pod azure.workload.identity/use: "true".'
@@ -118,7 +113,7 @@ def _azure_token(scope: str) -> Token:
         with WorkloadIdentityCredential(transport=transport, retry_total=0) as credential:
             token = credential.get_token(scope)
     except (AzureError, OSError, ValueError) as error:
-        raise IdentityError(
+        raise CredentialError(
             f"Microsoft Entra gave no token: {printable(str(error), 400)} "
             "Check that the identity has a federated credential for the operator's service account.",
             retryable=True,

@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -19,6 +18,7 @@ from trainwarden.api.base import Json
 from trainwarden.api.meta import Key
 from trainwarden.api.names import Kind
 from trainwarden.clients import deep_json
+from trainwarden.clients.tls import verify_like_kubectl
 
 TIMEOUT = 15.0
 _PAGE_SIZE = 500
@@ -55,11 +55,7 @@ class Kube:
         tracing.on_request_chunk_sent.append(self._before_sending)
         configuration.trace_configs = [tracing]
         self._client = ApiClient(configuration)
-        self._tls = self._client.rest_client.ssl_context
-        # As in tls.py: accept the certificates that kubectl accepts.
-        self._tls.verify_flags = (
-            self._tls.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
-        )
+        self._tls = verify_like_kubectl(self._client.rest_client.ssl_context)
         self.server: str = configuration.host
         # Audit logs then tell the replicas apart.
         self._client.user_agent = f"trainwarden/{version('trainwarden')} ({socket.gethostname()})"
@@ -75,7 +71,8 @@ class Kube:
         await _log_in(configuration, context)
         # Left to aiohttp, every request would look up proxies and .netrc, in a thread.
         configuration.client_session_kwargs = {"trust_env": False}
-        configuration.proxy = configuration.proxy or _proxy_for(configuration.host)
+        host = configuration.host
+        configuration.proxy = configuration.proxy or select_proxy(host, get_environ_proxies(host))
         return cls(configuration, context)
 
     async def close(self) -> None:
@@ -260,10 +257,6 @@ async def _log_in(configuration: Configuration, context: str | None) -> None:
         await config.load_kube_config(
             os.environ.get("KUBECONFIG"), context, client_configuration=configuration, persist_config=False
         )
-
-
-def _proxy_for(url: str) -> str | None:
-    return select_proxy(url, get_environ_proxies(url))
 
 
 def api_error(status: int, content: bytes) -> ApiError:

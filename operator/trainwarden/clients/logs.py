@@ -90,17 +90,17 @@ async def stream_lines(kube: Kube, pod: Meta, query: dict[str, str]) -> AsyncGen
 async def read_new_lines(kube: Kube, pod: Meta, cursor: Cursor | None) -> NewLines:
     """Without a cursor, or where lines since then cannot all be had, gives the last lines."""
     if cursor:
-        piece = await _read(kube, pod, timestamps="true", sinceTime=cursor.time)
+        piece = await _read(kube, pod, sinceTime=cursor.time)
         new = _after(cursor, _timestamped(piece))
         if len(piece) < PIECE_BYTES and (new.lines or not await _clock_went_back(kube, pod, cursor)):
             return new
-    tail = _timestamped(await _read(kube, pod, timestamps="true", tailLines=str(_FIRST_READ_LINES)))
+    tail = _timestamped(await _read(kube, pod, tailLines=str(_FIRST_READ_LINES)))
     return replace(_after(cursor or Cursor(), tail, all_new=True), complete=False)
 
 
 async def _clock_went_back(kube: Kube, pod: Meta, cursor: Cursor) -> bool:
     """Then `sinceTime` hides new lines. Timestamps have a fixed width, so they compare as text."""
-    last = _timestamped(await _read(kube, pod, timestamps="true", tailLines="1"))
+    last = _timestamped(await _read(kube, pod, tailLines="1"))
     return bool(last) and last[-1][0] < cursor.time
 
 
@@ -121,7 +121,7 @@ def _after(cursor: Cursor, stamped: list[tuple[str, str]], *, all_new: bool = Fa
 
 
 async def _read(kube: Kube, pod: Meta, **options: str) -> bytes:
-    query = {"container": TRAINER, "limitBytes": str(PIECE_BYTES), **options}
+    query = {"container": TRAINER, "timestamps": "true", "limitBytes": str(PIECE_BYTES), **options}
     return await kube.raw_request(
         "GET", path_of(PODS, *pod.key, "log"), query=query, accept="*/*", timeout=_TIMEOUT
     )

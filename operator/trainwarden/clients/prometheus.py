@@ -18,10 +18,9 @@ from trainwarden.api.base import Json, printable
 from trainwarden.api.monitor_reasons import MetricsReason
 from trainwarden.api.monitor_spec import Prometheus
 from trainwarden.clients.http import basic_credentials
-from trainwarden.clients.identity import Identity, IdentityError
+from trainwarden.clients.identity import Identity
 from trainwarden.clients.prometheus_response import PrometheusResponse, ResponseTooLarge
-from trainwarden.clients.redaction import redacted
-from trainwarden.clients.secrets import SecretError, Secrets
+from trainwarden.clients.secrets import CredentialError, Secrets, redacted
 from trainwarden.clients.tls import TlsAdapter
 
 CONCURRENT_QUERIES = 4
@@ -68,7 +67,7 @@ class PrometheusClient:
         try:  # for each query, so that rotated Secrets take effect
             await self._load_ca()
             credentials = await self._credentials()
-        except (SecretError, IdentityError) as error:
+        except CredentialError as error:
             raise QueryError(MetricsReason.NO_CREDENTIALS, str(error)) from None
         parameters = self._parameters | ({"lookback_delta": f"{max_age}s"} if max_age else {})
 
@@ -121,7 +120,7 @@ class PrometheusClient:
             try:
                 self._adapter = TlsAdapter(ca)
             except ValueError:
-                raise SecretError("prometheus.ca holds no certificate. Store it as PEM.") from None
+                raise CredentialError("prometheus.ca holds no certificate. Store it as PEM.") from None
 
     async def _credentials(self) -> _Credentials:
         settings = self._settings

@@ -13,12 +13,12 @@ def client_context(ca: str | None = None) -> ssl.SSLContext:
     Raises ValueError if `ca` holds no certificate.
     """
     try:
-        return _verifying_like_kubectl(ssl.create_default_context(cadata=ca))
+        return verify_like_kubectl(ssl.create_default_context(cadata=ca))
     except (ssl.SSLError, TypeError) as error:  # TypeError is for text that is not ASCII
         raise ValueError("no PEM certificate") from error
 
 
-def _verifying_like_kubectl(context: ssl.SSLContext) -> ssl.SSLContext:
+def verify_like_kubectl(context: ssl.SSLContext) -> ssl.SSLContext:
     # Python 3.13 demands extensions that older clusters' certificates and `openssl req -x509` leave out.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     # Go accepts an intermediate CA as the root of trust. Python does so only from 3.13.
@@ -33,7 +33,7 @@ class TlsAdapter(HTTPAdapter):
         """Without `ca`, requests chooses the CAs as it always does."""
         self.ca = ca
         self._context = (
-            client_context(ca) if ca else _verifying_like_kubectl(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+            client_context(ca) if ca else verify_like_kubectl(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         )
         super().__init__()
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
 
 from trainwarden.api.base import Json
 from trainwarden.api.names import JOB_LABEL, NODES, PODS
@@ -13,7 +12,6 @@ from trainwarden.model.cluster import HOSTNAME, Node, Pod, anti_affinity_terms, 
 from trainwarden.model.evidence import Evidence
 from trainwarden.runtime.events import EventRecorder
 from trainwarden.runtime.store import Store
-from trainwarden.runtime.work_queue import WorkQueue
 
 
 def _parse_relevant_pod(body: Json) -> Pod | None:
@@ -69,16 +67,3 @@ class Context:
     @cached_property
     def events(self) -> EventRecorder:
         return EventRecorder(self.kube)
-
-
-class Controller(Protocol):
-    """Built from a Context before the watches start; run once they have synced and we lead."""
-
-    @property
-    def stores(self) -> Sequence[Store[Any]]:
-        """The kinds to watch for it, besides nodes and pods."""
-
-    @property
-    def queue(self) -> WorkQueue: ...
-
-    async def run(self) -> None: ...

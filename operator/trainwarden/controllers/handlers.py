@@ -1,5 +1,6 @@
 """The kopf handlers. An event only updates a store; the controllers reconcile from their work queues."""
 
+import logging
 from typing import Any, cast
 
 import kopf
@@ -27,6 +28,8 @@ async def start(settings: kopf.OperatorSettings, memo: kopf.Memo, **_: Any) -> N
 @kopf.on.cleanup()
 async def stop(memo: kopf.Memo, **_: Any) -> None:
     await _operator(memo).stop()
+    # If its API discovery is still running, kopf closes the session under it and logs that as errors.
+    logging.getLogger("kopf").setLevel(logging.CRITICAL)
 
 
 @kopf.on.login()

@@ -10,7 +10,7 @@ from typing import Any
 
 from trainwarden.api.names import GROUP
 from trainwarden.clients.kube import Kube
-from trainwarden.controllers.context import Context, Controller
+from trainwarden.controllers.context import Context
 from trainwarden.controllers.job.controller import JobController
 from trainwarden.controllers.monitor.controller import MonitorController
 from trainwarden.manifests.pod import PodSettings
@@ -47,11 +47,10 @@ class Operator:
         self.task: asyncio.Task[None] | None = None
         self._address, self._elector, self._forbidden = settings.address, elector, forbidden
         self._context = context = Context(kube, settings.namespace, job_namespaces=self.namespaces)
-        jobs = JobController(context, settings.pods, settings.address)
+        self._jobs = JobController(context, settings.pods, settings.address)
         self._monitors = MonitorController(context)
-        self._controllers: list[Controller] = [jobs, self._monitors]
 
-        stores: list[Store[Any]] = [context.nodes, context.pods, *jobs.stores, *self._monitors.stores]
+        stores: list[Store[Any]] = [context.nodes, context.pods, *self._jobs.stores, *self._monitors.stores]
         self.kopf_watches = KopfWatches(watching, [store for store in stores if store.kind.group == GROUP])
         self._informers = [
             Informer(watching, store, namespace)
@@ -95,11 +94,11 @@ class Operator:
         group.create_task(self._elector.keep())
         group.create_task(self._context.events.run())
         self._context.evidence.expected_by = time.monotonic() + _FIRST_ROUND_SECONDS
-        for controller in self._controllers:
-            group.create_task(controller.run())
+        group.create_task(self._jobs.run())
+        group.create_task(self._monitors.run())
 
     def _liveness(self) -> str:
-        return liveness([each.queue for each in self._controllers], self._watches, time.monotonic())
+        return liveness([self._jobs.queue, self._monitors.queue], self._watches, time.monotonic())
 
     def _readiness(self) -> str:
         return "" if all(watch.synced.is_set() for watch in self._watches) else "still listing"

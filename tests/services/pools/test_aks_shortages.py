@@ -83,7 +83,7 @@ async def test_no_kill_before_an_answer_is_stored_changes_the_result(platform, k
 
 
 @listed_or_not
-async def test_an_untracked_failed_order_is_reported_and_withdrawn(platform, listed):
+async def test_an_untracked_failed_scale_up_is_reported_and_rolled_back(platform, listed):
     before, nodes = platform.running(), platform.nodes()
     await abandon_an_order(platform, listed=listed)
     assert await platform.pool.inspect(nodes) == Inventory(3, failed_growth=True)
@@ -105,7 +105,7 @@ async def test_a_later_growth_orders_only_what_it_needs(platform, listed):
 
 
 @listed_or_not
-async def test_a_removal_withdraws_the_order_first(platform, listed):
+async def test_a_removal_rolls_back_the_scale_up_first(platform, listed):
     first, *rest = platform.running()
     await abandon_an_order(platform, listed=listed)
     assert await platform.remove(first) == Done()

@@ -131,7 +131,7 @@ async def test_refuses_a_node_that_is_not_a_member(platform):
 
 
 @every
-async def test_a_healthy_pool_passes_the_check_and_has_no_order_to_withdraw(platform):
+async def test_a_healthy_pool_passes_the_check_and_has_no_scale_up_to_roll_back(platform):
     assert await platform.pool.check(platform.machine(platform.running()[0])) is None
     assert await platform.pool.cancel_growth() is None
     assert not platform.writes

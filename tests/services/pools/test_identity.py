@@ -9,20 +9,22 @@ import pytest
 from aiohttp import web
 
 from tests.support.pools.standin import SECRET, Server
-from trainwarden.clients.identity import Identity, IdentityError, Token
+from trainwarden.clients.identity import Identity, Token
+from trainwarden.clients.secrets import CredentialError
 
 # In a process of its own, since google-auth reads its endpoint when it is imported.
 _PROGRAM = """
 import asyncio, json, sys
 from tests.support.pools.guard import GUARD
 GUARD.active = True
-from trainwarden.clients.identity import Identity, IdentityError
+from trainwarden.clients.identity import Identity
+from trainwarden.clients.secrets import CredentialError
 import trainwarden.clients.pools.providers
 
 async def ask(identity):
     try:
         return await identity.token(*sys.argv[1:])
-    except IdentityError as error:
+    except CredentialError as error:
         return str(error)
 
 async def main():
@@ -42,7 +44,7 @@ class Issuer:
     def issue(self, scope):
         assert threading.current_thread() is not threading.main_thread()
         if self.down:
-            raise IdentityError("down", retryable=True)
+            raise CredentialError("down", retryable=True)
         self.count += 1
         return Token(f"{scope}-{self.count}", self.now + 3600)
 
@@ -63,14 +65,14 @@ async def test_an_outage_is_bridged_only_while_the_token_is_valid():
     issuer.now, issuer.down = 3500, True
     assert await issuer.identity.token("Google", "a") == "a-1"
     issuer.now = 3600
-    with pytest.raises(IdentityError):
+    with pytest.raises(CredentialError):
         await issuer.identity.token("Google", "a")
 
 
 async def test_a_source_that_hangs_times_out():
     release = threading.Event()
     identity = Identity({"Azure": lambda scope: release.wait(60)}, timeout=0.05)
-    with pytest.raises(IdentityError, match="gave no token within"):
+    with pytest.raises(CredentialError, match="gave no token within"):
         await identity.token("Azure", "a")
     release.set()
 
@@ -140,5 +142,5 @@ async def test_azures_library_against_a_local_authority(serve, certificate, tmp_
 
 async def test_says_how_to_set_up_azure_workload_identity(serve, monkeypatch):
     monkeypatch.setenv("AZURE_AUTHORITY_HOST", (await serve(TokenService())).url)
-    with pytest.raises(IdentityError, match=r"lacks AZURE_CLIENT_ID.*azure\.workload\.identity/use"):
+    with pytest.raises(CredentialError, match=r"lacks AZURE_CLIENT_ID.*azure\.workload\.identity/use"):
         await Identity().token("Azure", "read/.default")

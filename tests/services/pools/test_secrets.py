@@ -3,7 +3,7 @@ import pytest
 from tests.support.pools.standin import SECRET, FakeKube
 from trainwarden.api.pools import SecretKey
 from trainwarden.clients.kube import ApiError
-from trainwarden.clients.secrets import SecretError, Secrets
+from trainwarden.clients.secrets import CredentialError, Secrets
 
 TOKEN = SecretKey(name="login", key="token")
 
@@ -36,7 +36,7 @@ async def test_a_rotated_value_is_used_within_half_a_minute():
     ],
 )
 async def test_names_the_cause_and_never_the_value(stored, words):
-    with pytest.raises(SecretError, match=words) as caught:
+    with pytest.raises(CredentialError, match=words) as caught:
         await Secrets(FakeKube(**stored), "trainwarden").read_token(TOKEN)
     assert SECRET not in str(caught.value)
     assert not caught.value.retryable
@@ -50,6 +50,6 @@ async def test_tells_a_missing_permission_from_an_outage(status, words, retryabl
         async def get(self, kind, key):
             raise ApiError(status, "no reply")
 
-    with pytest.raises(SecretError, match=words) as caught:
+    with pytest.raises(CredentialError, match=words) as caught:
         await Secrets(Refusing(), "trainwarden").read(TOKEN)
     assert caught.value.retryable == retryable

@@ -53,7 +53,7 @@ class AgentPoolProperties(Model):
         return [entry.count for entry in self.manual_scale] if self.manual_scale else [self.count or 0]
 
     @property
-    def ordered(self) -> int:
+    def desired(self) -> int:
         return sum(self.counts)
 
     @property
@@ -106,10 +106,10 @@ class AgentPoolState:
 
     @property
     def size(self) -> int:
-        ordered, listed = self.pool.ordered, len(self.vms) - len(self.unallocated)
-        existing = min(ordered, listed) if self.pool.deallocates else listed
-        # The count stays raised after a failed order.
-        return existing if self.pool.failed else max(ordered, existing)
+        desired, listed = self.pool.desired, len(self.vms) - len(self.unallocated)
+        existing = min(desired, listed) if self.pool.deallocates else listed
+        # The count stays raised after a failed scale-up.
+        return existing if self.pool.failed else max(desired, existing)
 
     @property
     def blocker(self) -> RetryAfter | Refused | None:
@@ -137,8 +137,8 @@ class AgentPoolState:
         return None
 
     @property
-    def has_failed_order(self) -> bool:
-        """Whether one is left that can be withdrawn."""
+    def has_failed_growth(self) -> bool:
+        """Whether a failed scale-up is left that can be rolled back."""
         return bool(self.unallocated or self.can_lower_count) and not self.blocker
 
     @property
@@ -162,9 +162,9 @@ class AgentPoolState:
         return {"properties": properties}
 
     def _counts_to_keep(self) -> list[int]:
-        """Without a failed order's unfilled part. Any lower, and Azure would pick a VM to delete."""
+        """Without what a failed scale-up could not add. Any lower, and Azure would pick a VM to delete."""
         pool, listed = self.pool, len(self.vms)
-        if not (pool.failed and pool.e_tag and pool.ordered > listed) or self._vm_list_is_stale():
+        if not (pool.failed and pool.e_tag and pool.desired > listed) or self._vm_list_is_stale():
             return pool.counts
         if not pool.manual_scale or len(pool.manual_scale) == 1:
             return [listed]
@@ -177,16 +177,16 @@ class AgentPoolState:
         ids = (node.provider_id.lower() for node in self.nodes)
         return any(f"/aks-{self.name.lower()}-" in each and each not in keys for each in ids)
 
-    def _members(self) -> list[Node]:
+    def members(self, nodes: Sequence[Node]) -> list[Node]:
         keys = {vm.key for vm in self.vms}
-        return [node for node in self.nodes if node.provider_id.lower() in keys]
+        return [node for node in nodes if node.provider_id.lower() in keys]
 
     def _sign_of_upgrade(self) -> str:
         wanted, current = self.pool.orchestrator_version, self.pool.current_orchestrator_version
         # Asking for the same minor version again starts no upgrade to its latest patch.
         if wanted and current and not f"{current}.".startswith(f"{wanted}."):
             return self.azure.sanitize(f"from {current} to {wanted}")
-        for node in self._members():
+        for node in self.members(self.nodes):
             if node.meta.labels.get(_UPGRADE_LABEL) == "Quarantined":
                 return f"{node.name} is quarantined"
         return (
@@ -197,14 +197,15 @@ class AgentPoolState:
 
     def _only_failed_to_grow(self) -> bool:
         pool = self.pool
-        if pool.provisioning_state != "Failed" or (pool.ordered < len(self.vms) and not pool.deallocates):
+        if pool.provisioning_state != "Failed" or (pool.desired < len(self.vms) and not pool.deallocates):
             return False
         if pool.server_error.text.startswith("Scale"):  # such as ScaleVMSSAgentPoolFailed
             return True
         # An upgrade's extra nodes can run into a shortage too.
-        images = {node.meta.labels.get(_IMAGE_LABEL) for node in self._members()} | {pool.node_image_version}
+        images = {node.meta.labels.get(_IMAGE_LABEL) for node in self.members(self.nodes)}
+        images.add(pool.node_image_version)
         one_image = len({image.lower() for image in images if image}) <= 1
-        return pool.server_error.cause in SHORTAGES and pool.ordered > self.size and one_image
+        return pool.server_error.cause in SHORTAGES and pool.desired > self.size and one_image
 
     def _error(self) -> str:
         return (

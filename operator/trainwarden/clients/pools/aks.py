@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Annotated
 from urllib.parse import quote
 
-from trainwarden.api.base import Json, Model
+from trainwarden.api.base import Model
 from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import Aks
 from trainwarden.clients.http import HttpResponse
@@ -37,9 +37,9 @@ from trainwarden.model.pool_replies import (
 _VERSION = "?api-version=2026-09-01"
 _COMPUTE_VERSION = "?api-version=2024-07-01"
 _MAX_INSTANCE_VIEWS = 32  # in one call
-# The handle of a failed scale-up holds its cause, because withdrawing the order erases that from the pool.
+# The handle of a failed scale-up holds its cause, because rolling it back erases that from the pool.
 _FAILED = re.compile(rf"failed/({'|'.join(PoolCause)})/(.*)")
-_WITHDRAWING = "Taking back an order that Azure could not fill."
+_ROLLING_BACK = "Rolling back a scale-up that Azure could not complete."
 _FIXES = {
     PoolCause.MISCONFIGURED: "Check `pool.aks`.",
     PoolCause.QUOTA: "Raise the subscription's quota for that VM family, or lower `pool.maxNodes`.",
@@ -81,16 +81,14 @@ class AksPool(PoolClient):
 
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory:
         state = await self._read(await self._connect())
-        vms = {vm.key: vm for vm in state.vms}
-        found = {node.name: vms.get(node.provider_id.lower()) for node in nodes}
-        registered = sum(vm is not None for vm in found.values())
+        members = {node.name for node in state.members(nodes)}
         return Inventory(
             size=state.size,
-            starting=max(0, state.size - registered),
+            starting=max(0, state.size - len(members)),
             owner=OWNER if state.pool.autoscaled else "",
-            non_members=frozenset(name for name, vm in found.items() if vm is None),
+            non_members=frozenset(node.name for node in nodes) - members,
             min_size=1 if state.pool.mode == "System" else 0,
-            failed_growth=state.has_failed_order,
+            failed_growth=state.has_failed_growth,
         )
 
     async def _check(self, machine: Machine) -> None:
@@ -116,8 +114,8 @@ class AksPool(PoolClient):
             return azure.failure(f"Deleting {machine.node} failed", state.pool.server_error)
         if state.blocker:
             return state.blocker
-        if state.has_failed_order:  # or Azure might replace the machine
-            return await self._withdraw_first(state)
+        if state.has_failed_growth:  # or Azure might replace the machine
+            return await self._roll_back_first(state)
         return started_operation(azure, await self._delete(azure, [vm]), waiting)
 
     async def _grow(self, size: int, request: PoolRequest) -> Outcome:
@@ -133,7 +131,7 @@ class AksPool(PoolClient):
             if operation.running:
                 return InProgress(request.handle, waiting, operation.seconds)
         state = await self._read(azure)
-        if request.handle and not operation and state.pool.failed and state.pool.ordered >= size:
+        if request.handle and not operation and state.pool.failed and state.pool.desired >= size:
             return _with_failure_handle(azure, state.pool.server_error)
         if state.size >= size:
             return InProgress(request.handle or UNANSWERED, waiting, 15) if state.pool.busy else Done()
@@ -142,39 +140,39 @@ class AksPool(PoolClient):
         if state.blocker:
             return state.blocker
         if state.unallocated:
-            return await self._withdraw_first(state)
-        return started_operation(azure, await self._put(state, state.resized(size)), waiting)
+            return await self._roll_back_first(state)
+        return started_operation(azure, await self._resize(state, size), waiting)
 
     async def _end_failed_growth(self, azure: Endpoint, handle: str, error: ServerError) -> Outcome:
         state = await self._read(azure)
-        problem = await self._withdraw(state) if state.has_failed_order else None
-        if (state.has_failed_order or state.pool.busy) and not isinstance(problem, Refused):
-            return problem or InProgress(handle, _WITHDRAWING, 15)
+        problem = await self._roll_back(state) if state.has_failed_growth else None
+        if (state.has_failed_growth or state.pool.busy) and not isinstance(problem, Refused):
+            return problem or InProgress(handle, _ROLLING_BACK, 15)
         failure = azure.failure(f"Growing agent pool {state.name} failed", error)
-        if state.pool.failed and state.pool.ordered > state.size:
-            left = f"Its count stays at {state.pool.ordered}: set it with `az aks nodepool scale`."
+        if state.pool.failed and state.pool.desired > state.size:
+            left = f"Its count stays at {state.pool.desired}: set it with `az aks nodepool scale`."
             return replace(failure, message=f"{failure.message} {left}")
         return failure
 
-    async def _withdraw_order(self) -> RetryAfter | Refused | None:
+    async def _cancel_growth(self) -> RetryAfter | Refused | None:
         state = await self._read(await self._connect())
-        return await self._withdraw(state) if state.has_failed_order else None
+        return await self._roll_back(state) if state.has_failed_growth else None
 
-    async def _withdraw_first(self, state: AgentPoolState) -> RetryAfter | Refused:
-        return await self._withdraw(state) or RetryAfter(PoolCause.BUSY, _WITHDRAWING, 15)
+    async def _roll_back_first(self, state: AgentPoolState) -> RetryAfter | Refused:
+        return await self._roll_back(state) or RetryAfter(PoolCause.BUSY, _ROLLING_BACK, 15)
 
-    async def _withdraw(self, state: AgentPoolState) -> RetryAfter | Refused | None:
-        """The count goes first: after a deletion the pool may no longer show that its order failed."""
+    async def _roll_back(self, state: AgentPoolState) -> RetryAfter | Refused | None:
+        """The count goes first: after a deletion the pool may no longer show that its scale-up failed."""
         if state.can_lower_count:
-            response = await self._put(state, state.resized(0))
+            response = await self._resize(state, 0)
         else:
             response = await self._delete(state.azure, state.unallocated)
         return None if response.ok else state.azure.problem_from(response)
 
-    async def _put(self, state: AgentPoolState, body: Json) -> HttpResponse:
+    async def _resize(self, state: AgentPoolState, size: int) -> HttpResponse:
         # Without If-Match, this would undo what someone has just changed.
         condition = {"If-Match": state.pool.e_tag} if state.pool.e_tag else {}
-        return await state.azure.write("PUT", self._path + _VERSION, body, condition)
+        return await state.azure.write("PUT", self._path + _VERSION, state.resized(size), condition)
 
     async def _delete(self, azure: Endpoint, vms: Sequence[Vm]) -> HttpResponse:
         # Azure has no request IDs, but a repeat names the same machines.
@@ -187,7 +185,8 @@ class AksPool(PoolClient):
     async def _read(self, azure: Endpoint) -> AgentPoolState:
         response = await azure.fetch(self._path + _VERSION)
         pool = azure.parse(AgentPool, response).properties
-        vms = await self._list_vms(azure)
+        pages = await azure.read_pages(_Vms, f"{self._path}/machines{_VERSION}", lambda page: page.next_link)
+        vms = [vm for page in pages for vm in page.value]
         state = AgentPoolState(azure, self._settings.agent_pool, pool, response.content, vms, self._nodes)
         # A deallocated VM that cannot start again still has its disk.
         if pool.failed and pool.server_error.cause in SHORTAGES and not pool.deallocates:
@@ -195,10 +194,6 @@ class AksPool(PoolClient):
             newest = [vm for vm in vms if vm.key not in joined][-_MAX_INSTANCE_VIEWS:]
             return replace(state, unallocated=[vm for vm in newest if await _is_unallocated(azure, vm)])
         return state
-
-    async def _list_vms(self, azure: Endpoint) -> list[Vm]:
-        pages = await azure.read_pages(_Vms, f"{self._path}/machines{_VERSION}", lambda page: page.next_link)
-        return [vm for page in pages for vm in page.value]
 
     def _not_a_member(self, machine: Machine) -> Refused:
         return Refused(
@@ -222,7 +217,7 @@ class AksPool(PoolClient):
 
 def _with_failure_handle(azure: Endpoint, error: ServerError) -> InProgress:
     handle = f"failed/{error.cause or PoolCause.FAILED}/{azure.sanitize(error.text)}"
-    return InProgress(handle[:MAX_HANDLE], _WITHDRAWING, 1)
+    return InProgress(handle[:MAX_HANDLE], _ROLLING_BACK, 1)
 
 
 async def _is_unallocated(azure: Endpoint, vm: Vm) -> bool:

@@ -1,18 +1,17 @@
-"""Secrets and cloud tokens for providers, with their errors turned into ProviderError."""
+"""The CAs and cloud tokens that providers connect with."""
 
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import SecretKey
 from trainwarden.clients.http import HttpResponse
-from trainwarden.clients.identity import Cloud, Identity, IdentityError
-from trainwarden.clients.pools.interface import ProviderError, misconfigured
+from trainwarden.clients.identity import Cloud, Identity
+from trainwarden.clients.pools.interface import misconfigured
 from trainwarden.clients.pools.transport import Endpoint, ServerError
-from trainwarden.clients.secrets import SecretError, Secrets
+from trainwarden.clients.secrets import Secrets
 from trainwarden.clients.tls import client_context
-from trainwarden.model.pool_replies import RetryAfter
 
 _SCOPES: dict[Cloud, str] = {
     "Google": "https://www.googleapis.com/auth/cloud-platform",
@@ -22,20 +21,11 @@ _GRANT = "Grant the operator's workload identity the permissions in docs/pool-pr
 _cached_context = lru_cache(maxsize=16)(client_context)  # loading the system's CAs blocks for milliseconds
 
 
-async def get_credential(credential: Awaitable[str]) -> str:
-    try:
-        return await credential
-    except (SecretError, IdentityError) as error:
-        if error.retryable:
-            raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, str(error))) from None
-        raise misconfigured(str(error)) from None
-
-
 async def tls_context(secrets: Secrets, ca: SecretKey | None) -> ssl.SSLContext:
     if ca is None:
         return _cached_context(None)
     try:
-        return _cached_context(await get_credential(secrets.read(ca)))
+        return _cached_context(await secrets.read(ca))
     except ValueError:
         message = f"Key {ca.key} of Secret {ca.name} holds no certificate. Store the CA's certificate as PEM."
         raise misconfigured(message) from None
@@ -49,7 +39,7 @@ async def cloud_endpoint(
     fixes: Mapping[PoolCause, str],
     parse_error: Callable[[HttpResponse], ServerError],
 ) -> Endpoint:
-    token = await get_credential(identity.token(cloud, _SCOPES[cloud]))
+    token = await identity.token(cloud, _SCOPES[cloud])
     return Endpoint(
         name,
         url,

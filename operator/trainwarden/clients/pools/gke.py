@@ -148,10 +148,10 @@ class GkePool(PoolClient):
         return InProgress(f"0/{operation.name}", waiting)
 
     async def _grow(self, size: int, request: PoolRequest) -> Outcome:
-        """Orders all that is missing from one zone, and after a stock-out from the next.
+        """Creates all missing VMs in one zone, and after a stock-out in the next.
 
         The order of the zones and the names of the VMs follow from the request's ID alone, so a repeat
-        finds what an earlier try ordered.
+        finds what an earlier try created.
         """
         state = await self._read()
         groups = sorted(state.groups, key=lambda group: _digest(request.id, group.zone, group.name))
@@ -160,32 +160,32 @@ class GkePool(PoolClient):
             return Refused(PoolCause.MISCONFIGURED, f"Node pool {state.name} has no zone left to grow in.")
         # Read before the members, so that they are no older than its status.
         operation = await groups[position].operation(operation_name) if operation_name else None
-        orders = [await _Order.read(group, request.id, size) for group in groups]
-        if (latest := max((i for i, order in enumerate(orders) if order.members), default=0)) > position:
+        scale_ups = [await _ScaleUp.read(group, request.id, size) for group in groups]
+        if (latest := max((i for i, each in enumerate(scale_ups) if each.members), default=0)) > position:
             position, operation = latest, None
-        order = orders[position]
-        zone = order.group.zone
+        scale_up = scale_ups[position]
+        zone = scale_up.group.zone
 
-        if operation is None and not order.members:
-            missing = size - sum(each.group_size for each in orders)
+        if operation is None and not scale_up.members:
+            missing = size - sum(each.group_size for each in scale_ups)
             if missing <= 0:
                 return Done()
-            started = state.blocker or await order.group.create(order.names[:missing], request.id)
+            started = state.blocker or await scale_up.group.create(scale_up.names[:missing], request.id)
             if not isinstance(started, ComputeOperation):
                 return started
             if started.status != "DONE":
-                return InProgress(f"{position}/{started.name}", f"Ordered {missing} more in {zone}.")
-            operation, order = started, await _Order.read(order.group, request.id, size)
+                return InProgress(f"{position}/{started.name}", f"Requested {missing} more VMs in {zone}.")
+            operation, scale_up = started, await _ScaleUp.read(scale_up.group, request.id, size)
 
-        creating = any(member.creating and not member.failed for member in order.members)
+        creating = any(member.creating and not member.failed for member in scale_up.members)
         if creating or (operation and operation.status != "DONE"):
             handle = f"{position}/{operation.name if operation else ''}"
             return InProgress(handle, f"Waiting for Compute Engine to create VMs in {zone}.")
-        if (error := order.failure(operation)) is None:
+        if (error := scale_up.failure(operation)) is None:
             return Done()
         # Left alone, these would count as starting, and come up whenever the shortage ends.
-        if failed := [member.name for member in order.members if member.failed and not member.leaving]:
-            cancelled = await order.group.delete(failed, request.id)
+        if failed := [member.name for member in scale_up.members if member.failed and not member.leaving]:
+            cancelled = await scale_up.group.delete(failed, request.id)
             if not isinstance(cancelled, ComputeOperation):
                 return cancelled
         if error.cause == PoolCause.STOCK_OUT and position + 1 < len(groups):
@@ -215,7 +215,7 @@ class GkePool(PoolClient):
 
 
 @dataclass(frozen=True, slots=True)
-class _Order:
+class _ScaleUp:
     """One request's part in one instance group."""
 
     group: InstanceGroup
@@ -224,13 +224,13 @@ class _Order:
     group_size: int  # without the VMs that it failed to create
 
     @staticmethod
-    async def read(group: InstanceGroup, request_id: str, count: int) -> "_Order":
+    async def read(group: InstanceGroup, request_id: str, count: int) -> "_ScaleUp":
         base = await group.base_name()
         names = [f"{base}-{_digest(request_id, group.name, str(index))[:8]}"[:63] for index in range(count)]
         instances = await group.members()
         members = [member for member in instances if member.name in names]
         staying = sum(not member.leaving for member in instances)
-        return _Order(group, names, members, staying - sum(m.failed and not m.leaving for m in members))
+        return _ScaleUp(group, names, members, staying - sum(m.failed and not m.leaving for m in members))
 
     def failure(self, operation: ComputeOperation | None) -> ServerError | None:
         if failed := next((member for member in self.members if member.failed), None):

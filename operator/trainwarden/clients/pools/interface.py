@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from trainwarden.api.monitor_reasons import PoolCause
+from trainwarden.clients.secrets import CredentialError
 from trainwarden.model.cluster import Node
 from trainwarden.model.pool_replies import UNANSWERED, InProgress, Inventory, Outcome, Refused, RetryAfter
 
@@ -60,7 +61,7 @@ def owned_by(owner: str) -> Refused:
 
 
 class PoolClient(ABC):
-    """Providers implement the underscored methods, from which they may raise ProviderError."""
+    """Providers implement the underscored methods, which may raise ProviderError or CredentialError."""
 
     _nodes: Sequence[Node] = ()  # as of the last `inspect`; used only to find reasons not to act
 
@@ -90,7 +91,7 @@ class PoolClient(ABC):
 
     async def cancel_growth(self) -> RetryAfter | Refused | None:
         """One step towards cancelling `Inventory.failed_growth`. It removes no machine that has run."""
-        return await _or_problem(self._withdraw_order())
+        return await _or_problem(self._cancel_growth())
 
     @abstractmethod
     async def _inspect(self, nodes: Sequence[Node]) -> Inventory: ...
@@ -101,7 +102,7 @@ class PoolClient(ABC):
     async def _check(self, machine: Machine) -> None:
         return None
 
-    async def _withdraw_order(self) -> RetryAfter | Refused | None:
+    async def _cancel_growth(self) -> RetryAfter | Refused | None:
         return None
 
     async def _power_on(self, machine: Machine, request: PoolRequest) -> Outcome:
@@ -113,14 +114,14 @@ class PoolClient(ABC):
 
 async def _or_problem(step: Awaitable[_Result]) -> _Result | RetryAfter | Refused:
     try:
-        return await _with_timeout(step)
+        return await _call(step)
     except ProviderError as error:
         return error.problem
 
 
 async def _outcome(step: Awaitable[Outcome], request: PoolRequest) -> Outcome:
     try:
-        return await _with_timeout(step)
+        return await _call(step)
     except ProviderError as error:
         problem = error.problem
         if isinstance(problem, Refused):
@@ -131,13 +132,18 @@ async def _outcome(step: Awaitable[Outcome], request: PoolRequest) -> Outcome:
         return problem
 
 
-async def _with_timeout(step: Awaitable[_Result]) -> _Result:
+async def _call(step: Awaitable[_Result]) -> _Result:
+    """Every failure becomes a ProviderError."""
     try:
         async with asyncio.timeout(_CALL_TIMEOUT):
             return await step
     except TimeoutError:
         message = f"The pool's API took more than {_CALL_TIMEOUT:g} s to answer."
         raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, message), maybe_written=True) from None
+    except CredentialError as error:
+        if error.retryable:
+            raise ProviderError(RetryAfter(PoolCause.UNREACHABLE, str(error))) from None
+        raise misconfigured(str(error)) from None
 
 
 def _autoscaler_of(nodes: Sequence[Node]) -> str:

@@ -9,7 +9,7 @@ from yarl import URL
 from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import Redfish, RedfishMachine, SecretKey
 from trainwarden.clients.pools.bmc import Bmc, System, is_bmc_root
-from trainwarden.clients.pools.credentials import get_credential, tls_context
+from trainwarden.clients.pools.credentials import tls_context
 from trainwarden.clients.pools.identification import identity_problem
 from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, misconfigured
 from trainwarden.clients.pools.transport import retry_after
@@ -157,8 +157,8 @@ class RedfishPool(PoolClient):
         return {machine.node: machine for machine in self._settings.machines}
 
     async def _login(self, secret_name: str) -> tuple[str, str]:
-        username = await get_credential(self._secrets.read(SecretKey(name=secret_name, key="username")))
-        return username, await get_credential(self._secrets.read(SecretKey(name=secret_name, key="password")))
+        username = await self._secrets.read(SecretKey(name=secret_name, key="username"))
+        return username, await self._secrets.read(SecretKey(name=secret_name, key="password"))
 
     async def _connect(self, node: str) -> Bmc:
         settings = self._settings

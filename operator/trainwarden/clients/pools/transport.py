@@ -17,7 +17,7 @@ from trainwarden.api.base import Json, Model, printable
 from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.clients.http import HttpResponse, send
 from trainwarden.clients.pools.interface import ProviderError, misconfigured
-from trainwarden.clients.redaction import redacted
+from trainwarden.clients.secrets import redacted
 from trainwarden.model.pool_replies import Refused, RetryAfter
 
 TIMEOUT = 15.0

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from trainwarden.api.monitor_reasons import PoolCause
 from trainwarden.api.pools import SecretKey, Webhook
-from trainwarden.clients.pools.credentials import get_credential, tls_context
+from trainwarden.clients.pools.credentials import tls_context
 from trainwarden.clients.pools.interface import Machine, PoolClient, PoolRequest, ProviderError, misconfigured
 from trainwarden.clients.pools.transport import Endpoint
 from trainwarden.clients.secrets import Secrets
@@ -61,8 +61,8 @@ class WebhookPool(PoolClient):
 
     async def _connect(self) -> tuple[Endpoint, bytes]:
         settings = self._settings
-        token = await get_credential(self._secrets.read_token(settings.token)) if settings.token else ""
-        key = await get_credential(self._secrets.read(settings.signing_key)) if settings.signing_key else ""
+        token = await self._secrets.read_token(settings.token) if settings.token else ""
+        key = await self._secrets.read(settings.signing_key) if settings.signing_key else ""
         try:
             url = urlsplit(settings.url)
         except ValueError:
