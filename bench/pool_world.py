@@ -222,7 +222,9 @@ class Monitor:
         others = {key: value for key, value in node.meta.annotations.items() if key != POWER_ANNOTATION}
         meta = replace(node.meta, annotations=others | ({POWER_ANNOTATION: power.encode()} if power else {}))
         machine.node = replace(
-            node, meta=meta, unschedulable=node.unschedulable if power and node.parked else bool(power)
+            node,
+            meta=meta,
+            unschedulable=node.unschedulable if power and node.is_scaled_down else bool(power),
         )
 
     def evict(self, node: str, pods: Sequence[Pod]) -> Pause:

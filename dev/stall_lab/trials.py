@@ -16,7 +16,7 @@ from dev.host.processes import run
 from dev.local.pod import LocalPod
 from trainwarden.decisions.stall.deadlock import find_deadlock
 from trainwarden.decisions.stall.explanation import explain
-from trainwarden.decisions.stall.ranks import Waiter, frozen_for
+from trainwarden.decisions.stall.ranks import WorkerWait, frozen_for
 from trainwarden.protocol.state import WorkerState
 from trainwarden.protocol.waits import DEADLOCK_SECONDS
 
@@ -146,7 +146,7 @@ class Lab:
 def _judge(pod: LocalPod, state: WorkerState) -> tuple[str, str]:
     if state.exit_code is not None:
         return ("Crashed", pod.stderr()[-1500:]) if state.exit_code else ("Finished", "")
-    waiters = [Waiter(0, wait) for wait in state.waits]
+    waiters = [WorkerWait(0, wait) for wait in state.waits]
     deadlock, found = find_deadlock(waiters), explain(waiters)
     description = found.description if found else ""
     if deadlock and min(state.quiet, deadlock.seconds) >= DEADLOCK_SECONDS:

@@ -59,7 +59,9 @@ def test_a_fault_is_caught_and_healed_in_place(outcomes, scenario):
 def test_a_harmless_pause_is_left_alone(outcomes, scenario):
     outcome = outcomes[scenario.name]
     assert (outcome.phase, outcome.history) == ("Succeeded", []), story(outcome)
-    assert all("finished at" in log and not stacks.is_ours(log) for log in outcome.logs), story(outcome)
+    assert all("finished at" in log and not stacks.is_trainwarden_line(log) for log in outcome.logs), story(
+        outcome
+    )
 
 
 @pytest.mark.long

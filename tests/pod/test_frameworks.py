@@ -73,7 +73,7 @@ def test_the_step_total_and_loss_are_the_frameworks_own(pod, environment, source
     logged = pod.stdout().split()[-1:]
     assert state.loss == (pytest.approx(float(logged[0]), rel=1e-3) if logged else None)
     # All that the hook has to say is that a trainer which it could save has nowhere to save to.
-    said = [line for line in pod.stderr().splitlines() if stacks.is_ours(line)]
+    said = [line for line in pod.stderr().splitlines() if stacks.is_trainwarden_line(line)]
     assert len(said) == (0 if source == JAX else 1), said
     assert all(line.endswith("job has no checkpoint volume. Set spec.checkpoints.") for line in said)
 

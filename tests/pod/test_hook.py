@@ -81,7 +81,7 @@ def test_stacks_come_even_from_a_hang_that_holds_the_gil_and_do_not_disturb_it(n
         assert [(frame.line, frame.function) for frame in stack.frames] == [(4, "hang"), (6, "<module>")]
         assert stack.frames[0].file == str(pod.root / "train.py")
         assert pod.stdout() == "ready\n"
-        assert all(stacks.is_ours(line) for line in pod.stderr().splitlines() if line)
+        assert all(stacks.is_trainwarden_line(line) for line in pod.stderr().splitlines() if line)
 
 
 def test_dumps_never_harm_a_busy_process_or_keep_its_objects_alive(bare_pod, python):
@@ -144,7 +144,7 @@ def test_a_dump_is_bounded_and_holds_no_control_characters(bare_pod):
     assert dump(bare_pod)
     log = bare_pod.stderr()
     assert len(log) <= stacks.MAX_DUMP_BYTES and log.endswith("dump 1: end, cut short\n")
-    assert "\x1b" not in log and all(stacks.is_ours(line) for line in log.splitlines() if line)
+    assert "\x1b" not in log and all(stacks.is_trainwarden_line(line) for line in log.splitlines() if line)
 
 
 def test_a_program_that_closes_our_descriptor_gets_nothing_written_to_its_own_files(bare_pod):
@@ -165,7 +165,7 @@ def test_an_error_in_the_hook_turns_off_the_hook_and_is_not_taken_for_a_stall(po
     (pod.root / "torch.py").write_text("real = False")
     start_script(pod, sys.executable, "import time, torch; print('trained', torch.real); time.sleep(600)")
     wait_for(pod.stdout, lambda text: text == "trained False\n")
-    assert pod.stderr().count("the hook is off") == 1 and stacks.is_ours(pod.stderr())
+    assert pod.stderr().count("the hook is off") == 1 and stacks.is_trainwarden_line(pod.stderr())
     started = pod.state().age
     state = pod.wait(lambda state: state.age > started + 1.5)
     assert (state.quiet, state.still, state.has_signal) == (0, None, False)

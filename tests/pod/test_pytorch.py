@@ -64,7 +64,7 @@ def test_training_and_compiling_come_out_the_same_with_the_hook_on_and_off(pod, 
     assert (pod.exit_code(), plain.exit_code()) == (0, 0), pod.stderr()
     result = json.loads(pod.stdout())
     assert result == json.loads(plain.stdout())
-    assert not stacks.is_ours(pod.stderr())
+    assert not stacks.is_trainwarden_line(pod.stderr())
 
     state = pod.wait(lambda state: state.exit_code == 0)
     # A compiled step is counted at the next backward pass, which the last one does not have.
@@ -86,7 +86,7 @@ def test_without_pytorchs_private_names_it_trains_the_same_and_counts_steps(pod,
     start_script(pod, torch_python, TRAIN, options=["--hold=0"])
     assert (pod.exit_code(), plain.exit_code()) == (0, 0), pod.stderr()
     assert json.loads(pod.stdout()) == json.loads(plain.stdout())
-    assert not stacks.is_ours(pod.stderr())
+    assert not stacks.is_trainwarden_line(pod.stderr())
     assert pod.wait(lambda state: state.exit_code == 0).steps >= 20  # those that are not compiled
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trainwarden.decisions.stall.deadlock import find_deadlock
 from trainwarden.decisions.stall.explanation import explain
-from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.decisions.stall.ranks import WorkerWait
 from trainwarden.protocol.waits import Collective, Entered, RankWait, WaitKind
 
 
@@ -19,7 +19,7 @@ def call(group, sequence, operation="all_reduce", shape="", ranks=3):
 def rank(number, *pending, kind=WaitKind.PEERS, **entered):
     entered |= {each.group: each.sequence for each in pending}
     groups = tuple(Entered(*each) for each in entered.items())
-    return Waiter(number, RankWait((number,), kind, "busy", "a.py:1", 10, 0, pending, groups))
+    return WorkerWait(number, RankWait((number,), kind, "busy", "a.py:1", 10, 0, pending, groups))
 
 
 ENDED = rank(2, kind=WaitKind.ENDED)
@@ -45,7 +45,7 @@ NOT_PROVEN = {
     "an overwritten record": [rank(0, call("a", 5)), rank(1, call("b", 2), a=4)],
     "one of two may still end": [rank(0, call("a", 5), call("c", 1), b=1), rank(1, call("b", 2), a=4, c=1)],
     "a root that has done its part": [rank(0, call("a", 5, "broadcast")), ENDED],
-    "torchrun will restart it": [rank(0, call("a", 5)), Waiter(2, replace(ENDED.wait, is_elastic=True))],
+    "torchrun will restart it": [rank(0, call("a", 5)), WorkerWait(2, replace(ENDED.wait, is_elastic=True))],
 }
 
 

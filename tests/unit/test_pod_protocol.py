@@ -161,7 +161,7 @@ def test_a_dump_is_picked_out_of_a_busy_log():
         RankStack(1, 10, Activity.WAITING_FOR_DATA, frames, (Frame("/torch/fetch.py", 52, "fetch"),)),
     ]
     assert stacks.parse(LOG, 3) == []
-    assert [line for line in LOG.splitlines() if not stacks.is_ours(line)] == [
+    assert [line for line in LOG.splitlines() if not stacks.is_trainwarden_line(line)] == [
         "a line of the user's in between"
     ]
 

@@ -56,7 +56,7 @@ class Collectors(asyncio.DatagramProtocol):
             async with slots:
                 answer, port = await self._discover(pod)
                 # The reply named this pod, so it is safe to send the token, which unlocks the texts.
-                if isinstance(answer, WorkerState) and answer.lacks_text:
+                if isinstance(answer, WorkerState) and answer.needs_token:
                     full = await self._get_state(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
                     answer = full if isinstance(full, WorkerState) else answer
                 return answer, time.monotonic()

@@ -54,7 +54,7 @@ class Node:
         return gpus_in(self.allocatable)
 
     @property
-    def parked(self) -> bool:
+    def is_scaled_down(self) -> bool:
         """Cordoned or turned off by a GPUMonitor, which brings it back on demand."""
         return POWER_ANNOTATION in self.meta.annotations
 

@@ -19,7 +19,7 @@ class PodGpus:
     throttled: int = 0  # how many of them are
     temperature: float | None = None  # of the hottest
     fault_persists: bool = False  # for longer than one bad reading can last
-    fault_may_pass: bool = False  # it is a health check's verdict, which a failed poll gives too
+    fault_may_be_transient: bool = False  # it is a health check's verdict, which a failed poll gives too
 
 
 @dataclass(frozen=True, slots=True)

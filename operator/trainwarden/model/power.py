@@ -44,7 +44,7 @@ class PowerState(Model):
 
 
 def power_state_of(node: Node) -> PowerState | None:
-    """None also if it cannot be read. `Node.parked` still holds then, and the node is left alone."""
+    """None also if it cannot be read. `Node.is_scaled_down` still holds then, and the node is left alone."""
     text = node.meta.annotations.get(POWER_ANNOTATION)
     return _decode(text) if text else None
 

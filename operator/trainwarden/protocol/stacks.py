@@ -50,7 +50,7 @@ class RankStack:
     loader_frames: tuple[Frame, ...] = ()  # of one of its DataLoader workers that is fetching a batch
 
 
-def is_ours(line: str) -> bool:
+def is_trainwarden_line(line: str) -> bool:
     # Anywhere in the line: it may follow a timestamp, or a progress bar that never ended its own.
     return PREFIX in line
 

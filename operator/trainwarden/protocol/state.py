@@ -77,7 +77,7 @@ class WorkerState:
     reported: tuple[Reported, ...] = ()  # only in the collector's termination message
 
     @property
-    def lacks_text(self) -> bool:
+    def needs_token(self) -> bool:
         """Whether a request without the token would have lost places, paths or messages."""
         return any(wait.seconds for wait in self.waits) or bool(self.saving and self.saving.private_parts())
 

@@ -20,7 +20,7 @@ def pool_snapshot(pool, nodes=(), pods=(), inventory=_EMPTY, dry_run=False, **fi
     return snapshot_of(spec, list(nodes), NOT_YET, NOW, list(pods), inventory=inventory, **fields)
 
 
-def parked_node(name, stage, age=0, ready=None, gpus=None, **fields):
+def node_in_stage(name, stage, age=0, ready=None, gpus=None, **fields):
     power = PowerState(monitor="gpus", stage=stage, since=NOW - age, gpus={NVIDIA: 2}, **fields)
     ready = stage is not Stage.OFF if ready is None else ready
     return node_of(

@@ -129,7 +129,7 @@ def test_one_reading_of_a_fault_ends_no_job_that_takes_steps():
 
 
 def test_one_failed_health_check_ends_no_job_in_a_pause_but_explains_a_crash():
-    world = reading_of_a_fault(training(), fault_may_pass=True)
+    world = reading_of_a_fault(training(), fault_may_be_transient=True)
     assert world.hang(45).reasons == []
     world.workers[0].exit(1)
     assert (world.settle().reasons, world.status.restarts) == (["GPUFault"], 0)

@@ -124,7 +124,7 @@ def test_only_a_new_hardware_fault_is_blamed_and_only_on_its_gpus_pod(history, f
 def test_one_bad_poll_of_amds_exporter_passes_and_a_lasting_one_persists():
     rounds = Rounds(holder("rank", 2)).run(60, (98, 98), {"gpu_health": 1})
     blip = rounds.run(90, (98, 98), {"gpu_health": 0}).gpus("rank")
-    assert (blip.fault_may_pass, blip.fault_persists) == (True, False)
+    assert (blip.fault_may_be_transient, blip.fault_persists) == (True, False)
     assert not rounds.run(30, (98, 98), {"gpu_health": 1}).gpus("rank").fault
     assert not rounds.run(30, (98, 98), {"gpu_health": 0}).run(300, (98, 98)).gpus("rank").fault_persists
     assert rounds.run(30, (98, 98), {"gpu_health": 0}).gpus("rank").fault_persists

@@ -11,7 +11,7 @@ from tests.support.monitor.pools import (
     REDFISH,
     WEBHOOK,
     next_stage,
-    parked_node,
+    node_in_stage,
     pool_snapshot,
     scale_up_size,
 )
@@ -154,7 +154,7 @@ def test_a_node_that_the_provider_would_not_remove_is_not_drained():
 
 
 def test_no_more_nodes_go_off_while_one_has_not_come_back():
-    late = parked_node("b", Stage.STARTING, 1000, ready=False, answered=True, went_down=True)
+    late = node_in_stage("b", Stage.STARTING, 1000, ready=False, answered=True, went_down=True)
     failed = plan(pool_snapshot(WEBHOOK, [late])).steps[0].power
     lost = replace(late, meta=replace(late.meta, annotations={POWER_ANNOTATION: failed.encode()}))
     scenario = Scenario(others=[lost]).run().stays_on("b did not come back")
@@ -171,7 +171,7 @@ def test_a_failed_scale_up_is_cancelled(settings, steps):
 
 
 def test_a_removal_that_the_cloud_has_outlives_its_monitor():
-    going = parked_node("a", Stage.STOPPING, 1000, handle="operation")
+    going = node_in_stage("a", Stage.STOPPING, 1000, handle="operation")
     assert advance_orphan(going, power_state_of(going), NOW)[-1].power is not None
 
 
@@ -236,7 +236,7 @@ def test_a_pod_that_is_bound_to_a_node_that_is_off_powers_it_on(pool, body, wake
 @pytest.mark.parametrize(("down_for", "replaced"), [(3600, True), (60, False)])
 def test_a_dead_node_does_not_count_towards_min_nodes(down_for, replaced):
     dead = replace(node("dead", {NVIDIA: 2}), ready=False, ready_changed=NOW - down_for)
-    stage = next_stage(pool_snapshot({**WEBHOOK, "minNodes": 1}, [dead, parked_node("b", Stage.OFF)]))
+    stage = next_stage(pool_snapshot({**WEBHOOK, "minNodes": 1}, [dead, node_in_stage("b", Stage.OFF)]))
     assert stage == (Stage.STARTING if replaced else None)
     assert scale_up_size(pool_snapshot({**GKE, "minNodes": 1}, [dead], inventory=Inventory(1))) == (
         2 if replaced else None

@@ -10,7 +10,7 @@ from tests.support.monitor.pools import (
     NOW,
     WEBHOOK,
     next_stage,
-    parked_node,
+    node_in_stage,
     pool_snapshot,
     scale_up_size,
 )
@@ -207,7 +207,7 @@ NEW = replace(node_of("new", {}), meta=replace(node_of("new").meta, created=NOW 
         (pool_snapshot(TEMPLATE, pods=waiting(2), dry_run=True), None),
         (
             pool_snapshot(
-                TEMPLATE, [parked_node("a", Stage.STOPPING, handle="op")], waiting(2), Inventory(1)
+                TEMPLATE, [node_in_stage("a", Stage.STOPPING, handle="op")], waiting(2), Inventory(1)
             ),
             None,
         ),
@@ -250,42 +250,42 @@ def test_possible_nodes_come_from_the_template():
 @pytest.mark.parametrize(
     ("pool", "node", "pods", "stage"),
     [
-        (WEBHOOK, parked_node("a", Stage.DRAINING), [], "uncordoned"),
-        (WEBHOOK, parked_node("a", Stage.STOPPING, answered=True, ready=False), [], Stage.OFF),
-        (WEBHOOK, parked_node("a", Stage.STOPPING, 30, answered=True), waiting(1), None),
-        (WEBHOOK, parked_node("a", Stage.STOPPING, 61, answered=True), waiting(1), Stage.STARTING),
-        (WEBHOOK, parked_node("a", Stage.STOPPING, handle="unanswered"), waiting(1), Stage.STARTING),
-        (WEBHOOK, parked_node("a", Stage.STOPPING, 1000, answered=True), [], Stage.STARTING),
-        (GKE, parked_node("a", Stage.STOPPING, 1000), [], "uncordoned"),
-        (GKE, parked_node("a", Stage.STOPPING, 1000, handle="operation"), [], None),
-        (GKE, parked_node("a", Stage.STOPPING, 1000, handle="unanswered"), [], None),
-        (GKE, parked_node("a", Stage.OFF), waiting(1), None),
-        (GKE, parked_node("a", Stage.OFF, 1000, ready=True), [], "uncordoned"),
-        (GKE, parked_node("a", Stage.OFF, 1000, ready=True, handle="operation"), [], None),
-        (WEBHOOK, parked_node("a", Stage.STARTING, 200, answered=True, stop_asked=NOW - 260), [], None),
+        (WEBHOOK, node_in_stage("a", Stage.DRAINING), [], "uncordoned"),
+        (WEBHOOK, node_in_stage("a", Stage.STOPPING, answered=True, ready=False), [], Stage.OFF),
+        (WEBHOOK, node_in_stage("a", Stage.STOPPING, 30, answered=True), waiting(1), None),
+        (WEBHOOK, node_in_stage("a", Stage.STOPPING, 61, answered=True), waiting(1), Stage.STARTING),
+        (WEBHOOK, node_in_stage("a", Stage.STOPPING, handle="unanswered"), waiting(1), Stage.STARTING),
+        (WEBHOOK, node_in_stage("a", Stage.STOPPING, 1000, answered=True), [], Stage.STARTING),
+        (GKE, node_in_stage("a", Stage.STOPPING, 1000), [], "uncordoned"),
+        (GKE, node_in_stage("a", Stage.STOPPING, 1000, handle="operation"), [], None),
+        (GKE, node_in_stage("a", Stage.STOPPING, 1000, handle="unanswered"), [], None),
+        (GKE, node_in_stage("a", Stage.OFF), waiting(1), None),
+        (GKE, node_in_stage("a", Stage.OFF, 1000, ready=True), [], "uncordoned"),
+        (GKE, node_in_stage("a", Stage.OFF, 1000, ready=True, handle="operation"), [], None),
+        (WEBHOOK, node_in_stage("a", Stage.STARTING, 200, answered=True, stop_asked=NOW - 260), [], None),
         (
             WEBHOOK,
-            parked_node("a", Stage.STARTING, 850, answered=True, stop_asked=NOW - 910),
+            node_in_stage("a", Stage.STARTING, 850, answered=True, stop_asked=NOW - 910),
             [],
             "uncordoned",
         ),
-        (WEBHOOK, replace(parked_node("a", Stage.OFF), taints=(CILIUM,)), waiting(1), Stage.STARTING),
+        (WEBHOOK, replace(node_in_stage("a", Stage.OFF), taints=(CILIUM,)), waiting(1), Stage.STARTING),
         (
             WEBHOOK,
-            replace(parked_node("a", Stage.OFF), taints=(Taint("repair", "", "NoSchedule"),)),
+            replace(node_in_stage("a", Stage.OFF), taints=(Taint("repair", "", "NoSchedule"),)),
             waiting(1),
             None,
         ),
-        (WEBHOOK, parked_node("a", Stage.OFF), [], None),
-        (WEBHOOK, parked_node("a", Stage.OFF, gpus={}), waiting(1), Stage.STARTING),
-        ({**WEBHOOK, "maxNodes": 0}, parked_node("a", Stage.OFF), waiting(1), None),
-        (WEBHOOK, parked_node("a", Stage.OFF, ready=True), [], "uncordoned"),
-        (WEBHOOK, parked_node("a", Stage.STARTING, 10, answered=True), [], None),
-        (WEBHOOK, parked_node("a", Stage.STARTING, 10, answered=True, went_down=True), [], "uncordoned"),
-        (WEBHOOK, parked_node("a", Stage.STARTING, 10, answered=True, went_down=True, gpus={}), [], None),
+        (WEBHOOK, node_in_stage("a", Stage.OFF), [], None),
+        (WEBHOOK, node_in_stage("a", Stage.OFF, gpus={}), waiting(1), Stage.STARTING),
+        ({**WEBHOOK, "maxNodes": 0}, node_in_stage("a", Stage.OFF), waiting(1), None),
+        (WEBHOOK, node_in_stage("a", Stage.OFF, ready=True), [], "uncordoned"),
+        (WEBHOOK, node_in_stage("a", Stage.STARTING, 10, answered=True), [], None),
+        (WEBHOOK, node_in_stage("a", Stage.STARTING, 10, answered=True, went_down=True), [], "uncordoned"),
+        (WEBHOOK, node_in_stage("a", Stage.STARTING, 10, answered=True, went_down=True, gpus={}), [], None),
         (
             WEBHOOK,
-            parked_node("a", Stage.STARTING, 1000, answered=True, went_down=True, ready=False),
+            node_in_stage("a", Stage.STARTING, 1000, answered=True, went_down=True, ready=False),
             [],
             Stage.OFF,
         ),
@@ -296,7 +296,7 @@ def test_the_next_stage_of_a_node(pool, node, pods, stage):
 
 
 def test_a_cloud_deletion_is_not_repeated_over_a_pod_and_a_hung_one_is_reported():
-    snapshot = pool_snapshot(GKE, [parked_node("a", Stage.STOPPING, handle="unanswered")])
+    snapshot = pool_snapshot(GKE, [node_in_stage("a", Stage.STOPPING, handle="unanswered")])
     assert plan(snapshot).steps == [ListNode("a")]
     assert list(
         map(type, plan(replace(snapshot, node_contents={"a": NodeContents((node_pod(),))})).steps)
@@ -313,7 +313,7 @@ def test_a_cloud_deletion_is_not_repeated_over_a_pod_and_a_hung_one_is_reported(
 def test_an_ended_pod_keeps_its_node_on_only_while_its_kubelet_may_yet_remove_it(grace_ends, step):
     pod = pod_of("web", "a", owner="ReplicaSet", phase="Succeeded")
     contents = NodeContents((NodePod(replace(pod, meta=replace(pod.meta, deleted=grace_ends))),))
-    node = parked_node("a", Stage.STOPPING, ready=False)
+    node = node_in_stage("a", Stage.STOPPING, ready=False)
     assert list(map(type, plan(pool_snapshot(GKE, [node], node_contents={"a": contents})).steps)) == [step]
 
 
@@ -351,12 +351,12 @@ def test_the_largest_status_is_under_64_kib():
 
 def test_a_node_that_may_yet_go_down_is_not_waited_for():
     [step, _] = plan(
-        pool_snapshot(WEBHOOK, [parked_node("a", Stage.STOPPING, 61, answered=True)], waiting(1))
+        pool_snapshot(WEBHOOK, [node_in_stage("a", Stage.STOPPING, 61, answered=True)], waiting(1))
     ).steps
     assert step.power.stop_asked == NOW - 61
     nodes = [
-        parked_node("a", Stage.STARTING, answered=True, stop_asked=NOW - 61),
-        parked_node("b", Stage.OFF),
+        node_in_stage("a", Stage.STARTING, answered=True, stop_asked=NOW - 61),
+        node_in_stage("b", Stage.OFF),
     ]
     assert plan(pool_snapshot(WEBHOOK, nodes, waiting(1))).steps[0].node.name == "b"
 

@@ -120,7 +120,7 @@ class Trial:
             <= 1
         )
         assert machines[CORDONED].node.unschedulable
-        assert not any(machines[name].node.parked for name in UNTOUCHABLE)
+        assert not any(machines[name].node.is_scaled_down for name in UNTOUCHABLE)
         for pod in self.world.pods.values():
             power = pod.node and power_state_of(machines[pod.node].node)
             if power and power.stage is Stage.OFF and not self.monitor.snapshot().paused(("start", pod.node)):
@@ -128,7 +128,9 @@ class Trial:
                 assert self.stranded[pod.meta.name] < 10, "bound to a node that stays off"
         for machine in machines.values():
             up = machine.powered and self.world.now >= machine.switched + self.world.boot
-            assert up or (machine.node.unschedulable and machine.node.parked), "down, but open to pods"
+            assert up or (machine.node.unschedulable and machine.node.is_scaled_down), (
+                "down, but open to pods"
+            )
 
 
 class CheckedMonitor(Monitor):

@@ -47,7 +47,7 @@ async def send(session: Session, workers: list[WorkerPod], request: requests.Pod
         answer, length = [], 0
         async with aclosing(stream_lines(session.kube, worker.pod.meta, query)) as lines:
             async for line in lines:
-                if stacks.is_ours(line) and (length := length + len(line)) < _MAX_ANSWER:
+                if stacks.is_trainwarden_line(line) and (length := length + len(line)) < _MAX_ANSWER:
                     answer.append(line)
                 if requests.is_answered(line, kind, number):
                     return "\n".join(answer)

@@ -72,7 +72,7 @@ class MonitorController:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old and not new:
             self._cache.pod_changes.pop(old.name, None)
-        if new and new.parked:
+        if new and new.is_scaled_down:
             self.queue.add_after(_ORPHANS, _DEBOUNCE)
         self._queue_pools()
 
@@ -84,7 +84,7 @@ class MonitorController:
                 if self._context.nodes.get(("", node)):
                     self._cache.pod_changes[node] = time.time()
         host = self._context.nodes.get(("", new.node)) if new else None
-        if nodes[0] != nodes[1] or "" in nodes or (host and host.parked):
+        if nodes[0] != nodes[1] or "" in nodes or (host and host.is_scaled_down):
             self._queue_pools()
         for name, reconciler in self._reconcilers.items():
             reconciler.local_data.track(old, new)

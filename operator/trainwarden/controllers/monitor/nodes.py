@@ -44,7 +44,7 @@ async def set_power(context: Context, step: SetPower) -> bool:
         return False
     annotations = {**step.annotations, POWER_ANNOTATION: step.power and step.power.encode()}
     patch: Json = {"metadata": {"annotations": annotations}}
-    if step.power and current.parked:
+    if step.power and current.is_scaled_down:
         # A provider's answer must be stored even as the node goes down in response.
         patch["metadata"]["uid"] = current.meta.uid
     elif (current.unschedulable, current.ready) == (node.unschedulable, node.ready):

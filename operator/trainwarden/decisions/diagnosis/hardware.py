@@ -11,7 +11,7 @@ from trainwarden.model.evidence import PodGpus
 def find_fault(workers: Sequence[Worker], gpus: Mapping[int, PodGpus]) -> Explanation | None:
     for worker in workers:
         gpu = gpus.get(worker.index, PodGpus())
-        if (fault := gpu.fault) and (gpu.fault_persists or not gpu.fault_may_pass):
+        if (fault := gpu.fault) and (gpu.fault_persists or not gpu.fault_may_be_transient):
             message = f"A GPU of {worker} has failed: {fault.rstrip('.')}. Reset or replace it."
             return Explanation(Cause.GPU_FAULT, message, worker.index)
     return None

@@ -146,7 +146,7 @@ def _gpu_fault(status: TrainingJobStatus, job: JobSnapshot, workers: Sequence[Wo
     for worker in workers:
         if not (gpus := gpus_of(worker, job)) or not gpus.fault:
             continue
-        may_be_fine = gpus.fault_may_pass or _may_be_stepping(status, workers)
+        may_be_fine = gpus.fault_may_be_transient or _may_be_stepping(status, workers)
         if gpus.fault_persists or not may_be_fine or any(map(_crash_of, workers)):
             return Ending(EndReason.GPU_FAULT, f"A GPU of {worker} has failed: {gpus.fault}", worker)
     return None

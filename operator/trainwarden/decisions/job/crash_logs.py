@@ -3,7 +3,7 @@
 import re
 
 from trainwarden.api.base import printable
-from trainwarden.protocol.stacks import is_ours
+from trainwarden.protocol.stacks import is_trainwarden_line
 
 _LINES = 10
 _CHARACTERS = 900
@@ -39,4 +39,8 @@ def last_lines(log: str) -> str:
 
 
 def _lines(log: str) -> list[str]:
-    return [line.rpartition("\r")[2] for line in log.replace("\r\n", "\n").split("\n") if not is_ours(line)]
+    return [
+        line.rpartition("\r")[2]
+        for line in log.replace("\r\n", "\n").split("\n")
+        if not is_trainwarden_line(line)
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from trainwarden.api.log_pattern import compile_pattern
-from trainwarden.protocol.stacks import is_ours
+from trainwarden.protocol.stacks import is_trainwarden_line
 from trainwarden.protocol.state import Hook, WorkerState
 
 _MAX_LINE = 2048
@@ -79,7 +79,7 @@ def after_guesses(progress: LogProgress, found: Iterable[Groups], now: float) ->
 
 def first_match(pattern: str, lines: Iterable[str]) -> Groups | None:
     expression = compile_pattern(pattern)
-    matches = (expression.search(line[-_MAX_LINE:]) for line in lines if not is_ours(line))
+    matches = (expression.search(line[-_MAX_LINE:]) for line in lines if not is_trainwarden_line(line))
     return next((dict(found.groupdict()) for found in matches if found), None)
 
 

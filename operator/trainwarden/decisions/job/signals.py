@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from trainwarden.api.job_reasons import JobReason
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
-from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.decisions.stall.ranks import WorkerWait
 from trainwarden.model.evidence import Evidence, PodGpus
 from trainwarden.protocol.layout import COLLECTOR_PORT
 from trainwarden.protocol.state import WorkerState
@@ -30,7 +30,9 @@ class SignalOutage:
 class Signals:
     started: float  # the attempt's start time
     states: Sequence[WorkerState] = ()  # of the workers that answered for this attempt
-    waiters: Sequence[Waiter] = ()  # what their ranks wait for, and the ranks of workers that have finished
+    waiters: Sequence[
+        WorkerWait
+    ] = ()  # what their ranks wait for, and the ranks of workers that have finished
     progress_time: float = 0  # when progress was last really seen, which a new source cannot know
     quiet: float | None = None  # seconds without progress, by the most recent source, if any
     stepped: bool = False  # it has taken a step
@@ -134,8 +136,8 @@ def read_signals(job: JobSnapshot, started: float) -> Signals:
     )
 
 
-def _waiters(job: JobSnapshot, answers: dict[int, WorkerState]) -> list[Waiter]:
-    waiters = [Waiter(index, wait) for index, state in answers.items() for wait in state.waits]
+def _waiters(job: JobSnapshot, answers: dict[int, WorkerState]) -> list[WorkerWait]:
+    waiters = [WorkerWait(index, wait) for index, state in answers.items() for wait in state.waits]
     current = job.resource.status.current
     if not waiters or current.success_time is None:
         return waiters
@@ -146,7 +148,7 @@ def _waiters(job: JobSnapshot, answers: dict[int, WorkerState]) -> list[Waiter]:
         return waiters
     ended = RankWait((), WaitKind.ENDED, "finished", seconds=job.now - current.success_time)
     return waiters + [
-        Waiter(index, replace(ended, ranks=tuple(range(index * each, (index + 1) * each))))
+        WorkerWait(index, replace(ended, ranks=tuple(range(index * each, (index + 1) * each))))
         for index in current.succeeded_workers
     ]
 

@@ -16,7 +16,7 @@ from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.decisions.job.stall_rules import Rule, Verdict, judge, time_trained, waiting_threshold
 from trainwarden.decisions.reporting import Event
 from trainwarden.decisions.stall.explanation import explain
-from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.decisions.stall.ranks import WorkerWait
 from trainwarden.decisions.stall.suspect import Suspect, find_suspect, place_of
 from trainwarden.protocol import stacks
 from trainwarden.protocol.stacks import Activity, RankStack
@@ -140,12 +140,12 @@ def _suspect(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -> S
     return Suspect(found.worker, found.description) if found else find_suspect(dumps)
 
 
-def _with_exact_line(waiter: Waiter, dump: list[RankStack]) -> Waiter:
+def _with_exact_line(waiter: WorkerWait, dump: list[RankStack]) -> WorkerWait:
     """Of a rank that holds the GIL, the hook knows only where it was a moment before. And a collector
     gives no place until it has learned a new operator's token."""
     wait = waiter.wait
     for stack in (stack for stack in dump if stack.frames and stack.rank == next(iter(wait.ranks), None)):
         if stack.activity is Activity.HOLDING_GIL or not wait.place:
             detail = wait.detail.removesuffix(LAST_SEEN)
-            return Waiter(waiter.worker, replace(wait, detail=detail, place=place_of(stack.frames)))
+            return WorkerWait(waiter.worker, replace(wait, detail=detail, place=place_of(stack.frames)))
     return waiter

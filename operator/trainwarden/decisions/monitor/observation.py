@@ -131,7 +131,7 @@ def observe(
     }
     exporters = {each: ours for each, names in readings.exporters.items() if (ours := names & uses.keys())}
     # Samples outlast a node that has gone, and its other series do not.
-    in_service = {node.name for node in nodes if node.ready and not node.parked}
+    in_service = {node.name for node in nodes if node.ready and not node.is_scaled_down}
     window = spec.idle.for_.seconds
     idle = sum(gpu.quiet_seconds() >= window for use in uses.values() for gpu in use.counted)
     idle_seconds = min(idle, before.idle_gpus) * (now - before.time) if no_gap else 0
@@ -178,7 +178,7 @@ def _pod_use(
         working_power=any(gpu.at_working_power for gpu in gpus),
         fault=worst.message if worst else "",
         fault_persists=any(persists(fault, use, now) for fault in blamed),
-        fault_may_pass=worst is not None and may_pass(worst),
+        fault_may_be_transient=worst is not None and may_pass(worst),
     )
     if not gpus or len(gpus) > gpu_count(pod.demand.gpus):  # some of them may be another pod's
         return PodUse(old.uid, old.since, evidence if gpus or blamed else None, blamed)
@@ -214,7 +214,7 @@ def _condition(spec: GPUMonitorSpec, readings: Readings, nodes: Sequence[Node]) 
     if any(reading.times or reading.last_invalid for reading in gpus):
         message = f"Prometheus has GPU series of these nodes. {foreign}".strip()
         return _metrics_available(True, MetricsReason.READING, message)
-    if not any(node.ready and node.gpus and not node.parked for node in nodes):
+    if not any(node.ready and node.gpus and not node.is_scaled_down for node in nodes):
         message = "Prometheus answers; no GPU node is on to be read."
         return _metrics_available(True, MetricsReason.NO_NODES_ON, message)
     if foreign:

@@ -45,9 +45,9 @@ def node_states(snapshot: PoolSnapshot, plan: PoolPlan) -> NodeStates:
 
 
 def _node_state(snapshot: PoolSnapshot, node: Node, kept_on: str | None) -> ExplainedState:
-    if node.parked:
+    if node.is_scaled_down:
         if power := power_state_of(node):
-            return _parked(snapshot, node, power)
+            return _scaled_down(snapshot, node, power)
         return NodeState.UNKNOWN, f"Its annotation {POWER_ANNOTATION} cannot be read. Remove it."
     if snapshot.spec.pool and is_joining(node, snapshot.now):
         return NodeState.STARTING, "It is new, and does not offer its GPUs yet."
@@ -73,7 +73,7 @@ def _node_state(snapshot: PoolSnapshot, node: Node, kept_on: str | None) -> Expl
     return NodeState.UNKNOWN, f"Its GPUs are quiet, but have not yet been seen so for {window}."
 
 
-def _parked(snapshot: PoolSnapshot, node: Node, power: PowerState) -> ExplainedState:
+def _scaled_down(snapshot: PoolSnapshot, node: Node, power: PowerState) -> ExplainedState:
     pause = snapshot.paused(("start", node.name)) or snapshot.pauses.get(("call", node.name))
     detail = f" ({pause.message.removesuffix('.')})" if pause and pause.message and not power.answered else ""
     match power.stage:
@@ -124,9 +124,9 @@ def readiness(snapshot: PoolSnapshot, plan: PoolPlan) -> ConditionUpdate:
     if snapshot.provider_problem:
         return snapshot.provider_problem
     # The call that follows a pause either renews or replaces it, so one that has just run out still counts.
-    parked = {node.name for node, _ in snapshot.parked}
+    scaled_down = {node.name for node, _ in snapshot.scaled_down}
     for (kind, name), pause in snapshot.pauses.items():
-        open_call = name in parked if name else snapshot.growth is not None
+        open_call = name in scaled_down if name else snapshot.growth is not None
         if pause.not_ready and (open_call if kind in ("call", "stuck") else snapshot.now < pause.until):
             return _ready(False, pause.not_ready, pause.message)
     if not snapshot.selected and not snapshot.spec.pool:

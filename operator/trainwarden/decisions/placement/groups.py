@@ -82,7 +82,7 @@ def find_candidates(option: Option, workers: int, fleet: Fleet) -> Candidates:
         group = NodeGroup(option, matched.model, _affinity_terms(matched, by_match, accelerator.vendor))
         for node, exists in by_match[matched]:
             group.nodes.append(node)
-            if not exists or node.parked:
+            if not exists or node.is_scaled_down:
                 group.startable.append(node)
             elif node.unschedulable or not node.ready or barring_taints(option.demand, node.taints):
                 result.rejected["cordoned" if node.unschedulable else "not ready"] += 1

@@ -101,7 +101,7 @@ def _bound_while_off(snapshot: PoolSnapshot, powered_off: list[Node]) -> list[tu
 
 def _is_dead(node: Node, now: float) -> bool:
     """We did not turn it off, and yet it has been unusable for longer than a reboot takes."""
-    if node.parked or (node.ready and node.gpus) or now - node.meta.created < START_TIMEOUT:
+    if node.is_scaled_down or (node.ready and node.gpus) or now - node.meta.created < START_TIMEOUT:
         return False
     return now - node.ready_changed > (START_TIMEOUT if node.ready else _REBOOT_SECONDS)
 
@@ -158,7 +158,7 @@ def _capacities(snapshot: PoolSnapshot) -> Iterator[_Capacity]:
 def is_joining(node: Node, now: float) -> bool:
     """New, and still joining or installing its drivers."""
     young = now - node.meta.created < START_TIMEOUT
-    return young and not (node.gpus or node.unschedulable or node.parked)
+    return young and not (node.gpus or node.unschedulable or node.is_scaled_down)
 
 
 def _with_new_node_shape(snapshot: PoolSnapshot, node: Node) -> Node:
@@ -179,9 +179,13 @@ def _powered_off(snapshot: PoolSnapshot) -> list[Node]:
     """Those that can be powered on: first the ones that are already down, and the smallest."""
     if not snapshot.pool.keeps_nodes:
         return []
-    parked = snapshot.in_stage(Stage.OFF, Stage.STOPPING)
-    parked.sort(key=lambda pair: (pair[1].stage is not Stage.OFF, sum(pair[1].gpus.values()), pair[0].name))
-    return [when_started(node, power) for node, power in parked if not snapshot.paused(("start", node.name))]
+    scaled_down = snapshot.in_stage(Stage.OFF, Stage.STOPPING)
+    scaled_down.sort(
+        key=lambda pair: (pair[1].stage is not Stage.OFF, sum(pair[1].gpus.values()), pair[0].name)
+    )
+    return [
+        when_started(node, power) for node, power in scaled_down if not snapshot.paused(("start", node.name))
+    ]
 
 
 def _copies(demand: Demand, node: Node, free: Resources, at_most: int) -> int:

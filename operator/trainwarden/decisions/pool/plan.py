@@ -86,7 +86,7 @@ def _candidate_steps(snapshot: PoolSnapshot, needs: NodeNeeds, spare: list[Node]
     for node in snapshot.members:
         if (power := power_state_of(node)) and not power.monitor and not ownership_blocker(snapshot, node):
             yield [SetPower(node, updated(power, monitor=snapshot.name))]
-    for node, power in snapshot.parked:
+    for node, power in snapshot.scaled_down:
         yield advance(snapshot, needs, node, power)
     yield _grow(snapshot, needs)
     if _should_cancel(snapshot):
@@ -119,7 +119,11 @@ def after_cancel(snapshot: PoolSnapshot, refusal: RetryAfter | Refused | None) -
 def _idle_nodes(snapshot: PoolSnapshot, needs: NodeNeeds) -> list[tuple[Node, str]]:
     """Each with what keeps it on, or with nothing if it may be drained."""
     least = min(snapshot.spec.pool_idle_seconds, snapshot.spec.idle.for_.seconds)
-    idle = (node for node in snapshot.selected if not node.parked and snapshot.quiet_seconds(node) >= least)
+    idle = (
+        node
+        for node in snapshot.selected
+        if not node.is_scaled_down and snapshot.quiet_seconds(node) >= least
+    )
     pool_wide = _pool_blocker(snapshot)
     return [(node, _idle_blocker(snapshot, needs, node) or pool_wide) for node in idle]
 
@@ -138,7 +142,7 @@ def _idle_blocker(snapshot: PoolSnapshot, needs: NodeNeeds, node: Node) -> str:
 
 
 def _pool_blocker(snapshot: PoolSnapshot) -> str:
-    if lost := next((node.name for node, power in snapshot.parked if power.start_failed), None):
+    if lost := next((node.name for node, power in snapshot.scaled_down if power.start_failed), None):
         return (
             f"{lost} did not come back when it was powered on, and this one might not either; "
             "bring that one up, or delete its Node"
@@ -223,7 +227,9 @@ def _growth_failed(snapshot: PoolSnapshot, growth: Growth, reason: Failure, why:
 def _expected_nodes(snapshot: PoolSnapshot, needs: NodeNeeds) -> list[Node]:
     if snapshot.spec.dry_run:
         return []
-    started = [when_started(node, power) for node, power in snapshot.parked if node.name in needs.to_start]
+    started = [
+        when_started(node, power) for node, power in snapshot.scaled_down if node.name in needs.to_start
+    ]
     added = new_nodes(snapshot, len(needs.to_add)) if _may_add(snapshot) else []
     return [*started, *added, *([] if snapshot.provider_problem else requested_nodes(snapshot))]
 

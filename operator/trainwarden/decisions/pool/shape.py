@@ -98,9 +98,9 @@ def possible_nodes(snapshot: PoolSnapshot) -> tuple[Node, ...]:
     if snapshot.spec.dry_run:
         return ()
     if snapshot.pool.keeps_nodes:
-        # Placement knows parked nodes, but not what one had whose device plugin stopped before its kubelet.
-        parked = snapshot.in_stage(Stage.OFF, Stage.STARTING)
-        return tuple(when_started(node, power) for node, power in parked if not node.gpus)
+        # Placement knows these nodes, but not the GPUs of one whose device plugin stopped before its kubelet.
+        scaled_down = snapshot.in_stage(Stage.OFF, Stage.STARTING)
+        return tuple(when_started(node, power) for node, power in scaled_down if not node.gpus)
     max_nodes = snapshot.pool.max_nodes
     count = _MAX_POSSIBLE if max_nodes is None else min(_MAX_POSSIBLE, max_nodes - len(snapshot.working))
     return tuple(filter(None, (new_node(snapshot, f"{snapshot.name}-new-{n}") for n in range(count))))

@@ -60,9 +60,9 @@ class PoolSnapshot:
         return [node for node in self.selected if node.name not in non_members]
 
     @cached_property
-    def parked(self) -> list[tuple[Node, PowerState]]:
+    def scaled_down(self) -> list[tuple[Node, PowerState]]:
         """The nodes that this monitor is turning off, has turned off, or is starting."""
-        states = ((node, power_state_of(node)) for node in self.selected if node.parked)
+        states = ((node, power_state_of(node)) for node in self.selected if node.is_scaled_down)
         return [(node, power) for node, power in states if power and power.monitor == self.name]
 
     @cached_property
@@ -95,7 +95,7 @@ class PoolSnapshot:
         return self.pod_changes.get(node, self.watched_since)
 
     def in_stage(self, *stages: Stage) -> list[tuple[Node, PowerState]]:
-        return [(node, power) for node, power in self.parked if power.stage in stages]
+        return [(node, power) for node, power in self.scaled_down if power.stage in stages]
 
     def use_of(self, node: Node) -> NodeUse | None:
         """None unless the latest round has read it, and is still fresh."""
@@ -134,7 +134,7 @@ class PoolSnapshot:
 
 
 def in_service(node: Node) -> bool:
-    return node.ready and not (node.unschedulable or node.parked or node.meta.deleted)
+    return node.ready and not (node.unschedulable or node.is_scaled_down or node.meta.deleted)
 
 
 def selected_nodes(spec: GPUMonitorSpec, cluster: Iterable[Node]) -> list[Node]:

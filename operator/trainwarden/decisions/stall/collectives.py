@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.decisions.stall.ranks import WorkerWait
 from trainwarden.protocol.waits import Collective, WaitKind
 
 _MAX_LOOKUPS = 200_000  # group sizes come from the pod, so they may be anything
@@ -14,17 +14,17 @@ _FAMILIES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", *_ROOTE
 
 @dataclass(eq=False)
 class OpenCollective:
-    entries: list[tuple[Waiter, Collective]] = field(default_factory=list)
-    missing: dict[int, Waiter] = field(default_factory=dict)  # by rank: known never to have entered it
+    entries: list[tuple[WorkerWait, Collective]] = field(default_factory=list)
+    missing: dict[int, WorkerWait] = field(default_factory=dict)  # by rank: known never to have entered it
     absent: list[int] = field(default_factory=list)  # members that are not in it now
 
     @property
     def size(self) -> int:
         return sum(len(waiter.wait.ranks) for waiter, _ in self.entries)
 
-    def versions(self) -> list[list[Waiter]]:
+    def versions(self) -> list[list[WorkerWait]]:
         """Its ranks, grouped by operation and size, smallest group first. Two groups can never match."""
-        found: dict[tuple[str, str], list[Waiter]] = {}
+        found: dict[tuple[str, str], list[WorkerWait]] = {}
         has_shapes = all(collective.shape for _, collective in self.entries)
         for waiter, collective in self.entries:
             if collective.sequence and (family := _family(collective.operation)):
@@ -32,7 +32,7 @@ class OpenCollective:
         return sorted(found.values(), key=count_ranks)
 
 
-def count_ranks(waiters: Sequence[Waiter]) -> int:
+def count_ranks(waiters: Sequence[WorkerWait]) -> int:
     return sum(len(waiter.wait.ranks) or 1 for waiter in waiters)
 
 
@@ -42,7 +42,7 @@ def _family(operation: str) -> str:
     return next((family for family in _FAMILIES if family.replace("_", "") in name), "")
 
 
-def match(waiters: Sequence[Waiter]) -> list[OpenCollective]:
+def match(waiters: Sequence[WorkerWait]) -> list[OpenCollective]:
     found: dict[tuple[str, int, range], OpenCollective] = {}
     for waiter in waiters:
         for each in waiter.wait.pending if waiter.wait.kind == WaitKind.PEERS else ():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainwarden.decisions.stall.collectives import OpenCollective, match
-from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.decisions.stall.ranks import WorkerWait
 from trainwarden.protocol.waits import STUCK, WaitKind
 
 
@@ -14,7 +14,7 @@ class Deadlock:
     seconds: float  # for which it has stood unchanged
 
 
-def find_deadlock(waiters: Sequence[Waiter]) -> Deadlock | None:
+def find_deadlock(waiters: Sequence[WorkerWait]) -> Deadlock | None:
     """Needs only the ranks that take part, so a worker that does not answer does not prevent a proof.
 
     None while any other rank is working, since it may be saving.
@@ -36,7 +36,9 @@ def find_deadlock(waiters: Sequence[Waiter]) -> Deadlock | None:
     return Deadlock(proof, min(wait.seconds for wait in waits))
 
 
-def _deadlocked_ranks(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) -> set[Waiter]:
+def _deadlocked_ranks(
+    waiters: Sequence[WorkerWait], collectives: Sequence[OpenCollective]
+) -> set[WorkerWait]:
     """The ranks none of whose collectives can ever finish, since a rank may be blocked in any of them.
 
     Starts from all waiting ranks, and removes each that has a collective which the rest do not block.
@@ -49,7 +51,7 @@ def _deadlocked_ranks(waiters: Sequence[Waiter], collectives: Sequence[OpenColle
     blocked_by = {
         each: set(each.missing.values()) & stuck for each in collectives if len(each.versions()) <= 1
     }
-    blocks: dict[Waiter, list[OpenCollective]] = {}
+    blocks: dict[WorkerWait, list[OpenCollective]] = {}
     for collective, blockers in blocked_by.items():
         for blocker in blockers:
             blocks.setdefault(blocker, []).append(collective)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainwarden.decisions.stall.collectives import OpenCollective, count_ranks, match
-from trainwarden.decisions.stall.ranks import Waiter
+from trainwarden.decisions.stall.ranks import WorkerWait
 from trainwarden.protocol.waits import Collective, WaitKind
 
 _MAX_CLAUSES = 3
@@ -18,7 +18,7 @@ class Explanation:
     gist: str  # changes only with the suspects, their kind of wait, and whether a line or collective is known
 
 
-def explain(waiters: Sequence[Waiter]) -> Explanation | None:
+def explain(waiters: Sequence[WorkerWait]) -> Explanation | None:
     waiters = [waiter for waiter in waiters if waiter.wait.detail or waiter.wait.place]
     if not waiters:
         return None
@@ -39,7 +39,7 @@ def explain(waiters: Sequence[Waiter]) -> Explanation | None:
     )
 
 
-def _suspects(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) -> list[Waiter]:
+def _suspects(waiters: Sequence[WorkerWait], collectives: Sequence[OpenCollective]) -> list[WorkerWait]:
     if halted := [each for each in waiters if each.wait.kind in (WaitKind.STOPPED, WaitKind.HOLDING_GIL)]:
         return halted
     missing = {waiter for collective in collectives for waiter in collective.missing.values()}
@@ -58,7 +58,7 @@ def _suspects(waiters: Sequence[Waiter], collectives: Sequence[OpenCollective]) 
     return _rarest(waiters)
 
 
-def _rarest(waiters: Sequence[Waiter]) -> list[Waiter]:
+def _rarest(waiters: Sequence[WorkerWait]) -> list[WorkerWait]:
     """The ranks at the least common place. Empty if all places are equally common."""
     groups = _groups(waiters)
     fewest = min(map(count_ranks, groups))
@@ -66,21 +66,21 @@ def _rarest(waiters: Sequence[Waiter]) -> list[Waiter]:
     return rarest if len(rarest) < len(waiters) else []
 
 
-def _groups(waiters: Sequence[Waiter]) -> list[list[Waiter]]:
-    groups: dict[object, list[Waiter]] = {}
+def _groups(waiters: Sequence[WorkerWait]) -> list[list[WorkerWait]]:
+    groups: dict[object, list[WorkerWait]] = {}
     for waiter in waiters:
         wait = waiter.wait
         groups.setdefault((wait.kind, wait.detail, wait.place, wait.pending[:1]), []).append(waiter)
     return list(groups.values())
 
 
-def _who(waiters: Sequence[Waiter]) -> str:
+def _who(waiters: Sequence[WorkerWait]) -> str:
     first, more = waiters[0], count_ranks(waiters) - 1
     name = f"rank {first.wait.ranks[0]}" if first.wait.ranks else f"worker {first.worker}"
     return f"{name} and {more} more" if more else name
 
 
-def _clause(group: Sequence[Waiter], inside: tuple[OpenCollective, Collective] | None) -> str:
+def _clause(group: Sequence[WorkerWait], inside: tuple[OpenCollective, Collective] | None) -> str:
     wait = group[0].wait
     doing = _in_collective(*inside) if inside else wait.detail
     words = [

@@ -7,7 +7,7 @@ from trainwarden.protocol.waits import STUCK, RankWait, WaitKind
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Waiter:
+class WorkerWait:
     """The ranks of one worker that are in the same state."""
 
     worker: int
@@ -19,7 +19,7 @@ def can_go_on(wait: RankWait, time_left: float) -> bool:
     return wait.timer < time_left if wait.kind == WaitKind.TIMER else wait.kind not in STUCK
 
 
-def frozen_for(waiters: Sequence[Waiter], time_left: float) -> float:
+def frozen_for(waiters: Sequence[WorkerWait], time_left: float) -> float:
     """For how long no rank has been able to go on. Those that wait for others then cannot either."""
     waits = [waiter.wait for waiter in waiters]
     if all(wait.kind == WaitKind.ENDED for wait in waits) or any(
@@ -29,7 +29,7 @@ def frozen_for(waiters: Sequence[Waiter], time_left: float) -> float:
     return min(wait.seconds for wait in waits)
 
 
-def locked_out_for(waiters: Sequence[Waiter], *, or_polling: bool) -> float:
+def locked_out_for(waiters: Sequence[WorkerWait], *, or_polling: bool) -> float:
     """For how long ranks have waited for a lock file while no other did anything that could remove it."""
     waiting = {WaitKind.LOCK_FILE, WaitKind.POLLING} if or_polling else {WaitKind.LOCK_FILE}
     kinds = {waiter.wait.kind for waiter in waiters}

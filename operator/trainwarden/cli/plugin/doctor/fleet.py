@@ -23,7 +23,7 @@ _GPU_PRESENT_LABELS = (
 
 
 async def check_nodes(session: Session) -> Results:
-    nodes = [node for node in await session.nodes() if not node.parked]
+    nodes = [node for node in await session.nodes() if not node.is_scaled_down]
     offering = [node for node in nodes if node.gpus]
     plugin = "Run the vendor's driver and device plugin there: NVIDIA's or AMD's GPU Operator has both."
     if not_offering := [
