@@ -123,24 +123,27 @@ def test_one_long_wait_for_the_gpu_is_told_from_a_loop_of_short_ones(pod, new_po
 
 
 @pytest.mark.parametrize(
-    ("sent_after_step", "received_after_step", "received_bytes", "is_request"),
+    ("sent_after_step", "received_after_step", "received_bytes", "segments_sent", "is_request"),
     [
-        (3, 3, 100, False),  # the step's collective, seen late by a tick of the kernel's clock
-        (3, -5, 100, False),
-        (-50, -60, 100, False),
-        (3, 3, 0, True),  # a new connection
-        (3, -500, 100, True),  # one that was kept alive
-        (100, 100, 100, True),
+        (3, 3, 100, 50, False),  # the step's collective, seen late by a tick of the kernel's clock
+        (3, -5, 100, 50, False),
+        (-50, -60, 100, 50, False),
+        (3, 3, 0, 50, True),  # a new connection
+        (3, -500, 100, 50, True),  # one that was kept alive
+        (100, 100, 100, 50, True),
+        (30, -500, 0, 50, False),  # NCCL's one-way connection
+        (30, -500, 0, 1, True),  # the first request on one that was opened ahead
     ],
 )
 def test_the_last_steps_traffic_is_no_unanswered_request(
-    pod, sent_after_step, received_after_step, received_bytes, is_request
+    pod, sent_after_step, received_after_step, received_bytes, segments_sent, is_request
 ):
     ages = f"{10_000 - sent_after_step}, 0, {10_000 - received_after_step}"
     source = f"""
     import struct
     from _trainwarden_hook.connections import Connection
-    connection = Connection("peer", struct.pack("=44x3I64x2Q", {ages}, 100, {received_bytes}), asked_at=1010)
+    info = struct.pack("=44x3I64x2Q20xI", {ages}, 100, {received_bytes}, {segments_sent})
+    connection = Connection("peer", info, asked_at=1010)
     print(connection.awaits_reply and connection.was_asked_after(1000))
     """
     start_script(pod, sys.executable, source, options=["--hold=0"])

@@ -49,6 +49,15 @@ def imitate_nccl(port):
     c10d._dump_fr_trace_json = lambda *_: b"{}"
 
 
+def one_way_connection():
+    """NCCL's socket transport has one for each direction, so the sender never hears a reply."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        sender = socket.create_connection(listener.getsockname())
+        in_background(drain, listener.accept()[0])
+    sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sender
+
+
 class Job:
     def __init__(self, rank):
         self.rank, self.is_chosen, self.device = rank, rank == RANKS - 1, "cpu"
@@ -67,6 +76,7 @@ class Job:
         self.meet(self.other_group)
         if BACKEND == "imitated":
             imitate_nccl(port)
+        self.one_way = one_way_connection() if BACKEND == "imitated" else None
         self.bar = tqdm.tqdm(file=sys.stderr, delay=1e9)  # for its monitor thread
         self.model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1).to(self.device))
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01)
@@ -77,6 +87,10 @@ class Job:
             self.optimizer.step()
             self.optimizer.zero_grad()
             time.sleep(step_seconds)
+            if self.one_way:
+                self.one_way.send(
+                    bytes(36)
+                )  # a GPU gets to the step's collective after the step has returned
 
     def tensor(self):
         return torch.ones(1, device=self.device)
@@ -112,6 +126,8 @@ def run(rank, scenario):
     job.meet()
     job.train(2)
     job.meet()
+    if BACKEND == "nccl":  # or a rank can exit with its last data unsent, and the others hang
+        dist.destroy_process_group()
 
 
 def main():

@@ -253,7 +253,9 @@ def slow_async_save(job):
         time.sleep(job.seconds)
 
     real, os.fsync = os.fsync, sync_slowly
-    dcp.async_save({"weights": torch.ones(3)}, checkpoint_id="saved", no_dist=True).result()
+    on_cpu = dist.new_group([job.rank], backend="gloo", use_local_synchronization=True)
+    state = {"weights": torch.ones(3)}
+    dcp.async_save(state, checkpoint_id="saved", process_group=on_cpu, no_dist=True).result()
 
 
 def one_native_call(job):

@@ -8,7 +8,8 @@ from time import monotonic
 
 from . import kernel, private, stats
 
-_TCP_INFO_BYTES = 136
+_TCP_INFO_BYTES = 160
+_STREAM_SEGMENTS = 8  # a request takes fewer
 _UNANSWERED_MILLISECONDS = 5000  # keep-alives are answered sooner
 _CLOCK_ERROR = 0.02  # the kernel counts these ages in ticks of up to 10 ms
 _TRANSFER_RATE = 16 * 1024  # bytes a second on one connection; keep-alives and heartbeats are a few hundred
@@ -20,15 +21,23 @@ class Connection:
         self.peer = peer
         since_sent, _, since_received = memoryview(info[44:56]).cast("I")
         acknowledged, received = memoryview(info[120:136]).cast("Q")
+        (segments_sent,) = memoryview(info[156:160]).cast("I")
+        self._is_one_way = not received and segments_sent >= _STREAM_SEGMENTS
         self._sent_at = asked_at - since_sent / 1000
         self._received_at = asked_at - since_received / 1000 if received else 0
+        self._silent_since = asked_at - since_received / 1000  # with nothing received, when it was opened
         self.bytes_moved = acknowledged + received
         self.awaits_reply = (
             acknowledged > 1 and since_sent <= since_received and since_received > _UNANSWERED_MILLISECONDS
         )
 
     def was_asked_after(self, step_end: float) -> bool:
-        """Data that went both ways just as the step ended is that step's collective, and no request."""
+        """The last step's collective is no request.
+
+        Gloo's goes both ways as the step ends. NCCL's goes later, on a one-way connection that is older.
+        """
+        if self._is_one_way and self._silent_since + _CLOCK_ERROR < step_end:
+            return False
         is_collective = self._sent_at - _CLOCK_ERROR < step_end < self._received_at + _CLOCK_ERROR
         return self._sent_at > step_end and not is_collective
 
