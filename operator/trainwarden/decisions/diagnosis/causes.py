@@ -19,7 +19,7 @@ class MeasuredWorker:
 
 
 @dataclass(frozen=True, slots=True)
-class Explanation:
+class ProbableCause:
     cause: Cause
     message: str
     worker: int | None = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from trainwarden.api.base import printable
 from trainwarden.api.diagnosis import Cause, Diagnosis, PendingDiagnosis
 from trainwarden.api.updating import updated
-from trainwarden.decisions.diagnosis.causes import Explanation, MeasuredWorker
+from trainwarden.decisions.diagnosis.causes import MeasuredWorker, ProbableCause
 from trainwarden.decisions.diagnosis.hardware import find_fault, find_throttling
 from trainwarden.decisions.diagnosis.model import find_divergence, find_plateau
 from trainwarden.decisions.diagnosis.stalls import describes_stall, explain_stall, find_hung_volume
@@ -22,7 +22,9 @@ _REPORTED_SCALE = 0.7
 
 _NO_FAULT = (Cause.NONE, Cause.UNKNOWN)
 _BOTTLENECKS = (Cause.DATA_LOADING, Cause.STORAGE, Cause.NETWORK, Cause.STRAGGLER)
-_TOO_EARLY = Explanation(Cause.UNKNOWN, "Not enough data yet: a diagnosis needs 30s of training and 5 steps.")
+_TOO_EARLY = ProbableCause(
+    Cause.UNKNOWN, "Not enough data yet: a diagnosis needs 30s of training and 5 steps."
+)
 
 
 def diagnose(
@@ -59,7 +61,7 @@ def diagnose(
     return _debounce(found, previous, now, delay=0 if is_first or has_recovered else _CLEAR_SECONDS)
 
 
-def _find_slowness(measured: Sequence[MeasuredWorker], previous: Diagnosis | None) -> Explanation | None:
+def _find_slowness(measured: Sequence[MeasuredWorker], previous: Diagnosis | None) -> ProbableCause | None:
     for earlier, scale in ((previous, _REPORTED_SCALE), (previous and previous.pending, _PENDING_SCALE)):
         if earlier and earlier.cause in _BOTTLENECKS:
             found = find_bottleneck(measured, scale)
@@ -75,24 +77,26 @@ def _unmeasured(workers: Sequence[Worker], measured: Sequence[MeasuredWorker]) -
 
 def _explain_no_fault(
     workers: Sequence[Worker], measured: Sequence[MeasuredWorker], previous: Diagnosis | None
-) -> Explanation:
+) -> ProbableCause:
     if unmeasured := _unmeasured(workers, measured):
         message = f"No measurements from {unmeasured[0]}: its collector is off, too old or unreachable."
-        return Explanation(Cause.UNKNOWN, message)
+        return ProbableCause(Cause.UNKNOWN, message)
     if not any(each.measured.step_seconds for each in measured):
         # A long checkpoint or evaluation says nothing about the steps around it.
         is_paused = any(each.measured.best_step_seconds for each in measured)
         if is_paused and previous and previous.cause in (Cause.NONE, *_BOTTLENECKS):
-            return Explanation(previous.cause, previous.message, previous.worker)
+            return ProbableCause(previous.cause, previous.message, previous.worker)
         return _TOO_EARLY
     if not any(each.measured.ranks for each in measured):
-        return Explanation(Cause.NONE, "No fault found. Without the hook, steps cannot be broken down.")
+        return ProbableCause(Cause.NONE, "No fault found. Without the hook, steps cannot be broken down.")
     if any(each.measured.asynchronous for each in measured):
-        return Explanation(Cause.NONE, "No fault found. The time that GPUs spend in collectives is unknown.")
-    return Explanation(Cause.NONE, "No fault found in the hardware, the workload or the model.")
+        return ProbableCause(
+            Cause.NONE, "No fault found. The time that GPUs spend in collectives is unknown."
+        )
+    return ProbableCause(Cause.NONE, "No fault found in the hardware, the workload or the model.")
 
 
-def _debounce(found: Explanation, previous: Diagnosis | None, now: float, delay: float) -> Diagnosis:
+def _debounce(found: ProbableCause, previous: Diagnosis | None, now: float, delay: float) -> Diagnosis:
     if previous is None:
         return _new_diagnosis(found, now)
     # A message that differs only in its numbers is not worth a write. Those without a fault have no numbers.
@@ -116,5 +120,5 @@ def _debounce(found: Explanation, previous: Diagnosis | None, now: float, delay:
     return previous if pending is previous.pending else updated(previous, pending=pending)
 
 
-def _new_diagnosis(found: Explanation, now: float) -> Diagnosis:
+def _new_diagnosis(found: ProbableCause, now: float) -> Diagnosis:
     return Diagnosis(cause=found.cause, worker=found.worker, message=printable(found.message), since=now)

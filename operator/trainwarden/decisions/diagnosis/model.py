@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause
-from trainwarden.decisions.diagnosis.causes import Explanation, MeasuredWorker
+from trainwarden.decisions.diagnosis.causes import MeasuredWorker, ProbableCause
 from trainwarden.protocol.measurements import Measurements
 
 # Three readings, since mixed precision overflows now and then, and a warm-up starts at a rate of zero.
@@ -14,23 +14,23 @@ _SAME_LOSS_SECONDS = 40
 _DIVERGED_ADVICE = "Resume from an earlier checkpoint with a lower learning rate or clipping. Check the data."
 
 
-def find_divergence(workers: Sequence[MeasuredWorker]) -> Explanation | None:
+def find_divergence(workers: Sequence[MeasuredWorker]) -> ProbableCause | None:
     if found := _longest(workers, lambda measured: measured.non_finite_for, _SUSTAINED_SECONDS):
         worker, blamed, lasted = found
         what = "loss" if worker.measured.loss is None else "gradient norm"
         if worker.measured.loss is None and worker.measured.gradient_norm is None:
             what = "loss or gradient norm"
         message = f"The {what} has been NaN or infinite for {lasted}, at step {worker.state.step or 0}."
-        return Explanation(Cause.MODEL_DIVERGED, f"{message} {_DIVERGED_ADVICE}", blamed)
+        return ProbableCause(Cause.MODEL_DIVERGED, f"{message} {_DIVERGED_ADVICE}", blamed)
     if found := _longest(workers, lambda measured: measured.exploded_for, _SUSTAINED_SECONDS):
         worker, blamed, lasted = found
         first, latest = _number(worker.measured.first_loss), _number(worker.measured.loss)
         message = f"The loss has gone from {first} to {latest}, and has been that high for {lasted}."
-        return Explanation(Cause.MODEL_DIVERGED, f"{message} {_DIVERGED_ADVICE}", blamed)
+        return ProbableCause(Cause.MODEL_DIVERGED, f"{message} {_DIVERGED_ADVICE}", blamed)
     return None
 
 
-def find_plateau(workers: Sequence[MeasuredWorker]) -> Explanation | None:
+def find_plateau(workers: Sequence[MeasuredWorker]) -> ProbableCause | None:
     """A loss that is only roughly flat does not count: over minutes, a healthy large model's is too."""
     if found := _longest(workers, lambda measured: measured.no_updates_for, _SUSTAINED_SECONDS):
         worker, blamed, lasted = found
@@ -38,7 +38,7 @@ def find_plateau(workers: Sequence[MeasuredWorker]) -> Explanation | None:
             f"The learning rate has been {_number(worker.measured.learning_rate)} for {lasted}, so the "
             "steps change nothing. Check its value, and the number of steps in its schedule."
         )
-        return Explanation(Cause.MODEL_PLATEAU, message, blamed)
+        return ProbableCause(Cause.MODEL_PLATEAU, message, blamed)
     # In a pipeline, all stages but the last may report a constant.
     with_loss = [worker for worker in workers if worker.measured.loss is not None]
     if with_loss and all(worker.measured.same_loss_for >= _SAME_LOSS_SECONDS for worker in with_loss):
@@ -48,7 +48,7 @@ def find_plateau(workers: Sequence[MeasuredWorker]) -> Explanation | None:
             f"The loss has been exactly {loss} for {lasted}. Check that gradients reach the weights and "
             "that the batches differ, or stop the job if it is done."
         )
-        return Explanation(Cause.MODEL_PLATEAU, message)
+        return ProbableCause(Cause.MODEL_PLATEAU, message)
     return None
 
 

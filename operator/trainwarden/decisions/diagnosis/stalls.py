@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause
-from trainwarden.decisions.diagnosis.causes import Explanation, MeasuredWorker, slowest_volume
+from trainwarden.decisions.diagnosis.causes import MeasuredWorker, ProbableCause, slowest_volume
 from trainwarden.protocol.waits import STUCK, WaitKind
 
 _HUNG_SECONDS = 10
@@ -18,7 +18,7 @@ def describes_stall(message: str) -> bool:
     return _SEE_STACKS in message or _CHECK_STORAGE in message
 
 
-def find_hung_volume(workers: Sequence[MeasuredWorker]) -> Explanation | None:
+def find_hung_volume(workers: Sequence[MeasuredWorker]) -> ProbableCause | None:
     """Only if the job makes no progress either: a job that does not use the volume keeps training."""
     hung = [
         worker
@@ -33,28 +33,28 @@ def find_hung_volume(workers: Sequence[MeasuredWorker]) -> Explanation | None:
         f"{volume.path} has not answered {hung[0].name} for {format_duration(volume.latency)}, and the job "
         f"makes no progress. {_CHECK_STORAGE}, and the node's connection to it."
     )
-    return Explanation(Cause.STORAGE, message, hung[0].index if len(hung) == 1 else None)
+    return ProbableCause(Cause.STORAGE, message, hung[0].index if len(hung) == 1 else None)
 
 
-def explain_stall(workers: Sequence[MeasuredWorker]) -> Explanation:
+def explain_stall(workers: Sequence[MeasuredWorker]) -> ProbableCause:
     quiet = min((worker.state.quiet for worker in workers), default=0)
     stalled = f"No progress for {format_duration(quiet)}" if quiet else "The job is stalled"
     if starved := [worker for worker in workers if worker.measured.ranks_waiting_for_data]:
         message = f"{stalled}: {starved[0].name} is stuck waiting for a batch. {_SEE_STACKS}"
-        return Explanation(Cause.DATA_LOADING, message, starved[0].index if len(starved) == 1 else None)
+        return ProbableCause(Cause.DATA_LOADING, message, starved[0].index if len(starved) == 1 else None)
     waiting = sum(worker.measured.ranks_waiting_for_peers for worker in workers)
     awaited = [worker for worker in workers if worker.measured.ranks_elsewhere]
     if waiting and len(awaited) == 1:
         message = (
             f"{stalled}: {waiting} of the ranks {'waits' if waiting == 1 else 'wait'} for {awaited[0].name}."
         )
-        return Explanation(Cause.DEADLOCK, f"{message} {_SEE_STACKS}", awaited[0].index)
+        return ProbableCause(Cause.DEADLOCK, f"{message} {_SEE_STACKS}", awaited[0].index)
     if waiting and not awaited:
         message = f"{stalled}: every rank waits for the others. Their collectives differ, or a link is down."
-        return Explanation(Cause.DEADLOCK, f"{message} {_SEE_STACKS}")
+        return ProbableCause(Cause.DEADLOCK, f"{message} {_SEE_STACKS}")
     if workers and all(_is_blocked(worker) for worker in workers):
-        return Explanation(Cause.DEADLOCK, f"{stalled}, and every rank is blocked. {_SEE_STACKS}")
-    return Explanation(
+        return ProbableCause(Cause.DEADLOCK, f"{stalled}, and every rank is blocked. {_SEE_STACKS}")
+    return ProbableCause(
         Cause.UNKNOWN, f"The job is stalled, and nothing shows what it waits for. {_SEE_STACKS}"
     )
 

@@ -9,7 +9,12 @@ from statistics import median
 from typing import NamedTuple
 
 from trainwarden.api.diagnosis import Cause
-from trainwarden.decisions.diagnosis.causes import Explanation, MeasuredWorker, format_seconds, slowest_volume
+from trainwarden.decisions.diagnosis.causes import (
+    MeasuredWorker,
+    ProbableCause,
+    format_seconds,
+    slowest_volume,
+)
 from trainwarden.protocol.measurements import Measurements, Split
 
 # Shares of the time. A single pause takes at most 20% of a window, so it cannot reach any of them.
@@ -42,7 +47,7 @@ class _Rank(NamedTuple):
         return f"rank {self.split.rank} ({self.worker.name})"
 
 
-def find_bottleneck(workers: Sequence[MeasuredWorker], scale: float) -> Explanation | None:
+def find_bottleneck(workers: Sequence[MeasuredWorker], scale: float) -> ProbableCause | None:
     """The thresholds are multiplied by `scale`."""
     ranks = [_Rank(worker, split) for worker in workers for split in worker.measured.ranks]
     if not ranks:
@@ -53,7 +58,7 @@ def find_bottleneck(workers: Sequence[MeasuredWorker], scale: float) -> Explanat
     return found or _find_straggler(ranks, scale) or _find_slow_link(ranks, scale)
 
 
-def _find_data_wait(ranks: Sequence[_Rank], scale: float) -> Explanation | None:
+def _find_data_wait(ranks: Sequence[_Rank], scale: float) -> ProbableCause | None:
     if not (found := _worst_rank(ranks, lambda split: split.data_wait, scale)):
         return None
     rank, blamed = found
@@ -66,19 +71,19 @@ def _find_data_wait(ranks: Sequence[_Rank], scale: float) -> Explanation | None:
             f"{waits}, and {volume.path} takes {format_seconds(volume.latency)} to answer a small request. "
             "Copy the data to a local disk, read larger files, or use a faster storage class."
         )
-        return _if_gpus_idle(rank, "wait for data", Explanation(Cause.STORAGE, message, blamed))
+        return _if_gpus_idle(rank, "wait for data", ProbableCause(Cause.STORAGE, message, blamed))
     storage = f"; the slowest volume answers in {format_seconds(volume.latency)}" if volume.path else ""
     message = f"{waits}{storage}. Give the DataLoader more workers and CPUs, or prepare the data beforehand."
-    return _if_gpus_idle(rank, "wait for data", Explanation(Cause.DATA_LOADING, message, blamed))
+    return _if_gpus_idle(rank, "wait for data", ProbableCause(Cause.DATA_LOADING, message, blamed))
 
 
-def _find_slow_saves(ranks: Sequence[_Rank], scale: float) -> Explanation | None:
+def _find_slow_saves(ranks: Sequence[_Rank], scale: float) -> ProbableCause | None:
     if not (found := _worst_rank(ranks, lambda split: split.checkpoint, scale)):
         return None
     rank, blamed = found
     saves = f"Saving takes {rank.split.checkpoint:.0%} of the time of {rank}"
     message = f"{saves}. Save less often or in the background, or use a faster storage class."
-    return _if_gpus_idle(rank, "save", Explanation(Cause.STORAGE, message, blamed))
+    return _if_gpus_idle(rank, "save", ProbableCause(Cause.STORAGE, message, blamed))
 
 
 def _worst_rank(
@@ -93,7 +98,7 @@ def _worst_rank(
     return rank, rank.worker.index if others and max(others) < lost / 2 else None
 
 
-def _if_gpus_idle(rank: _Rank, doing: str, found: Explanation) -> Explanation | None:
+def _if_gpus_idle(rank: _Rank, doing: str, found: ProbableCause) -> ProbableCause | None:
     """A waiting host matters only if its GPUs are idle meanwhile."""
     if not rank.worker.measured.asynchronous:
         return found
@@ -102,14 +107,14 @@ def _if_gpus_idle(rank: _Rank, doing: str, found: Explanation) -> Explanation | 
             f"The hosts {doing} for much of the time, but the GPUs may be working meanwhile. "
             "Add a GPUMonitor to find out."
         )
-        return Explanation(Cause.UNKNOWN, message)
+        return ProbableCause(Cause.UNKNOWN, message)
     if max(utilization) >= _BUSY_GPU:
         return None
     idle = f"The GPUs of {rank.worker.name} are at most {max(utilization):.0%} busy."
-    return Explanation(found.cause, f"{idle} {found.message}", found.worker)
+    return ProbableCause(found.cause, f"{idle} {found.message}", found.worker)
 
 
-def _find_straggler(ranks: Sequence[_Rank], scale: float) -> Explanation | None:
+def _find_straggler(ranks: Sequence[_Rank], scale: float) -> ProbableCause | None:
     """All ranks wait for the slowest, so the slowest is the one that waits least."""
     slowest = min(ranks, key=lambda rank: rank.split.communication)
     others = [rank for rank in ranks if rank.worker is not slowest.worker]
@@ -124,10 +129,10 @@ def _find_straggler(ranks: Sequence[_Rank], scale: float) -> Explanation | None:
         f"collectives and {slowest} only {slowest.split.communication:.0%}. Look for other load on its node, "
         f"or for work that only it does. {_PROFILE}"
     )
-    return Explanation(Cause.STRAGGLER, message, slowest.worker.index)
+    return ProbableCause(Cause.STRAGGLER, message, slowest.worker.index)
 
 
-def _find_slow_link(ranks: Sequence[_Rank], scale: float) -> Explanation | None:
+def _find_slow_link(ranks: Sequence[_Rank], scale: float) -> ProbableCause | None:
     least = min(ranks, key=lambda rank: rank.split.communication)
     share = least.split.communication
     if (
@@ -141,10 +146,10 @@ def _find_slow_link(ranks: Sequence[_Rank], scale: float) -> Explanation | None:
         f"collectives, while {least.worker.name} {_traffic(least.worker.measured)}. Check the links "
         "between the nodes, or send less: accumulate gradients, or use larger batches."
     )
-    return Explanation(Cause.NETWORK, message)
+    return ProbableCause(Cause.NETWORK, message)
 
 
-def _find_idle_gpu(workers: Sequence[MeasuredWorker], scale: float) -> Explanation | None:
+def _find_idle_gpu(workers: Sequence[MeasuredWorker], scale: float) -> ProbableCause | None:
     """A GPU that waits in a collective reads as busy, so the straggler is the one that reads as idle."""
     if len(workers) < 2 or not all(each.gpus.utilization and _is_steady(each.measured) for each in workers):
         return None
@@ -156,10 +161,10 @@ def _find_idle_gpu(workers: Sequence[MeasuredWorker], scale: float) -> Explanati
         f"A GPU of {slowest.name} is at most {own:.0%} busy, while those of the other workers read "
         f"{theirs:.0%}, as they do when they wait for it. Look for other load on its node. {_PROFILE}"
     )
-    return Explanation(Cause.STRAGGLER, message, slowest.index)
+    return ProbableCause(Cause.STRAGGLER, message, slowest.index)
 
 
-def _find_lossy_link(workers: Sequence[MeasuredWorker], scale: float) -> Explanation | None:
+def _find_lossy_link(workers: Sequence[MeasuredWorker], scale: float) -> ProbableCause | None:
     worker = max(workers, key=lambda worker: worker.measured.retransmitted or 0)
     measured = worker.measured
     step, best = measured.step_seconds or 0, measured.best_step_seconds or 0
@@ -174,7 +179,7 @@ def _find_lossy_link(workers: Sequence[MeasuredWorker], scale: float) -> Explana
         f"A step has gone from {format_seconds(best)} to {format_seconds(step)}, and {worker.name} "
         f"{_traffic(measured)}. Check the links between the nodes."
     )
-    return Explanation(Cause.NETWORK, message)
+    return ProbableCause(Cause.NETWORK, message)
 
 
 def _is_steady(measured: Measurements) -> bool:
