@@ -166,9 +166,10 @@ class Cluster:
         """
         claim = f"environment-{name}".replace(".", "-")
         prefix = self._volumes.claim(api, claim, tools.environment(name))
+        variables = {"PATH": f"{prefix}/bin:{images.PATH}", **tools.VARIABLES.get(name, {})}
         return {
             "image": images.BASE,
-            "env": [{"name": "PATH", "value": f"{prefix}/bin:{images.PATH}"}],
+            "env": [{"name": key, "value": value} for key, value in variables.items()],
             "data": [{"claimName": claim, "mountPath": str(prefix)}],
         }
 

@@ -57,6 +57,8 @@ _ENVIRONMENTS = {
     "jax": (["python=3.11", "jax", "optax", "tqdm"], "jax, optax, tqdm"),
     **{f"python3.{minor}": ([f"python=3.{minor}"], "site") for minor in range(8, 15)},
 }
+# conda-forge's TensorFlow asks for an executable stack, which glibc 2.41 and later refuse by default.
+VARIABLES = {"tensorflow": {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"}}
 _COMPILE_STANDARD_LIBRARY = (
     "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
 )
@@ -81,7 +83,7 @@ def environment(name: str) -> Path:
 
     def build(prefix: Path) -> None:
         _conda(prefix, specs)
-        run([prefix / "bin/python", "-I", "-c", f"import {modules}"], timeout=600)
+        run([prefix / "bin/python", "-I", "-c", f"import {modules}"], env=VARIABLES.get(name), timeout=600)
         if name.startswith("python"):
             # The packaged byte code is stale once unpacked, and PYTHONDONTWRITEBYTECODE would leave it so.
             run([prefix / "bin/python", "-I", "-c", _COMPILE_STANDARD_LIBRARY])
