@@ -97,9 +97,9 @@ class ApiServer:
     async def _watch(self, request):
         reply, ended = web.StreamResponse(), asyncio.Event()
         await reply.prepare(request)
-        self.watches.put_nowait(
-            SimpleNamespace(query=request.query, reply=reply, end=ended.set, cut=request.transport.abort)
-        )
+        watch = SimpleNamespace(path=request.path, query=request.query, reply=reply)
+        watch.end, watch.cut = ended.set, request.transport.abort
+        self.watches.put_nowait(watch)
         await ended.wait()
         return reply
 
@@ -370,6 +370,17 @@ async def test_sigterm_ends_the_operator_cleanly_before_it_is_ready(server, mome
     async with operator_process(free_port()) as process:
         while not any(request.path == moment for request in server.requests):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+        process.terminate()
+        log = (await process.communicate())[1].decode()
+    assert (process.returncode, "Traceback" in log, "ERROR" in log) == (0, False, False), log
+
+
+async def test_sigterm_ends_the_operator_cleanly_while_events_arrive(server):
+    async with operator_process(free_port()) as process:
+        while not (watch := await server.next_watch()).path.endswith("/trainingjobs"):
+            pass
+        deletions = ({"type": "DELETED", "object": job(f"job-{number}", 11)} for number in range(20_000))
+        await watch.reply.write(b"\n".join(map(server.encode, deletions)))
         process.terminate()
         log = (await process.communicate())[1].decode()
     assert (process.returncode, "Traceback" in log, "ERROR" in log) == (0, False, False), log

@@ -1,5 +1,6 @@
 """The kopf handlers. An event only updates a store; the controllers reconcile from their work queues."""
 
+import asyncio
 import logging
 from typing import Any, cast
 
@@ -28,8 +29,12 @@ async def start(settings: kopf.OperatorSettings, memo: kopf.Memo, **_: Any) -> N
 @kopf.on.cleanup()
 async def stop(memo: kopf.Memo, **_: Any) -> None:
     await _operator(memo).stop()
-    # If its API discovery is still running, kopf closes the session under it and logs that as errors.
+    # What is left is kopf's own shutdown, which logs harmless errors: if API discovery is still running it
+    # closes the session under it, and if an event is arriving it leaves asyncio that watch's generators.
     logging.getLogger("kopf").setLevel(logging.CRITICAL)
+    asyncio.get_running_loop().set_exception_handler(
+        lambda loop, error: "asyncgen" in error or loop.default_exception_handler(error)
+    )
 
 
 @kopf.on.login()
