@@ -68,3 +68,16 @@ async def test_the_leader_keeps_its_lease_when_every_write_takes_over_three_seco
     finally:
         keeping.cancel()
         api.within(NAME).delete("Lease", LEASE_NAME)
+
+
+async def test_a_replica_stopped_while_it_takes_the_lease_gives_it_up(api, proxy, kube):
+    def holder():
+        return (api.within(NAME).get("Lease", LEASE_NAME) or {}).get("spec", {}).get("holderIdentity")
+
+    leadership, proxy.write_delay = LeaderElector(kube, NAME), 60
+    acquiring = asyncio.create_task(leadership.acquire())
+    await asyncio.to_thread(wait_for, holder)
+    acquiring.cancel()
+    proxy.write_delay = 0
+    await leadership.release()
+    assert not holder()

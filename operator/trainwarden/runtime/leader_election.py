@@ -35,6 +35,7 @@ class LeaderElector:
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._lease: Json = {}
         self._leads_until = 0.0
+        self._may_have_acquired = False  # a write to take the Lease was sent, and not confirmed
 
     @property
     def leads(self) -> bool:
@@ -53,7 +54,9 @@ class LeaderElector:
                     holder in (None, "", self._identity)
                     or time.monotonic() - unchanged_since > _LEASE_SECONDS
                 ):
+                    self._may_have_acquired = True
                     await self._write_lease()
+                    self._may_have_acquired = False
                     log.info("leading as %s", self._identity)
                     return
             except ApiError as error:
@@ -82,7 +85,7 @@ class LeaderElector:
 
     async def release(self) -> None:
         """Lets another replica take over at once. Call it only when all work has stopped."""
-        if self.leads:
+        if self.leads or self._may_have_acquired:
             with contextlib.suppress(ApiError):
                 lease = await self._kube.request("GET", self._path, timeout=_REQUEST_TIMEOUT)
                 if lease["spec"].get("holderIdentity") == self._identity:
