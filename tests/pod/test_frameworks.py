@@ -65,7 +65,7 @@ for _ in tqdm.trange(6, mininterval=0):
 )
 def test_the_step_total_and_loss_are_the_frameworks_own(pod, environment, source, counts):
     python = tools.environment(environment) / "bin/python"
-    own = {"HOME": str(pod.root), "HF_HUB_OFFLINE": "1"}
+    own = {"HOME": str(pod.root), "HF_HUB_OFFLINE": "1", **tools.VARIABLES.get(environment, {})}
     start_script(pod, python, source, env=own, options=["--hold=0"])
     assert pod.exit_code(timeout=400) == 0, pod.stderr()
     state = pod.wait(lambda state: state.exit_code == 0)

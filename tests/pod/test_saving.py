@@ -21,7 +21,9 @@ PROGRAMS = REPO / "tests/e2e/programs"
 
 def start(job, framework="hugging_face", steps=60, *more, slow=True, source=None, output=None, **options):
     """`source` stands in for the script's last line, and can change the rest."""
-    python = tools.environment("tensorflow" if framework == "keras" else "transformers") / "bin/python"
+    environment = "tensorflow" if framework == "keras" else "transformers"
+    python = tools.environment(environment) / "bin/python"
+    options["env"] = tools.VARIABLES.get(environment, {}) | options.get("env", {})
     output = output or job.checkpoints / "out"
     output.parent.mkdir(parents=True, exist_ok=True)
     output.with_name("slow").touch()
