@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 import sys
@@ -102,6 +103,7 @@ def run(
         async with connect(settings) as operator:
             await handlers.run(operator)
 
+    gc.freeze()  # the libraries stay loaded, so no collection needs to scan them
     failure = ""
     try:
         asyncio.run(serve())

@@ -51,7 +51,7 @@ def with_collector(
     # Last, so that the time of the user's init containers does not count as the trainer's.
     spec.setdefault("initContainers", []).append(collector)
     spec.setdefault("volumes", []).extend(
-        {"name": _volume_name(folder), **copy.deepcopy(source)} for folder, source in _VOLUMES.items()
+        {"name": _volume_name(folder), **source} for folder, source in _VOLUMES.items()
     )
 
     progress = {"name": layout.PROGRESS_VARIABLE, "value": str(layout.ROOT / layout.PROGRESS_FILE)}
@@ -161,4 +161,4 @@ def _volume_name(folder: str) -> str:
 
 
 def _mount(folder: str) -> Json:
-    return {"name": _volume_name(folder), "mountPath": str(layout.ROOT / folder)}
+    return {"name": _volume_name(folder), "mountPath": f"{layout.ROOT}/{folder}"}

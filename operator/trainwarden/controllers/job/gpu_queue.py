@@ -14,9 +14,6 @@ from trainwarden.model.cluster import Pod
 
 log = logging.getLogger(__name__)
 
-# After each round it sleeps this many times as long as the round took.
-_SLEEP_FACTOR = 10
-
 
 class GpuQueue:
     """One round answers all jobs from one count, so that no GPU is promised twice."""
@@ -49,7 +46,7 @@ class GpuQueue:
             self._stale.clear()
             began = time.monotonic()
             self._allocate()
-            await asyncio.sleep((time.monotonic() - began) * _SLEEP_FACTOR)
+            await asyncio.sleep(_pause_after(time.monotonic() - began))
 
     def _allocate(self) -> None:
         before, self._allocations = self._allocations, {}
@@ -72,6 +69,11 @@ class GpuQueue:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if _occupies(old) != _occupies(new):
             self._stale.set()
+
+
+def _pause_after(round_seconds: float) -> float:
+    """Rounds get 2% of the time while that delays a job by at most 0.3 s, and never over 10%."""
+    return max(10 * round_seconds, min(50 * round_seconds, 0.3))
 
 
 def _drop_failing(fleet: Fleet, jobs: Iterable[PendingJob]) -> Iterator[PendingJob]:
