@@ -133,7 +133,7 @@ class Container:
         state = status.get("state", {})
         detail = state.get("terminated") or state.get("waiting") or {}
         return cls(
-            name=status["name"],
+            name=interned(status["name"]),
             running="running" in state,
             exit_code=detail.get("exitCode"),
             reason=detail.get("reason", ""),
@@ -202,8 +202,8 @@ class Pod:
         return cls(
             meta=Meta.from_body(body),
             demand=Demand.from_pod_spec(spec),
-            node=spec.get("nodeName", ""),
-            phase=status.get("phase", "Pending"),
+            node=interned(spec.get("nodeName", "")),
+            phase=interned(status.get("phase", "Pending")),
             ip=status.get("podIP", ""),
             claims_devices=bool(spec.get("resourceClaims")),
             gated=bool(spec.get("schedulingGates")),
