@@ -1,5 +1,6 @@
 """What the hook makes of a thread's wait, in plain Python and beside a stand-in for a GPU."""
 
+import os
 import sys
 
 import pytest
@@ -95,11 +96,31 @@ def start_on_gpu(pod, source, python=sys.executable):
         "x.run_backward(0)",
         "dozing.item()",
         "unheard_of()",
+        "native.load_then_spin(never)",
     ],
 )
 def test_without_a_recorder_a_wait_for_the_gpu_is_a_wait_for_peers_however_it_is_spelt(pod, call):
     start_on_gpu(pod, call)
     pod.wait(lambda state: state.waits[0].kind == WaitKind.PEERS and state.still > 1)
+
+
+# After a fork, the next write to any page is a fault.
+FORK_ON_REQUEST = """
+import os, threading
+def fork_on_request():
+    open(os.path.join(os.path.dirname(__file__), "request")).read()
+    os.waitpid(os.fork() or os._exit(0), 0)
+threading.Thread(target=fork_on_request).start()
+"""
+
+
+def test_a_stray_page_fault_does_not_turn_a_spinning_wait_into_work(pod):
+    os.mkfifo(pod.root / "request")
+    start_on_gpu(pod, FORK_ON_REQUEST + "native.spin_in_thread(never)\nunheard_of()")
+    pod.wait(lambda state: state.quiet > 3)
+    (pod.root / "request").write_text("")
+    asked = pod.state().quiet
+    pod.wait(lambda state: state.quiet > asked + 2 and state.waits[0].kind == WaitKind.PEERS, timeout=30)
 
 
 @pytest.mark.parametrize("work", ["native.compute(600)", "native.compute(600 + 0 * brief.item())"])

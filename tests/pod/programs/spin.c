@@ -1,4 +1,5 @@
 /* Waits as CUDA and NCCL's proxy thread do, and computes as a library does: in one call, without the GIL. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
@@ -23,6 +24,16 @@ void compute(int seconds) {
     volatile double sum = 0;
     for (time_t end = time(NULL) + seconds; time(NULL) < end;)
         for (int i = 0; i < 100000; i++) sum += i;
+}
+
+void *load_then_spin(void *is_done) {
+    for (int i = 0; i < 30; i++) {
+        char byte;
+        int file = open("/dev/zero", O_RDONLY);
+        if (read(file, &byte, 1) < 0 || close(file) < 0) return NULL;
+        usleep(100000);
+    }
+    return spin(is_done);
 }
 
 /* As a native client does: it asks from a thread that Python knows nothing of, and calls back. */

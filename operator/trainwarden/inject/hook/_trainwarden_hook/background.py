@@ -75,7 +75,11 @@ class Background:
         running = {
             each: usage for each in numbers if each not in ours and (usage := kernel.Usage(each)).is_active
         }
-        self._native = {each: before.get(each, usage) for each, usage in running.items()}
+        # Each is measured from its last work, so that work once done does not count for ever.
+        self._native = {
+            each: before[each] if each in before and not usage.has_worked_since(before[each]) else usage
+            for each, usage in running.items()
+        }
         return any(
             each in before and not usage.only_yields_since(before[each]) for each, usage in running.items()
         )

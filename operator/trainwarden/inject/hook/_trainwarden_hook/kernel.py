@@ -23,6 +23,7 @@ _TABLE = {"x86_64": _X86, "aarch64": _ARM}.get(os.uname().machine, {}) if sys.ma
 _CALLS = {number: name for name, numbers in _TABLE.items() for number in numbers}
 
 _FUTEX_WAIT_BITSET, _FUTEX_REALTIME, _TIMER_ABSTIME = 9, 256, 1
+_STRAY_FAULTS = 16  # a fork, or the kernel moving a page, makes even a spinning thread fault
 _MAX_DESCRIPTORS = 4096
 _TICKS = os.sysconf("SC_CLK_TCK")
 
@@ -47,15 +48,20 @@ class Usage:
         self.started_at = int(stat[19]) / _TICKS - time.clock_gettime(time.CLOCK_BOOTTIME) + time.monotonic()
         self.wakeups = _number_after(b"\nvoluntary_ctxt_switches:", status)
         self.preemptions = _number_after(b"\nnonvoluntary_ctxt_switches:", status)
-        self.transfers = (stat[7], stat[9], _number_after(b"syscr:", io), _number_after(b"syscw:", io))
+        self.minor_faults = int(stat[7])
+        self.transfers = (stat[9], _number_after(b"syscr:", io), _number_after(b"syscw:", io))
         try:
             self.cpu_seconds = time.clock_gettime(~thread << 3 | 6)  # Linux's number for a thread's CPU clock
         except OSError:
             self.cpu_seconds = 0
 
+    def has_worked_since(self, earlier: Usage) -> bool:
+        """It has read, written or touched new memory."""
+        return self.transfers != earlier.transfers or self.minor_faults > earlier.minor_faults + _STRAY_FAULTS
+
     def only_yields_since(self, earlier: Usage) -> bool:
         """As in `while (!done) sched_yield()`: many context switches, or much system time."""
-        if self.transfers != earlier.transfers:  # page faults, reads or writes
+        if self.has_worked_since(earlier):
             return False
         user, system = self.user_ticks - earlier.user_ticks, self.system_ticks - earlier.system_ticks
         preemptions = self.preemptions - earlier.preemptions

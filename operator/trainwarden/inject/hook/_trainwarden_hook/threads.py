@@ -83,6 +83,8 @@ class Thread:
         self.has_returned = not is_elsewhere and (self.has_returned or self.has_run)
         if self.has_moved or (self.has_run and not self.is_in_idle_loop):
             self.since, self._usage_at_start = monotonic(), self.usage
+        elif self.usage.has_worked_since(self._usage_at_start):  # one call may work first, and then wait
+            self._usage_at_start = self.usage
 
     @property
     def is_in_idle_loop(self) -> bool:
