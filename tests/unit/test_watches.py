@@ -23,6 +23,7 @@ from dev.host.processes import free_port
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import GROUP, TRAINING_JOBS, VERSION
 from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.clients.list_reply import ListReply
 from trainwarden.controllers import handlers
 from trainwarden.runtime import informer
 from trainwarden.runtime.health import liveness, serving
@@ -259,12 +260,14 @@ async def test_a_list_starts_over_at_once_when_its_continue_token_has_expired(se
     assert sum("continue" in request.query for request in server.requests) == 1
 
 
-def test_an_event_that_kopf_hands_over_after_a_newer_list_brings_no_deleted_object_back():
+async def test_an_event_that_kopf_hands_over_after_a_newer_list_brings_no_deleted_object_back():
+    async def page():
+        yield json.dumps({"items": [job("listed", 4)], "metadata": {"resourceVersion": "10"}}).encode()
+
     store = Store(TRAINING_JOBS, lambda body: SimpleNamespace(meta=Meta.from_body(body)))
     watch = KopfWatch(store, "")
-    watch.add_page({"items": [job("listed", 4)], "metadata": {"resourceVersion": "10"}}, is_first=True)
+    await watch.read_page(ListReply(page()), is_first=True)
     watch.handle("ADDED", job("deleted", 5))
-    watch.handle(None, job("listed", 4))
     watch.handle("ADDED", job("new", 11))
     assert names(store) == ["listed", "new"]
 

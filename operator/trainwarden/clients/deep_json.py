@@ -20,6 +20,16 @@ def loads(text: bytes) -> Any:
         return json.loads(truncate(text))
 
 
+def end_of_first(text: bytes) -> int | None:
+    """Where the object or array that the text begins with ends, if it does."""
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in (b"[", b"{")) - (token[0] in (b"]", b"}"))
+        if not depth:
+            return token.end()
+    return None
+
+
 def truncate(text: bytes) -> bytes:
     """With null for each value that lies too deep."""
     kept, depth, start = [], 0, 0

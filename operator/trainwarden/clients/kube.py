@@ -1,5 +1,6 @@
 """The Kubernetes API, with plain dictionaries as bodies and a timeout on every request."""
 
+import asyncio
 import json
 import os
 import socket
@@ -8,6 +9,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any, Self
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 import aiohttp
 from kubernetes.aio import config
@@ -18,12 +20,15 @@ from trainwarden.api.base import Json
 from trainwarden.api.meta import Key
 from trainwarden.api.names import Kind
 from trainwarden.clients import deep_json
+from trainwarden.clients.list_reply import ListReply
 from trainwarden.clients.tls import verify_like_kubectl
 
 TIMEOUT = 15.0
 _PAGE_SIZE = 500
 _CONNECTIONS = 24  # a third of a megabyte each
+_CONNECTIONS_PER_NAMESPACE = 16
 _JSON = "application/json"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class ApiError(Exception):
@@ -62,6 +67,8 @@ class Kube:
         # A leader that was frozen past its Lease must not write when it thaws.
         self.may_write: Callable[[], bool] = lambda: True
         self.on_reply: Callable[[str, int], None] = lambda method, status: None
+        self.shares_connections = False  # whether some are always left for requests about other namespaces
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     @classmethod
     async def connect(cls, context: str | None = None, max_connections: int = _CONNECTIONS) -> Self:
@@ -116,18 +123,36 @@ class Kube:
                 return None
             raise
 
-    async def list(
-        self, kind: Kind, namespace: str = "", *, labels: str = "", fields: str = ""
+    def list(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        only_metadata: bool = False,
     ) -> AsyncIterator[Json]:
         query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
-        async for page in self.pages(path_of(kind, namespace), query):
-            for item in page.get("items") or []:
-                yield item
+        return self.items(path_of(kind, namespace), query, accept=_METADATA_LIST if only_metadata else _JSON)
 
-    async def pages(self, path: str, query: dict[str, str], timeout: float = TIMEOUT) -> AsyncIterator[Json]:
+    async def items(
+        self,
+        path: str,
+        query: dict[str, str],
+        *,
+        accept: str = _JSON,
+        timeout: float = TIMEOUT,
+        on_page: Callable[[Json], None] = lambda metadata: None,
+    ) -> AsyncIterator[Json]:
+        """Those of every page, as they arrive. The timeout is for each page."""
+        limit = aiohttp.ClientTimeout(total=timeout)
         while True:
-            yield (page := await self.request("GET", path, query=query, timeout=timeout))
-            if not (token := page["metadata"].get("continue")):
+            async with self._send("GET", path, query, {"Accept": accept}, None, limit) as response:
+                page = ListReply(response.content.iter_any())
+                async for item in page.items():
+                    yield item
+            on_page(page.fields["metadata"])
+            if not (token := page.fields["metadata"].get("continue")):
                 return
             query = query | {"continue": token}
 
@@ -213,14 +238,15 @@ class Kube:
             url, headers = await self._prepare(path, query, headers)
             status = 0
             try:
-                reply = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
-                async with reply.response as response:
-                    status = response.status
-                    if status < 300:
-                        yield response
-                        return
-                    if status != 401 or not may_retry:
-                        raise api_error(status, await response.read())
+                async with self._share_of(path, timeout.total or TIMEOUT):
+                    reply = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
+                    async with reply.response as response:
+                        status = response.status
+                        if status < 300:
+                            yield response
+                            return
+                        if status != 401 or not may_retry:
+                            raise api_error(status, await response.read())
             except (aiohttp.ClientError, TimeoutError) as error:
                 status = 0
                 raise ApiError(0, f"no reply to {method} {path}: {str(error) or 'timed out'}") from error
@@ -228,6 +254,21 @@ class Kube:
                 self.on_reply(method, status)
             # The client library rereads a rotated token only once a minute.
             await _log_in(self._configuration, self._context)
+
+    @asynccontextmanager
+    async def _share_of(self, path: str, timeout: float) -> AsyncIterator[None]:
+        """A tenant's logs and admission webhooks can be slow, and its requests many."""
+        namespace = path.partition("/namespaces/")[2].partition("/")[0]
+        if not (self.shares_connections and namespace):
+            yield
+            return
+        share = self._shares.setdefault(namespace, asyncio.Semaphore(_CONNECTIONS_PER_NAMESPACE))
+        async with asyncio.timeout(timeout):
+            await share.acquire()
+        try:
+            yield
+        finally:
+            share.release()
 
     async def _before_sending(
         self, _session: object, _context: object, chunk: aiohttp.TraceRequestChunkSentParams

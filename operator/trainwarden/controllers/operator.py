@@ -116,6 +116,7 @@ async def connect(settings: Settings) -> AsyncIterator[Operator]:
         elector = LeaderElector(leasing, settings.namespace)
         metrics.LEADER.set_function(lambda: elector.leads)
         kube.on_reply = lambda method, status: metrics.API_REQUESTS.labels(method, status).inc()
+        kube.shares_connections = True
         kube.may_write = lambda: elector.leads
         forbidden = await access.forbidden_namespaces(kube, settings.job_namespaces)
         yield (operator := Operator(settings, kube, watching, elector, forbidden))

@@ -23,7 +23,7 @@ WATCH_TIMEOUT = WATCH_SECONDS + 3  # with the retry, a silent watch is replaced 
 CONNECT_TIMEOUT = 5
 LIST_TIMEOUT = 30
 RETRY_SECONDS = 1
-PAGE_SIZE = 100  # a pod takes 60 kB once parsed
+PAGE_SIZE = 100  # even of the largest objects, a page must arrive within LIST_TIMEOUT
 
 
 class Watch:
@@ -60,13 +60,16 @@ class Watch:
 
     async def lines(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         """Splits the reply to one watch request into its events."""
-        began, rest = time.monotonic(), b""
+        began, parts = time.monotonic(), list[bytes]()
         async for chunk in chunks:
-            *lines, rest = (rest + chunk).split(b"\n")
-            for line in filter(None, lines):
-                yield line
-        if rest:
-            yield rest
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                line, parts = b"".join([*parts, end]), []
+                if line:
+                    yield line
+            parts.append(rest)
+        if line := b"".join(parts):
+            yield line
         if time.monotonic() - began > WATCH_SECONDS / 2:
             self.succeeded()
         else:
@@ -94,13 +97,16 @@ class Informer(Watch):
 
     async def _list(self) -> None:
         uids, version = set(), ""
-        query = self._selectors | {"limit": str(PAGE_SIZE)}
-        async for page in self._kube.pages(self.path, query, timeout=LIST_TIMEOUT):
-            for body in page.pop("items") or []:  # popped, to be freed before the next page comes
-                uids.add(body["metadata"]["uid"])
-                self.handle("ADDED", body)
-            version = page["metadata"]["resourceVersion"]
+
+        def page_ended(metadata: Json) -> None:
+            nonlocal version
+            version = metadata["resourceVersion"]
             self.succeeded()
+
+        query = self._selectors | {"limit": str(PAGE_SIZE)}
+        async for body in self._kube.items(self.path, query, timeout=LIST_TIMEOUT, on_page=page_ended):
+            uids.add(body["metadata"]["uid"])
+            self.handle("ADDED", body)
         self.store.keep_only(uids, self.namespace, version)
         self._version = version
         self.synced.set()

@@ -3,6 +3,7 @@
 A handler is not told when a list is complete, what was deleted while a watch was down, or whether the
 watch still works. All that can be read from the replies to kopf's own requests. kopf also ends the process
 on a 404, an error in a watch, or JSON that is too deep, so those reach it in a form that it recovers from.
+And it would hold a whole page of a list in memory, so the items go to the store as they arrive.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from trainwarden.api.base import Json
 from trainwarden.api.names import Kind
 from trainwarden.clients import deep_json
 from trainwarden.clients.kube import Kube, api_error
+from trainwarden.clients.list_reply import ListReply
 from trainwarden.runtime.informer import LIST_TIMEOUT, WATCH_SECONDS, Watch
 from trainwarden.runtime.store import Store, is_no_older
 
@@ -30,8 +32,6 @@ class KopfWatch(Watch):
     def __init__(self, store: Store[Any], namespace: str) -> None:
         super().__init__(store, namespace)
         self._listed: set[str] = set()  # UIDs, in the pages so far
-        self._unhandled: set[str] = set()  # those that kopf has yet to pass to the handler
-        self._is_list_complete = False
         self._list_version = ""
 
     def handle(self, event_type: str | None, body: Json) -> None:
@@ -39,24 +39,17 @@ class KopfWatch(Watch):
         # An event may wait in kopf until after a newer list. If that list lacks its object, it is gone.
         if meta["uid"] in self._listed or not is_no_older(self._list_version, meta["resourceVersion"]):
             super().handle(event_type, body)
-        self._unhandled.discard(meta["uid"])
-        self._update_synced()
 
-    def add_page(self, page: Json, *, is_first: bool) -> None:
-        uids = {body["metadata"]["uid"] for body in page["items"]}
+    async def read_page(self, page: ListReply, *, is_first: bool) -> None:
         if is_first:
-            self._listed, self._unhandled = set(), set()
-        self._listed |= uids
-        self._unhandled |= uids
-        self._list_version = page["metadata"]["resourceVersion"]
-        self._is_list_complete = not page["metadata"].get("continue")
-        if self._is_list_complete:
-            self.store.keep_only(self._listed, self.namespace, self._list_version)
+            self._listed = set()
+        async for body in page.items():
+            self._listed.add(body["metadata"]["uid"])
+            self.handle("ADDED", body)
+        self._list_version = page.fields["metadata"]["resourceVersion"]
         self.succeeded()
-        self._update_synced()
-
-    def _update_synced(self) -> None:
-        if self._is_list_complete and not self._unhandled:
+        if not page.fields["metadata"].get("continue"):
+            self.store.keep_only(self._listed, self.namespace, self._list_version)
             self.synced.set()
 
 
@@ -89,7 +82,9 @@ class KopfWatches:
                 elif response.status >= 300:
                     raise api_error(response.status, await response.read())
                 elif watch:
-                    watch.add_page(await response.json(), is_first="continue" not in request.url.query)
+                    page = ListReply(response.content.iter_any())
+                    await watch.read_page(page, is_first="continue" not in request.url.query)
+                    cast(_Response, response).empty_page = {"metadata": page.fields["metadata"]}
                 return response
         except Exception as error:
             message = f"GET {request.url.path}: {str(error) or 'timed out'}"
@@ -101,8 +96,10 @@ class KopfWatches:
 
 
 class _Response(aiohttp.ClientResponse):
+    empty_page: Json | None = None  # in place of one whose items have gone to the store
+
     async def json(self, **_: Any) -> Any:
-        return deep_json.loads(await self.read())
+        return self.empty_page or deep_json.loads(await self.read())
 
 
 class _Events:
