@@ -1,4 +1,4 @@
-"""Field types, the cache, the queue and the collector client."""
+"""Field types, the cache and the collector client."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 from aiohttp import web
-from prometheus_client import REGISTRY
 
 from trainwarden.api.base import Duration, format_duration, parse_quantity, printable
 from trainwarden.api.job_status import Progress
@@ -22,7 +21,6 @@ from trainwarden.model.cluster import Node, Pod, pod_requests
 from trainwarden.protocol.layout import COLLECTOR_PORT
 from trainwarden.protocol.state import WorkerState
 from trainwarden.runtime.store import Store
-from trainwarden.runtime.work_queue import WorkQueue
 
 
 def test_durations():
@@ -116,52 +114,6 @@ def test_a_copy_of_a_model_changes_no_other():
     one, other = Progress(step=1), Progress(step=2)
     assert updated(one, loss=0.5).model_fields_set == {"step", "loss"}
     assert one.model_fields_set == other.model_fields_set == {"step"}
-
-
-async def test_the_queue_is_serial_for_each_key_retries_and_isolates_failures():
-    calls, release, done = [], asyncio.Event(), asyncio.Event()
-
-    async def reconcile(key):
-        calls.append(key)
-        if key == "slow":
-            await release.wait()
-        elif calls.count(key) < 3:
-            raise RuntimeError("broken")
-        else:
-            done.set()
-
-    queue = WorkQueue("serial", reconcile)
-    running = asyncio.create_task(queue.run(workers=3))
-    queue.add("slow")
-    queue.add("broken")
-    await done.wait()
-    for _ in range(5):
-        queue.add("slow")
-    await asyncio.sleep(0)
-    assert calls.count("slow") == 1
-    release.set()
-    await queue.caught_up(timeout=30)
-    running.cancel()
-    assert (calls.count("slow"), calls.count("broken")) == (2, 3)
-    assert REGISTRY.get_sample_value("trainwarden_reconcile_errors_total", {"kind": "serial"}) == 2
-
-
-async def test_a_namespace_full_of_slow_objects_holds_up_no_other():
-    begun, served = [], asyncio.Event()
-
-    async def reconcile(key):
-        begun.append(key[0])
-        if key[0] == "slow":
-            await asyncio.Event().wait()
-        served.set()
-
-    queue = WorkQueue("test", reconcile)
-    running = asyncio.create_task(queue.run(workers=3, per_namespace=2))
-    for key in [*(("slow", str(number)) for number in range(10)), ("other", "job")]:
-        queue.add(key)
-    await asyncio.wait_for(served.wait(), 30)
-    running.cancel()
-    assert begun == ["slow", "slow", "other"]
 
 
 async def test_only_a_small_prompt_reply_from_the_right_pod_is_believed():

@@ -63,7 +63,7 @@ async def test_it_commands_no_collector(kube):
     seen = JobSnapshot(job, workers=[Worker(0, pod, state=WorkerState(attempt=1))])
     decision = Decision(job.status, [StopWorker(seen.workers[0], Command(stop=1))])
     with pytest.raises(**DEPOSED):
-        await Executor(kube, Mock(), collectors, Mock(), Mock()).execute(seen, decision)
+        await Executor(kube, Mock(), collectors, Mock(), Mock(), Mock()).execute(seen, decision)
     collectors.send_command.assert_not_called()
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from trainwarden.clients.fan_out import for_each
 from trainwarden.clients.http import HttpResponse, send
 from trainwarden.model.cluster import Pod
 from trainwarden.protocol import delivery, news, state
@@ -21,8 +22,6 @@ from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH, spare_port
 from trainwarden.protocol.state import WorkerState
 
 _TIMEOUT = 3
-# For each job, so that one job's silent pods never use up connections that another needs.
-_CONCURRENT_REQUESTS = 256
 _MAX_HEADER_BYTES = 4096
 
 
@@ -50,18 +49,16 @@ class Collectors(asyncio.DatagramProtocol):
 
     async def get_states(self, pods: Sequence[Pod], job_uid: str) -> list[WorkerState | str]:
         """Each pod's state, or else why there is none."""
-        slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
 
         async def get_one(pod: Pod) -> tuple[WorkerState | str, float]:
-            async with slots:
-                answer, port = await self._discover(pod)
-                # The reply named this pod, so it is safe to send the token, which unlocks the texts.
-                if isinstance(answer, WorkerState) and answer.needs_token:
-                    full = await self._get_state(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
-                    answer = full if isinstance(full, WorkerState) else answer
-                return answer, time.monotonic()
+            answer, port = await self._discover(pod)
+            # The reply named this pod, so it is safe to send the token, which unlocks the texts.
+            if isinstance(answer, WorkerState) and answer.needs_token:
+                full = await self._get_state(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
+                answer = full if isinstance(full, WorkerState) else answer
+            return answer, time.monotonic()
 
-        replies = await asyncio.gather(*map(get_one, pods))
+        replies = await for_each(pods, get_one)
         now = time.monotonic()
         # Which worker failed first can be a matter of milliseconds, so count all ages to one moment.
         return [

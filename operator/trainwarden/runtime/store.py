@@ -59,15 +59,21 @@ class Store(Generic[R]):
 
     def index(self, group_of: Callable[[R], Hashable | None]) -> Callable[[Hashable], list[R]]:
         """A look-up of the objects in a group. Call it before the watch starts."""
+        return self.multi_index(lambda each: () if (group := group_of(each)) is None else (group,))
+
+    def multi_index(self, groups_of: Callable[[R], Collection[Hashable]]) -> Callable[[Hashable], list[R]]:
+        """The same, where an object can be in several groups. It names each only once."""
         groups: defaultdict[Hashable, set[Key]] = defaultdict(set)
 
         def regroup(old: R | None, new: R | None) -> None:
-            if old and (group := group_of(old)) is not None:
-                groups[group].discard(old.meta.key)
-                if not groups[group]:
-                    del groups[group]
-            if new and (group := group_of(new)) is not None:
-                groups[group].add(new.meta.key)
+            if old:
+                for group in groups_of(old):
+                    groups[group].discard(old.meta.key)
+                    if not groups[group]:
+                        del groups[group]
+            if new:
+                for group in groups_of(new):
+                    groups[group].add(new.meta.key)
 
         self._listeners.insert(0, regroup)
         return lambda group: [self._objects[key] for key in sorted(groups.get(group, ()))]

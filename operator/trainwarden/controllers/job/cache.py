@@ -1,8 +1,11 @@
 """What is cached for TrainingJobs, and which jobs each change concerns."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from trainwarden.api import names
+from trainwarden.api.job_status import Phase
 from trainwarden.api.meta import Key, Meta
 from trainwarden.api.names import JOB_LABEL, UID_LABEL
 from trainwarden.api.resource import is_edit
@@ -10,11 +13,16 @@ from trainwarden.api.trainingjob import TrainingJob, parse_training_job
 from trainwarden.controllers.context import Context
 from trainwarden.decisions.job.children import sort_pods
 from trainwarden.decisions.job.preemption import notice_on
+from trainwarden.decisions.job.prerequisites import claim_names
 from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.model.children import Claim, Job, Service, WarningEvent, label_value
 from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.evidence import Evidence
+from trainwarden.protocol import commands, delivery
 from trainwarden.runtime.store import CachedObject, R, Store
+
+_UNDER_WAY = (Phase.STARTING, Phase.RUNNING, Phase.RESTARTING)
+_OUR_ANNOTATIONS = (commands.ANNOTATION, delivery.DIGEST_ANNOTATION)
 
 
 class JobCache:
@@ -30,8 +38,8 @@ class JobCache:
         self.warnings = Store(names.EVENTS, WarningEvent.from_body, fields="type=Warning", namespaces=served)
 
         self._by_uid = self.training_jobs.index(lambda job: job.meta.uid)
-        self._by_namespace = self.training_jobs.index(lambda job: job.meta.namespace)
-        self._with_upstream = self.training_jobs.index(_namespace_if_it_has_upstream)
+        self._downstream_of = self.training_jobs.multi_index(_upstream_keys)
+        self._naming_claim = self.training_jobs.multi_index(_claim_keys)
         self.jobs_of = self.jobs.index(lambda job: job.meta.owner and job.meta.owner.uid)
         self.pods_of = self.pods.index(lambda pod: pod.meta.labels.get(UID_LABEL))
         self._pods_by_label = self.pods.index(_namespace_and_job_label)
@@ -46,11 +54,12 @@ class JobCache:
         self.warnings_about = self.warnings.index(lambda each: (each.meta.namespace, each.about.uid))
 
         self.running_workers = 0
+        self._workers_on_nodes: Counter[str] = Counter()  # by job UID
         self.pods.subscribe(self._count_workers)
 
         self._requeue = requeue
         self.training_jobs.subscribe(self._training_job_changed)
-        for store in (self.jobs, self.services, self.pods):
+        for store in (self.jobs, self.services):
             store.subscribe(self._requeue_owners)
         self.pods.subscribe(self._pod_changed)
         self.claims.subscribe(lambda old, new: self._requeue_users_of(_either(old, new).meta))
@@ -61,6 +70,13 @@ class JobCache:
     def sorted_pods(self, job: TrainingJob, batch_job: Job | None) -> tuple[list[Worker], list[Worker]]:
         pods = self._pods_by_label((job.meta.namespace, label_value(job.meta.name)))
         return sort_pods(job, batch_job, pods, lambda name: self.nodes.get(("", name)))
+
+    def is_under_way(self, key: Key) -> bool:
+        """Whether the job has pods to look after, or is between two attempts."""
+        job = self.training_jobs.get(key)
+        if not job or job.status.completion_time is not None:
+            return False
+        return job.meta.uid in self._workers_on_nodes or job.status.phase in _UNDER_WAY
 
     def deleted_pods(self, job_uid: str) -> list[Pod]:
         return list(self._deleted_pods.get(job_uid, ()))
@@ -86,14 +102,33 @@ class JobCache:
         if edited := is_edit(old, new):
             self._requeue(meta.key)
         if edited or (old and new and old.status.completion_time != new.status.completion_time):
-            for job in filter(_is_pending, self._with_upstream(meta.namespace)):
-                self._requeue(job.meta.key)
+            # Further downstream it matters only by closing or opening a circle.
+            upstream = {key for job in (old, new) if job for key in _upstream_keys(job)}
+            self._requeue_downstream(meta.key, all_the_way=any(map(self.training_jobs.get, upstream)))
+
+    def _requeue_downstream(self, key: Key, *, all_the_way: bool) -> None:
+        keys, seen = [key], {key}
+        for each in keys:
+            for job in self._downstream_of(each):
+                if job.meta.key not in seen:
+                    seen.add(job.meta.key)
+                    keys += [job.meta.key] if all_the_way else []
+                    if _is_pending(job):
+                        self._requeue(job.meta.key)
 
     def _count_workers(self, old: Pod | None, new: Pod | None) -> None:
         self.running_workers += _is_running_worker(new) - _is_running_worker(old)
+        for pod, change in ((new, 1), (old, -1)):
+            if pod and pod.node and (uid := pod.meta.labels.get(UID_LABEL)):
+                self._workers_on_nodes[uid] += change
+                if not self._workers_on_nodes[uid]:
+                    del self._workers_on_nodes[uid]
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """A stopped pod is removed within moments of showing its termination message."""
+        if old and new and _is_our_own_write(old, new):
+            return
+        self._requeue_owners(old, new)
         pod = _either(old, new)
         for job in self._by_label(_namespace_and_job_label(pod)) if pod.training_job else ():
             if job.meta.uid != pod.meta.labels.get(UID_LABEL):
@@ -102,12 +137,10 @@ class JobCache:
                 self._deleted_pods.setdefault(job.meta.uid, []).append(pod)
 
     def _requeue_users_of(self, claim: Meta) -> None:
-        for job in self._by_namespace(claim.namespace):
-            if job.spec and (job.spec.checkpoints or job.spec.data) and job.status.completion_time is None:
-                named = claim.name in (data.claim_name for data in job.spec.data)
-                own = job.status.checkpoints is not None and job.status.checkpoints.claim_name == claim.name
-                if named or own or _is_pending(job):
-                    self._requeue(job.meta.key)
+        for job in self._naming_claim(claim.key):
+            if job.status.completion_time is None:
+                self._requeue(job.meta.key)
+            self._requeue_downstream(job.meta.key, all_the_way=False)  # they may mount it by `fromJob`
 
     def _warning_changed(self, _: WarningEvent | None, new: WarningEvent | None) -> None:
         if new and (child := self.pods.get(new.about.key) or self.jobs.get(new.about.key)):
@@ -142,8 +175,21 @@ def _is_pending(job: TrainingJob) -> bool:
     return job.status.current.start_time is None and job.status.completion_time is None
 
 
-def _namespace_if_it_has_upstream(job: TrainingJob) -> str | None:
-    has_upstream = job.spec is not None and (
-        job.spec.depends_on or any(data.from_job for data in job.spec.data)
-    )
-    return job.meta.namespace if has_upstream else None
+def _is_our_own_write(old: Pod, new: Pod) -> bool:
+    """A pass for each would poll every collector of the job again."""
+    ours = {name: value for name, value in new.meta.annotations.items() if name in _OUR_ANNOTATIONS}
+    if ours.items() <= old.meta.annotations.items():
+        return False
+    return new == replace(old, meta=replace(old.meta, annotations={**old.meta.annotations, **ours}))
+
+
+def _upstream_keys(job: TrainingJob) -> set[Key]:
+    sources = [*job.spec.depends_on, *(data.from_job for data in job.spec.data)] if job.spec else []
+    return {(job.meta.namespace, name) for name in sources if name}
+
+
+def _claim_keys(job: TrainingJob) -> set[Key]:
+    claims = claim_names(job.meta.name, job.spec, {}) if job.spec else []
+    if job.status.checkpoints:
+        claims.append(job.status.checkpoints.claim_name)
+    return {(job.meta.namespace, name) for name in claims}

@@ -17,6 +17,7 @@ from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.collectors import Collectors
 from trainwarden.clients.extras import missing_extra
 from trainwarden.controllers.context import Context
+from trainwarden.controllers.job.annotator import Annotator
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.executor import ChildRejected, Executor
 from trainwarden.controllers.job.failure_reader import read_failure_details, refresh_cache
@@ -30,11 +31,10 @@ from trainwarden.decisions.job.refresh import refresh_seconds
 from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.decisions.reporting import Event
 from trainwarden.manifests.pod import PodSettings
+from trainwarden.runtime.lane import Lane
 from trainwarden.runtime.work_queue import WorkQueue
 
-# Most of a pass is spent waiting for collectors, and a silent one takes seconds.
-_WORKERS = 256
-_WORKERS_PER_NAMESPACE = 64
+_ANNOTATION_RETRY = 2.0
 _CREATE_RETRY = 15.0
 _TICKS_PER_REFRESH = 30
 _CATCHING_UP_SECONDS = 90
@@ -45,17 +45,23 @@ class JobController:
     def __init__(
         self, context: Context, settings: PodSettings, notification_address: tuple[str, int]
     ) -> None:
-        self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile)
+        # Most of such a pass is spent waiting for collectors, and a silent one takes seconds.
+        self._under_way = Lane(workers=256, per_namespace=64)
+        # These come by the thousand. Each needs a connection to the API server, and some must stay free.
+        self._waiting = Lane(workers=18, per_namespace=12, per_turn=2)
+        self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile, self._lane_of)
         self._kube, self._events = context.kube, context.events
         self._cache = cache = JobCache(context, self.queue.add)
         self.stores = cache.training_jobs, cache.jobs, cache.services, cache.claims, cache.warnings
         self._gpu_queue = GpuQueue(context, self.queue.add)
         self._notification_host, notification_port = notification_address
         self._collectors = Collectors(notification_port, self._on_pod_notification)
-        self._snapshots = SnapshotReader(context.kube, self._cache, self._collectors, settings)
-        self._executor = Executor(
-            context.kube, self._cache, self._collectors, settings, LogKeeper(context.kube, context.events)
+        self._annotator = annotator = Annotator(
+            context.kube, cache.pods, lambda key: self.queue.add_after(key, _ANNOTATION_RETRY)
         )
+        self._snapshots = SnapshotReader(context.kube, cache, self._collectors, settings, annotator)
+        logs = LogKeeper(context.kube, context.events)
+        self._executor = Executor(context.kube, cache, self._collectors, settings, logs, annotator)
         self._started_at = 0.0
         self._memories: dict[Key, JobMemory] = {}
 
@@ -80,15 +86,23 @@ class JobController:
                     self._cache.training_jobs.subscribe(tracing.job_changed)
             group = await stack.enter_async_context(asyncio.TaskGroup())
             group.create_task(self._collectors.listen(self._notification_host))
-            group.create_task(self.queue.run(_WORKERS, _WORKERS_PER_NAMESPACE))
+            group.create_task(self._annotator.run())
+            group.create_task(self.queue.run())
             # Every job that already waits must be back in the GPU queue before any is placed.
             await self.queue.caught_up(timeout=5)
             group.create_task(self._gpu_queue.run())
 
+    def _lane_of(self, key: Key) -> Lane:
+        return self._under_way if self._cache.is_under_way(key) else self._waiting
+
     def _on_pod_notification(self, pod_uid: str) -> None:
         for key in self._cache.owners(self._cache.workers_by_uid(pod_uid)):
-            if memory := self._memories.get(key):
-                self.queue.add_after(key, memory.notification_delay())
+            # The workers of a large job notify together, and one pass answers them all.
+            if key not in self.queue and (memory := self._memories.get(key)):
+                if delay := memory.notification_delay():
+                    self.queue.add_after(key, delay)
+                else:
+                    self.queue.add(key)
 
     async def _reconcile(self, key: Key) -> float | None:
         job = self._cache.training_jobs.get(key)

@@ -1,9 +1,7 @@
 """Carries out the actions of a decision whose status has been written."""
 
-import asyncio
 import time
-from collections.abc import Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, assert_never
 
 from trainwarden.api.base import Json
@@ -11,7 +9,9 @@ from trainwarden.api.job_status import Placement, TrainingJobStatus
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import ATTEMPT_ANNOTATION
 from trainwarden.clients.collectors import Collectors
+from trainwarden.clients.fan_out import for_each
 from trainwarden.clients.kube import ApiError, Kube
+from trainwarden.controllers.job.annotator import Annotator
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.log_keeper import LogKeeper
 from trainwarden.decisions.job import actions
@@ -25,27 +25,9 @@ from trainwarden.protocol import commands
 from trainwarden.protocol.delivery import DIGEST_ANNOTATION
 from trainwarden.runtime.store import Store
 
-_DIGESTS_A_SECOND = 75
-_DIGESTS_AT_ONCE = 64
-
 
 class ChildRejected(Exception):
     """A child cannot be created, and trying again at once would not help."""
-
-
-class _RateLimit:
-    """A new operator gives every pod a new digest. That must not crowd out the writes that matter."""
-
-    def __init__(self) -> None:
-        self._spent_until = 0.0
-
-    def take(self) -> bool:
-        now = time.monotonic()
-        if self._spent_until > now:
-            return False
-        self._spent_until = max(self._spent_until, now - _DIGESTS_AT_ONCE / _DIGESTS_A_SECOND)
-        self._spent_until += 1 / _DIGESTS_A_SECOND
-        return True
 
 
 @dataclass(frozen=True)
@@ -55,18 +37,15 @@ class Executor:
     collectors: Collectors
     settings: PodSettings
     logs: LogKeeper
-    _limit: _RateLimit = field(default_factory=_RateLimit)
+    annotator: Annotator
 
     async def execute(self, job: JobSnapshot, decision: actions.Decision) -> None:
         """Logs are read before their pods go. Then all changes run at once, and creations in their order."""
         for logs in decision.all_of(actions.KeepLogs):
             await self.logs.keep(job.meta, logs)
         changes = [each for each in decision.actions if isinstance(each, Change)]
-        writes = [self._execute(change, job, decision.status) for change in changes]
-        writes += self._renew_digests(job, decision)
-        for outcome in await asyncio.gather(*writes, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
+        self._renew_digests(job)
+        await for_each(changes, lambda change: self._execute(change, job, decision.status))
         for creation in (each for each in decision.actions if isinstance(each, Create)):
             await self._execute(creation, job, decision.status)
 
@@ -93,29 +72,23 @@ class Executor:
 
     async def _send(self, action: actions.WorkerCommand, job: JobSnapshot) -> None:
         """Sends a stop, start, save or dump: to the collector for speed, and to an annotation to last."""
-        pod, has_launcher = action.worker.pod, _has_launcher(action.worker)
+        pod, command = action.worker.pod, action.command
         assert pod is not None
-        annotations = {commands.ANNOTATION: action.command.encode()}
-        # A dump is over in a moment, and patches are most of what a restart costs the API server.
-        must_annotate = not isinstance(action, actions.DumpStacks)
-        if _needs_digest(action.worker, digest := self.collectors.token_digest(job.meta.uid)):
-            annotations[DIGEST_ANNOTATION], must_annotate = digest, True
-
-        async def post() -> bool:
-            return has_launcher and await self.collectors.send_command(pod, job.meta.uid, action.command)
-
+        annotations = {commands.ANNOTATION: command.encode()}
         self.kube.require_lead()
-        if must_annotate:
-            await asyncio.gather(post(), self._annotate(pod.meta, annotations))
-        elif not await post():
-            await self._annotate(pod.meta, annotations)
+        if not (
+            _has_launcher(action.worker) and await self.collectors.send_command(pod, job.meta.uid, command)
+        ):
+            await self.annotator.write(job.meta.key, pod.meta, annotations)
+        elif not isinstance(action, actions.DumpStacks):  # a dump is over in a moment
+            self.annotator.write_later(job.meta.key, pod.meta, annotations)
 
-    def _renew_digests(self, job: JobSnapshot, decision: actions.Decision) -> list[Coroutine[Any, Any, None]]:
-        """A collector knows this operator's token by its digest. A pod that gets a command gets that too."""
-        digest = self.collectors.token_digest(job.meta.uid)
-        commanded = {each.worker.index for each in decision.all_of(actions.WorkerCommand)}
-        pods = [w.pod for w in job.workers if w.pod and w.index not in commanded and _needs_digest(w, digest)]
-        return [self._annotate(p.meta, {DIGEST_ANNOTATION: digest}) for p in pods if self._limit.take()]
+    def _renew_digests(self, job: JobSnapshot) -> None:
+        """A collector knows this operator's token by its digest. An urgent write takes the digest along."""
+        renewal = {DIGEST_ANNOTATION: self.collectors.token_digest(job.meta.uid)}
+        for pod in (worker.pod for worker in job.workers if worker.pod and _has_launcher(worker)):
+            if not renewal.items() <= pod.meta.annotations.items():
+                self.annotator.write_later(job.meta.key, pod.meta, renewal)
 
     def _job_manifest(self, job: JobSnapshot, status: TrainingJobStatus, placement: Placement) -> Json:
         run = Run(int(status.submit_time or 0), int(time.time()), status.learned.stray_pods)
@@ -146,9 +119,6 @@ class Executor:
                 raise ChildRejected(f"{store.kind.name} {name} {NOT_OURS}") from error
             store.put(existing)
 
-    async def _annotate(self, pod: Meta, annotations: Json) -> None:
-        await self._patch(self.cache.pods, pod, metadata={"annotations": annotations})
-
     async def _patch(self, store: Store[Any], meta: Meta, **patch: Json) -> None:
         patch["metadata"] = {**patch.get("metadata", {}), "uid": meta.uid}
         try:
@@ -165,11 +135,6 @@ class Executor:
             # The template is immutable until Kueue has cleared the start time, which requeues the job.
             if error.status != 422:
                 raise
-
-
-def _needs_digest(worker: Worker, digest: str) -> bool:
-    annotations = worker.pod.meta.annotations if worker.pod else {}
-    return _has_launcher(worker) and annotations.get(DIGEST_ANNOTATION) != digest
 
 
 def _has_launcher(worker: Worker) -> bool:

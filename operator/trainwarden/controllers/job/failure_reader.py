@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +13,15 @@ from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import read_tail
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.decisions.job.snapshot import FailureDetails, JobSnapshot, Worker
+from trainwarden.decisions.job.wanted_logs import wanted_logs
 from trainwarden.protocol.layout import TRAINER
-from trainwarden.runtime.store import Store
+from trainwarden.runtime.store import Store, is_no_older
 
 _CRASH_LOG_LINES = 200
 _DUMP_LOG_LINES = 2000
 _LOGS_AT_ONCE = 8
+_LOGS_ALWAYS_READ = 64
+_LOG_SECONDS = 0.25
 _MAX_FETCHED = 32
 
 
@@ -30,23 +34,36 @@ async def refresh_cache(kube: Kube, cache: JobCache, job: TrainingJob) -> None:
     workers, _ = cache.sorted_pods(job, cache.jobs.get(key))
     keys = [worker.pod.meta.key for worker in workers if worker.pod]
     # By name if it can: for a list, the API server goes through every pod of the namespace.
-    if len(keys) == len(workers) <= _MAX_FETCHED:
+    if not len(keys) == len(workers) <= _MAX_FETCHED:
+        keys = await _changed_pods(kube, cache, job.meta)
+    if len(keys) <= _MAX_FETCHED:
         await asyncio.gather(*(_fetch(kube, cache.pods, key) for key in keys))
         return
-    cached, listed = cache.pods_of(uid), set()
     async for body in kube.list(cache.pods.kind, namespace, labels=f"{UID_LABEL}={uid}"):
-        listed.add(body["metadata"]["uid"])
         cache.pods.put(body)
-    for pod in cached:
-        if pod.meta.uid not in listed and pod.meta.namespace == namespace:
-            cache.pods.remove(pod.meta.key, pod.meta.uid)
+
+
+async def _changed_pods(kube: Kube, cache: JobCache, job: Meta) -> list[Key]:
+    """Those of which the cache is behind. It drops those that are gone."""
+    pods, changed = cache.pods, []
+    unlisted = {pod.meta.uid: pod.meta for pod in cache.pods_of(job.uid)}
+    listed = kube.list(pods.kind, job.namespace, labels=f"{UID_LABEL}={job.uid}", only_metadata=True)
+    async for body in listed:
+        meta = body["metadata"]
+        unlisted.pop(meta["uid"], None)
+        cached = pods.get(key := (job.namespace, meta["name"]))
+        if not cached or not is_no_older(cached.meta.version, meta["resourceVersion"]):
+            changed.append(key)
+    for gone in unlisted.values():
+        if gone.namespace == job.namespace:
+            pods.remove(gone.key, gone.uid)
+    return changed
 
 
 async def read_failure_details(kube: Kube, job: JobSnapshot) -> FailureDetails:
     current, batch_job = job.resource.status.current, job.batch_job
-    stalled = current.dump_time is not None
-    wanted = [worker for worker in job.workers if worker.has_run and (stalled or _has_failed(worker))]
-    logs = await _tails(kube, wanted, _DUMP_LOG_LINES if stalled or current.wait else _CRASH_LOG_LINES)
+    has_stacks = current.dump_time is not None or current.wait
+    logs = await _tails(kube, wanted_logs(job), _DUMP_LOG_LINES if has_stacks else _CRASH_LOG_LINES)
     if batch_job and any(not worker.pod and worker.index in batch_job.completed for worker in job.workers):
         return FailureDetails(logs, await _stopped_by_kubelet(kube, batch_job.meta))
     return FailureDetails(logs)
@@ -61,17 +78,22 @@ async def _fetch(kube: Kube, store: Store[Any], key: Key) -> None:
 
 
 async def _tails(kube: Kube, workers: Sequence[Worker], lines: int) -> dict[int, str]:
-    slots = asyncio.Semaphore(_LOGS_AT_ONCE)
+    """Of the first few, and of as many more as there is time for."""
 
-    async def tail(pod: Meta) -> str:
-        async with slots:
+    async def read_next() -> None:
+        for number, worker in unread:
+            if number >= _LOGS_ALWAYS_READ and time.monotonic() > deadline:
+                return
+            assert worker.pod is not None
             try:
-                return await read_tail(kube, pod, lines)
+                logs[worker.index] = await read_tail(kube, worker.pod.meta, lines)
             except ApiError:
-                return ""  # a restart does not wait for a log that cannot be read
+                logs[worker.index] = ""  # a restart does not wait for a log that cannot be read
 
-    pods = {worker.index: worker.pod.meta for worker in workers if worker.pod and worker.has_ready_node}
-    return dict(zip(pods, await asyncio.gather(*map(tail, pods.values())), strict=True))
+    logs: dict[int, str] = {}
+    unread, deadline = enumerate(workers), time.monotonic() + _LOG_SECONDS
+    await asyncio.gather(*(read_next() for _ in range(_LOGS_AT_ONCE)))
+    return logs
 
 
 async def _stopped_by_kubelet(kube: Kube, batch_job: Meta) -> frozenset[int]:
@@ -81,9 +103,3 @@ async def _stopped_by_kubelet(kube: Kube, batch_job: Meta) -> frozenset[int]:
     pods = [event["involvedObject"]["name"] async for event in events]
     matches = (re.fullmatch(rf"{batch_job.name}-(\d+)-\w+", pod) for pod in pods)
     return frozenset(int(match[1]) for match in matches if match)
-
-
-def _has_failed(worker: Worker) -> bool:
-    return not worker.is_running or bool(
-        worker.state and (worker.state.exit_code or worker.state.rank_exit_code)
-    )

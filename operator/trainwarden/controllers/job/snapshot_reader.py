@@ -8,6 +8,7 @@ from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.collectors import Collectors
 from trainwarden.clients.kube import Kube
+from trainwarden.controllers.job.annotator import Annotator
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.log_watch import LogWatch
 from trainwarden.controllers.job.validation import ValidatedSpec, validate
@@ -48,6 +49,7 @@ class SnapshotReader:
     cache: JobCache
     collectors: Collectors
     settings: PodSettings
+    annotator: Annotator
 
     async def read(self, job: TrainingJob, memory: JobMemory) -> JobSnapshot:
         spec, status = job.spec, job.status
@@ -97,7 +99,7 @@ class SnapshotReader:
             batch_job=batch_job,
             old_jobs=[other for other in owned if other is not batch_job],
             service=cache.services.get((namespace, children.service_name(name))),
-            workers=workers,
+            workers=list(map(self.annotator.as_written, workers)),
             old_workers=old_workers,
             deleted_pods=cache.deleted_pods(job.meta.uid),
             claims=claims,

@@ -27,6 +27,7 @@ from trainwarden.decisions.pool.lifecycle import advance_orphan, is_orphan
 from trainwarden.decisions.pool.steps import EmitEvent
 from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.power import power_state_of
+from trainwarden.runtime.lane import Lane
 from trainwarden.runtime.store import Store
 from trainwarden.runtime.work_queue import WorkQueue
 
@@ -47,7 +48,8 @@ class MonitorController:
         self._readers = PrometheusReaders(context, connect)
         self._reconcilers: dict[str, MonitorReconciler] = {}
         self.metrics = MonitorMetrics(context, self._cache.monitors, self._reconcilers)
-        self.queue = WorkQueue(GPU_MONITORS.name, self._reconcile)
+        lane = Lane(_WORKERS)
+        self.queue = WorkQueue(GPU_MONITORS.name, self._reconcile, lambda _: lane)
         self.stores: Sequence[Store[Any]] = [self._cache.monitors]
         self._cache.monitors.subscribe(self._monitor_changed)
         context.nodes.subscribe(self._node_changed)
@@ -58,7 +60,7 @@ class MonitorController:
         self._cache.pod_changes.clear()
         REGISTRY.register(self.metrics)
         try:
-            await self.queue.run(_WORKERS)
+            await self.queue.run()
         finally:
             REGISTRY.unregister(self.metrics)
             for name in list(self._reconcilers):

@@ -137,7 +137,13 @@ def _suspect(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -> S
     logs, number = job.failure_details.logs if job.failure_details else {}, status.current.dump
     dumps = {w.index: stacks.parse(logs.get(w.index, ""), number) for w in job.workers if w.is_running}
     found = explain([_with_exact_line(each, dumps.get(each.worker, [])) for each in signals.waiters])
-    return Suspect(found.worker, found.description) if found else find_suspect(dumps)
+    if found:
+        return Suspect(found.worker, found.description)
+    suspect, asked = find_suspect(dumps), sum(w.is_running and w.has_ready_node for w in job.workers)
+    if suspect and len(logs) < asked:
+        partial = f"{suspect.description} (there was time to read {len(logs)} of {asked} workers' stacks)"
+        return replace(suspect, description=partial)
+    return suspect
 
 
 def _with_exact_line(waiter: WorkerWait, dump: list[RankStack]) -> WorkerWait:
