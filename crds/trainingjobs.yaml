@@ -27,6 +27,14 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.reason
+    - name: Priority
+      type: string
+      jsonPath: .spec.priorityClassName
+      priority: 1
+    - name: Position
+      type: integer
+      jsonPath: .status.queuePosition
+      priority: 1
     - name: Vendor
       type: string
       jsonPath: .status.accelerator.vendor
@@ -273,6 +281,12 @@ spec:
                 maxItems: 8
                 minItems: 1
                 type: array
+              priorityClassName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: A PriorityClass. Jobs queue by its value, and preempt lower ones unless its policy
+                  is `Never`.
               vendorPolicy:
                 default: Sticky
                 description: '`Sticky` keeps the vendor once the job has trained on it. `Portable` lets new pods
@@ -654,6 +668,30 @@ spec:
               restarts:
                 description: Restarts charged to `restarts.limit`. An hour of steady progress clears it.
                 type: integer
+              queuePosition:
+                type: integer
+                description: 'Its place among the jobs that wait for the same nodes or quota. Above 10, rounded
+                  up: 30, 100, 300.'
+              preemption:
+                properties:
+                  time:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  message:
+                    description: Whom it stopped. Jobs in other namespaces are not named.
+                    type: string
+                  victims:
+                    description: The UIDs of those TrainingJobs.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - time
+                - message
+                - victims
+                type: object
+                description: The last time in this run that it preempted other jobs.
               accelerator:
                 properties:
                   vendor:
@@ -831,6 +869,7 @@ spec:
                       - Crashed
                       - OutOfMemory
                       - Disrupted
+                      - Preempted
                       - NodeLost
                       - GPUFault
                       - Suspended
@@ -900,7 +939,7 @@ spec:
               submitTime:
                 format: date-time
                 type: string
-                description: 'When this run was asked for: its place in the queue.'
+                description: When this run was asked for. Among jobs of one priority, the oldest goes first.
               startTime:
                 format: date-time
                 type: string
@@ -964,6 +1003,10 @@ spec:
                   queue:
                     type: string
                     description: The Kueue queue that it was sent to.
+                  gated:
+                    description: Whether its pods are kept from the scheduler until pods of lower priority have
+                      stopped.
+                    type: boolean
                   refusedTime:
                     format: date-time
                     type: string

@@ -86,6 +86,12 @@ rules:
 - apiGroups: ['']
   resources: [events]
   verbs: [create]
+- apiGroups: ['']
+  resources: [persistentvolumes]
+  verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
 - apiGroups: [trainwarden.dev]
   resources: [trainingjobs]
   verbs: [list, watch]
@@ -112,6 +118,9 @@ rules:
   verbs: [create]
 - apiGroups: ['']
   resources: [events]
+  verbs: [list, watch]
+- apiGroups: ['']
+  resources: [resourcequotas, limitranges]
   verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

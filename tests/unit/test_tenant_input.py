@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from dev import REPO
 from tests.static.docs import pages
 from tests.support.jobs import training_job
+from tests.unit.job.fleets import fleet_of, run_round
 from tests.unit.job.world import World, training
 from trainwarden.api import gpumonitor, trainingjob
 from trainwarden.api.base import MAX_MESSAGE
@@ -20,8 +21,6 @@ from trainwarden.api.meta import Meta, Owner
 from trainwarden.api.schema import root_schema
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.clients import deep_json
-from trainwarden.decisions.placement.groups import Fleet
-from trainwarden.decisions.placement.queue import allocate
 from trainwarden.manifests.pod import JobInputs, PodSettings, child_labels, pod_template
 from trainwarden.model.cluster import Demand, Pod
 from trainwarden.protocol.state import WorkerState
@@ -143,8 +142,8 @@ def test_gpus_are_not_counted_as_a_jobs_own_because_their_holder_wears_its_label
         ("other", "Job", False),
     ):
         meta = Meta("pod", namespace, labels=child_labels(world.meta), owner=Owner("v1", owner, "a", "b"))
-        fleet = Fleet([world.nodes["n0"]], [Pod(meta, Demand({"nvidia.com/gpu": 8}), "n0", "Running")])
-        assert allocate(fleet, [world.pending_job])[world.meta.key].fits == fits
+        fleet = fleet_of([world.nodes["n0"]], [Pod(meta, Demand({"nvidia.com/gpu": 8}), "n0", "Running")])
+        assert run_round(fleet, [world.pending_job]).allocations[world.meta.key].fits == fits
 
 
 EXTREMES = st.sampled_from([0, 1, 255, 1e-320, 10 * 365 * 86400, 2**53, -1e308, True, None])

@@ -42,4 +42,6 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 # For the logs that outlive pods. It can read none.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+# The queue hands out a namespace's quota in order.
+- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list, watch]}
 {{- end }}

@@ -17,6 +17,9 @@ rules:
   # Placement and power-off must see every pod, and Events are also about nodes and others' workloads.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Nobody is preempted on a node that the preemptor's volumes cannot reach.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   {{- if not .Values.watchNamespaces }}
   {{- include "trainwarden.jobRules" . | nindent 2 }}
   {{- end }}

@@ -23,12 +23,17 @@ class EndReason(StrEnum):
     CRASHED = "Crashed"
     OUT_OF_MEMORY = "OutOfMemory"
     DISRUPTED = "Disrupted"
+    PREEMPTED = "Preempted"
     NODE_LOST = "NodeLost"
     GPU_FAULT = "GPUFault"
     SUSPENDED = "Suspended"
     SPEC_CHANGED = "SpecChanged"
     REQUESTED = "Requested"
     MAX_RUN_TIME = "MaxRunTimeExceeded"
+
+
+# After these the job waits its turn again, which is no part of a restart.
+BACK_TO_QUEUE = (EndReason.SUSPENDED, EndReason.PREEMPTED)
 
 
 class JobReason(StrEnum):
@@ -41,12 +46,14 @@ class JobReason(StrEnum):
     SCHEDULE_TIMEOUT = "ScheduleTimeout"
     QUEUED = "Queued"
     WAITING_IN_LINE = "WaitingInLine"
+    PREEMPTING = "Preempting"
     INSUFFICIENT_GPUS = "InsufficientGPUs"
     NO_MATCHING_NODES = "NoMatchingNodes"
     SUSPENDED = "Suspended"
     BACK_OFF = "BackOff"
     STOPPING_OLD_PODS = "StoppingOldPods"
     INVALID_SPEC = "InvalidSpec"
+    PRIORITY_CLASS_MISSING = "PriorityClassMissing"
     NAME_TAKEN = "NameTaken"
     QUOTA_EXCEEDED = "QuotaExceeded"
     POD_SECURITY_VIOLATION = "PodSecurityViolation"

@@ -251,6 +251,8 @@ class TrainingJobSpec(Model):
     """GPUs for each pod. Ignored on CPU."""
     accelerators: list[Accelerator] = Field(min_length=1, max_length=8)
     """Where the job can run, in order of preference. It takes the first on which all workers fit."""
+    priority_class_name: ObjectName | None = None
+    """A PriorityClass. Jobs queue by its value, and preempt lower ones unless its policy is `Never`."""
     vendor_policy: Literal["Sticky", "Portable"] = "Sticky"
     """`Sticky` keeps the vendor once the job has trained on it. `Portable` lets new pods change vendor."""
     framework: Literal["PyTorch", "TensorFlow", "JAX", "None"] = "PyTorch"
@@ -289,6 +291,12 @@ class TrainingJobSpec(Model):
         containers = self.template.spec.get("containers") if self.template else None
         trainers = (c for c in containers or [] if isinstance(c, dict) and c.get("name") == "trainer")
         return bool(self.command) or any(each.get("command") for each in trainers)
+
+    @property
+    def priority_class(self) -> str:
+        """The name of the pods' PriorityClass, from the template or the spec."""
+        own = self.template.spec.get("priorityClassName") if self.template else None
+        return own if own and isinstance(own, str) else self.priority_class_name or ""
 
     @property
     def save_seconds(self) -> int:

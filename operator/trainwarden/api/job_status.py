@@ -142,10 +142,21 @@ class Placement(Model):
     """Whether its pods have the collector."""
     queue: str | None = None
     """The Kueue queue that it was sent to."""
+    gated: bool = False
+    """Whether its pods are kept from the scheduler until pods of lower priority have stopped."""
     refused_time: Time | None = None
     """Since when the scheduler has found no node for one of its pods."""
     partial_time: Time | None = None
     """Since when some of its pods have had a node and others not."""
+
+
+class Preemption(Model):
+    time: Time
+    """When it began."""
+    message: str
+    """Whom it stopped. Jobs in other namespaces are not named."""
+    victims: list[str]
+    """The UIDs of those TrainingJobs."""
 
 
 class StepAt(Model):
@@ -272,6 +283,10 @@ class TrainingJobStatus(Model):
     """The attempt with which this run began."""
     restarts: int = 0
     """Restarts charged to `restarts.limit`. An hour of steady progress clears it."""
+    queue_position: int | None = None
+    """Its place among the jobs that wait for the same nodes or quota. Above 10, rounded up: 30, 100, 300."""
+    preemption: Preemption | None = None
+    """The last time in this run that it preempted other jobs."""
     accelerator: ChosenAccelerator | None = None
     """What the job is placed on."""
     checkpoints: CheckpointClaim | None = None
@@ -287,7 +302,7 @@ class TrainingJobStatus(Model):
     run_id: Annotated[str | None, Field(alias="runID")] = None
     """The `runID` that this status is about."""
     submit_time: Time | None = None
-    """When this run was asked for: its place in the queue."""
+    """When this run was asked for. Among jobs of one priority, the oldest goes first."""
     start_time: Time | None = None
     """When this run first had all workers running."""
     completion_time: Time | None = None

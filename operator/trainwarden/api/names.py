@@ -29,6 +29,9 @@ POWER_OFF_FAILED_ANNOTATION = f"{GROUP}/power-off-failed"
 # Set by an administrator: the node's machine manager will not replace it while it is off.
 NO_REMEDIATION_ANNOTATION = f"{GROUP}/remediation-disabled"
 
+# Keeps a job's pods from the scheduler until the jobs that it preempts have stopped.
+PREEMPTION_GATE = f"{GROUP}/preemption"
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -49,7 +52,11 @@ CLAIMS = Kind("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
 EVENTS = Kind("", "v1", "events", "Event")
 JOBS = Kind("batch", "v1", "jobs", "Job")
 LEASES = Kind("coordination.k8s.io", "v1", "leases", "Lease")
+LIMIT_RANGES = Kind("", "v1", "limitranges", "LimitRange")
 NODES = Kind("", "v1", "nodes", "Node", namespaced=False)
 PODS = Kind("", "v1", "pods", "Pod")
+PRIORITY_CLASSES = Kind("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", namespaced=False)
+QUOTAS = Kind("", "v1", "resourcequotas", "ResourceQuota")
 SECRETS = Kind("", "v1", "secrets", "Secret")
 SERVICES = Kind("", "v1", "services", "Service")
+VOLUMES = Kind("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)

@@ -22,6 +22,8 @@ DEFINITION = definition(
     [
         column("Phase", ".status.phase"),
         column("Reason", ".status.reason"),
+        column("Priority", ".spec.priorityClassName", wide=True),
+        column("Position", ".status.queuePosition", "integer", wide=True),
         column("Vendor", ".status.accelerator.vendor"),
         column("Model", ".status.accelerator.model", wide=True),
         column("Workers", ".spec.workers", "integer"),

@@ -5,30 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from trainwarden.api.base import Json
-from trainwarden.api.names import JOB_LABEL, NODES, PODS
+from trainwarden.api.names import NODES
 from trainwarden.clients.kube import Kube
-from trainwarden.model.cluster import HOSTNAME, Node, Pod, anti_affinity_terms, gpus_in, pod_requests
+from trainwarden.controllers.pod_store import PodStore
+from trainwarden.model.cluster import Node
 from trainwarden.model.evidence import Evidence
 from trainwarden.runtime.events import EventRecorder
 from trainwarden.runtime.store import Store
-
-
-def _parse_relevant_pod(body: Json) -> Pod | None:
-    """Our workers, whatever asks for GPUs, and what pools must know of. No selector can pick those out."""
-    spec = body["spec"]
-    ours = JOB_LABEL in (body["metadata"].get("labels") or {})
-    if ours or spec.get("resourceClaims") or gpus_in(pod_requests(spec)):
-        return Pod.from_body(body)
-    if not spec.get("nodeName"):
-        return None
-    may_have_local_data = any(
-        "hostPath" in each or "persistentVolumeClaim" in each for each in spec.get("volumes") or []
-    )
-    may_wait_for_power = body.get("status", {}).get("phase") == "Pending"
-    excludes_other_nodes = any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(spec))
-    pod = Pod.from_body(body) if may_have_local_data or may_wait_for_power or excludes_other_nodes else None
-    return pod if pod and (excludes_other_nodes or not pod.belongs_to_node) else None
 
 
 class EvidenceStore:
@@ -60,7 +43,7 @@ class Context:
     kube: Kube
     namespace: str  # the operator's own: its Lease and the monitors' Secrets are there
     nodes: Store[Node] = field(default_factory=lambda: Store(NODES, Node.from_body))
-    pods: Store[Pod] = field(default_factory=lambda: Store(PODS, _parse_relevant_pod))
+    pods: PodStore = field(default_factory=PodStore)
     evidence: EvidenceStore = field(default_factory=EvidenceStore)
     job_namespaces: Sequence[str] = ()  # where it serves TrainingJobs; none means all
 

@@ -6,7 +6,7 @@ from trainwarden.api.base import Json
 from trainwarden.model.cluster import Demand, Node, Pod, Resources, Taint
 
 # HAMi's own scheduler counts these, and no node advertises them.
-_HAMI_SHARES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/priority")
+HAMI_SHARES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/priority")
 
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
@@ -78,7 +78,7 @@ def copies_that_fit(requests: Resources, free: Resources, at_most: int) -> int:
     counts = [
         free.get(name, 0) / amount + 1e-9  # the allowance absorbs rounding in sums of millicores
         for name, amount in requests.items()
-        if amount > 0 and (name in free or not name.startswith(_HAMI_SHARES))
+        if amount > 0 and (name in free or not name.startswith(HAMI_SHARES))
     ]
     return int(max(0, min([at_most, *counts])))
 

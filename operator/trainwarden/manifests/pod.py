@@ -7,7 +7,7 @@ from trainwarden.api.base import Json
 from trainwarden.api.job_spec import Accelerator, Template, TrainingJobSpec
 from trainwarden.api.job_status import Target
 from trainwarden.api.meta import Meta
-from trainwarden.api.names import ATTEMPT_ANNOTATION, JOB_LABEL, JOB_NAME_LABEL, UID_LABEL
+from trainwarden.api.names import ATTEMPT_ANNOTATION, JOB_LABEL, JOB_NAME_LABEL, PREEMPTION_GATE, UID_LABEL
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor, vendor_of
 from trainwarden.manifests.environment import variables
 from trainwarden.manifests.injection import with_collector
@@ -51,6 +51,7 @@ class JobInputs:
     attempt: int = 1
     inherited_claims: Mapping[str, str] = field(default_factory=dict)  # by `fromJob`
     run: Run = field(default_factory=Run)
+    gated: bool = False
 
 
 def child_labels(owner: Meta) -> dict[str, str]:
@@ -61,9 +62,13 @@ def pod_template(inputs: JobInputs) -> Json:
     """Raises ValueError if the user's template cannot be merged."""
     spec = inputs.spec
     template = spec.template or Template()
+    if spec.priority_class_name not in (None, spec.priority_class):
+        raise ValueError("spec.priorityClassName and the template's priorityClassName differ; set only one")
     try:
         pod = _with_affinity(merged(_base_pod(inputs), template.spec), inputs)
         pod |= {"restartPolicy": "Never", "subdomain": children.service_name(inputs.owner.name)}
+        if inputs.gated:
+            pod["schedulingGates"] = [*pod.get("schedulingGates", []), {"name": PREEMPTION_GATE}]
         if pod.get("hostNetwork") and spec.workers > 1:  # the node's DNS does not know its peers
             pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
         if spec.collector.enabled:
@@ -117,6 +122,7 @@ def _base_pod(inputs: JobInputs) -> Json:
         nodeSelector=accelerator.node_selector,
         tolerations=_tolerations(accelerator),
         runtimeClassName=runtime_class,
+        priorityClassName=spec.priority_class_name,
         serviceAccountName=spec.service_account_name,
         imagePullSecrets=[secret.to_json() for secret in spec.image_pull_secrets],
     )

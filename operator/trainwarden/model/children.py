@@ -13,6 +13,7 @@ from trainwarden.model.cluster import find_condition
 # Of a host name's 63 characters, this leaves room for the Job's number and the worker's index.
 _MAX_STEM = 45
 _MAX_LABEL = 63
+_PROVISIONER_ANNOTATION = "volume.kubernetes.io/storage-provisioner"
 
 
 def _with_digest(text: str, name: str, limit: int) -> str:
@@ -89,6 +90,8 @@ class Claim:
     access_modes: tuple[str, ...] = ("ReadWriteMany",)
     storage_class: str = ""
     size: float = 0
+    volume: str = ""
+    is_provisioning: bool = False  # a volume has been asked for, so it does not wait for a pod's node
 
     @classmethod
     def from_body(cls, body: Json) -> Self:
@@ -99,6 +102,8 @@ class Claim:
             access_modes=tuple(status.get("accessModes") or spec.get("accessModes") or ()),
             storage_class=spec.get("storageClassName") or "",
             size=parse_quantity(spec["resources"]["requests"]["storage"]),
+            volume=spec.get("volumeName", ""),
+            is_provisioning=_PROVISIONER_ANNOTATION in (body["metadata"].get("annotations") or {}),
         )
 
 

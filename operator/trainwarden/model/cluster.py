@@ -150,7 +150,8 @@ class Pod:
     phase: str = "Pending"
     ip: str = ""
     claims_devices: bool = False  # through Dynamic Resource Allocation: GPUs, for all we know
-    gated: bool = False  # held back from the scheduler, as by a queue
+    priority: int = 0
+    gates: tuple[str, ...] = ()  # they hold it back from the scheduler, as for a queue
     halted: bool = False  # given a deadline that has passed, so the kubelet stops it but keeps it
     unschedulable: str = ""  # the scheduler's explanation
     disruption: str = ""  # why the cluster, not the program, is ending it
@@ -206,7 +207,8 @@ class Pod:
             phase=interned(status.get("phase", "Pending")),
             ip=status.get("podIP", ""),
             claims_devices=bool(spec.get("resourceClaims")),
-            gated=bool(spec.get("schedulingGates")),
+            priority=spec.get("priority", 0),
+            gates=tuple(interned(gate["name"]) for gate in spec.get("schedulingGates") or []),
             halted=spec.get("activeDeadlineSeconds") == 1,
             unschedulable=scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else "",
             disruption=_disruption(body),

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.job.world import World, gpu_node, training
+from tests.unit.job.fleets import gpu_node
+from tests.unit.job.world import World, training
 from trainwarden.decisions.job.actions import Create, CreateJob, CreateService
 from trainwarden.decisions.job.goodput import seconds_by_activity
 from trainwarden.model.cluster import Container
@@ -334,10 +335,12 @@ def test_a_bad_edit_of_a_job_that_waits_for_gpus_is_only_reported():
     assert (world.settle().condition("SpecApplied").reason, world.status.placements) == ("InvalidSpec", 1)
 
 
-def test_a_job_that_the_scheduler_refuses_everywhere_moves_ever_more_slowly():
+def test_a_job_that_the_scheduler_refuses_everywhere_tries_each_choice_once_an_hour_and_says_why():
     world = World(accelerators=[{"vendor": "ROCm"}, {"vendor": "CUDA"}])
     world.nodes["amd"], world.schedulable = gpu_node("amd", resource="amd.com/gpu"), False
-    for _ in range(120):
-        for member in world.wait(30).workers:
-            member.change(unschedulable="Insufficient cpu")
-    assert 3 <= world.status.placements <= 8
+    for placements in (2, 3):
+        for _ in range(100):
+            for member in world.wait(30).workers:
+                member.change(unschedulable="no such zone")
+        assert (world.status.placements, world.status.reason) == (placements, "Unschedulable")
+        assert world.condition("Scheduled").message.endswith("the scheduler says: no such zone")

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.unit.job.world import World, gpu_node
+from tests.unit.job.fleets import gpu_node
+from tests.unit.job.world import World
 from trainwarden.api.names import JOB_LABEL, UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.controllers.context import Context

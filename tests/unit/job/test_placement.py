@@ -6,46 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.job.world import gpu_node
-from trainwarden.api.job_spec import Accelerator
-from trainwarden.api.meta import Meta, Owner
-from trainwarden.decisions.placement.groups import Fleet, Option
+from tests.unit.job.fleets import GPU, accelerator, allocated, allowed_nodes, fleet_of, gpu_node, holding, job
+from trainwarden.api.meta import Meta
 from trainwarden.decisions.placement.hardware import Match, match
-from trainwarden.decisions.placement.queue import GpuRequest, PendingJob, allocate
-from trainwarden.decisions.scheduling import selects
-from trainwarden.model.cluster import Demand, Node, Pod, Taint
+from trainwarden.model.cluster import Node, Taint
 
-GPU = "nvidia.com/gpu"
 PRODUCT = "nvidia.com/gpu.product"
 H100 = {PRODUCT: "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.memory": "81559"}
 MI300X = {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"}
-
-
-def accelerator(**fields):
-    return Accelerator.model_validate({"vendor": "CUDA", **fields})
-
-
-def job(name, workers=1, gpus=8, choices=None, **more):
-    accelerators = [accelerator(**choice) for choice in choices or [{}]]
-    options = tuple(Option(i, each, Demand({each.resource: gpus})) for i, each in enumerate(accelerators))
-    return PendingJob(("team", name), name, 0, GpuRequest(repr(options), options, workers), **more)
-
-
-def holding(node, gpus, kind="Job"):
-    return Pod(Meta("other", owner=Owner("v1", kind, "x", "x")), Demand({GPU: gpus}), node, "Running")
-
-
-def allocated(fleet, *jobs):
-    return {name: allocation for (_, name), allocation in allocate(fleet, jobs).items()}
-
-
-def allowed_nodes(allocation, nodes):
-    demand = Demand(node_terms=tuple(allocation.target.node_terms))
-    return [
-        node.name
-        for node in nodes
-        if selects(demand, node) and node.name not in allocation.target.avoid_nodes
-    ]
 
 
 @pytest.mark.parametrize(
@@ -86,13 +54,13 @@ def test_what_a_node_does_not_state_is_not_guessed():
 
 
 def test_a_waiting_job_says_what_it_lacks():
-    fleet = Fleet([gpu_node(name, labels=H100) for name in "abc"], [holding("a", 8), holding("c", 4)])
+    fleet = fleet_of([gpu_node(name, labels=H100) for name in "abc"], [holding("a", 8), holding("c", 4)])
     allocation = allocated(fleet, job("j", 2, choices=[{"models": ["H100"]}]))["j"]
     assert allocation.shortage == "needs 2 x 8 H100; 3 nodes match, with 8, 4 and 0 free"
 
 
 def test_slices_and_partitions_are_counted_by_their_own_resource():
-    fleet = Fleet([gpu_node("mig", 7, "nvidia.com/mig-1g.10gb"), gpu_node("cpx", 64, "amd.com/cpx_nps4")])
+    fleet = fleet_of([gpu_node("mig", 7, "nvidia.com/mig-1g.10gb"), gpu_node("cpx", 64, "amd.com/cpx_nps4")])
     choices = [
         {},
         {"resourceName": "nvidia.com/mig-1g.10gb"},
@@ -111,47 +79,49 @@ def test_unusable_nodes_are_skipped_and_faulty_ones_avoided():
         gpu_node("xid", problems=("XidCriticalError",)),
         gpu_node("faulty"),
     ]
-    allocation = allocated(Fleet(nodes, faults={"faulty": "XID 79"}), job("j"))["j"]
+    allocation = allocated(fleet_of(nodes, faulty={"faulty"}), job("j"))["j"]
     assert (allocation.fits, allocation.target.avoid_nodes) == (False, ["faulty", "labelled", "xid"])
 
 
 def test_workers_stay_on_one_model_also_where_some_nodes_state_none():
     nodes = [gpu_node("h100", labels=H100), gpu_node("bare-1"), gpu_node("bare-2")]
-    assert allowed_nodes(allocated(Fleet(nodes), job("j", 2))["j"], nodes) == ["bare-1", "bare-2"]
+    assert allowed_nodes(allocated(fleet_of(nodes), job("j", 2))["j"], nodes) == ["bare-1", "bare-2"]
 
 
 def test_a_job_waits_for_the_first_choice_that_could_ever_be_supplied():
     labels = {"pool": "h100", PRODUCT: "H100"}
     template = Node(Meta("t", labels=labels, annotations={"trainwarden.dev/template": "x"}), {GPU: 8})
     asked = job("j", choices=[{"vendor": "ROCm"}, {"models": ["H100"]}])
-    allocation = allocated(Fleet([], possible_nodes=[template]), asked)["j"]
-    assert (allocation.fits, allocation.unsatisfiable, allocation.target.choice) == (False, False, 1)
+    allocation = allocated(fleet_of([], possible_nodes=[template]), asked)["j"]
+    assert (allocation.fits, allocation.is_hopeless, allocation.target.choice) == (False, False, 1)
     assert allowed_nodes(allocation, [gpu_node("new", labels={"pool": "h100"}), gpu_node("other")]) == ["new"]
 
 
 def test_unbound_pods_of_a_placed_job_count_as_using_gpus():
-    fleet = Fleet([gpu_node("a")])
+    fleet = fleet_of([gpu_node("a")])
     target = allocated(fleet, job("first"))["first"].target
-    assert not allocated(fleet, job("first", target=target, unbound_pods=1), job("a-second"))["a-second"].fits
+    assert not allocated(
+        fleet, job("first", target=target, unbound_pods=1, is_binding=True), job("a-second")
+    )["a-second"].fits
 
 
 def test_small_jobs_use_what_the_large_one_does_not_wait_for():
     nodes = [gpu_node(name) for name in "abc"]
-    fleet = Fleet(nodes, [holding("b", 2), holding("c", 7)])
+    fleet = fleet_of(nodes, [holding("b", 2), holding("c", 7)])
     allocations = allocated(fleet, job("1-large", 2), job("2-small", gpus=1), job("3-small", gpus=1))
     assert (allocations["2-small"].fits, allowed_nodes(allocations["2-small"], nodes)) == (True, ["c"])
     assert allocations["3-small"].blocked_by == ("team", "1-large")
 
 
 def test_equal_single_worker_jobs_and_kueue_jobs_are_never_blocked():
-    fleet = Fleet([gpu_node("a")], [holding("a", 8)])
+    fleet = fleet_of([gpu_node("a")], [holding("a", 8)])
     assert [each.blocked_by for each in allocated(fleet, job("1"), job("2"), job("3")).values()] == [None] * 3
     assert allocated(fleet, job("1", 2, 4), job("2", gpus=1, uses_kueue=True))["2"].blocked_by is None
 
 
 @pytest.mark.parametrize(("holder", "fits"), [("Job", False), ("StatefulSet", True)])
 def test_a_job_in_back_off_reserves_nodes_only_if_their_pods_will_end(holder, fits):
-    fleet = Fleet([gpu_node("a"), gpu_node("b")], [holding("b", 1, holder)])
+    fleet = fleet_of([gpu_node("a"), gpu_node("b")], [holding("b", 1, holder)])
     assert (
         allocated(fleet, job("1-large", 2, backing_off=True), job("2-small", gpus=1))["2-small"].fits == fits
     )
@@ -172,7 +142,7 @@ def _can_be_packed(pods, free):
 )
 def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_nodes(machines, requests):
     nodes = [gpu_node(f"n{i}", labels={PRODUCT: model}) for i, (model, _) in enumerate(machines)]
-    fleet = Fleet(nodes, [holding(f"n{i}", used) for i, (_, used) in enumerate(machines)])
+    fleet = fleet_of(nodes, [holding(f"n{i}", used) for i, (_, used) in enumerate(machines)])
     jobs = [
         job(str(i), n, gpus, [{"models": ["H100"]} if picky else {}])
         for i, (n, gpus, picky) in enumerate(requests)
@@ -182,9 +152,9 @@ def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_
         allowed = allowed_nodes(allocation, nodes)
         if allocation.fits:
             pods += [(gpus, allowed)] * workers
-        elif workers > 1 and not allocation.blocked_by:
+        elif workers > 1 and allocation.may_have_pods:
             # A job that can never run may overlap with others, until scheduleTimeout releases its GPUs.
-            waiting_gangs.update((node, allocation.unsatisfiable) for node in allowed)
+            waiting_gangs.update((node, allocation.is_hopeless) for node in allowed)
         assert workers == 1 or len({machines[int(name[1:])][0] for name in allowed}) <= 1
     free = {f"n{i}": 8 - used for i, (_, used) in enumerate(machines)}
     assert _can_be_packed(sorted(pods, reverse=True), free)
@@ -196,5 +166,5 @@ def test_placement_never_over_commits_and_never_lets_two_gangs_wait_on_the_same_
 )
 def test_a_job_that_can_never_run_blocks_no_other(impossible):
     off = Node(Meta("off", annotations={"trainwarden.dev/power": "{}"}), {GPU: 8})
-    assert allocated(Fleet([off]), impossible, job("2", gpus=1))["2"].blocked_by is None
-    assert allocated(Fleet([gpu_node("a")], [holding("a", 1)]), impossible, job("2", gpus=1))["2"].fits
+    assert allocated(fleet_of([off]), impossible, job("2", gpus=1))["2"].blocked_by is None
+    assert allocated(fleet_of([gpu_node("a")], [holding("a", 1)]), impossible, job("2", gpus=1))["2"].fits

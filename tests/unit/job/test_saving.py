@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.unit.job.world import World, gpu_node
+from tests.unit.job.fleets import gpu_node
+from tests.unit.job.world import World
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import Target
 from trainwarden.api.meta import Meta

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass, replace
 
+from tests.unit.job.fleets import fleet_of, gpu_node, run_round
 from trainwarden.api import names
 from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import TrainingJobStatus
@@ -12,12 +13,12 @@ from trainwarden.decisions.job import actions
 from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.job.snapshot import FailureDetails, JobSnapshot, Worker
-from trainwarden.decisions.placement.groups import Fleet, Option
-from trainwarden.decisions.placement.queue import allocate
+from trainwarden.decisions.placement.queue import Round
+from trainwarden.decisions.placement.requests import Option
 from trainwarden.decisions.reporting import Event
 from trainwarden.manifests.pod import child_labels
 from trainwarden.model.children import Claim, Job, Service
-from trainwarden.model.cluster import Container, Demand, Node, Pod
+from trainwarden.model.cluster import Container, Demand, Pod
 from trainwarden.protocol import commands
 from trainwarden.protocol.state import WorkerState
 from trainwarden.protocol.waits import RankWait, WaitKind
@@ -25,10 +26,6 @@ from trainwarden.protocol.waits import RankWait, WaitKind
 START = 1_800_000_000
 RUNNING = (Container("collector", running=True), Container("trainer", running=True))
 OWNER = Owner("trainwarden.dev/v1alpha1", "TrainingJob", "job", "job-uid")
-
-
-def gpu_node(name, gpus=8, resource="nvidia.com/gpu", labels=None, **more):
-    return Node(Meta(name, labels=labels or {}), {resource: gpus, "cpu": 64}, **more)
 
 
 @dataclass
@@ -65,11 +62,11 @@ class World:
         self.meta = Meta("job", "team", OWNER.uid, generation=1, created=START)
         self.status = TrainingJobStatus()
         self.nodes = {name: gpu_node(name) for name in ("n0", "n1", "n2")}
-        self.child = self.service = self.pending_job = self.log = None
+        self.child = self.service = self.pending_job = self.log = self.eviction = None
         self.members, self.events, self.evidence = [], [], []
         self.logs, self.stopped_by_kubelet = {}, frozenset()
         self.schedulable, self.evidence_due, self.spec_error = True, False, ""
-        self.refresh = REFRESH_SECONDS
+        self.refresh, self.round = REFRESH_SECONDS, Round()
         self.is_catching_up, self.deleted_pods, self.kept_logs, self.commands = False, [], [], []
         self.actions, self._numbers = [], itertools.count()
 
@@ -175,7 +172,8 @@ class World:
             return Worker(member.index, member.pod, self.nodes.get(member.pod.node), state)
 
         current = {member.index: seen(member) for member in self.workers} if child else {}
-        fleet = Fleet(list(self.nodes.values()), [member.pod for member in self.members])
+        fleet = fleet_of(self.nodes.values(), [member.pod for member in self.members], now=self.now)
+        self.round = run_round(fleet, filter(None, [self.pending_job]), self.round.refusals)
         return JobSnapshot(
             Resource(self.meta, spec, self.status),
             options=tuple(
@@ -184,7 +182,8 @@ class World:
             ),
             options_digest=spec.pod_digest,
             now=self.now,
-            allocation=allocate(fleet, [self.pending_job]).get(self.meta.key) if self.pending_job else None,
+            allocation=self.round.allocations.get(self.meta.key),
+            eviction=self.eviction,
             batch_job=child,
             old_jobs=[self.child] if self.child and not child else [],
             service=self.service,

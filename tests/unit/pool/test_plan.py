@@ -191,7 +191,7 @@ NEW = replace(node_of("new", {}), meta=replace(node_of("new").meta, created=NOW 
             None,
         ),
         (pool_snapshot(TEMPLATE, pods=waiting(1, unschedulable="")), None),
-        (pool_snapshot(TEMPLATE, pods=waiting(1, gated=True)), None),
+        (pool_snapshot(TEMPLATE, pods=waiting(1, gates=("queue",))), None),
         (pool_snapshot(TEMPLATE, pods=waiting(1, unschedulable='persistentvolumeclaim "x" not found')), None),
         (pool_snapshot(TEMPLATE, pods=waiting(2), inventory=Inventory(1, starting=1)), None),
         (pool_snapshot(TEMPLATE, pods=waiting(2, 2), inventory=Inventory(1, starting=1)), 2),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from trainwarden.api import names
 from trainwarden.api.job_status import Phase
@@ -18,6 +19,7 @@ from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.model.children import Claim, Job, Service, WarningEvent, label_value
 from trainwarden.model.cluster import Node, Pod
 from trainwarden.model.evidence import Evidence
+from trainwarden.model.policies import LimitRange, PriorityClass, Quota, Volume
 from trainwarden.protocol import commands, delivery
 from trainwarden.runtime.store import CachedObject, R, Store
 
@@ -36,6 +38,14 @@ class JobCache:
         self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL, namespaces=served)
         self.claims = Store(names.CLAIMS, Claim.from_body, namespaces=served)
         self.warnings = Store(names.EVENTS, WarningEvent.from_body, fields="type=Warning", namespaces=served)
+        self.quotas = Store(names.QUOTAS, Quota.from_body, namespaces=served)
+        self.limit_ranges = Store(names.LIMIT_RANGES, LimitRange.from_body, namespaces=served)
+        self.priority_classes = Store(names.PRIORITY_CLASSES, PriorityClass.from_body)
+        self.volumes = Store(names.VOLUMES, Volume.from_body)
+        self.stores: list[Store[Any]] = [
+            *(self.training_jobs, self.jobs, self.services, self.claims, self.warnings),
+            *(self.quotas, self.limit_ranges, self.priority_classes, self.volumes),
+        ]
 
         self._by_uid = self.training_jobs.index(lambda job: job.meta.uid)
         self._downstream_of = self.training_jobs.multi_index(_upstream_keys)
@@ -64,6 +74,7 @@ class JobCache:
         self.pods.subscribe(self._pod_changed)
         self.claims.subscribe(lambda old, new: self._requeue_users_of(_either(old, new).meta))
         self.warnings.subscribe(self._warning_changed)
+        self.priority_classes.subscribe(self._priority_class_changed)
         self.nodes.subscribe(self._node_changed)
         self.evidence.subscribe(self._evidence_changed)
 
@@ -77,6 +88,13 @@ class JobCache:
         if not job or job.status.completion_time is not None:
             return False
         return job.meta.uid in self._workers_on_nodes or job.status.phase in _UNDER_WAY
+
+    def priority_class(self, name: str) -> PriorityClass | None:
+        """Without a name, the one that admission would choose."""
+        if name:
+            return self.priority_classes.get(("", name))
+        defaults = (each for each in self.priority_classes if each.is_default)
+        return min(defaults, key=lambda each: each.value, default=None)
 
     def deleted_pods(self, job_uid: str) -> list[Pod]:
         return list(self._deleted_pods.get(job_uid, ()))
@@ -147,6 +165,12 @@ class JobCache:
             self._requeue_owners(child)
         elif new and self.claims.get(new.about.key):
             self._requeue_users_of(new.about)
+
+    def _priority_class_changed(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
+        affected = {_either(old, new).meta.name, *("" for each in (old, new) if each and each.is_default)}
+        for job in self.training_jobs:
+            if job.spec and job.spec.priority_class in affected and _is_pending(job):
+                self._requeue(job.meta.key)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if not old or not new or old.ready != new.ready or notice_on(old) != notice_on(new):

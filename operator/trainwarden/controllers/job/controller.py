@@ -52,8 +52,8 @@ class JobController:
         self.queue = WorkQueue(TRAINING_JOBS.name, self._reconcile, self._lane_of)
         self._kube, self._events = context.kube, context.events
         self._cache = cache = JobCache(context, self.queue.add)
-        self.stores = cache.training_jobs, cache.jobs, cache.services, cache.claims, cache.warnings
-        self._gpu_queue = GpuQueue(context, self.queue.add)
+        self.stores = cache.stores
+        self._gpu_queue = GpuQueue(cache, self.queue.add)
         self._notification_host, notification_port = notification_address
         self._collectors = Collectors(notification_port, self._on_pod_notification)
         self._annotator = annotator = Annotator(
@@ -144,6 +144,7 @@ class JobController:
             snapshot,
             now=time.time(),
             allocation=self._gpu_queue.allocation(snapshot.meta.key),
+            eviction=self._gpu_queue.eviction(snapshot.meta.key),
             refresh=self._refresh,
             is_catching_up=time.monotonic() < self._started_at + _CATCHING_UP_SECONDS,
         )

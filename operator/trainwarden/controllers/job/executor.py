@@ -1,7 +1,7 @@
 """Carries out the actions of a decision whose status has been written."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
 from trainwarden.api.base import Json
@@ -56,6 +56,9 @@ class Executor:
             case actions.TerminatePod(pod):
                 # A deadline in the past has the kubelet stop the pod and keep its log.
                 await self._patch(self.cache.pods, pod, spec={"activeDeadlineSeconds": 1})
+            case actions.RemoveGate(pod, gate):
+                others = [{"name": each} for each in pod.gates if each != gate]
+                await self._patch(self.cache.pods, pod.meta, spec={"schedulingGates": others})
             case actions.CreateClaim(checkpoints):
                 claim = manifests.checkpoint_claim(job.meta, checkpoints, job.spec.workers)
                 await self._create(self.cache.claims, claim)
@@ -93,9 +96,10 @@ class Executor:
     def _job_manifest(self, job: JobSnapshot, status: TrainingJobStatus, placement: Placement) -> Json:
         run = Run(int(status.submit_time or 0), int(time.time()), status.learned.stray_pods)
         name, claims = placement.job_name, inherited_claims(job.spec, job.upstream_jobs)
-        body = manifests.job(
-            JobInputs(job.meta, job.spec, self.settings, placement.target, name, status.attempt, claims, run)
+        inputs = JobInputs(
+            job.meta, job.spec, self.settings, placement.target, name, status.attempt, claims, run
         )
+        body = manifests.job(replace(inputs, gated=placement.gated))
         annotations = body["spec"]["template"]["metadata"]["annotations"]
         annotations[DIGEST_ANNOTATION] = self.collectors.token_digest(job.meta.uid)
         return body

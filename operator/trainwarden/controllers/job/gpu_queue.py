@@ -2,33 +2,56 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 
 from trainwarden.api.meta import Key
-from trainwarden.controllers.context import Context
+from trainwarden.controllers.job.cache import JobCache
+from trainwarden.controllers.pod_store import is_worker_or_on_gpus
 from trainwarden.decisions.job.signals import fresh
-from trainwarden.decisions.placement.groups import Fleet
-from trainwarden.decisions.placement.queue import Allocation, PendingJob, allocate
+from trainwarden.decisions.placement.fleet import Fleet
+from trainwarden.decisions.placement.groups import NodeFinder
+from trainwarden.decisions.placement.queue import Round, allocate
+from trainwarden.decisions.placement.requests import Allocation, Eviction, PendingJob
+from trainwarden.decisions.placement.victims import Steps
 from trainwarden.model.cluster import Pod
 
 log = logging.getLogger(__name__)
+
+# For how long a round may compute before the Lease, the probes and other jobs get a turn.
+_SLICE_SECONDS = 0.005
+# Pods without GPUs come and go all the time, and seldom matter.
+_OTHER_PODS_DELAY = 2
 
 
 class GpuQueue:
     """One round answers all jobs from one count, so that no GPU is promised twice."""
 
-    def __init__(self, context: Context, requeue: Callable[[Key], None]) -> None:
-        self._context, self._requeue = context, requeue
+    def __init__(self, cache: JobCache, requeue: Callable[[Key], None]) -> None:
+        self._cache, self._requeue = cache, requeue
         self._pending: dict[Key, PendingJob] = {}
-        self._allocations: dict[Key, Allocation] = {}
+        self._round = Round()
+        self._kept_waiting: set[Key] | None = None  # during a round: jobs whose answer was held back
+        self._finder: tuple[object, NodeFinder] | None = None
         self._stale = asyncio.Event()
-        context.nodes.subscribe(lambda *_: self._stale.set())
-        context.evidence.subscribe(lambda *_: self._stale.set())
-        context.pods.subscribe(self._pod_changed)
+        self._timer: asyncio.TimerHandle | None = None
+        for store in (cache.nodes, cache.quotas, cache.limit_ranges, cache.volumes, cache.evidence):
+            store.subscribe(lambda *_: self._stale.set())
+        cache.pods.subscribe(self._pod_changed)
+        cache.pods.on_other_usage = lambda: self._run_within(_OTHER_PODS_DELAY)
 
     def allocation(self, key: Key) -> Allocation | None:
-        return self._allocations.get(key)
+        found = self._round.allocations.get(key)
+        # The round that is under way may be giving the same GPUs to another job.
+        if found and found.fits and self._kept_waiting is not None:
+            self._kept_waiting.add(key)
+            return None
+        return found
+
+    def eviction(self, key: Key) -> Eviction | None:
+        found = self._round.evictions.get(key)
+        return found if found and found.preemptor in self._round.allocations else None
 
     def update(self, key: Key, job: PendingJob | None) -> None:
         """None takes the job out of the queue."""
@@ -37,62 +60,107 @@ class GpuQueue:
             self._pending[key] = job
         if job != before:
             self._stale.set()
-            if not (job and before and job.request == before.request and job.uid == before.uid):
-                self._allocations.pop(key, None)
+            if not _asks_the_same(job, before):
+                self._round.allocations.pop(key, None)
 
     async def run(self) -> None:
         while True:
             await self._stale.wait()
             self._stale.clear()
-            began = time.monotonic()
-            self._allocate()
-            await asyncio.sleep(_pause_after(time.monotonic() - began))
+            seconds = await self._allocate()
+            await asyncio.sleep(_pause_after(seconds))
 
-    def _allocate(self) -> None:
-        before, self._allocations = self._allocations, {}
-        if self._pending:
-            evidence = fresh(self._context.evidence.rounds(), time.time())
-            fleet = Fleet(
-                nodes=sorted(self._context.nodes, key=lambda node: node.name),
-                pods=list(filter(_is_relevant, self._context.pods)),
-                possible_nodes=[node for each in evidence for node in each.possible_nodes],
-                faults={node: fault for each in evidence for node, fault in each.faulty_nodes.items()},
-            )
+    async def _allocate(self) -> float:
+        """Returns the time that it has computed for."""
+        asked, kept_waiting = dict(self._pending), set[Key]()
+        result, seconds = Round(), 0.0
+        if asked:
+            self._kept_waiting = kept_waiting
             try:
-                self._allocations = allocate(fleet, self._pending.values())
-            except Exception:
-                self._allocations = allocate(fleet, _drop_failing(fleet, self._pending.values()))
-        for key, allocation in self._allocations.items():
-            if allocation != before.get(key):
+                result, seconds = await _in_slices(self._steps(asked))
+            finally:
+                self._kept_waiting = None
+        before, self._round = self._round, result
+        for key in result.errors.keys() - before.errors.keys():
+            log.error("TrainingJob %s/%s cannot be placed", *key, exc_info=result.errors[key])
+        for key, allocation in list(result.allocations.items()):
+            if not _asks_the_same(self._pending.get(key), asked[key]):
+                del result.allocations[key]
+            elif allocation != before.allocations.get(key):
                 self._requeue(key)
+        evicted = (key for key, each in result.evictions.items() if each != before.evictions.get(key))
+        for key in (*evicted, *kept_waiting):
+            self._requeue(key)
+        if result.next_round < math.inf:
+            self._run_within(result.next_round - time.time())
+        return seconds
+
+    def _steps(self, asked: dict[Key, PendingJob]) -> Steps[Round]:
+        cache, now = self._cache, time.time()
+        fleet = Fleet(
+            nodes=self._node_finder(now),
+            pods=list(filter(is_worker_or_on_gpus, cache.pods)),
+            other_usage=list(cache.pods.other_usage.values()),
+            jobs={(job.meta.namespace, job.meta.uid): job for job in cache.training_jobs},
+            quotas=list(cache.quotas),
+            limit_ranges=list(cache.limit_ranges),
+            volumes={volume.meta.name: volume for volume in cache.volumes},
+            now=now,
+        )
+        return (yield from allocate(fleet, asked.values(), self._round.refusals))
+
+    def _node_finder(self, now: float) -> NodeFinder:
+        evidence = fresh(self._cache.evidence.rounds(), now)
+        nodes = sorted(self._cache.nodes, key=lambda node: node.name)
+        possible = [node for each in evidence for node in each.possible_nodes]
+        faulty = {node for each in evidence for node in each.faulty_nodes}
+        if not self._finder or self._finder[0] != (nodes, possible, faulty):
+            self._finder = (nodes, possible, faulty), NodeFinder(nodes, possible, faulty)
+        return self._finder[1]
+
+    def _run_within(self, seconds: float) -> None:
+        if not self._pending:
+            return
+        loop = asyncio.get_running_loop()
+        when, timer = loop.time() + max(0, seconds), self._timer
+        if not timer or when < timer.when():
+            if timer:
+                timer.cancel()
+            self._timer = loop.call_at(when, self._time_is_up)
+
+    def _time_is_up(self) -> None:
+        self._timer = None
+        self._stale.set()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if _occupies(old) != _occupies(new):
             self._stale.set()
 
 
-def _pause_after(round_seconds: float) -> float:
-    """Rounds get 2% of the time while that delays a job by at most 0.3 s, and never over 10%."""
-    return max(10 * round_seconds, min(50 * round_seconds, 0.3))
-
-
-def _drop_failing(fleet: Fleet, jobs: Iterable[PendingJob]) -> Iterator[PendingJob]:
-    """A job that breaks the calculation must not take the others with it."""
-    for job in jobs:
+async def _in_slices(steps: Steps[Round]) -> tuple[Round, float]:
+    """With the time that the steps took."""
+    spent = 0.0
+    while True:
+        began = time.monotonic()
         try:
-            allocate(fleet, [job])
-        except Exception:
-            log.exception("TrainingJob %s/%s cannot be placed", *job.key)
-        else:
-            yield job
+            while time.monotonic() < began + _SLICE_SECONDS:
+                next(steps)
+        except StopIteration as end:
+            return end.value, spent + time.monotonic() - began
+        spent += time.monotonic() - began
+        await asyncio.sleep(0)
 
 
-def _is_relevant(pod: Pod) -> bool:
-    """The cache has other pods too, which only pools need."""
-    return pod.wants_gpus or bool(pod.training_job)
+def _pause_after(round_seconds: float) -> float:
+    """Rounds get 2% of the time while that delays a job by at most 0.3 s. Longer ones get up to a third."""
+    return max(2 * round_seconds, min(50 * round_seconds, 0.3))
+
+
+def _asks_the_same(job: PendingJob | None, other: PendingJob | None) -> bool:
+    return job is not None and other is not None and (job.uid, job.request) == (other.uid, other.request)
 
 
 def _occupies(pod: Pod | None) -> tuple[str, bool] | None:
-    if not (pod and pod.node and not pod.finished and _is_relevant(pod)):
+    if not (pod and pod.node and not pod.finished and is_worker_or_on_gpus(pod)):
         return None
     return pod.node, pod.meta.deleted is None

@@ -103,6 +103,7 @@ class SnapshotReader:
             old_workers=old_workers,
             deleted_pods=cache.deleted_pods(job.meta.uid),
             claims=claims,
+            priority_class=cache.priority_class(spec.priority_class),
             upstream_jobs=upstream,
             warnings={each.about.uid: each for each in warnings_by_age},
             evidence=cache.evidence.rounds(),

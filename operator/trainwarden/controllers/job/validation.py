@@ -12,11 +12,10 @@ from trainwarden.api.names import JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.decisions.job.advisories import REVALIDATE_SECONDS
-from trainwarden.decisions.placement.groups import Option
+from trainwarden.decisions.placement.requests import Option
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import JobInputs, PodSettings
 from trainwarden.model import children
-from trainwarden.model.cluster import Demand
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ async def validate(
     name = children.job_name(job.meta.name, 0)
     placement = job.status.placement
     is_edit = placement is not None and placement.shape != spec.pod_digest
-    choices = range(len(spec.accelerators))
+    choices, template = range(len(spec.accelerators)), spec.template.spec if spec.template else {}
     try:
         targets = [Target(choice=choice) for choice in choices]
         bodies = [manifests.job(JobInputs(job.meta, spec, settings, target, name)) for target in targets]
@@ -47,10 +46,14 @@ async def validate(
                 return ValidatedSpec(
                     spec.pod_digest, error=message, expires=time.monotonic() + REVALIDATE_SECONDS - 1
                 )
-        demands = [Demand.from_pod_spec(body["spec"]["template"]["spec"]) for body in bodies]
+        options = tuple(
+            Option.from_pod_spec(
+                choice, spec.accelerators[choice], body["spec"]["template"]["spec"], template
+            )
+            for choice, body in enumerate(bodies)
+        )
     except ValueError as error:
         return ValidatedSpec(spec.pod_digest, error=f"No pod can be made from this spec: {error}")
-    options = tuple(map(Option, choices, spec.accelerators, demands))
     return ValidatedSpec(spec.pod_digest, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
 
 

@@ -11,8 +11,9 @@ from trainwarden.api.job_status import Placement, TrainingJobStatus
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import Kind
 from trainwarden.decisions.job.snapshot import Worker
-from trainwarden.decisions.placement.queue import PendingJob
+from trainwarden.decisions.placement.requests import PendingJob
 from trainwarden.decisions.reporting import ConditionUpdate, Event
+from trainwarden.model.cluster import Pod
 from trainwarden.protocol.commands import Command
 from trainwarden.protocol.saving import SavingReason
 
@@ -42,6 +43,12 @@ class DumpStacks(WorkerCommand):
 @dataclass(frozen=True)
 class TerminatePod:
     pod: Meta  # it is not deleted, so that its log stays
+
+
+@dataclass(frozen=True)
+class RemoveGate:
+    pod: Pod
+    gate: str
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,7 @@ class RequeueAt:
 
 
 Create = CreateClaim | CreateService | CreateJob
-Change = WorkerCommand | TerminatePod | SetJobAttempt | DeleteObject
+Change = WorkerCommand | TerminatePod | RemoveGate | SetJobAttempt | DeleteObject
 ControllerAction = SetCondition | Event | ReadFailureDetails | QueueForGpus | RequeueAfter | RequeueAt
 Action = KeepLogs | Change | Create | ControllerAction
 

@@ -17,6 +17,7 @@ from trainwarden.decisions.job.children import sync_children
 from trainwarden.decisions.job.final_reports import apply_final_reports
 from trainwarden.decisions.job.prerequisites import checkpoint_claim_name
 from trainwarden.decisions.job.progress import track_progress, update_diagnosis
+from trainwarden.decisions.job.queueing import preempted
 from trainwarden.decisions.job.saving import request_saves
 from trainwarden.decisions.job.signals import Signals, read_signals
 from trainwarden.decisions.job.snapshot import JobSnapshot
@@ -116,7 +117,7 @@ def _follow_attempt(status: TrainingJobStatus, job: JobSnapshot, placement: Plac
     if status.current.start_time is None and status.current.in_place:
         ending = _requested_ending(status, job, placement)
         if ending and ending.reason is not EndReason.REQUESTED:
-            return Decision(endings.without_job(status))
+            return _end_on_request(status, job, ending)
         status = _with_restart_request_done(status, job)
         return apply_final_reports(status, job).then(restart.start_when_all_stopped, job)
     if status.current.start_time is None and job.batch_job and not job.owns(job.batch_job.meta):
@@ -177,6 +178,8 @@ def _requested_ending(status: TrainingJobStatus, job: JobSnapshot, placement: Pl
     has_new_queue = status.current.start_time is None and placement.queue != job.meta.labels.get(QUEUE_LABEL)
     if job.spec.suspend:
         return Ending(EndReason.SUSPENDED, "spec.suspend was set")
+    if ending := preempted(job, placement):
+        return ending
     if has_new_queue or (endings.spec_has_changed(status, job) and not endings.has_progressed(status, job)):
         return Ending(EndReason.SPEC_CHANGED, "The spec was edited before the attempt made progress")
     if job.request(RESTART_ANNOTATION) not in (None, status.restart_request):
@@ -188,7 +191,8 @@ def _end_on_request(status: TrainingJobStatus, job: JobSnapshot, ending: Ending)
     if ending.reason is EndReason.REQUESTED:
         status = _with_restart_request_done(status, job)
     if status.current.start_time is None:
-        return Decision(endings.without_job(status))
+        events = [Event(ending.reason, f"{ending.message}.", warning=True)]
+        return Decision(endings.without_job(status), events if ending.reason is EndReason.PREEMPTED else [])
     return restart.end_attempt(status, job, ending)
 
 

@@ -43,6 +43,9 @@ def first_unmet(status: TrainingJobStatus, job: JobSnapshot) -> SetCondition | N
     """Of what must hold before the job is placed."""
     if job.spec_error:
         return _blocked(JobReason.INVALID_SPEC, job.spec_error)
+    if (name := job.spec.priority_class) and not job.priority_class:
+        message = f"PriorityClass {name} does not exist. See `kubectl get priorityclasses`."
+        return _blocked(JobReason.PRIORITY_CLASS_MISSING, message)
     # Once it has run, the jobs that it depends on may be deleted or run again.
     return (_unmet_dependency(job) if status.start_time is None else None) or _unusable_volume(job)
 
@@ -107,7 +110,7 @@ def _unusable_volume(job: JobSnapshot) -> SetCondition | None:
     return None
 
 
-def unbound_claim(job: JobSnapshot) -> SetCondition | None:
+def unbound_claim(job: JobSnapshot, *, gated: bool) -> SetCondition | None:
     for claim in (claim for claim in job.claims.values() if claim.phase == "Pending"):
         subject = f"PersistentVolumeClaim {claim.meta.name} is not bound"
         if event := job.warnings.get(claim.meta.uid):
@@ -116,8 +119,9 @@ def unbound_claim(job: JobSnapshot) -> SetCondition | None:
             message = f"{subject}: it has no storage class, and no volume fits."
             advice = "Give it a storageClassName, or create a PersistentVolume that fits it."
             return _blocked(JobReason.CLAIM_NOT_BOUND, f"{message} {advice}")
-        # A class may wait for the pod's node before it provisions.
-        if any(w.pod and "unbound immediate" in w.pod.unschedulable for w in job.workers):
+        # A class may wait for the pod's node before it provisions. The scheduler does not see gated pods.
+        is_awaited = any(w.pod and "unbound immediate" in w.pod.unschedulable for w in job.workers)
+        if is_awaited or (gated and claim.is_provisioning):
             message = f"{subject}: storage class {claim.storage_class} has given no volume yet."
             return unscheduled(JobReason.PROVISIONING_CLAIM, message)
     return None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trainwarden.api.base import format_duration
-from trainwarden.api.job_reasons import EndReason, JobReason
+from trainwarden.api.job_reasons import BACK_TO_QUEUE, EndReason, JobReason
 from trainwarden.api.job_spec import KUBERNETES_GRACE_SECONDS
 from trainwarden.api.job_status import Attempt, Retry, TrainingJobStatus
 from trainwarden.api.updating import updated
@@ -62,7 +62,7 @@ def _restart(ended: TrainingJobStatus, job: JobSnapshot, ending: Ending) -> Deci
     else:
         status = endings.without_job(status)
         stops = _stop_without_saving(status, job)
-    if ending.reason is EndReason.SUSPENDED:
+    if ending.reason in BACK_TO_QUEUE:
         return Decision(status, stops)
     when = f" after a back-off of {format_duration(status.retry.time - job.now)}" if status.retry else ""
     cost = f" This is restart {status.restarts} of {job.spec.restarts.limit}." if ending.charged else ""
@@ -71,7 +71,7 @@ def _restart(ended: TrainingJobStatus, job: JobSnapshot, ending: Ending) -> Deci
 
 
 def _next_attempt(status: TrainingJobStatus, job: JobSnapshot, ending: Ending) -> TrainingJobStatus:
-    is_fault, learned = ending.reason not in _BY_USER, status.learned
+    is_fault, learned = ending.reason not in (*_BY_USER, EndReason.PREEMPTED), status.learned
     failures = 0 if endings.has_progressed(status, job) else learned.fruitless_attempts + is_fault
     early_crashes = learned.early_crashes + 1 if ending.early else 0
     learned = updated(learned, fruitless_attempts=failures, early_crashes=early_crashes)

@@ -8,11 +8,11 @@ from trainwarden.api.meta import Meta
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.job.log_progress import LogProgress
 from trainwarden.decisions.job.refresh import REFRESH_SECONDS
-from trainwarden.decisions.placement.groups import Option
-from trainwarden.decisions.placement.queue import Allocation
+from trainwarden.decisions.placement.requests import Allocation, Eviction, Option
 from trainwarden.model.children import Claim, Job, Service, WarningEvent
 from trainwarden.model.cluster import Container, Node, Pod
 from trainwarden.model.evidence import Evidence
+from trainwarden.model.policies import PriorityClass
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
 from trainwarden.protocol.state import WorkerState
 
@@ -74,6 +74,8 @@ class JobSnapshot:
     spec_error: str = ""  # why no valid Job can be made from this spec
     create_error: str = ""  # why the API server last refused one of its children
     allocation: Allocation | None = None
+    eviction: Eviction | None = None
+    priority_class: PriorityClass | None = None  # the one that it names, or the cluster's default
     refresh: int = REFRESH_SECONDS
 
     batch_job: Job | None = None  # whatever Job has the name in `status.placement`, ours or not

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from trainwarden.api.job_reasons import EndReason, JobCondition, JobReason
+from trainwarden.api.job_reasons import BACK_TO_QUEUE, EndReason, JobCondition, JobReason
 from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.decisions.job.goodput import newly_ended
 
@@ -55,5 +55,5 @@ def _wait(status: TrainingJobStatus, submitted: float, now: float) -> Span:
     last = status.history[-1] if status.history else None
     if not last or last.end_time < submitted or status.start_time is None:
         return Span(f"wait {status.attempt}", "queued", max(submitted, last.end_time if last else 0), now)
-    name = "queued" if last.reason is EndReason.SUSPENDED else "restart"
+    name = "queued" if last.reason in BACK_TO_QUEUE else "restart"
     return Span(f"wait {status.attempt}", name, last.end_time, now, attributes={"reason": last.reason})

@@ -1,6 +1,6 @@
 """The last step of a pass: puts the conditions in the status, and derives its phase, reason and goodput."""
 
-from trainwarden.api.job_reasons import EndReason, JobCondition, JobReason
+from trainwarden.api.job_reasons import BACK_TO_QUEUE, JobCondition, JobReason
 from trainwarden.api.job_status import Phase, TrainingJobStatus
 from trainwarden.api.updating import updated
 from trainwarden.decisions.job.actions import Action, Decision, SetCondition
@@ -23,8 +23,9 @@ def summarize(decision: Decision, job: JobSnapshot) -> Decision:
     # Until the queue has answered there is nothing to say that is worth a write.
     if decision.pending_job and not job.allocation and not status.condition(JobCondition.SCHEDULED):
         return Decision(stored, actions)
-    phase = _phase(status)
-    status = updated(status, phase=phase, reason=_reason(status, phase))
+    phase, position = _phase(status), job.allocation.position if job.allocation else status.queue_position
+    position = position if decision.pending_job and not decision.pending_job.is_binding else None
+    status = updated(status, phase=phase, reason=_reason(status, phase), queue_position=position)
     # Time alone is no reason for a write, so goodput is brought up to date with other changes.
     if status != stored:
         status = updated(status, goodput=accounted(stored, status, job.spec, job.now))
@@ -53,7 +54,7 @@ def _phase(status: TrainingJobStatus) -> Phase:
     if status.reason_of(JobCondition.SCHEDULED) == JobReason.SUSPENDED:
         return Phase.SUSPENDED
     last = status.history[-1] if status.history and status.start_time else None
-    if last and last.attempt == status.attempt - 1 and last.reason is not EndReason.SUSPENDED:
+    if last and last.attempt == status.attempt - 1 and last.reason not in BACK_TO_QUEUE:
         return Phase.RESTARTING
     return Phase.STARTING if status.holds(JobCondition.SCHEDULED) else Phase.PENDING
 

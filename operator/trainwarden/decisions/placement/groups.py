@@ -1,104 +1,117 @@
 """Finds the nodes that a job could run on, and groups them by GPU model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from trainwarden.api.base import Json
-from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
 from trainwarden.decisions.job.preemption import is_being_preempted
-from trainwarden.decisions.placement.hardware import Match, match, model_labels
-from trainwarden.decisions.scheduling import barring_taints, lasting_taints, selects
-from trainwarden.model.cluster import Demand, Node, Pod
+from trainwarden.decisions.placement.hardware import HARDWARE_LABELS, Match, match, model_labels
+from trainwarden.decisions.placement.node_index import NodeIndex, NodeSet, union
+from trainwarden.decisions.placement.requests import Option
+from trainwarden.decisions.scheduling import barring_taints, lasting_taints
+from trainwarden.model.cluster import Node
+
+_MAX_SEARCHES = 4096
 
 
 @dataclass(frozen=True)
-class Fleet:
-    nodes: Sequence[Node]
-    pods: Sequence[Pod] = ()
-    possible_nodes: Sequence[Node] = ()  # that a pool could add
-    faults: Mapping[str, str] = field(default_factory=dict)  # by node
-
-
-@dataclass(frozen=True)
-class Option:
-    """One entry of `accelerators`, with the requests and constraints that a worker then has."""
-
-    choice: int  # its index
-    accelerator: Accelerator
-    demand: Demand
-
-
-@dataclass
 class NodeGroup:
     """Nodes of one vendor and model."""
 
-    option: Option
     model: str | None
     terms: list[Json]  # the node affinity that selects them
-    nodes: list[Node] = field(default_factory=list)  # all, also those that are cordoned or not ready
-    ready: list[Node] = field(default_factory=list)
-    startable: list[Node] = field(default_factory=list)  # a pool could turn them on, or create them
+    nodes: NodeSet = 0  # all, also those that are cordoned or not ready
+    ready: NodeSet = 0
+    startable: NodeSet = 0  # a pool could turn them on, or create them
 
 
-@dataclass
+@dataclass(frozen=True)
 class Candidates:
     """The nodes that suit one option."""
 
-    option: Option
     groups: list[NodeGroup]
-    unhealthy: list[str]
+    unhealthy: NodeSet
     rejected: Counter[str]  # the number of nodes, by the reason
 
 
-def _has_gpu_fault(node: Node, faults: Mapping[str, str]) -> bool:
-    amd = (value for key, value in node.meta.labels.items() if key.startswith("metricsexporter.amd.com.gpu."))
-    return node.name in faults or "XidCriticalError" in node.problems or "unhealthy" in amd
+class NodeFinder:
+    """It remembers its answers, so it is kept for as long as no node changes."""
 
+    def __init__(
+        self, nodes: Sequence[Node], possible_nodes: Sequence[Node] = (), faulty: Collection[str] = ()
+    ) -> None:
+        self.index = index = NodeIndex(nodes, possible_nodes)
+        self._by_hardware = index.classes(_hardware)
+        self._by_taints = index.classes(lambda node: node.taints)
+        self._faulty = index.where(lambda node: node.name in faulty or _reports_gpu_fault(node))
+        self._going = index.where(is_being_preempted)
+        self._startable = index.where(lambda node: node.is_scaled_down) | index.all & ~index.existing
+        self._cordoned = index.where(lambda node: node.unschedulable)
+        self._unready = index.where(lambda node: not node.ready)
+        self._found: dict[tuple[str, bool], Candidates] = {}
 
-def find_candidates(option: Option, workers: int, fleet: Fleet) -> Candidates:
-    accelerator = option.accelerator
-    result = Candidates(option, [], [], Counter())
-    # One worker cannot end up on two models, so it may take any node.
-    pinned = workers > 1 or bool(accelerator.models or accelerator.min_memory)
-    by_match: defaultdict[Match, list[tuple[Node, bool]]] = defaultdict(list)
-    for node, exists in [(n, True) for n in fleet.nodes] + [(n, False) for n in fleet.possible_nodes]:
-        if accelerator.resource and accelerator.resource not in node.allocatable:
-            continue
-        outcome = _why_excluded(option, node) or match(accelerator, node.meta.labels)
-        if accelerator.vendor is not Vendor.CPU and _has_gpu_fault(node, fleet.faults):
-            result.unhealthy.append(node.name)
-            outcome = "GPU fault"
-        elif is_being_preempted(node):
-            result.unhealthy.append(node.name)
-            outcome = "about to be shut down"
-        if isinstance(outcome, str):
-            result.rejected[outcome] += exists
-        else:
-            by_match[_by_real_labels(outcome, node) if pinned else Match()].append((node, exists))
-    for matched in sorted(by_match, key=lambda m: (m.preference, m.model is None, m.labels)):
-        group = NodeGroup(option, matched.model, _affinity_terms(matched, by_match, accelerator.vendor))
-        for node, exists in by_match[matched]:
-            group.nodes.append(node)
-            if not exists or node.is_scaled_down:
-                group.startable.append(node)
-            elif node.unschedulable or not node.ready or barring_taints(option.demand, node.taints):
-                result.rejected["cordoned" if node.unschedulable else "not ready"] += 1
+    def candidates(self, option: Option, workers: int) -> Candidates:
+        # One worker cannot end up on two models, so it may take any node.
+        pinned = workers > 1 or bool(option.accelerator.models or option.accelerator.min_memory)
+        if (key := (option.node_filter, pinned)) not in self._found:
+            if len(self._found) >= _MAX_SEARCHES:
+                self._found.clear()
+            self._found[key] = self._search(option, pinned)
+        return self._found[key]
+
+    def _search(self, option: Option, pinned: bool) -> Candidates:
+        index, accelerator, demand = self.index, option.accelerator, option.demand
+        left = index.offering(accelerator.resource) if accelerator.resource else index.all
+        faulty = 0 if accelerator.vendor is Vendor.CPU else self._faulty
+        unhealthy, rejected = left & (faulty | self._going), Counter[str]()
+
+        def reject(nodes: NodeSet, why: str) -> None:
+            nonlocal left
+            if nodes & left:
+                rejected[why] += (nodes & left & index.existing).bit_count()
+                left &= ~nodes
+
+        reject(faulty, "GPU fault")
+        reject(self._going, "about to be shut down")
+        selected = index.selected(demand.node_selector, demand.node_terms)
+        reject(~selected, "not selected by nodeSelector or affinity")
+        for node, alike in self._by_taints:
+            if alike & left and (taints := barring_taints(demand, lasting_taints(node))):
+                reject(alike, f"taint {taints[0].key} is not tolerated")
+        by_match: defaultdict[Match, list[tuple[Node, NodeSet]]] = defaultdict(list)
+        for node, alike in (each for each in self._by_hardware if each[1] & left):
+            if isinstance(outcome := match(accelerator, node.meta.labels), str):
+                reject(alike, outcome)
             else:
-                group.ready.append(node)
-        result.groups.append(group)
-    return result
+                by_match[_by_real_labels(outcome, node) if pinned else Match()].append((node, alike & left))
+        startable = left & self._startable
+        left &= ~startable
+        reject(self._cordoned, "cordoned")
+        barred = union(alike for node, alike in self._by_taints if barring_taints(demand, node.taints))
+        reject(self._unready | barred, "not ready")
+        groups = []
+        for matched in sorted(by_match, key=lambda m: (m.preference, m.model is None, m.labels)):
+            nodes = union(alike for _, alike in by_match[matched])
+            terms = _affinity_terms(matched, by_match, accelerator.vendor)
+            groups.append(NodeGroup(matched.model, terms, nodes, nodes & left, nodes & startable))
+        return Candidates(groups, unhealthy, rejected)
 
 
-def _why_excluded(option: Option, node: Node) -> str:
-    """Why the scheduler would never put a worker there, or an empty string."""
-    if not selects(option.demand, node):
-        return "not selected by nodeSelector or affinity"
-    if taints := barring_taints(option.demand, lasting_taints(node)):
-        return f"taint {taints[0].key} is not tolerated"
-    return ""
+def _hardware(node: Node) -> tuple[object, ...]:
+    labels = node.meta.labels
+    is_template = TEMPLATE_ANNOTATION in node.meta.annotations
+    return tuple(labels.items() if is_template else map(labels.get, HARDWARE_LABELS))
+
+
+def _reports_gpu_fault(node: Node) -> bool:
+    labels = node.meta.labels
+    return "XidCriticalError" in node.problems or (
+        "unhealthy" in labels.values()
+        and any(k.startswith("metricsexporter.amd.com.gpu.") and v == "unhealthy" for k, v in labels.items())
+    )
 
 
 def _by_real_labels(matched: Match, node: Node) -> Match:
@@ -112,7 +125,7 @@ def _by_real_labels(matched: Match, node: Node) -> Match:
 
 
 def _affinity_terms(
-    matched: Match, by_match: Mapping[Match, list[tuple[Node, bool]]], vendor: Vendor
+    matched: Match, by_match: Mapping[Match, list[tuple[Node, NodeSet]]], vendor: Vendor
 ) -> list[Json]:
     expressions: list[Json] = [
         {"key": key, "operator": "In", "values": [value]} for key, value in matched.labels

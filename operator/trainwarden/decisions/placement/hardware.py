@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import Accelerator
@@ -29,6 +29,8 @@ _MEBIBYTE_LABELS = {
     Vendor.ROCM: ("karpenter.k8s.aws/instance-gpu-memory",),
 }
 _AMD_MEMORY_LABELS = ("amd.com/gpu.vram", "beta.amd.com/gpu.vram")
+# All that `match` reads.
+HARDWARE_LABELS = sorted({*chain(*MODEL_LABELS.values(), *_MEBIBYTE_LABELS.values(), _AMD_MEMORY_LABELS)})
 
 _BRAND_WORDS = {"nvidia", "tesla", "amd", "instinct", "gpu", "true"}
 # Cards report less than they are sold with: a 16 GB T4 reports 15,360 MiB, a 48 GB L40S 46,068 MiB.

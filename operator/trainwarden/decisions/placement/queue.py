@@ -1,271 +1,361 @@
-"""The queue of pending jobs: allocates free GPUs to them, oldest first.
+"""The queue of pending jobs: allocates free GPUs to them by priority, then by age.
 
 The scheduler binds pods one at a time, so two large jobs could each get half of their GPUs, and small jobs
-could take every GPU as it comes free. So the oldest job that does not fit reserves the nodes with the most
-free GPUs. Younger jobs run on other nodes, or wait without pods.
+could take every GPU as it comes free. So the first job that does not fit reserves the nodes with the most
+free GPUs. Later jobs run on other nodes, or wait without pods.
 """
 
-from collections import deque
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trainwarden.api.job_status import ChosenAccelerator, Target
+from trainwarden.api.job_reasons import JobReason
+from trainwarden.api.job_status import Target
 from trainwarden.api.meta import Key
-from trainwarden.api.names import UID_LABEL
-from trainwarden.decisions.placement.groups import Candidates, Fleet, NodeGroup, Option, find_candidates
-from trainwarden.decisions.placement.hardware import terms_for_unseen_nodes
-from trainwarden.decisions.placement.shortage import describe_shortage
-from trainwarden.decisions.scheduling import copies_that_fit, less
-from trainwarden.model.cluster import Node, Pod, Resources
+from trainwarden.decisions.placement import refusals
+from trainwarden.decisions.placement.capacity import Capacity, Packing, times
+from trainwarden.decisions.placement.choices import Choice, choices_for
+from trainwarden.decisions.placement.fleet import OVERDUE_SECONDS, Fleet
+from trainwarden.decisions.placement.node_index import NodeSet, members, set_of, union
+from trainwarden.decisions.placement.preempting import Plan, Planner, may_preempt
+from trainwarden.decisions.placement.quota import NamespaceQuotas, quotas_by_namespace
+from trainwarden.decisions.placement.refusals import Refusal
+from trainwarden.decisions.placement.requests import (
+    Allocation,
+    Eviction,
+    GpuRequest,
+    Option,
+    PendingJob,
+    Victim,
+)
+from trainwarden.decisions.placement.reservations import (
+    EXACT_POSITIONS,
+    Positions,
+    Prospect,
+    Reservation,
+    Reservations,
+    rounded_position,
+)
+from trainwarden.decisions.placement.shortage import Detail, describe_shortage
+from trainwarden.decisions.placement.victims import Steps
+from trainwarden.decisions.placement.waiting import Wait, assess, fits, has_gpus
+from trainwarden.model.usage import Lifetime, Usage
 
-_Free = Mapping[str, Resources]  # by node
-
-
-@dataclass(frozen=True)
-class GpuRequest:
-    """What a job needs. Jobs with equal requests share one search for nodes."""
-
-    digest: str  # of `options`
-    options: tuple[Option, ...] = field(compare=False)
-    workers: int = 1
-    one_node: bool = False
-    suspect_nodes: frozenset[str] = frozenset()  # nodes to avoid, unless it could never run without them
-
-
-@dataclass(frozen=True)
-class PendingJob:
-    key: Key
-    uid: str
-    since: float
-    request: GpuRequest
-    target: Target | None = None  # of its Job, if it has one
-    unbound_pods: int = 0  # pods of that Job that have no node yet
-    unschedulable: bool = False  # one of them is unschedulable
-    unschedulable_too_long: bool = False  # for so long that our count of free GPUs must be wrong
-    uses_kueue: bool = False  # Kueue decides when it runs
-    backing_off: bool = False  # it has released its GPUs, and is backing off
+_POSITIONS_TOLD_WHAT_IS_FREE = 3
 
 
-@dataclass(frozen=True)
-class Allocation:
-    target: Target
-    accelerator: ChosenAccelerator
-    fits: bool
-    shortage: str = ""
-    unsatisfiable: bool = False  # no known node or pool could ever run it
-    blocked_by: Key | None = None  # it must not have pods until that job has started
+@dataclass
+class Round:
+    # For each job, except those whose pods the scheduler is binding right now.
+    allocations: dict[Key, Allocation] = field(default_factory=dict)
+    evictions: dict[Key, Eviction] = field(default_factory=dict)
+    refusals: dict[str, Refusal] = field(default_factory=dict)  # by job UID, for the next round
+    next_round: float = math.inf  # when time alone may change the outcome
+    errors: dict[Key, Exception] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class _Reservation:
-    """The nodes that an older job is waiting for."""
-
-    job: PendingJob
-    group: NodeGroup
-    nodes: frozenset[str]
-    unsatisfiable: bool  # then it may wait for ever, so it blocks only other unsatisfiable jobs
-
-
-def allocate(fleet: Fleet, jobs: Iterable[PendingJob]) -> dict[Key, Allocation]:
-    """An allocation for each job, except those whose pods the scheduler is binding right now."""
-    allocator = _Allocator(fleet)
-    queue = []
-    for job in sorted(jobs, key=lambda job: (job.since, job.key)):
-        if job.target and not job.unschedulable:
-            allocator.assume_bound(job, job.target)
-        else:
-            queue.append(job)
-    return {job.key: allocator.allocate(job) for job in queue}
+def allocate(fleet: Fleet, jobs: Iterable[PendingJob], refusals: Mapping[str, Refusal]) -> Steps[Round]:
+    usages = []
+    for usage in fleet.usages():
+        usages.append(usage)
+        yield
+    allocator = _Allocator(fleet, Capacity(fleet.nodes.index, usages), refusals)
+    ordered = sorted(jobs, key=lambda job: (-job.request.priority.value, job.since, job.key))
+    for stage in (allocator.count_existing_pods, allocator.allocate, allocator.give_leftovers):
+        for job in ordered:
+            try:
+                yield from stage(job) or [None]
+            except Exception as error:  # a job that breaks the calculation must not take the others with it
+                allocator.round.errors[job.key] = error
+    return allocator.round
 
 
 class _Allocator:
-    """Tracks what is free and what is reserved, during one pass over the queue."""
+    """Tracks what is free and what is reserved, during one round."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._free: dict[str, Resources] = {node.name: node.allocatable for node in fleet.nodes}
-        # What will be free once all terminating pods and all Jobs have ended.
-        self._free_later = dict(self._free)
-        self._pods_of: dict[tuple[str, str], list[Pod]] = {}  # by a job's namespace and UID
-        self._reservations: list[_Reservation] = []
-        # Caches, so that a long queue does not cost a scan of all nodes for each job.
-        self._searches: dict[tuple[str, int], list[Candidates]] = {}
-        self._not_full: dict[int, deque[Node]] = {}  # by the id of their group
-        self._shortages: dict[tuple[GpuRequest, bool], Allocation] = {}
-        for pod in fleet.pods:
-            if pod.node in self._free and not pod.finished:
-                self._free[pod.node] = less(self._free[pod.node], pod.demand.requests)
-                if pod.training_job:
-                    job = pod.meta.namespace, pod.meta.labels.get(UID_LABEL, "")
-                    self._pods_of.setdefault(job, []).append(pod)
-                if not (pod.meta.deleted or (pod.meta.owner and pod.meta.owner.kind == "Job")):
-                    self._free_later[pod.node] = less(self._free_later[pod.node], pod.demand.requests)
+    def __init__(self, fleet: Fleet, capacity: Capacity, known: Mapping[str, Refusal]) -> None:
+        self.round = Round()
+        self._fleet, self._capacity, self._index, self._known = fleet, capacity, capacity.index, known
+        self._quotas = quotas_by_namespace(fleet.quotas, fleet.limit_ranges, fleet.pods)
+        self._reservations, self._positions = Reservations(), Positions()
+        self._planner = Planner(fleet, capacity)
+        self._wanted: NodeSet = 0  # by jobs that can run
+        self._partly_usable: dict[Key, NodeSet] = {}  # where some pods of a stuck job would be bound
+        self._last_preemptor: Key | None = None
+        self._choices: dict[GpuRequest, list[Choice]] = {}
+        # Free GPUs only decrease during a round, so a request that did not fit once does not fit again.
+        self._waits: dict[tuple[GpuRequest, tuple[int, ...], bool], Wait] = {}
+        self._targets: dict[tuple[Choice, NodeSet], Target] = {}
 
-    def assume_bound(self, job: PendingJob, target: Target) -> None:
-        """Counts the job's unbound pods as if they had their nodes."""
-        for group in self._groups(job.request):
-            if _is_target(group, target):
-                nodes = (node for node in self._skip_full(group) if node.name not in target.avoid_nodes)
-                for name, copies in _pack(group, nodes, job.unbound_pods, self._free).items():
-                    self._free[name] = less(self._free[name], group.option.demand.requests, copies)
+    def count_existing_pods(self, job: PendingJob) -> None:
+        """Pods that are being bound count as if they had their nodes."""
+        if (quotas := self._quotas_of(job)) and job.is_binding:
+            quotas.expect_pods(job, _present_option(job))
+        elif quotas and _may_lose_quota(job):
+            quotas.reclaim(job, _present_option(job))
+        if job.is_binding and job.target and (choice := _present(job, self._choices_of(job))):
+            nodes = choice.group.ready & ~self._index.named(frozenset(job.target.avoid_nodes))
+            requests = choice.option.demand.requests
+            self._wanted |= nodes
+            self._promise(job, requests, self._capacity.now.pack(requests, job.unbound_pods, [nodes]))
 
-    def allocate(self, job: PendingJob) -> Allocation:
-        """Takes the job's GPUs if it fits. If not, it queues behind an older job, or reserves nodes."""
-        own_pods = self._pods_of.get((job.key[0], job.uid), [])
-        # Free GPUs only decrease during a pass, so a request that did not fit once does not fit again.
-        if not own_pods and (known := self._shortages.get((job.request, job.backing_off))):
-            return replace(known, blocked_by=self._blocked_by(job, known))
-        # Its own pods would be deleted if it moved.
-        free = dict(self._free) if own_pods else self._free
-        for pod in own_pods:
-            free[pod.node] = less(free[pod.node], pod.demand.requests, -1)
-        if fit := self._find_fit(job, free):
-            group, packing, target = fit
-            for name, copies in packing.items():
-                # Other jobs must not count on its own pods' GPUs until those pods are gone.
-                left = less(free[name], group.option.demand.requests, copies)
-                self._free[name] = {key: min(amount, left[key]) for key, amount in self._free[name].items()}
-            return Allocation(target, _accelerator(group), fits=True)
-        shortage = self._shortages[job.request, job.backing_off] = self._shortage(job.request, free)
-        if older := self._blocked_by(job, shortage):
-            return replace(shortage, blocked_by=older)
-        if not job.uses_kueue:
-            self._reserve(job, shortage, free)
-        return shortage
+    def allocate(self, job: PendingJob) -> Steps[None]:
+        yield
+        if known := refusals.still_valid(self._known.get(job.uid), job):
+            self.round.refusals[job.uid] = known
+        if job.is_binding or job.key in self.round.errors:
+            return
+        choices, quotas = self._choices_of(job), self._quotas_of(job)
+        if quotas and _may_lose_quota(job):
+            lacking = {option.choice: quotas.exceeded(job, option) for option in job.request.options}
+            if not (allowed := [each for each in choices if not lacking[each.option.choice]]):
+                if not (wait := self._assess(job, choices)).is_hopeless:
+                    quotas.wait_for(job, [wait.choice.option, *job.request.options])
+                self._over_quota(job, quotas, wait.choice, lacking[wait.choice.option.choice])
+                return
+            choices = allowed
+        if job.refused_by_quota:  # if our count disagrees with admission, it is left to the Job's retries
+            self._take_quota(job, _present(job, choices) or choices[0])
+            return
+        self._observe_refusal(job, choices)
+        with self._capacity.without_job((job.key[0], job.uid)) as own:
+            choice, allocation = yield from self._place(job, choices, own)
+        self.round.allocations[job.key] = allocation
+        self._wanted |= 0 if allocation.is_hopeless else choice.ready
+        if allocation.may_have_pods and not allocation.is_hopeless:
+            self._take_quota(job, choice)
 
-    def _find_fit(self, job: PendingJob, free: _Free) -> tuple[NodeGroup, dict[str, int], Target] | None:
-        """The first group with room for all workers, the workers on each node, and the Job's target."""
-        request, current = job.request, job.target
-        groups = self._groups(request)
-        if current:
-            # Its current target comes first, or last if the scheduler has refused that for a while.
-            groups = sorted(
-                groups, key=lambda group: _is_target(group, current) == job.unschedulable_too_long
-            )
-        reservations = [] if job.uses_kueue else self._reservations
-        reserved = {name for each in reservations if not each.unsatisfiable for name in each.nodes}
-        for group in groups:
-            avoid = self._nodes_to_avoid(request, group)
-            if reserved:
-                avoid |= reserved & {node.name for node in group.ready}
-            usable = self._skip_full(group) if free is self._free else group.ready
-            nodes = (node for node in usable if node.name not in avoid)
-            packing = _pack(group, nodes, request.workers, free, request.one_node)
-            if sum(packing.values()) < request.workers:
-                continue
-            if current and _is_target(group, current) and packing.keys().isdisjoint(current.avoid_nodes):
-                return group, packing, current
-            return group, packing, _target(request, group, avoid)
-        return None
+    def give_leftovers(self, job: PendingJob) -> None:
+        """A job that cannot run has pods only if they take no GPUs or quota from one that can."""
+        allocation = self.round.allocations.get(job.key)
+        if not (allocation and allocation.is_hopeless and allocation.may_have_pods):
+            return
+        if self._partly_usable.get(job.key, 0) & self._wanted:
+            self.round.allocations[job.key] = replace(allocation, may_have_pods=False)
+        else:
+            self._take_quota(job, next(c for c in self._choices_of(job) if c.is_target(allocation.target)))
 
-    def _shortage(self, request: GpuRequest, free: _Free) -> Allocation:
-        """For a request that does not fit: the group to wait for, and a message that says what is missing."""
-        candidates, groups = self._candidates(request), self._groups(request)
-        able = next((g for g in groups if _could_hold(request, g, g.ready + g.startable)), None)
-        able = able or next((g for g in groups if _could_hold(request, g, g.nodes)), None)
-        # An autoscaler that we do not know of may still add nodes, so the pods ask for the first choice.
-        first = candidates[0].option
-        unseen = NodeGroup(first, None, terms_for_unseen_nodes(first.accelerator, request.workers))
-        group = able or next(iter(groups), unseen)
-        message = ". Or it ".join(describe_shortage(each, request.workers, free) for each in candidates)
-        target = _target(request, group, self._nodes_to_avoid(request, group))
-        return Allocation(target, _accelerator(group), fits=False, shortage=message, unsatisfiable=not able)
+    def _place(
+        self, job: PendingJob, choices: Sequence[Choice], own: Sequence[Usage]
+    ) -> Steps[tuple[Choice, Allocation]]:
+        """Takes the job's GPUs if it fits. If not, it preempts, reserves nodes, or queues behind another."""
+        refused = self._refused(job)
+        is_plain = not (refused or own)
+        key = job.request, tuple(each.option.choice for each in choices), job.uses_kueue
+        if not (wait := self._waits.get(key) if is_plain else None):
+            current_first = sorted(choices, key=lambda each: not each.is_target(job.target))
+            if fit := self._fit(job, current_first, refused, own):
+                return fit
+            barred = refused | self._reservations.held_from_preemptors
+            if plan := (yield from self._planner.plan(job, current_first, barred, was_refused=bool(refused))):
+                self._waits.clear()
+                return plan.choice, self._preempt(job, plan, barred)
+            wait = self._assess(job, choices)
+            if is_plain:
+                self._waits[key] = wait
+        return wait.choice, self._wait(job, wait, choices)
 
-    def _blocked_by(self, job: PendingJob, shortage: Allocation) -> Key | None:
-        """The older job whose reservation this job's pods could take."""
-        if job.uses_kueue:
+    def _fit(
+        self, job: PendingJob, choices: Sequence[Choice], refused: NodeSet, own: Sequence[Usage]
+    ) -> tuple[Choice, Allocation] | None:
+        now, numbers = self._capacity.now, self._index.numbers
+        held = 0 if job.uses_kueue else self._reservations.held
+        choice = next((each for each in choices if fits(now, each, each.ready & ~held & ~refused)), None)
+        if not choice:
             return None
-        group = self._group_of(job.request, shortage.target)
-        binding = (each for each in self._reservations if shortage.unsatisfiable or not each.unsatisfiable)
-        return next((each.job.key for each in binding if _competes(group, each)), None)
-
-    def _reserve(self, job: PendingJob, shortage: Allocation, free: _Free) -> None:
-        group = self._group_of(job.request, shortage.target)
-        nodes = [node for node in group.ready if node.name not in shortage.target.avoid_nodes]
-        resource = group.option.accelerator.resource or "cpu"
-        nodes.sort(key=lambda node: (-free[node.name].get(resource, 0), node.name))
-        packing = _pack(group, nodes, job.request.workers, self._free_later, job.request.one_node)
-        # A job that is backing off blocks others only if waiting is sure to get it its GPUs.
-        if not job.backing_off or sum(packing.values()) == job.request.workers:
-            self._reservations.append(_Reservation(job, group, frozenset(packing), shortage.unsatisfiable))
-
-    def _nodes_to_avoid(self, request: GpuRequest, group: NodeGroup) -> set[str]:
-        unhealthy = next(each.unhealthy for each in self._candidates(request) if each.option is group.option)
-        suspects = request.suspect_nodes
-        fits_elsewhere = suspects and any(
-            _could_hold(request, g, [node for node in g.ready + g.startable if node.name not in suspects])
-            for g in self._groups(request)
+        usable = choice.ready & ~held & ~refused
+        avoided = self._index.named(frozenset(job.target.avoid_nodes)) if job.target else 0
+        kept = usable & ~avoided & set_of(numbers[usage.node] for usage in own)
+        packing = now.pack(
+            choice.requests, choice.workers, [kept, usable & ~avoided & ~kept, usable & avoided]
         )
-        return {*unhealthy, *(suspects if fits_elsewhere else ())}
+        # Pods that the scheduler has not seen yet would take any room, also what an earlier job has reserved.
+        reserved = now.with_room(choice.requests, held & choice.ready) if job.gated else 0
+        target = self._target(job, choice, held & choice.ready, needs=set_of(packing), must_avoid=reserved)
+        pods_each = job.request.workers // choice.workers
+        more = {node: workers * pods_each for node, workers in packing.items()}
+        for node in (numbers[usage.node] for usage in own):
+            more[node] = more.get(node, 0) - 1
+        self._promise(job, choice.option.demand.requests, more)
+        return choice, Allocation(target, choice.accelerator)
 
-    def _candidates(self, request: GpuRequest) -> list[Candidates]:
-        key = request.digest, min(request.workers, 2)
-        if key not in self._searches:
-            self._searches[key] = [find_candidates(o, request.workers, self._fleet) for o in request.options]
-        return self._searches[key]
+    def _preempt(self, job: PendingJob, plan: Plan, barred: NodeSet) -> Allocation:
+        choice, nodes = plan.choice, set_of(plan.packing)
+        position = self._positions.join(choice.group.nodes)
+        target = self._target(job, choice, barred & choice.ready, needs=nodes)
+        shortage = self._describe(job, Detail.NEEDS)
+        waiting = Allocation(target, choice.accelerator, JobReason.INSUFFICIENT_GPUS, shortage, position)
+        if not plan.packing:
+            return self._behind(waiting, self._last_preemptor)
+        self._last_preemptor = job.key
+        self._reservations.add(Reservation(job.key, choice, nodes), preempts=plan.is_counted)
+        if plan.is_counted:
+            self._promise(job, choice.requests, plan.packing)
+        self._recheck_at(self._fleet.now + OVERDUE_SECONDS / 4)
+        victims = [self._fleet.jobs[each] for each in plan.victims]
+        for victim in victims:
+            if victim.meta.uid in job.victims and (placement := victim.status.placement):
+                eviction = Eviction(victim.meta.uid, placement.job_name, job.key, job.request.priority.value)
+                self.round.evictions[victim.meta.key] = eviction
+        if plan.needs_scheduler and not victims and not self._has_stopping_victims(job, nodes):
+            return waiting
+        named = tuple(sorted(Victim(each.meta.key, each.meta.uid) for each in victims))
+        return replace(waiting, reason=JobReason.PREEMPTING, victims=named)
 
-    def _groups(self, request: GpuRequest) -> list[NodeGroup]:
-        return [group for each in self._candidates(request) for group in each.groups]
+    def _has_stopping_victims(self, job: PendingJob, nodes: NodeSet) -> bool:
+        usages = (usage for node in members(nodes) for usage in self._capacity.on_node(node))
+        return any(u.job and u.job[1] in job.victims and u.lifetime is Lifetime.TERMINATING for u in usages)
 
-    def _group_of(self, request: GpuRequest, target: Target) -> NodeGroup:
-        unseen = NodeGroup(request.options[0], None, target.node_terms)
-        return next((group for group in self._groups(request) if _is_target(group, target)), unseen)
+    def _wait(self, job: PendingJob, wait: Wait, choices: Sequence[Choice]) -> Allocation:
+        choice, reason, capacity = wait.choice, wait.reason, self._capacity
+        nodes = union(each.group.nodes for each in choices)
+        has_position = nodes and not (wait.is_hopeless or job.uses_kueue)
+        position = self._positions.join(nodes) if has_position else None
+        is_near = position is not None and position <= EXACT_POSITIONS
+        blocker = None if job.uses_kueue else self._reservations.blocker(choice, wait.prospect)
+        detail = Detail.NODES if is_near or position is None else Detail.NEEDS
+        if position and position <= _POSITIONS_TOLD_WHAT_IS_FREE:
+            detail = Detail.FREE
+        usable = choice.ready & ~self._refused(job)
+        if is_near and not blocker and has_gpus(capacity, choice, usable & ~self._reservations.held):
+            reason, detail = JobReason.UNSCHEDULABLE, Detail.FREE
+        # The scheduler would preempt for some of its workers, though not all could then run.
+        lower = choice.ready & capacity.running_below(job.request.priority.value)
+        lower = lower if may_preempt(job) and not (blocker or wait.is_refused) else 0
+        full = choice.ready & ~capacity.now.with_room(choice.requests, choice.ready) if lower else 0
+        target = self._target(job, choice, lower | full, must_avoid=lower, keep=bool(lower))
+        allocation = Allocation(
+            target,
+            choice.accelerator,
+            reason,
+            self._describe(job, detail),
+            position,
+            refusal=self.round.refusals[job.uid].why if wait.is_refused else "",
+            is_hopeless=wait.is_hopeless,
+            spares_lower_pods=bool(lower),
+        )
+        if blocker:
+            return self._behind(allocation, blocker)
+        if not job.uses_kueue:
+            self._reserve(job, wait, usable, is_one_pod=job.request.workers == 1 and not lower)
+        return allocation
 
-    def _skip_full(self, group: NodeGroup) -> Iterable[Node]:
-        """Its ready nodes, from the first with room. Nodes fill in order, so a full one is checked once."""
-        if id(group) not in self._not_full:
-            self._not_full[id(group)] = deque(group.ready)
-        nodes = self._not_full[id(group)]
-        while nodes and not copies_that_fit(group.option.demand.requests, self._free[nodes[0].name], 1):
-            nodes.popleft()
-        return nodes
+    def _behind(self, allocation: Allocation, blocker: Key | None) -> Allocation:
+        """A job that could not run anyway keeps that as its reason."""
+        position = allocation.position
+        return replace(
+            allocation,
+            reason=JobReason.WAITING_IN_LINE if position else allocation.reason,
+            may_have_pods=False,
+            blocked_by=blocker if position and position <= EXACT_POSITIONS else None,
+        )
+
+    def _reserve(self, job: PendingJob, wait: Wait, usable: NodeSet, *, is_one_pod: bool) -> None:
+        choice, capacity, workers = wait.choice, self._capacity, wait.choice.workers
+        refusal = self.round.refusals.get(job.uid)
+        if wait.is_refused and refusal and self._fleet.now >= refusal.probe_time:
+            usable, workers = choice.ready & ~usable, 1
+        elif wait.is_stuck:
+            self._partly_usable[job.key] = capacity.later.with_room(choice.requests, usable)
+            return
+        elif wait.prospect is not Prospect.CERTAIN:
+            if not job.backing_off:
+                self._reservations.add(Reservation(job.key, choice, usable, wait.prospect, is_one_pod))
+            return
+        by_room = (nodes for _, nodes in capacity.now.most_free_first(choice.option.resource, usable))
+        packing = capacity.later.pack(choice.requests, workers, by_room)
+        # A job that is backing off has waited for a pool in vain, and blocks others only if it needs none.
+        if not job.backing_off or sum(packing.values()) == workers:
+            nodes = set_of(packing)
+            others = {k: v for k, v in choice.requests.items() if k != choice.option.resource}
+            lacks_only_gpus = capacity.now.with_room(others, nodes) == nodes
+            reservation = Reservation(job.key, choice, nodes, Prospect.CERTAIN, is_one_pod, lacks_only_gpus)
+            self._reservations.add(reservation)
+
+    def _observe_refusal(self, job: PendingJob, choices: Sequence[Choice]) -> None:
+        is_tried = not job.gated and (job.refused_since is not None or job.is_overlooked)
+        if is_tried and job.target and (choice := _present(job, choices)):
+            nodes = choice.ready & ~self._index.named(frozenset(job.target.avoid_nodes))
+            room = self._capacity.now.with_room(choice.option.demand.requests, nodes)
+            known, now = self.round.refusals.get(job.uid), self._fleet.now
+            if refusal := refusals.observe(known, job, self._index, choice.group.nodes, room, now):
+                self.round.refusals[job.uid] = refusal
+                self._recheck_at(refusal.deadline, refusal.probe_time)
+
+    def _refused(self, job: PendingJob) -> NodeSet:
+        refusal = self.round.refusals.get(job.uid)
+        return self._index.named(refusal.nodes) if refusal else 0
+
+    def _assess(self, job: PendingJob, choices: Sequence[Choice]) -> Wait:
+        return assess(self._capacity, choices, self._refused(job), job.target)
+
+    def _quotas_of(self, job: PendingJob) -> NamespaceQuotas | None:
+        return None if job.uses_kueue else self._quotas.get(job.key[0])
+
+    def _take_quota(self, job: PendingJob, choice: Choice) -> None:
+        quotas = self._quotas_of(job)
+        if quotas and _may_lose_quota(job) and (lacking := quotas.take(job, choice.option)):
+            self._over_quota(job, quotas, choice, lacking)
+
+    def _over_quota(self, job: PendingJob, quotas: NamespaceQuotas, choice: Choice, lacking: str) -> None:
+        quotas.waiting += 1
+        target, position = self._target(job, choice, 0), rounded_position(quotas.waiting)
+        self.round.allocations[job.key] = Allocation(
+            target, choice.accelerator, JobReason.QUOTA_EXCEEDED, lacking, position, may_have_pods=False
+        )
+
+    def _promise(self, job: PendingJob, requests: Mapping[str, float], packing: Packing) -> None:
+        for node, workers in packing.items():
+            if workers > 0:
+                name, priority = self._index.nodes[node].name, job.request.priority.value
+                self._capacity.promise(
+                    Usage(name, times(requests, workers), priority, job=(job.key[0], job.uid))
+                )
+
+    def _target(
+        self,
+        job: PendingJob,
+        choice: Choice,
+        avoid: NodeSet,
+        *,
+        needs: NodeSet = 0,
+        must_avoid: NodeSet = 0,
+        keep: bool = False,
+    ) -> Target:
+        """Its present target if that will do, since a new one takes a new Job."""
+        if (needs or keep) and job.target and choice.is_target(job.target):
+            avoided = self._index.named(frozenset(job.target.avoid_nodes))
+            if not (avoided & needs or must_avoid & ~avoided):
+                return job.target
+        if (choice, avoid) not in self._targets:
+            self._targets[choice, avoid] = choice.target(self._index.names(avoid | choice.avoid))
+        return self._targets[choice, avoid]
+
+    def _describe(self, job: PendingJob, detail: Detail) -> str:
+        workers, nodes = job.request.workers, self._fleet.nodes
+        return ". Or it ".join(
+            describe_shortage(option, workers, nodes.candidates(option, workers), self._capacity, detail)
+            for option in job.request.options
+        )
+
+    def _choices_of(self, job: PendingJob) -> list[Choice]:
+        if job.request not in self._choices:
+            self._choices[job.request] = choices_for(job.request, self._fleet.nodes, self._capacity.empty)
+        return self._choices[job.request]
+
+    def _recheck_at(self, *times: float) -> None:
+        self.round.next_round = min([self.round.next_round, *(t for t in times if t > self._fleet.now)])
 
 
-def _pack(
-    group: NodeGroup, nodes: Iterable[Node], workers: int, free: _Free, one_node: bool = False
-) -> dict[str, int]:
-    """The number of workers on each node, for as many as fit."""
-    packing: dict[str, int] = {}
-    left = workers
-    for node in nodes:
-        copies = copies_that_fit(group.option.demand.requests, free[node.name], left)
-        if copies and (copies == workers or not one_node):
-            packing[node.name] = copies
-            left -= copies
-            if not left:
-                break
-    return packing
+def _present(job: PendingJob, choices: Iterable[Choice]) -> Choice | None:
+    return next((each for each in choices if each.is_target(job.target)), None)
 
 
-def _could_hold(request: GpuRequest, group: NodeGroup, nodes: Sequence[Node]) -> bool:
-    """Whether all workers would fit if the nodes were empty."""
-    needs = group.option.demand.requests
-    # A node that does not exist yet may list nothing but its GPUs.
-    sizes = [copies_that_fit(needs, {**needs, **node.allocatable}, request.workers) for node in nodes]
-    return (max(sizes, default=0) if request.one_node else sum(sizes)) >= request.workers
+def _present_option(job: PendingJob) -> Option:
+    options = job.request.options
+    return next((each for each in options if job.target and each.choice == job.target.choice), options[0])
 
 
-def _competes(group: NodeGroup, older: _Reservation) -> bool:
-    """Whether pending pods for `group` could take what an older job is waiting for."""
-    theirs, ours = older.group.option, group.option
-    resource = theirs.accelerator.resource
-    their_size, our_size = (each.demand.requests.get(resource or "cpu", 0) for each in (theirs, ours))
-    if older.job.request.workers == 1 and their_size <= our_size:
-        return False  # it fits wherever we would, and the scheduler tries it first
-    if any(node.name in older.nodes for node in group.ready):
-        return True
-    awaits_new_nodes = bool(older.group.startable) or not older.group.ready
-    return awaits_new_nodes and resource == ours.accelerator.resource and older.group.terms == group.terms
-
-
-def _is_target(group: NodeGroup, target: Target) -> bool:
-    return group.option.choice == target.choice and group.terms == target.node_terms
-
-
-def _target(request: GpuRequest, group: NodeGroup, avoid: Iterable[str]) -> Target:
-    choice = group.option.choice
-    return Target(choice=choice, node_terms=group.terms, avoid_nodes=sorted(avoid), one_node=request.one_node)
-
-
-def _accelerator(group: NodeGroup) -> ChosenAccelerator:
-    return ChosenAccelerator(vendor=group.option.accelerator.vendor, model=group.model)
+def _may_lose_quota(job: PendingJob) -> bool:
+    """Not a job that has all its pods, and nodes for some."""
+    return job.refused_by_quota or not job.target or job.unbound_pods == job.request.workers

@@ -1,48 +1,67 @@
 """The message that says why a pending job does not fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from enum import Enum, auto
 
+from trainwarden.decisions.placement.capacity import Capacity, FreeResources
 from trainwarden.decisions.placement.groups import Candidates
+from trainwarden.decisions.placement.node_index import NodeSet, union
+from trainwarden.decisions.placement.requests import Option
 from trainwarden.decisions.reporting import count_of
-from trainwarden.decisions.scheduling import copies_that_fit
-from trainwarden.model.cluster import Resources
 
-_MAX_LISTED = 8
+MAX_LISTED = 8
 
 
-def _join(items: Sequence[object]) -> str:
-    words = [str(item) for item in items[:_MAX_LISTED]]
-    if len(items) > _MAX_LISTED:
-        words.append(f"{len(items) - _MAX_LISTED} more")
+class Detail(Enum):
+    """Each change of a message is a status write, so the further back a job is, the less it is told."""
+
+    NEEDS = auto()
+    NODES = auto()  # also which nodes match
+    FREE = auto()  # also what is free on them
+
+
+def join_some(first: Sequence[object], total: int) -> str:
+    words = [str(item) for item in first[:MAX_LISTED]]
+    if total > len(words):
+        words.append(f"{total - len(words)} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def describe_shortage(candidates: Candidates, workers: int, free: Mapping[str, Resources]) -> str:
+def describe_shortage(
+    option: Option, workers: int, candidates: Candidates, capacity: Capacity, detail: Detail
+) -> str:
     """As in `needs 2 x 8 H100; 3 nodes match, with 8, 4 and 0 free`."""
-    accelerator, requests = candidates.option.accelerator, candidates.option.demand.requests
+    accelerator, requests = option.accelerator, option.demand.requests
     resource, groups, rejected = accelerator.resource, candidates.groups, candidates.rejected
-    nodes = [node for group in groups for node in group.ready]
     if resource:
         kind = " or ".join(accelerator.models) or accelerator.resource_name or accelerator.vendor
         memory = f" with {accelerator.min_memory}" if accelerator.min_memory else ""
         parts = [f"needs {workers} x {requests.get(resource, 0):.0f} {kind}{memory}"]
     else:
         parts = [f"needs {count_of(workers, 'CPU worker')}"]
-    if nodes:
-        parts.append(f"{count_of(len(nodes), 'node')} {'matches' if len(nodes) == 1 else 'match'}")
-        if resource:
-            counts = sorted((max(0, int(free[node.name].get(resource, 0))) for node in nodes), reverse=True)
-            parts[-1] += f", with {_join(counts)} free"
+    if detail is Detail.NEEDS:
+        return parts[0]
+    if nodes := union(group.ready for group in groups):
+        parts.append(f"{count_of(nodes.bit_count(), 'node')} {'match' if nodes & nodes - 1 else 'matches'}")
+        if resource and detail is Detail.FREE:
+            parts[-1] += f", with {_free_counts(capacity.now, resource, nodes)} free"
         if sum(bool(group.ready) for group in groups) > 1 and workers > 1:
             parts[-1] += ", but they differ in model"
+        free = capacity.now if detail is Detail.FREE else capacity.later
         for name, amount in requests.items():
-            short = sum(not copies_that_fit({name: amount}, free[node.name], 1) for node in nodes)
-            if short and name != resource:
-                parts.append(f"{count_of(short, 'node')}: too little {name}")
+            if name != resource and (short := nodes & ~free.with_room({name: amount}, nodes)):
+                parts.append(f"{count_of(short.bit_count(), 'node')}: too little {name}")
     else:
         known = groups or rejected or not resource
         parts.append("no ready node matches" if known else f"no node offers {resource}")
-    if startable := sum(len(group.startable) for group in groups):
+    if startable := sum(group.startable.bit_count() for group in groups):
         parts.append(f"a pool can start {startable} more")
-    parts += [f"{count_of(n, 'node')}: {why}" for why, n in rejected.most_common(_MAX_LISTED) if n]
+    parts += [f"{count_of(n, 'node')}: {why}" for why, n in rejected.most_common(MAX_LISTED) if n]
     return "; ".join(parts)
+
+
+def _free_counts(free: FreeResources, resource: str, nodes: NodeSet) -> str:
+    counts: list[int] = []
+    for amount, alike in free.most_free_first(resource, nodes):
+        counts += [max(0, int(amount))] * min(alike.bit_count(), MAX_LISTED)
+    return join_some(counts, nodes.bit_count())

@@ -124,7 +124,7 @@ def _pending(snapshot: PoolSnapshot) -> list[PendingPods]:
     alike = defaultdict(list)
     for pod in snapshot.pods:
         # No node helps a pod whose claim is missing or unbound.
-        stuck = pod.gated or pod.meta.deleted or "persistentvolumeclaim" in pod.unschedulable.lower()
+        stuck = pod.gates or pod.meta.deleted or "persistentvolumeclaim" in pod.unschedulable.lower()
         if not pod.node and not stuck and pod.wants_gpus:
             alike[repr(pod.demand)].append(pod)
     groups = []

@@ -13,13 +13,13 @@ from trainwarden.cli.plugin.terminal import name_some
 
 # As `kubectl auth can-i` takes them: verbs, then RESOURCE[.GROUP][/SUBRESOURCE].
 _CLUSTER_NEEDS = (
-    ("list watch", f"gpumonitors.{GROUP} nodes pods"),
+    ("list watch", f"gpumonitors.{GROUP} nodes pods persistentvolumes priorityclasses.scheduling.k8s.io"),
     ("update", f"gpumonitors.{GROUP}/status"),
     ("create", "events pods/eviction"),
     ("patch", "nodes"),
 )
 _JOB_NEEDS = (
-    ("list watch", f"trainingjobs.{GROUP} events"),
+    ("list watch", f"trainingjobs.{GROUP} events resourcequotas limitranges"),
     ("update", f"trainingjobs.{GROUP}/status"),
     ("get list watch create", "jobs.batch services persistentvolumeclaims"),
     ("patch delete", "pods jobs.batch"),
