@@ -148,6 +148,7 @@ async def test_only_a_small_prompt_reply_from_the_right_pod_is_believed():
     listening.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await listening
+    await collectors.aclose()
     await runner.cleanup()
     assert answers[0] == good
     causes = ["another pod", "over 16384 bytes", "out of range", "HTTP 302", "timed out"]

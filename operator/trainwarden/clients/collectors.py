@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from http import HTTPStatus
 from typing import Any
 
@@ -14,7 +15,7 @@ import aiohttp
 from yarl import URL
 
 from trainwarden.clients.fan_out import for_each
-from trainwarden.clients.http import HttpResponse, send
+from trainwarden.clients.http import HttpResponse, open_session, send
 from trainwarden.model.cluster import Pod
 from trainwarden.protocol import delivery, news, state
 from trainwarden.protocol.commands import Command
@@ -22,6 +23,7 @@ from trainwarden.protocol.layout import COLLECTOR_PORT, STATE_PATH, spare_port
 from trainwarden.protocol.state import WorkerState
 
 _TIMEOUT = 3
+_SURE_SECONDS = 3  # for how long an address is taken to belong to the pod that answered there
 _MAX_HEADER_BYTES = 4096
 
 
@@ -31,6 +33,18 @@ class Collectors(asyncio.DatagramProtocol):
         self._notification_port = notification_port
         self._on_notification = on_notification
         self._key = secrets.token_bytes(32)  # never stored: the next operator gives the pods new digests
+        self._sure_until: dict[str, float] = {}  # by pod UID: it has just answered, and needed the token
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """Each request has a connection of its own, since `_LimitedSocket` counts what it receives."""
+        connector = aiohttp.TCPConnector(
+            limit=0, force_close=True, socket_factory=lambda address: _LimitedSocket(*address[:3])
+        )
+        return open_session(connector, timeout=_TIMEOUT)
+
+    async def aclose(self) -> None:
+        await self._session.close()
 
     async def listen(self, address: str) -> None:
         """Until cancelled."""
@@ -51,15 +65,12 @@ class Collectors(asyncio.DatagramProtocol):
         """Each pod's state, or else why there is none."""
 
         async def get_one(pod: Pod) -> tuple[WorkerState | str, float]:
-            answer, port = await self._discover(pod)
-            # The reply named this pod, so it is safe to send the token, which unlocks the texts.
-            if isinstance(answer, WorkerState) and answer.needs_token:
-                full = await self._get_state(pod, port, {delivery.TOKEN_HEADER: self._token(job_uid)})
-                answer = full if isinstance(full, WorkerState) else answer
-            return answer, time.monotonic()
+            return await self._get_full_state(pod, token), time.monotonic()
 
+        token = {delivery.TOKEN_HEADER: self._token(job_uid)}
         replies = await for_each(pods, get_one)
         now = time.monotonic()
+        self._sure_until = {uid: until for uid, until in self._sure_until.items() if until > now}
         # Which worker failed first can be a matter of milliseconds, so count all ages to one moment.
         return [
             replace(reply, exit_age=reply.exit_age + now - received)
@@ -86,6 +97,19 @@ class Collectors(asyncio.DatagramProtocol):
 
     def _token(self, job_uid: str) -> str:
         return hmac.digest(self._key, job_uid.encode(), "sha256").hex()
+
+    async def _get_full_state(self, pod: Pod, token: dict[str, str]) -> WorkerState | str:
+        """The token unlocks the texts. It goes only to an address that has just answered as this pod."""
+        if self._sure_until.pop(pod.meta.uid, 0) > time.monotonic():
+            answer = await self._get_state(pod, COLLECTOR_PORT, token)
+        else:
+            answer, port = await self._discover(pod)
+            if isinstance(answer, WorkerState) and answer.needs_token:
+                full = await self._get_state(pod, port, token)
+                answer = full if isinstance(full, WorkerState) else answer
+        if isinstance(answer, WorkerState) and answer.needs_token and not pod.host_network:
+            self._sure_until[pod.meta.uid] = time.monotonic() + _SURE_SECONDS
+        return answer
 
     async def _discover(self, pod: Pod) -> tuple[WorkerState | str, int]:
         """The state, and the port that gave it."""
@@ -115,14 +139,9 @@ class Collectors(asyncio.DatagramProtocol):
     async def _request(
         self, method: str, pod: Pod, port: int, path: str, headers: dict[str, str]
     ) -> HttpResponse:
-        return await send(
-            method,
-            URL.build(scheme="http", host=pod.ip, port=port, path=path),
-            headers | {news.NEWS_HEADER: str(self._notification_port)},
-            connector=aiohttp.TCPConnector(socket_factory=lambda address: _LimitedSocket(*address[:3])),
-            limit=state.MAX_BYTES,
-            timeout=_TIMEOUT,
-        )
+        url = URL.build(scheme="http", host=pod.ip, port=port, path=path)
+        headers = headers | {news.NEWS_HEADER: str(self._notification_port)}
+        return await send(self._session, method, url, headers, limit=state.MAX_BYTES)
 
 
 class _LimitedSocket(socket.socket):

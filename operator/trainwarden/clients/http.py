@@ -19,31 +19,33 @@ class HttpResponse:
         return 200 <= self.status < 300
 
 
+def open_session(
+    connector: aiohttp.TCPConnector, *, timeout: float, decompress: bool = False, use_proxy: bool = False
+) -> aiohttp.ClientSession:
+    """It keeps no cookie, and closes `connector` when it is closed. The timeout is for each request."""
+    return aiohttp.ClientSession(
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(total=timeout),
+        auto_decompress=decompress,
+        trust_env=use_proxy,
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
 async def send(
+    session: aiohttp.ClientSession,
     method: str,
     url: URL,
     headers: Mapping[str, str],
     body: bytes | None = None,
     *,
-    connector: aiohttp.TCPConnector,
     limit: int,
-    timeout: float,
-    decompress: bool = False,
-    use_proxy: bool = False,
 ) -> HttpResponse:
-    """Follows no redirect, keeps no cookie, and stops reading the body one byte past `limit`.
+    """Follows no redirect, and stops reading the body one byte past `limit`.
 
-    It closes `connector`. Raises aiohttp.ClientError, OSError (which includes TimeoutError) or ValueError.
+    Raises aiohttp.ClientError, OSError (which includes TimeoutError) or ValueError.
     """
-    async with (
-        aiohttp.ClientSession(
-            connector=connector,
-            timeout=aiohttp.ClientTimeout(total=timeout),
-            auto_decompress=decompress,
-            trust_env=use_proxy,
-        ) as session,
-        session.request(method, url, data=body, headers=headers, allow_redirects=False) as response,
-    ):
+    async with session.request(method, url, data=body, headers=headers, allow_redirects=False) as response:
         content = bytearray()
         while len(content) <= limit and (chunk := await response.content.read(limit + 1 - len(content))):
             content += chunk

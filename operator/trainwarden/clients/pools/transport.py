@@ -15,7 +15,7 @@ from yarl import URL
 
 from trainwarden.api.base import Json, Model, printable
 from trainwarden.api.monitor_reasons import PoolCause
-from trainwarden.clients.http import HttpResponse, send
+from trainwarden.clients.http import HttpResponse, open_session, send
 from trainwarden.clients.pools.interface import ProviderError, misconfigured
 from trainwarden.clients.secrets import redacted
 from trainwarden.model.pool_replies import Refused, RetryAfter
@@ -167,18 +167,13 @@ class Endpoint:
         if (url := self.resolve(link)) is None:
             detail = "gave a link to another host, which is not followed" if link else "has a malformed URL"
             raise ProviderError(self.problem(PoolCause.MISCONFIGURED, f"{self.name} {detail}"))
+        headers = {"Accept": "application/json", **self.headers, **headers}
+        connector = aiohttp.TCPConnector(ssl=self.tls or False)
         try:
-            response = await send(
-                method,
-                url,
-                {"Accept": "application/json", **self.headers, **headers},
-                body,
-                connector=aiohttp.TCPConnector(ssl=self.tls or False),
-                limit=MAX_REPLY,
-                timeout=TIMEOUT,
-                decompress=True,
-                use_proxy=self.use_proxy,
-            )
+            async with open_session(
+                connector, timeout=TIMEOUT, decompress=True, use_proxy=self.use_proxy
+            ) as session:
+                response = await send(session, method, url, headers, body, limit=MAX_REPLY)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self._connection_error(error, writing=body is not None) from None
         if response.status == 401 and self.on_unauthorized:
