@@ -11,13 +11,14 @@ from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.controllers.context import Context
 from trainwarden.controllers.job import failure_reader
 from trainwarden.controllers.job.cache import JobCache
+from trainwarden.decisions.job.actions import DumpStacks, StartWorker, StopWorker, WorkerCommand
 from trainwarden.protocol.waits import RankWait, WaitKind
 
 WORKERS = 100
 
 
-def large_job():
-    world = World(workers=WORKERS)
+def large_job(**spec):
+    world = World(workers=WORKERS, **spec)
     world.nodes = {f"n{number}": gpu_node(f"n{number}") for number in range(WORKERS)}
     return world.settle().train()
 
@@ -70,6 +71,35 @@ def test_a_suspect_from_only_some_stacks_is_reported_as_such():
     (entry,) = world.hang(3600).status.history
     assert entry.worker == 7
     assert "there was time to read 64 of 100 workers' stacks" in entry.message
+
+
+def hang_with_one_late_rank(world, **late):
+    waits = [RankWait(kind=WaitKind.PEERS, detail="waiting", place="train.py:12")] * WORKERS
+    waits[90] = RankWait(**{"kind": WaitKind.COMPUTING, "detail": "computing", "place": "train.py:9"} | late)
+    world.hang(3600, waits=waits)
+    return [each for each in world.actions if isinstance(each, WorkerCommand) and each.worker.index == 0]
+
+
+def test_if_every_rank_says_where_it_waits_the_stacks_are_dumped_by_the_stop():
+    stop, start = hang_with_one_late_rank(world := large_job())
+    assert (type(stop), stop.command.dump, type(start)) == (StopWorker, 1, StartWorker)
+    (entry,) = world.status.history
+    assert (entry.reason, entry.worker, world.status.restarts) == ("Stalled", 90, 1)
+    assert "rank 90 is computing at train.py:9" in entry.message
+
+
+@pytest.mark.parametrize(
+    ("spec", "late"),
+    [
+        ({}, {"place": ""}),
+        ({}, {"kind": WaitKind.HOLDING_GIL}),
+        ({"restarts": {"strategy": "Recreate"}}, {}),
+        ({"restarts": {"limit": 0}}, {}),
+        ({"stall": {"action": "Alert"}}, {}),
+    ],
+)
+def test_stacks_come_first_if_a_line_is_unsure_or_no_stop_would_dump_them(spec, late):
+    assert type(hang_with_one_late_rank(large_job(**spec), **late)[0]) is DumpStacks
 
 
 class Pods:

@@ -29,6 +29,7 @@ from trainwarden.decisions.job.actions import Decision, ReadFailureDetails
 from trainwarden.decisions.job.lifecycle import decide
 from trainwarden.decisions.job.refresh import refresh_seconds
 from trainwarden.decisions.job.snapshot import JobSnapshot
+from trainwarden.decisions.job.wanted_logs import has_failed_worker
 from trainwarden.decisions.reporting import Event
 from trainwarden.manifests.pod import PodSettings
 from trainwarden.runtime.lane import Lane
@@ -37,6 +38,7 @@ from trainwarden.runtime.work_queue import WorkQueue
 _ANNOTATION_RETRY = 2.0
 _CREATE_RETRY = 15.0
 _TICKS_PER_REFRESH = 30
+_READING_SLACK = 0.05  # a pass that comes just before a deadline has to be repeated
 _CATCHING_UP_SECONDS = 90
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -75,6 +77,7 @@ class JobController:
             REGISTRY.register(metrics := JobMetrics(self._cache.training_jobs))
             stack.callback(REGISTRY.unregister, metrics)
             stack.callback(self._executor.logs.close)
+            stack.push_async_callback(self._collectors.aclose)
             self._started_at = time.monotonic()
             if any(os.environ.get(name) for name in _OTLP_VARIABLES):
                 try:
@@ -117,12 +120,11 @@ class JobController:
             # After a start all jobs are new at once, and would be refreshed in bursts for ever.
             if job.status.current.start_time is not None:
                 self.queue.add_after(key, random.uniform(0, self._refresh))
+        began = time.time()
         snapshot, decision = self._decide(await self._snapshots.read(job, memory))
+        reading_seconds = snapshot.now - began
         if decision.all_of(ReadFailureDetails):
-            await refresh_cache(self._kube, self._cache, job)
-            snapshot = await self._snapshots.read(job, memory)
-            details = await read_failure_details(self._kube, snapshot)
-            snapshot, decision = self._decide(replace(snapshot, failure_details=details))
+            snapshot, decision = self._decide(await self._with_failure_details(snapshot, memory))
         # Before any wait, so that no other job is promised the GPUs that this one has just taken.
         self._gpu_queue.update(key, decision.pending_job)
         await self._write_status(job, decision.status)
@@ -137,7 +139,19 @@ class JobController:
             for event in decision.all_of(Event):
                 await self._events.post(TRAINING_JOBS, job.meta, event)
         had_error, memory.create_error = memory.create_error, ""
-        return 0 if had_error else _aligned(delay, snapshot.refresh)
+        return 0 if had_error else _adjusted(delay, snapshot.refresh, reading_seconds)
+
+    async def _with_failure_details(self, snapshot: JobSnapshot, memory: JobMemory) -> JobSnapshot:
+        """Collectors are polled again after a crash, whose cause one of them may have learned since."""
+        refreshing = refresh_cache(self._kube, self._cache, snapshot.resource)
+        if has_failed_worker(snapshot):
+            await refreshing
+        else:
+            _, details = await asyncio.gather(refreshing, read_failure_details(self._kube, snapshot))
+            if self._snapshots.is_current(snapshot):
+                return replace(snapshot, failure_details=details)
+        snapshot = await self._snapshots.read(snapshot.resource, memory)
+        return replace(snapshot, failure_details=await read_failure_details(self._kube, snapshot))
 
     def _decide(self, snapshot: JobSnapshot) -> tuple[JobSnapshot, Decision]:
         snapshot = replace(
@@ -158,6 +172,8 @@ class JobController:
             self._cache.training_jobs.put(reply)
 
 
-def _aligned(delay: float | None, refresh: int) -> float | None:
-    """Rounds a routine refresh up to a tick that all jobs share. Passes that run together cost less CPU."""
-    return refresh + -time.monotonic() % (refresh / _TICKS_PER_REFRESH) if delay == refresh else delay
+def _adjusted(delay: float | None, refresh: int, reading_seconds: float) -> float | None:
+    if delay == refresh:  # up to a tick that all jobs share: passes that run together cost less CPU
+        return refresh + -time.monotonic() % (refresh / _TICKS_PER_REFRESH)
+    # A stall's deadline counts from the first collector's reply, which in a large job is some time ago.
+    return delay and max(min(delay, 1), delay - max(0, reading_seconds - _READING_SLACK))

@@ -13,14 +13,13 @@ from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.clients.logs import read_tail
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.decisions.job.snapshot import FailureDetails, JobSnapshot, Worker
-from trainwarden.decisions.job.wanted_logs import wanted_logs
+from trainwarden.decisions.job.wanted_logs import LOGS_ALWAYS_READ, wanted_logs
 from trainwarden.protocol.layout import TRAINER
 from trainwarden.runtime.store import Store, is_no_older
 
 _CRASH_LOG_LINES = 200
 _DUMP_LOG_LINES = 2000
 _LOGS_AT_ONCE = 8
-_LOGS_ALWAYS_READ = 64
 _LOG_SECONDS = 0.25
 _MAX_FETCHED = 32
 
@@ -82,7 +81,7 @@ async def _tails(kube: Kube, workers: Sequence[Worker], lines: int) -> dict[int,
 
     async def read_next() -> None:
         for number, worker in unread:
-            if number >= _LOGS_ALWAYS_READ and time.monotonic() > deadline:
+            if number >= LOGS_ALWAYS_READ and time.monotonic() > deadline:
                 return
             assert worker.pod is not None
             try:

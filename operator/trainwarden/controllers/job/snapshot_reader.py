@@ -81,6 +81,10 @@ class SnapshotReader:
         log = await memory.log.read(self.kube, pods, reused_pods=current.in_place)
         return replace(snapshot, log=log) if pattern or log.matched or current.reads_log else snapshot
 
+    def is_current(self, snapshot: JobSnapshot) -> bool:
+        """Whether the cache still shows its Job, pods and nodes as they were."""
+        return _children(self._from_cache(snapshot.resource, snapshot.spec)) == _children(snapshot)
+
     def _from_cache(self, job: TrainingJob, spec: TrainingJobSpec) -> JobSnapshot:
         cache, (namespace, name) = self.cache, job.meta.key
         placement, is_starting = job.status.placement, job.status.current.start_time is None
@@ -130,3 +134,7 @@ class SnapshotReader:
             for worker in workers
             for answer in [answers.get(worker.index, "")]
         ]
+
+
+def _children(job: JobSnapshot) -> list[object]:
+    return [job.batch_job, *((worker.pod, worker.node) for worker in job.workers)]

@@ -7,13 +7,20 @@ from trainwarden.api.base import printable
 from trainwarden.api.job_reasons import EndReason, JobCondition, JobReason
 from trainwarden.api.job_status import TrainingJobStatus, Wait
 from trainwarden.api.updating import updated
-from trainwarden.decisions.job.actions import Decision, ReadFailureDetails, RequeueAfter, progressing
+from trainwarden.decisions.job.actions import (
+    Decision,
+    ReadFailureDetails,
+    RequeueAfter,
+    StopWorker,
+    progressing,
+)
 from trainwarden.decisions.job.causes import Ending
 from trainwarden.decisions.job.progress import update_diagnosis
 from trainwarden.decisions.job.restart import end_attempt
 from trainwarden.decisions.job.signals import Signals
 from trainwarden.decisions.job.snapshot import JobSnapshot
 from trainwarden.decisions.job.stall_rules import Rule, Verdict, judge, time_trained, waiting_threshold
+from trainwarden.decisions.job.wanted_logs import LOGS_ALWAYS_READ
 from trainwarden.decisions.reporting import Event
 from trainwarden.decisions.stall.explanation import explain
 from trainwarden.decisions.stall.ranks import WorkerWait
@@ -39,6 +46,10 @@ def check_for_stall(status: TrainingJobStatus, job: JobSnapshot, signals: Signal
     if was_reported and is_shown and job.spec.stall.action == "Alert":
         return decision
     if not _has_stacks(status, job, signals):
+        if restart := _restart_without_stacks(decision.status, job, signals, verdict):
+            if not job.failure_details:
+                return decision.plus(ReadFailureDetails())
+            return Decision(restart.status, [*decision.actions, *restart.actions])
         stalled = progressing(False, JobReason.STALLED, f"{verdict.message}.")
         return decision.then(_request_stacks, job, signals).plus(stalled)
     if not job.failure_details:
@@ -54,12 +65,29 @@ def _has_stacks(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -
     return min(dumps) >= current.dump or job.now >= current.dump_time + _DUMP_TIMEOUT
 
 
+def _restart_without_stacks(
+    status: TrainingJobStatus, job: JobSnapshot, signals: Signals, stall: Verdict
+) -> Decision | None:
+    """Asking all workers of a large job for stacks takes seconds, and adds nothing if every rank has said
+    where it waits. The stop of a restart in place has them write their stacks first."""
+    if len(job.workers) <= LOGS_ALWAYS_READ or status.current.dump_time is not None:
+        return None
+    if not all(state.waits for state in signals.states) or any(map(_lacks_exact_line, signals.waiters)):
+        return None
+    dumping = updated(status, current=updated(status.current, dump=_next_dump(status, signals)))
+    decision = _act_on_stall(dumping, job, signals, stall)
+    return decision if decision.all_of(StopWorker) and decision.status.current.in_place else None
+
+
+def _next_dump(status: TrainingJobStatus, signals: Signals) -> int:
+    return 1 + max(status.current.dump, *(state.dumped for state in signals.states if state.attempt))
+
+
 def _request_stacks(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -> Decision:
     """`restart.unsent_commands` returns DumpStacks for each worker that is behind `current.dump`."""
     current = status.current
     if current.dump_time is None:
-        last = max(current.dump, *(state.dumped for state in signals.states if state.attempt))
-        current = updated(current, dump=last + 1, dump_time=job.now)
+        current = updated(current, dump=_next_dump(status, signals), dump_time=job.now)
     recheck = RequeueAfter(min(1, (current.dump_time or job.now) + _DUMP_TIMEOUT - job.now))
     return Decision(updated(status, current=current), [recheck])
 
@@ -144,6 +172,11 @@ def _suspect(status: TrainingJobStatus, job: JobSnapshot, signals: Signals) -> S
         partial = f"{suspect.description} (there was time to read {len(logs)} of {asked} workers' stacks)"
         return replace(suspect, description=partial)
     return suspect
+
+
+def _lacks_exact_line(waiter: WorkerWait) -> bool:
+    wait = waiter.wait
+    return wait.kind == WaitKind.HOLDING_GIL or wait.detail.endswith(LAST_SEEN) or not wait.place
 
 
 def _with_exact_line(waiter: WorkerWait, dump: list[RankStack]) -> WorkerWait:

@@ -4,6 +4,8 @@ from trainwarden.decisions.job.causes import Ending, root_cause
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.protocol.waits import WaitKind
 
+LOGS_ALWAYS_READ = 64
+
 
 def wanted_logs(job: JobSnapshot) -> list[Worker]:
     """A restart does not wait for a thousand logs, so the order decides which are read."""
@@ -21,6 +23,11 @@ def wanted_logs(job: JobSnapshot) -> list[Worker]:
     is_stalled = current.dump_time is not None
     readable = (worker for worker in job.workers if worker.has_run and worker.has_ready_node)
     return sorted((worker for worker in readable if is_stalled or _has_failed(worker)), key=rank)
+
+
+def has_failed_worker(job: JobSnapshot) -> bool:
+    succeeded = job.resource.status.current.succeeded_workers
+    return any(_has_failed(worker) for worker in job.workers if worker.index not in succeeded)
 
 
 def _has_failed(worker: Worker) -> bool:
