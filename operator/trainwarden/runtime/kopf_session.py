@@ -20,6 +20,7 @@ from trainwarden.clients import deep_json
 from trainwarden.clients.kube import Kube, api_error
 from trainwarden.clients.list_reply import ListReply
 from trainwarden.runtime.informer import LIST_TIMEOUT, WATCH_SECONDS, Watch
+from trainwarden.runtime.pacing import Pacer
 from trainwarden.runtime.store import Store, is_no_older
 
 _LIST_AGAIN = b'{"type": "ERROR", "object": {"code": 410}}\n'
@@ -112,12 +113,13 @@ class _Events:
         return getattr(self._content, name)
 
     async def iter_chunked(self, size: int) -> AsyncIterator[bytes]:
-        must_list = self._must_list
+        must_list, pacer = self._must_list, Pacer()
         try:
             async for line in self._watch.lines(self._content.iter_chunked(size)):
-                may_be_deep = line.count(b"{") + line.count(b"[") > _SAFE_DEPTH
-                event = deep_json.truncate(line) if may_be_deep else line
-                must_list = must_list or json.loads(event).get("type") in ("ERROR", None)
+                async with pacer.step():
+                    may_be_deep = line.count(b"{") + line.count(b"[") > _SAFE_DEPTH
+                    event = deep_json.truncate(line) if may_be_deep else line
+                    must_list = must_list or json.loads(event).get("type") in ("ERROR", None)
                 if not must_list:
                     self._watch.succeeded()
                     yield event + b"\n"

@@ -16,6 +16,9 @@ from trainwarden.decisions.placement.requests import Option
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import JobInputs, PodSettings
 from trainwarden.model import children
+from trainwarden.runtime.pacing import Pacer
+
+_PACER = Pacer()
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,10 @@ async def validate(
     is_edit = placement is not None and placement.shape != spec.pod_digest
     choices, template = range(len(spec.accelerators)), spec.template.spec if spec.template else {}
     try:
-        targets = [Target(choice=choice) for choice in choices]
-        bodies = [manifests.job(JobInputs(job.meta, spec, settings, target, name)) for target in targets]
+        bodies = []
+        for choice in choices:
+            async with _PACER.step():
+                bodies.append(manifests.job(JobInputs(job.meta, spec, settings, Target(choice=choice), name)))
         # Without a template or an edit, the real creation soon tells the same.
         for body in bodies if is_edit or (spec.template and not placement) else []:
             if refusal := await _dry_run(kube, body):
