@@ -52,12 +52,13 @@ def claim(name, mode="ReadWriteMany", **spec):
     }
 
 
-def serve_claim(api, name, mode="ReadWriteMany"):
+def serve_claim(api, name, mode="ReadWriteMany", **spec):
     volume = {
         "accessModes": [mode],
         "capacity": {"storage": "1Gi"},
         "hostPath": {"path": "/nowhere"},
         "claimRef": {"namespace": api.namespace, "name": name},
+        **spec,
     }
     metadata = {"name": f"{api.namespace}-{name}"}
     api.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": volume})
@@ -65,3 +66,11 @@ def serve_claim(api, name, mode="ReadWriteMany"):
     api.wait("PersistentVolume", metadata["name"], lambda volume: volume["status"]["phase"] != "Pending")
     api.wait("PersistentVolumeClaim", name)
     api.patch("PersistentVolumeClaim", name, {"metadata": {"annotations": {"served": "yes"}}})
+
+
+def volume_in_zone(api, name, zone):
+    """A bound claim that only nodes with the label `zone` can mount."""
+    terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]
+    api.apply(claim(name))
+    serve_claim(api, name, nodeAffinity={"required": {"nodeSelectorTerms": terms}})
+    api.wait("PersistentVolumeClaim", name, lambda claim: claim["status"]["phase"] == "Bound")
