@@ -61,8 +61,8 @@ def drawn(renderable, width=200):
     return console.file.getvalue()
 
 
-def job(**status):
-    body = training_job()
+def job(spec=None, **status):
+    body = training_job(**spec or {})
     body["metadata"] |= {"namespace": "team", "uid": "u"}
     return parse_training_job({**body, "status": status})
 
@@ -108,7 +108,9 @@ def hostile_pages():
         "lastTransitionTime": when,
     }
     failed = job(
+        {"template": {"spec": {"priorityClassName": HOSTILE}}},
         phase="Failed",
+        preemption={"time": when, "message": HOSTILE, "victims": []},
         conditions=[condition],
         diagnosis={"cause": "Deadlock", "message": HOSTILE},
         history=[{"attempt": 1, "reason": "Crashed", "message": HOSTILE, "endTime": when}],
@@ -117,7 +119,8 @@ def hostile_pages():
         Measurements(volumes=(VolumeUsage(HOSTILE, 1),)), reported=(Reported(HOSTILE, 1),)
     )
     worker = status.WorkerReport(worker=0, pod="p", state=HOSTILE, gpus=[], measured=measured)
-    yield status_view.view(updated(status.from_status(failed), workers=[worker], unread=[HOSTILE])), 7
+    yield status_view.view(updated(status.from_status(failed), workers=[worker], unread=[HOSTILE])), 9
+    yield status_view.view_list(status.JobList(items=[status.from_status(failed)]), with_namespace=False), 1
     frames = (Frame(HOSTILE, 1, HOSTILE),)
     yield stacks.view(stacks.describe({0: [RankStack(0, 1, Activity.RUNNING, frames)]}, [])), 4
     yield (
@@ -158,6 +161,32 @@ def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):
     assert "NaN or infinite readings: 4 (worker 1)" in page and "Hardware" not in page
     terminal.show(report, status_view.view, "json")
     assert json.loads(capsys.readouterr().out)["workers"][0]["measured"]["recent"]["stepSeconds"] == 0.25
+
+
+def test_status_shows_priority_place_in_the_queue_and_preemption():
+    def page(shown):
+        return " ".join(drawn(status_view.view(status.from_status(shown))).split())
+
+    def rows(*jobs):
+        listed = status.JobList(items=list(map(status.from_status, jobs)))
+        return [
+            row.split()[:-1]
+            for row in drawn(status_view.view_list(listed, with_namespace=False)).splitlines()
+        ]
+
+    near = job({"priorityClassName": "high"}, phase="Pending", queuePosition=10)
+    far = job({"template": {"spec": {"priorityClassName": "low"}}}, phase="Pending", queuePosition=30)
+    plain = job(phase="Running")
+    assert rows(near, far, plain) == [
+        ["NAME", "PHASE", "PRIORITY", "POSITION"],
+        ["job", "Pending", "high", "10"],
+        ["job", "Pending", "low", "<=30"],
+        ["job", "Running", "-", "-"],
+    ]
+    assert rows(plain) == [["NAME", "PHASE"], ["job", "Running"]]
+    assert "Queue Position 10 among" in page(near) and "Priority high" in page(near)
+    record = {"time": time.time() - 7200, "message": "Preempted TrainingJob low.", "victims": ["v"]}
+    assert "Preemption 2h ago: Preempted TrainingJob low." in page(job(phase="Running", preemption=record))
 
 
 def test_goodput_is_counted_up_to_now():

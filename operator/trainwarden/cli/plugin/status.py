@@ -48,6 +48,7 @@ class JobReport(Model):
     name: str
     created: Time
     worker_count: int | None
+    priority_class_name: str | None = None
     problem: str | None
     status: TrainingJobStatus
     workers: list[WorkerReport] | None = None
@@ -83,6 +84,7 @@ def from_status(job: TrainingJob) -> JobReport:
         name=job.meta.name,
         created=job.meta.created,
         worker_count=placement.workers if placement else job.spec.workers if job.spec else None,
+        priority_class_name=(job.spec.priority_class or None) if job.spec else None,
         problem=job.problem or None,
         status=status,
     )

@@ -33,6 +33,7 @@ from trainwarden.cli.plugin.terminal import (
     unread_section,
 )
 from trainwarden.decisions.job.goodput import seconds_by_activity
+from trainwarden.decisions.placement.reservations import EXACT_POSITIONS
 from trainwarden.protocol.measurements import MeasurementReport, Measurements
 
 _HISTORY_SHOWN = 5
@@ -49,6 +50,8 @@ def view_list(jobs: JobList, *, with_namespace: bool) -> RenderableType:
             job.name,
             _phase(job.status),
             job.status.reason or ABSENT,
+            job.priority_class_name or ABSENT,
+            _queue_position(job.status),
             _step(job),
             number(job.progress.loss),
             _cause(job.status.diagnosis),
@@ -57,9 +60,8 @@ def view_list(jobs: JobList, *, with_namespace: bool) -> RenderableType:
         ]
         for job in jobs.items
     )
-    return table(
-        ["NAMESPACE", "NAME", "PHASE", "REASON", "STEP", "LOSS", "DIAGNOSIS", "GOODPUT", "AGE"], rows
-    )
+    headings = ["NAMESPACE", "NAME", "PHASE", "REASON", "PRIORITY", "POSITION"]
+    return table([*headings, "STEP", "LOSS", "DIAGNOSIS", "GOODPUT", "AGE"], rows)
 
 
 def view(job: JobReport) -> RenderableType:
@@ -92,6 +94,12 @@ def _cause(diagnosis: Diagnosis | None) -> Text:
     return text(diagnosis.cause, {Cause.NONE: GOOD, Cause.UNKNOWN: DIM}.get(diagnosis.cause, f"bold {BAD}"))
 
 
+def _queue_position(status: TrainingJobStatus) -> str:
+    if not (position := status.queue_position):
+        return ABSENT
+    return str(position) if position <= EXACT_POSITIONS else f"<={position}"
+
+
 def _step(job: JobReport) -> str:
     progress = job.progress
     return ABSENT if progress.step is None else f"{progress.step}/{progress.total_steps or ''}".rstrip("/")
@@ -122,6 +130,16 @@ def _summary(job: JobReport) -> Iterator[Sequence[Cell]]:
         if (condition.status == "True") == is_ending and condition.message:
             style = BAD if condition.type == "Failed" else GOOD if is_ending else WARN
             yield text(condition.reason, style), condition.message
+    if status.queue_position:
+        yield (
+            "Queue",
+            f"Position {_queue_position(status)} among the jobs that wait for the same nodes or quota.",
+        )
+    if job.priority_class_name:
+        yield "Priority", job.priority_class_name
+    # While it lasts, the condition above says the same.
+    if status.preemption and status.reason != JobReason.PREEMPTING:
+        yield "Preemption", f"{age(status.preemption.time)} ago: {status.preemption.message}"
     if diagnosis:
         where = "" if diagnosis.worker is None else f" at worker {diagnosis.worker}"
         found = diagnosis.since and diagnosis.cause not in (Cause.NONE, Cause.UNKNOWN)
