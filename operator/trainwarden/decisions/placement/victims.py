@@ -75,7 +75,7 @@ class VictimSearch:
         for node in members(self._nodes):
             self._free[node] = self._capacity.soon.on_node(node, self._choice.requests)
             self._room += self._copies(node)
-            self._on_node[node] = sorted(self._candidates_on(node), key=lambda each: each.cost)
+            self._on_node[node] = sorted(self._candidates_on(node), key=self._cost_for_each_worker)
             yield
         chosen: list[Candidate] = []
         evictions: dict[int, _Eviction] = {}
@@ -113,6 +113,10 @@ class VictimSearch:
                 self._jobs[usage.job] = Candidate(usages, cost, usage.job)
             found[self._jobs[usage.job]] = None
         return found
+
+    def _cost_for_each_worker(self, victim: Candidate) -> Cost:
+        """A victim's loss is shared among the workers that could take its pods' places."""
+        return victim.cost._replace(loss=victim.cost.loss / min(len(victim.usages), self._choice.workers))
 
     def _may_stop(self, usage: Usage) -> bool:
         return usage.priority < self._priority and usage.lifetime is not Lifetime.TERMINATING
