@@ -283,4 +283,8 @@ def pod_requests(spec: Json) -> Resources:
             peak[name] = max(peak.get(name, 0), needed)
             if stays:
                 total[name] = needed
+    whole = spec.get("resources") or {}  # the pod's own take the place of its containers'
+    peak |= {name: parse_quantity(quantity) for name, quantity in (whole.get("requests") or {}).items()}
+    for name, quantity in (spec.get("overhead") or {}).items():
+        peak[name] = peak.get(name, 0) + parse_quantity(quantity)
     return peak

@@ -32,7 +32,7 @@ def job(name, workers=1, gpus=8, choices=None, *, cpu=0, priority=0, preempts=Tr
     def option(index, wanted):
         limits = {wanted.resource: gpus} | ({"cpu": cpu} if cpu else {})
         spec = {"containers": [{"resources": {"limits": limits}}], **(pod or {})}
-        return Option.from_pod_spec(index, wanted, spec, {})
+        return Option.from_pod(index, wanted, {"metadata": {"labels": {"app": "x"}}, "spec": spec}, {})
 
     options = tuple(option(index, accelerator(**each)) for index, each in enumerate(choices or [{}]))
     priority = Priority(f"class-{priority}" if priority else "", priority, preempts)

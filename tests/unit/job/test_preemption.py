@@ -101,8 +101,25 @@ def test_nobody_is_preempted_where_the_volumes_do_not_reach():
 
 def test_other_pods_and_unknown_constraints_are_left_to_the_scheduler():
     notebooks = fleet_with(pods=[holding(node, 8, "StatefulSet") for node in "ab"])
-    for left in (answer(notebooks), answer(fleet_with(runs("x", "ab")), pod={"hostNetwork": True})):
+    for left in (answer(notebooks), answer(fleet_with(runs("x", "ab")), pod={"schedulerName": "x"})):
         assert (left.preempts, left.may_have_pods, left.target.avoid_nodes) == (False, True, [])
+
+
+def test_a_job_that_the_scheduler_has_refused_picks_no_victims():
+    assert not answer(fleet_with(runs("x", "ab")), 2, was_refused=True).victims
+
+
+def test_workers_that_cannot_share_a_node_are_counted_so():
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}
+    pod = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}}
+    assert answer(fleet_with(runs("x", "a"), nodes="a"), 2, 4, pod=pod).target.avoid_nodes == ["a"]
+    assert answer(fleet_with(runs("x", "ab")), 2, 4, pod=pod).target.avoid_nodes == []
+
+
+def test_a_victim_gets_no_pods_until_the_preemptors_are_bound():
+    fleet = fleet_with()
+    placed = job("high", 2, priority=10, target=answer(fleet, 2).target, unbound_pods=2, is_binding=True)
+    assert not run_round(fleet, [placed, job("x", 2)]).allocations["team", "x"].may_have_pods
 
 
 def test_a_pod_that_never_ends_is_not_waited_for():

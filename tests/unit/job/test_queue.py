@@ -52,12 +52,13 @@ def test_a_refusal_is_believed_after_the_schedulers_back_off_and_checked_again_l
     assert at(next_round + 1, worker_pods("1", "a", 8), replace(stuck, unbound_pods=1))[0].fits
 
 
-def test_a_stuck_job_keeps_part_of_its_gpus_only_while_nobody_wants_them():
+@pytest.mark.parametrize(("workers", "cpu", "notebook"), [(2, 63, 0), (3, 0, 0), (2, 0, 1)])
+def test_a_job_that_may_never_run_keeps_some_gpus_only_while_nobody_wants_them(workers, cpu, notebook):
     nodes, daemon = [gpu_node(name) for name in "ab"], Usage("b", {"cpu": 2}, lifetime=Lifetime.LASTING)
-    fleet = fleet_of(nodes, [*worker_pods("1", "a", 8), holding("b", 0)], other_usage=[daemon])
-    stuck = with_pods(fleet, job("1", 2, cpu=63), unbound_pods=1)
+    fleet = fleet_of(nodes, [*worker_pods("1", "a", 8), holding("b", notebook, "X")], other_usage=[daemon])
+    stuck = with_pods(fleet, job("1", workers, cpu=cpu), unbound_pods=workers - 1)
     assert allocated(fleet, stuck)["1"].may_have_pods
-    assert not allocated(fleet, stuck, job("2", 2))["1"].may_have_pods
+    assert not allocated(fleet, stuck, job("2", 3, 4))["1"].may_have_pods
 
 
 def test_a_queue_forms_behind_pods_that_may_never_end_but_holds_no_gpu():
@@ -92,6 +93,8 @@ def test_a_freed_gpu_and_the_start_that_follows_change_few_answers(workers):
     jobs = [job(f"{i:04}", *shape, cpu=1 + i % 4) for i, shape in enumerate([(1, 1), *shapes])]
     full = [holding(node.name, 8) for node in nodes]
     before = allocated(fleet_of(nodes, full), *jobs)
+    answers = zip(jobs, before.values(), strict=True)
+    jobs = [replace(each, target=answer.target if answer.may_have_pods else None) for each, answer in answers]
     freed = allocated(fleet_of(nodes, [holding("n0", 7), *full[1:]]), *jobs)
     started = allocated(fleet_of(nodes, full), *jobs[1:])
     assert freed["0000"].fits

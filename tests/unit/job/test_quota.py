@@ -26,7 +26,8 @@ def test_jobs_get_it_in_order_and_other_namespaces_are_not_held_up():
     assert [(each.fits, each.position) for each in answers.values()] == [
         (True, None), (False, 1), (False, 2), (True, None)
     ]  # fmt: skip
-    assert answers["2"].shortage == f"exceeded quota: share, requested: {QUOTA}=1, limited: {QUOTA}=1"
+    shared = ", which other pods use or wait for"
+    assert answers["2"].shortage == f"exceeded quota: share, requested: {QUOTA}=1, limited: 1{shared}"
 
 
 def test_a_large_job_keeps_its_turn_only_if_the_quota_will_come_free():

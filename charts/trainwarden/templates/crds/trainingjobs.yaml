@@ -1209,6 +1209,10 @@ spec:
                     description: Whether pods of an earlier attempt may still run out of reach, so that the next
                       must fence them off.
                     type: boolean
+                  refused:
+                    description: Whether the scheduler has refused it nodes with room, so that it may not pick victims
+                      until it runs.
+                    type: boolean
                   moves:
                     description: Placements in a row that were given up before all workers had a node.
                     type: integer

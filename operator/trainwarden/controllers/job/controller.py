@@ -157,7 +157,7 @@ class JobController:
         snapshot = replace(
             snapshot,
             now=time.time(),
-            allocation=self._gpu_queue.allocation(snapshot.meta.key),
+            allocation=self._gpu_queue.allocation(snapshot.meta.key, snapshot.options_digest),
             eviction=self._gpu_queue.eviction(snapshot.meta.key),
             refresh=self._refresh,
             is_catching_up=time.monotonic() < self._started_at + _CATCHING_UP_SECONDS,

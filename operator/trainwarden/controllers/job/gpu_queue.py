@@ -41,10 +41,13 @@ class GpuQueue:
         cache.pods.subscribe(self._pod_changed)
         cache.pods.on_other_usage = lambda: self._run_within(_OTHER_PODS_DELAY)
 
-    def allocation(self, key: Key) -> Allocation | None:
+    def allocation(self, key: Key, options_digest: str = "") -> Allocation | None:
+        """None if it is an answer to other options than the job now has."""
         found = self._round.allocations.get(key)
+        if not found or not self._pending[key].request.digest.startswith(options_digest):
+            return None
         # The round that is under way may be giving the same GPUs to another job.
-        if found and found.fits and self._kept_waiting is not None:
+        if found.fits and self._kept_waiting is not None:
             self._kept_waiting.add(key)
             return None
         return found

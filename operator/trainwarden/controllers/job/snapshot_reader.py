@@ -11,7 +11,7 @@ from trainwarden.clients.kube import Kube
 from trainwarden.controllers.job.annotator import Annotator
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.job.log_watch import LogWatch
-from trainwarden.controllers.job.validation import ValidatedSpec, validate
+from trainwarden.controllers.job.validation import ValidatedSpec, as_admitted, validate
 from trainwarden.decisions.job.log_progress import needs_guessing
 from trainwarden.decisions.job.prerequisites import claim_names
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
@@ -59,8 +59,10 @@ class SnapshotReader:
         if not known or known.pod_digest != spec.pod_digest or time.monotonic() > known.expires:
             known = memory.validated = await validate(self.kube, job, spec, self.settings)
             memory.create_error = ""
+        snapshot = self._from_cache(job, spec)
+        known = memory.validated = as_admitted(known, status.placement, snapshot.workers)
         snapshot = replace(
-            self._from_cache(job, spec),
+            snapshot,
             options=known.options,
             options_digest=known.digest,
             spec_error=known.error,

@@ -3,15 +3,17 @@
 import hashlib
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import TrainingJobSpec
-from trainwarden.api.job_status import Target
+from trainwarden.api.job_status import Placement, Target
 from trainwarden.api.names import JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.decisions.job.advisories import REVALIDATE_SECONDS
+from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.decisions.placement.requests import Option
 from trainwarden.manifests import children as manifests
 from trainwarden.manifests.pod import JobInputs, PodSettings
@@ -52,14 +54,31 @@ async def validate(
                     spec.pod_digest, error=message, expires=time.monotonic() + REVALIDATE_SECONDS - 1
                 )
         options = tuple(
-            Option.from_pod_spec(
-                choice, spec.accelerators[choice], body["spec"]["template"]["spec"], template
-            )
+            Option.from_pod(choice, spec.accelerators[choice], body["spec"]["template"], template)
             for choice, body in enumerate(bodies)
         )
     except ValueError as error:
         return ValidatedSpec(spec.pod_digest, error=f"No pod can be made from this spec: {error}")
-    return ValidatedSpec(spec.pod_digest, options, hashlib.sha256(repr(options).encode()).hexdigest()[:16])
+    return ValidatedSpec(spec.pod_digest, options, _digest(options))
+
+
+def as_admitted(
+    known: ValidatedSpec, placement: Placement | None, workers: Sequence[Worker]
+) -> ValidatedSpec:
+    """Takes over what admission has added to a pod: default requests, sidecars, a RuntimeClass's nodes."""
+    pod = next((worker.pod for worker in workers if worker.pod and not worker.pod.node), None)
+    if not (pod and placement and known.options) or placement.queue or placement.shape != known.pod_digest:
+        return known
+    option, real = known.options[placement.target.choice], pod.demand
+    if (real.requests, real.node_selector) == (option.demand.requests, option.demand.node_selector):
+        return known
+    admitted = replace(option, demand=replace(real, node_terms=option.demand.node_terms))
+    options = tuple(admitted if each is option else each for each in known.options)
+    return replace(known, options=options, digest=_digest(options))
+
+
+def _digest(options: tuple[Option, ...]) -> str:
+    return hashlib.sha256(repr(options).encode()).hexdigest()[:16]
 
 
 async def _dry_run(kube: Kube, body: Json) -> str:

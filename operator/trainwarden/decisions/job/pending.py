@@ -147,6 +147,8 @@ def _wait_with_job(status: TrainingJobStatus, job: JobSnapshot, placement: Place
         return Decision(status, [blocker])
     if not allocation:
         return Decision(status, [queue_for_gpus(status, job)])
+    if allocation.refusal:
+        status = updated(status, learned=updated(status.learned, refused=True))
     if not uses_kueue(job) and _should_move(placement, allocation, bound):
         return _give_up_job(status, job, placement)
     if placement.gated and allocation.preempts:
@@ -175,7 +177,7 @@ def mark_scheduled(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
     message = f"Placed {_describe_workers(status, job)}."
     if claim := single_node_claim(job):
         message += f" They share a node, because claim {claim.meta.name} is ReadWriteOnce."
-    status = updated(status, learned=updated(status.learned, schedule_timeouts=0, moves=0))
+    status = updated(status, learned=updated(status.learned, schedule_timeouts=0, moves=0, refused=False))
     return Decision(status, [SetCondition(JobCondition.SCHEDULED, True, JobReason.SCHEDULED, message)])
 
 

@@ -63,6 +63,7 @@ def queue_for_gpus(
         refused_since=refused_since,
         is_overlooked=bool(overlooked),
         why_unbound=f"the scheduler says: {scheduler_says(job)}" if refused_since else f"{overlooked}.",
+        was_refused=status.learned.refused,
         refused_by_quota=refused_by_quota,
         gated=gated,
         victims=frozenset(stored.preemption.victims if stored.preemption and is_preempting else ()),
@@ -87,7 +88,7 @@ def why_waiting(status: TrainingJobStatus, job: JobSnapshot, allocation: Allocat
         message += f" All workers must share a node, because claim {claim.meta.name} is ReadWriteOnce."
     if len(_allowed_options(status, job)) < len(job.options):
         message += f" It has trained on {status.learned.vendor}, and vendorPolicy is Sticky."
-    if not allocation.may_have_pods and reason is not JobReason.UNSCHEDULABLE:
+    if not allocation.may_have_pods and reason in (JobReason.WAITING_IN_LINE, JobReason.NO_MATCHING_NODES):
         earlier = _name_for(job, allocation.blocked_by) if allocation.blocked_by else "other jobs"
         message += f" It is queued behind {earlier}."
     return unscheduled(reason, message, warn=reason is JobReason.NO_MATCHING_NODES)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from trainwarden.api.names import QUEUE_LABEL
-from trainwarden.decisions.placement.capacity import Capacity, Packing
+from trainwarden.decisions.placement.capacity import Capacity, FreeResources, Packing
 from trainwarden.decisions.placement.choices import Choice
 from trainwarden.decisions.placement.fleet import Fleet
 from trainwarden.decisions.placement.node_index import NodeSet
@@ -31,6 +31,12 @@ def may_preempt(job: PendingJob) -> bool:
     return job.request.priority.preempts and not job.uses_kueue
 
 
+def _could_fit(free: FreeResources, choice: Choice, nodes: NodeSet) -> bool:
+    if choice.option.is_one_per_node:
+        return free.with_room(choice.requests, nodes).bit_count() >= choice.workers
+    return fits(free, choice, nodes)
+
+
 class Planner:
     def __init__(self, fleet: Fleet, capacity: Capacity) -> None:
         self._fleet, self._capacity, self._searches = fleet, capacity, 0
@@ -45,7 +51,7 @@ class Planner:
             return None
         usable = self._reaching_volumes(job) & ~barred
         emptied = capacity.without_below(priority)
-        choices = [each for each in choices if fits(emptied, each, each.ready & usable)]
+        choices = [each for each in choices if _could_fit(emptied, each, each.ready & usable)]
         choices.sort(key=lambda each: not fits(capacity.soon, each, each.ready & usable))
         if not choices:
             return None

@@ -79,8 +79,9 @@ class _Allocator:
         self._quotas = quotas_by_namespace(fleet.quotas, fleet.limit_ranges, fleet.pods)
         self._reservations, self._positions = Reservations(), Positions()
         self._planner = Planner(fleet, capacity)
-        self._wanted: NodeSet = 0  # by jobs that can run
-        self._partly_usable: dict[Key, NodeSet] = {}  # where some pods of a stuck job would be bound
+        self._promised: NodeSet = 0  # to pods that are not bound yet
+        self._wanted: NodeSet = 0  # by jobs that are sure to run
+        self._unsure: dict[Key, NodeSet] = {}  # the other jobs, with where some of their pods would be bound
         self._last_preemptor: Key | None = None
         self._choices: dict[GpuRequest, list[Choice]] = {}
         # Free GPUs only decrease during a round, so a request that did not fit once does not fit again.
@@ -109,7 +110,7 @@ class _Allocator:
         if quotas and _may_lose_quota(job):
             lacking = {option.choice: quotas.exceeded(job, option) for option in job.request.options}
             if not (allowed := [each for each in choices if not lacking[each.option.choice]]):
-                if not (wait := self._assess(job, choices)).is_hopeless:
+                if (wait := self._assess(job, choices)).prospect is Prospect.CERTAIN:
                     quotas.wait_for(job, [wait.choice.option, *job.request.options])
                 self._over_quota(job, quotas, wait.choice, lacking[wait.choice.option.choice])
                 return
@@ -121,16 +122,17 @@ class _Allocator:
         with self._capacity.without_job((job.key[0], job.uid)) as own:
             choice, allocation = yield from self._place(job, choices, own)
         self.round.allocations[job.key] = allocation
-        self._wanted |= 0 if allocation.is_hopeless else choice.ready
-        if allocation.may_have_pods and not allocation.is_hopeless:
-            self._take_quota(job, choice)
+        if job.key not in self._unsure:
+            self._wanted |= 0 if allocation.is_hopeless else choice.ready
+            if allocation.reason is not JobReason.WAITING_IN_LINE:
+                self._take_quota(job, choice)
 
     def give_leftovers(self, job: PendingJob) -> None:
-        """A job that cannot run has pods only if they take no GPUs or quota from one that can."""
+        """A job that may never run has pods only if they take no GPUs or quota from one that will."""
         allocation = self.round.allocations.get(job.key)
-        if not (allocation and allocation.is_hopeless and allocation.may_have_pods):
+        if not (allocation and job.key in self._unsure and allocation.may_have_pods):
             return
-        if self._partly_usable.get(job.key, 0) & self._wanted:
+        if self._unsure[job.key] & self._wanted:
             self.round.allocations[job.key] = replace(allocation, may_have_pods=False)
         else:
             self._take_quota(job, next(c for c in self._choices_of(job) if c.is_target(allocation.target)))
@@ -147,7 +149,11 @@ class _Allocator:
             if fit := self._fit(job, current_first, refused, own):
                 return fit
             barred = refused | self._reservations.held_from_preemptors
-            if plan := (yield from self._planner.plan(job, current_first, barred, was_refused=bool(refused))):
+            if plan := (
+                yield from self._planner.plan(
+                    job, current_first, barred, was_refused=bool(refused or job.was_refused)
+                )
+            ):
                 self._waits.clear()
                 return plan.choice, self._preempt(job, plan, barred)
             wait = self._assess(job, choices)
@@ -198,7 +204,8 @@ class _Allocator:
                 eviction = Eviction(victim.meta.uid, placement.job_name, job.key, job.request.priority.value)
                 self.round.evictions[victim.meta.key] = eviction
         if plan.needs_scheduler and not victims and not self._has_stopping_victims(job, nodes):
-            return waiting
+            advice = "; whether it preempts is left to the scheduler, so see the Events of its pods"
+            return replace(waiting, shortage=shortage + advice)
         named = tuple(sorted(Victim(each.meta.key, each.meta.uid) for each in victims))
         return replace(waiting, reason=JobReason.PREEMPTING, victims=named)
 
@@ -234,11 +241,23 @@ class _Allocator:
             is_hopeless=wait.is_hopeless,
             spares_lower_pods=bool(lower),
         )
+        if job.uses_kueue:
+            return allocation
+        if wait.prospect is not Prospect.CERTAIN:
+            self._unsure[job.key] = self._where_partly_bound(job, choice, usable)
         if blocker:
             return self._behind(allocation, blocker)
-        if not job.uses_kueue:
-            self._reserve(job, wait, usable, is_one_pod=job.request.workers == 1 and not lower)
-        return allocation
+        self._reserve(job, wait, usable, is_one_pod=job.request.workers == 1 and not lower)
+        # New pods could be bound before those to which the free GPUs are promised.
+        is_too_early = not job.target and choice.ready & self._promised
+        return replace(allocation, may_have_pods=False) if is_too_early else allocation
+
+    def _where_partly_bound(self, job: PendingJob, choice: Choice, usable: NodeSet) -> NodeSet:
+        refusal = self.round.refusals.get(job.uid)
+        if refusal and self._fleet.now >= refusal.probe_time:
+            return 0
+        had_some_bound = refusal and refusal.unbound_pods < job.request.workers
+        return self._capacity.later.with_room(choice.requests, choice.ready if had_some_bound else usable)
 
     def _behind(self, allocation: Allocation, blocker: Key | None) -> Allocation:
         """A job that could not run anyway keeps that as its reason."""
@@ -256,7 +275,6 @@ class _Allocator:
         if wait.is_refused and refusal and self._fleet.now >= refusal.probe_time:
             usable, workers = choice.ready & ~usable, 1
         elif wait.is_stuck:
-            self._partly_usable[job.key] = capacity.later.with_room(choice.requests, usable)
             return
         elif wait.prospect is not Prospect.CERTAIN:
             if not job.backing_off:
@@ -307,6 +325,7 @@ class _Allocator:
     def _promise(self, job: PendingJob, requests: Mapping[str, float], packing: Packing) -> None:
         for node, workers in packing.items():
             if workers > 0:
+                self._promised |= 1 << node
                 name, priority = self._index.nodes[node].name, job.request.priority.value
                 self._capacity.promise(
                     Usage(name, times(requests, workers), priority, job=(job.key[0], job.uid))

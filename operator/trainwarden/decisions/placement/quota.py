@@ -84,7 +84,8 @@ class NamespaceQuotas:
             if amount * pods > left[item] + _TOLERANCE:
                 (quota, name), total = item, amount * job.request.workers
                 requested, limited = _quantity(name, total), _quantity(name, self._hard[item])
-                return f"exceeded quota: {quota}, requested: {name}={requested}, limited: {name}={limited}"
+                shared = "" if total > self._hard[item] else ", which other pods use or wait for"
+                return f"exceeded quota: {quota}, requested: {name}={requested}, limited: {limited}{shared}"
         return ""
 
     def _need(self, job: PendingJob, option: Option) -> _Need:

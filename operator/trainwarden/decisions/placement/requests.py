@@ -11,7 +11,8 @@ from trainwarden.api.job_reasons import JobReason
 from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.job_status import ChosenAccelerator, Target
 from trainwarden.api.meta import Key
-from trainwarden.model.cluster import REQUIRED, Demand, containers_of
+from trainwarden.decisions.scheduling import selector_matches
+from trainwarden.model.cluster import REQUIRED, Demand, anti_affinity_terms, containers_of
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -26,6 +27,7 @@ class Option:
     quota_spec: Json = field(default_factory=dict)  # the part of its pod spec that quotas read
     scheduler: str = DEFAULT_SCHEDULER
     has_other_constraints: bool = False  # such as a pod affinity: only the scheduler can tell where it fits
+    is_one_per_node: bool = False  # by one of those constraints
 
     @property
     def resource(self) -> str:
@@ -43,23 +45,24 @@ class Option:
         return hashlib.sha256(text.encode()).hexdigest()
 
     @staticmethod
-    def from_pod_spec(choice: int, accelerator: Accelerator, pod: Json, template: Json) -> "Option":
-        """`template` is the user's part of `pod`. We do not look up the claims that it names."""
+    def from_pod(choice: int, accelerator: Accelerator, body: Json, template: Json) -> "Option":
+        """`template` is the user's part of the pod's spec. We do not look up the claims that it names."""
+        pod, labels = body["spec"], body["metadata"]["labels"]
         scheduler = pod.get("schedulerName") or DEFAULT_SCHEDULER
-        affinity = pod.get("affinity") or {}
+        ports = [port for each in containers_of(pod) for port in each.get("ports") or []]
+        repels = anti_affinity_terms(pod)
+        is_one_per_node = any(pod.get("hostNetwork") or port.get("hostPort") for port in ports) or any(
+            selector_matches(term["labelSelector"], labels) for term in repels if term.get("labelSelector")
+        )
+        spreads, volumes = pod.get("topologySpreadConstraints") or [], template.get("volumes") or []
         constraints = [
             scheduler != DEFAULT_SCHEDULER,
-            *(
-                "persistentVolumeClaim" in each or "ephemeral" in each
-                for each in template.get("volumes") or []
-            ),
-            *(pod.get(name) for name in ("schedulingGates", "resourceClaims", "hostNetwork", "nodeName")),
-            *((affinity.get(name) or {}).get(REQUIRED) for name in ("podAffinity", "podAntiAffinity")),
-            *(
-                each.get("whenUnsatisfiable") != "ScheduleAnyway"
-                for each in pod.get("topologySpreadConstraints") or []
-            ),
-            *(port.get("hostPort") for each in containers_of(pod) for port in each.get("ports") or []),
+            is_one_per_node,
+            repels,
+            ((pod.get("affinity") or {}).get("podAffinity") or {}).get(REQUIRED),
+            *(pod.get(name) for name in ("schedulingGates", "resourceClaims", "nodeName")),
+            *(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads),
+            *("persistentVolumeClaim" in each or "ephemeral" in each for each in volumes),
         ]
         quota_spec: Json = {
             part: [{k: each[k] for k in ("resources", "restartPolicy") if k in each} for each in containers]
@@ -68,7 +71,8 @@ class Option:
         }
         if deadline := pod.get("activeDeadlineSeconds"):
             quota_spec["activeDeadlineSeconds"] = deadline
-        return Option(choice, accelerator, Demand.from_pod_spec(pod), quota_spec, scheduler, any(constraints))
+        demand = Demand.from_pod_spec(pod)
+        return Option(choice, accelerator, demand, quota_spec, scheduler, any(constraints), is_one_per_node)
 
 
 class Priority(NamedTuple):
@@ -104,6 +108,7 @@ class PendingJob:
     refused_since: float | None = None  # the scheduler finds no node for one of them
     is_overlooked: bool = False  # another scheduler or a gate has them, which may never say why they wait
     why_unbound: str = field(default="", compare=False)  # it changes with every pod in the cluster
+    was_refused: bool = False  # where we counted room for it, since it last had nodes
     refused_by_quota: bool = False  # admission has refused one of them
     gated: bool = False  # they are kept from the scheduler for a preemption
     victims: frozenset[str] = frozenset()  # the UIDs of the jobs that its status says it preempts
