@@ -1,10 +1,12 @@
 """The operator's own HTTP port: probes and metrics."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+import copy
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Metric, generate_latest
@@ -18,6 +20,7 @@ Check = Callable[[], str]  # what is wrong, or nothing
 # Every call in a reconciliation has a timeout, so one that takes this long is a bug.
 _STUCK_SECONDS = 900
 _DEAD_SECONDS = 120
+_SAMPLES_AT_ONCE = 2000
 
 
 def liveness(queues: Iterable[WorkQueue], watches: Iterable[Watch], now: float) -> str:
@@ -37,16 +40,23 @@ class _OneFamily(Collector):
         return [self.family]
 
 
+def _texts(family: Metric) -> Iterator[bytes]:
+    """Only the first piece keeps its HELP and TYPE lines."""
+    for start in range(0, len(family.samples) or 1, _SAMPLES_AT_ONCE):
+        piece = copy.copy(family)
+        piece.samples = family.samples[start : start + _SAMPLES_AT_ONCE]
+        text = generate_latest(_OneFamily(piece))
+        yield text.split(b"\n", 2)[2] if start else text
+
+
 async def _metrics(more: Callable[[], Iterable[str]], request: web.Request) -> web.StreamResponse:
-    """A family at a time: all at once would take a large fleet 10 MB, and stop other work for 0.4 s."""
+    """A piece at a time: all at once would take a large fleet 10 MB, and stop other work for 0.4 s."""
     reply = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_LATEST})
+    families = chain.from_iterable(map(_texts, REGISTRY.collect()))
     with suppress(ConnectionError):
         await reply.prepare(request)
-        for family in REGISTRY.collect():
-            await reply.write(generate_latest(_OneFamily(family)))
-            await asyncio.sleep(0)
-        for text in filter(None, more()):
-            await reply.write(text.encode())
+        for text in chain(families, (text.encode() for text in more() if text)):
+            await reply.write(text)
             await asyncio.sleep(0)
     return reply
 
