@@ -45,7 +45,7 @@ def _one_round(plane: ControlPlane, rig: Rig, operator: Operator, api: Api, numb
     for kind in ("Job", "Service", "Pod"):  # as the garbage collector would
         for child in api.list(kind):
             api.delete(kind, child["metadata"]["name"], grace=0)
-    rig.workers.stop()
+    rig.workers.close()
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,12 +23,12 @@ from trainwarden.manifests.pod import JobInputs, PodSettings
 
 
 class Operator(LocalOperator):
-    def __init__(self, kubeconfig: Path, namespace: str) -> None:
-        super().__init__(kubeconfig, kubeconfig.with_name(f"{namespace}.log"))
-        self._namespace = namespace
+    def __init__(self, kubeconfig: Path, *namespaces: str) -> None:
+        super().__init__(kubeconfig, kubeconfig.with_name(f"{namespaces[0]}.log"))
+        self._namespaces = namespaces
 
     def start(self, *arguments: str, env: object = None) -> None:
-        super().start(f"--watch-namespace={self._namespace}", *arguments)
+        super().start(*(f"--watch-namespace={each}" for each in self._namespaces), *arguments)
         self.wait_until(lambda: self.count("trainwarden_leader"))
 
     def count(self, metric: str, **labels: str) -> float:
@@ -63,23 +63,27 @@ class Rig:
     def __init__(self, plane: ControlPlane) -> None:
         self.nodes = 0
         self.workers = Workers()
-        self._plane = plane
+        self.plane = plane
         apply_crds(plane.api)
         self._kubeconfig = chart_account(plane.api)
         self._sample: Object = {}
 
-    def grow(self, nodes: int) -> None:
-        in_parallel(lambda number: self._plane.add_node(f"node-{number}"), range(self.nodes, nodes))
+    @property
+    def node_names(self) -> list[str]:
+        return [f"node-{number}" for number in range(self.nodes)]
+
+    def grow(self, nodes: int, labels: Mapping[str, str] | None = None) -> None:
+        in_parallel(lambda n: self.plane.add_node(f"node-{n}", labels=labels), range(self.nodes, nodes))
         self.nodes = nodes
 
     def namespace(self, name: str) -> Api:
-        api = self._plane.api.within(name)
+        api = self.plane.api.within(name)
         api.ensure_namespace()
         api.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
         return api
 
-    def operator(self, api: Api) -> Operator:
-        return Operator(self._kubeconfig, api.namespace)
+    def operator(self, *served: Api) -> Operator:
+        return Operator(self._kubeconfig, *(api.namespace for api in served))
 
     @contextlib.contextmanager
     def bare(self, api: Api, mode: str) -> Iterator[Process]:

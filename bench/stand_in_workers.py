@@ -6,7 +6,8 @@ import resource
 import socket
 import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 
 from aiohttp import web
@@ -19,6 +20,7 @@ from trainwarden.protocol.commands import Command
 from trainwarden.protocol.layout import COLLECTOR, COLLECTOR_PORT, TRAINER
 from trainwarden.protocol.measurements import Measurements, Split, VolumeUsage
 from trainwarden.protocol.state import WorkerState
+from trainwarden.protocol.waits import Collective, Entered, RankWait, WaitKind
 
 _FIRST_ADDRESS = ipaddress.ip_address("127.80.0.1")
 _MEASUREMENTS = Measurements(
@@ -44,14 +46,17 @@ class Training:
     hung: float | None = None
     asked: float = 0  # when a collector was first polled, since this was last reset
     stops: dict[str, float] = field(default_factory=dict)  # when each pod was first told to stop
+    starts: dict[str, float] = field(default_factory=dict)  # and to run again
     commands: dict[str, Command] = field(default_factory=dict)
+    indexes: dict[str, int] = field(default_factory=dict)  # by pod UID
+    late_rank: WaitKind | None = None  # if set, ranks report their waits in a hang: all wait for the last
 
     def state(self, pod_uid: str) -> WorkerState:
         now = time.monotonic()
         self.asked = self.asked or now
         command = self.commands.get(pod_uid, Command())
         attempt = max(1, command.run)
-        latest = self.hung if self.hung and attempt == 1 else now
+        latest = min(self.hung, now) if self.hung and attempt == 1 else now
         return WorkerState(
             pod_uid,
             attempt=attempt,
@@ -66,12 +71,24 @@ class Training:
             quiet=now - latest,
             loss=0.3,
             measurements=_MEASUREMENTS,
+            waits=self._waits(self.indexes[pod_uid], now - latest),
         )
+
+    def _waits(self, index: int, seconds: float) -> tuple[RankWait, ...]:
+        if self.late_rank is None or not seconds:
+            return ()
+        if index == len(self.indexes) - 1:
+            return (RankWait((index,), self.late_rank, "busy", "train.py:9 in step", seconds),)
+        pending = Collective("nccl:0", 7, "all_reduce", count=len(self.indexes), stride=1)
+        wait = RankWait((index,), WaitKind.PEERS, "waiting for its peers", "train.py:12 in step", seconds)
+        return (replace(wait, pending=(pending,), entered=(Entered("nccl:0", 7),)),)
 
     def apply(self, pod_uid: str, command: Command) -> None:
         self.commands[pod_uid] = command
         if command.stop:
             self.stops.setdefault(pod_uid, time.monotonic())
+        if command.run:
+            self.starts.setdefault(pod_uid, time.monotonic())
 
 
 class Workers:
@@ -91,13 +108,16 @@ class Workers:
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def start(self, api: Api, jobs: list[Object], nodes: int) -> None:
+        self.start_on(api, jobs, [f"node-{number}" for number in range(nodes)])
+
+    def start_on(self, api: Api, jobs: list[Object], nodes: Sequence[str]) -> None:
         """Does for each Job what its controller, the scheduler and the kubelets would."""
         places = [(job, index) for job in jobs for index in range(job["spec"]["completions"])]
         for job in jobs:
             self.trainings[job["metadata"]["labels"][JOB_LABEL]] = Training()
-        in_parallel(lambda n: self._start_pod(api, *places[n], f"node-{n % nodes}"), range(len(places)))
+        in_parallel(lambda n: self._start_pod(api, *places[n], nodes[n % len(nodes)]), range(len(places)))
 
-    def stop(self) -> None:
+    def close(self) -> None:
         while self._listeners:
             self._loop.call_soon_threadsafe(self._listeners.pop().close)
 
@@ -114,7 +134,9 @@ class Workers:
         pod = api.send("POST", f"/api/v1/namespaces/{api.namespace}/pods", body)["metadata"]
         with self._lock:
             address = next(self._addresses)
-        self._pods[address] = self.trainings[metadata["labels"][JOB_LABEL]], pod["uid"]
+        training = self.trainings[metadata["labels"][JOB_LABEL]]
+        training.indexes[pod["uid"]] = index
+        self._pods[address] = training, pod["uid"]
         listening = self._loop.create_server(self._server, address, COLLECTOR_PORT)
         self._listeners.append(asyncio.run_coroutine_threadsafe(listening, self._loop).result(60))
         running = {"state": {"running": {}}, "ready": True, "restartCount": 0, "image": "x", "imageID": "x"}
