@@ -35,6 +35,7 @@ def test_a_large_job_keeps_its_turn_only_if_the_quota_will_come_free():
     (worker,) = worker_pods("running", "a", 1)
     notebook = replace(worker, meta=replace(worker.meta, owner=None))
     assert reasons(fleet_of(NODES, [worker], quotas=quotas), *jobs) == ["QuotaExceeded"] * 2
+    assert reasons(fleet_of(NODES, just_ended=[worker], quotas=quotas), *jobs) == ["QuotaExceeded"] * 2
     assert reasons(fleet_of(NODES, [notebook], quotas=quotas), *jobs) == ["QuotaExceeded", None]
 
 

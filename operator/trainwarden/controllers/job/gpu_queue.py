@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 
 from trainwarden.api.meta import Key
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 _SLICE_SECONDS = 0.005
 # Pods without GPUs come and go all the time, and seldom matter.
 _OTHER_PODS_DELAY = 2
+# For how long a quota may go on counting a pod that has ended.
+_QUOTA_LAG = 10
 
 
 class GpuQueue:
@@ -34,6 +37,7 @@ class GpuQueue:
         self._round = Round()
         self._kept_waiting: set[Key] | None = None  # during a round: jobs whose answer was held back
         self._finder: tuple[object, NodeFinder] | None = None
+        self._just_ended: deque[tuple[float, Pod]] = deque()
         self._stale = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         for store in (cache.nodes, cache.quotas, cache.limit_ranges, cache.volumes, cache.evidence):
@@ -75,6 +79,10 @@ class GpuQueue:
 
     async def _allocate(self) -> float:
         """Returns the time that it has computed for."""
+        while self._just_ended and time.monotonic() >= self._just_ended[0][0]:
+            self._just_ended.popleft()
+        if self._just_ended and len(self._cache.quotas):
+            self._run_within(self._just_ended[-1][0] - time.monotonic())
         asked, kept_waiting = dict(self._pending), set[Key]()
         result, seconds = Round(), 0.0
         if asked:
@@ -103,6 +111,7 @@ class GpuQueue:
         fleet = Fleet(
             nodes=self._node_finder(now),
             pods=list(filter(is_worker_or_on_gpus, cache.pods)),
+            just_ended=[pod for _, pod in self._just_ended],
             other_usage=list(cache.pods.other_usage.values()),
             jobs={(job.meta.namespace, job.meta.uid): job for job in cache.training_jobs},
             quotas=list(cache.quotas),
@@ -136,6 +145,8 @@ class GpuQueue:
         self._stale.set()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and _occupies(old) and not _occupies(new):
+            self._just_ended.append((time.monotonic() + _QUOTA_LAG, old))
         if _occupies(old) != _occupies(new):
             self._stale.set()
 

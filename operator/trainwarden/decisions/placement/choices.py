@@ -8,8 +8,8 @@ from trainwarden.api.job_status import ChosenAccelerator, Target
 from trainwarden.decisions.placement.capacity import FreeResources, times
 from trainwarden.decisions.placement.groups import NodeFinder, NodeGroup
 from trainwarden.decisions.placement.hardware import terms_for_unseen_nodes
-from trainwarden.decisions.placement.node_index import NodeSet
-from trainwarden.decisions.placement.requests import GpuRequest, Option
+from trainwarden.decisions.placement.node_index import NodeIndex, NodeSet
+from trainwarden.decisions.placement.requests import GpuRequest, Option, PendingJob
 from trainwarden.model.cluster import Resources
 
 
@@ -64,3 +64,28 @@ def choices_for(request: GpuRequest, nodes: NodeFinder, empty: FreeResources) ->
     return choices or [
         choice(first, NodeGroup(None, terms_for_unseen_nodes(first.accelerator, request.workers)))
     ]
+
+
+class Targets:
+    def __init__(self, index: NodeIndex) -> None:
+        self._index = index
+        self._made: dict[tuple[Choice, NodeSet], Target] = {}
+
+    def choose(
+        self,
+        job: PendingJob,
+        choice: Choice,
+        avoid: NodeSet,
+        *,
+        needs: NodeSet = 0,
+        must_avoid: NodeSet = 0,
+        keep: bool = False,
+    ) -> Target:
+        """Its present target if that will do, since a new one takes a new Job."""
+        if (needs or keep) and job.target and choice.is_target(job.target):
+            avoided = self._index.named(frozenset(job.target.avoid_nodes))
+            if not (avoided & needs or must_avoid & ~avoided):
+                return job.target
+        if (choice, avoid) not in self._made:
+            self._made[choice, avoid] = choice.target(self._index.names(avoid | choice.avoid))
+        return self._made[choice, avoid]

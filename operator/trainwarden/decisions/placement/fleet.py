@@ -20,6 +20,7 @@ OVERDUE_SECONDS = 60
 class Fleet:
     nodes: NodeFinder
     pods: Sequence[Pod] = ()  # workers, and all that hold GPUs
+    just_ended: Sequence[Pod] = ()  # such pods as they last ran, which a quota may still count
     other_usage: Sequence[Usage] = ()
     jobs: Mapping[JobId, TrainingJob] = field(default_factory=dict)
     quotas: Sequence[Quota] = ()

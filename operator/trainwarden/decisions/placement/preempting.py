@@ -9,9 +9,9 @@ from trainwarden.decisions.placement.capacity import Capacity, FreeResources, Pa
 from trainwarden.decisions.placement.choices import Choice
 from trainwarden.decisions.placement.fleet import Fleet
 from trainwarden.decisions.placement.node_index import NodeSet
+from trainwarden.decisions.placement.prospects import fits
 from trainwarden.decisions.placement.requests import PendingJob
 from trainwarden.decisions.placement.victims import Cost, Steps, VictimSearch, unsaved_gpu_seconds
-from trainwarden.decisions.placement.waiting import fits
 from trainwarden.model.usage import JobId, Usage
 
 # Each search reads every node. Further preemptors wait for a later round.

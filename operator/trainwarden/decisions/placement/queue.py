@@ -10,14 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainwarden.api.job_reasons import JobReason
-from trainwarden.api.job_status import Target
 from trainwarden.api.meta import Key
 from trainwarden.decisions.placement import refusals
 from trainwarden.decisions.placement.capacity import Capacity, Packing, times
-from trainwarden.decisions.placement.choices import Choice, choices_for
+from trainwarden.decisions.placement.choices import Choice, Targets, choices_for
 from trainwarden.decisions.placement.fleet import OVERDUE_SECONDS, Fleet
-from trainwarden.decisions.placement.node_index import NodeSet, members, set_of, union
-from trainwarden.decisions.placement.preempting import Plan, Planner, may_preempt
+from trainwarden.decisions.placement.node_index import NodeSet, members, set_of
+from trainwarden.decisions.placement.preempting import Plan, Planner
+from trainwarden.decisions.placement.prospects import Wait, assess, fits
 from trainwarden.decisions.placement.quota import NamespaceQuotas, quotas_by_namespace
 from trainwarden.decisions.placement.refusals import Refusal
 from trainwarden.decisions.placement.requests import (
@@ -29,19 +29,14 @@ from trainwarden.decisions.placement.requests import (
     Victim,
 )
 from trainwarden.decisions.placement.reservations import (
-    EXACT_POSITIONS,
-    Positions,
     Prospect,
     Reservation,
-    Reservations,
     rounded_position,
 )
-from trainwarden.decisions.placement.shortage import Detail, describe_shortage
+from trainwarden.decisions.placement.shortage import Detail
 from trainwarden.decisions.placement.victims import Steps
-from trainwarden.decisions.placement.waiting import Wait, assess, fits, has_gpus
+from trainwarden.decisions.placement.waiting import WaitingJobs, behind
 from trainwarden.model.usage import Lifetime, Usage
-
-_POSITIONS_TOLD_WHAT_IS_FREE = 3
 
 
 @dataclass
@@ -76,17 +71,16 @@ class _Allocator:
     def __init__(self, fleet: Fleet, capacity: Capacity, known: Mapping[str, Refusal]) -> None:
         self.round = Round()
         self._fleet, self._capacity, self._index, self._known = fleet, capacity, capacity.index, known
-        self._quotas = quotas_by_namespace(fleet.quotas, fleet.limit_ranges, fleet.pods)
-        self._reservations, self._positions = Reservations(), Positions()
+        self._quotas = quotas_by_namespace(fleet.quotas, fleet.limit_ranges, fleet.pods, fleet.just_ended)
+        self._targets = Targets(capacity.index)
+        self._waiting = WaitingJobs(fleet, capacity, self._targets)
         self._planner = Planner(fleet, capacity)
         self._promised: NodeSet = 0  # to pods that are not bound yet
         self._wanted: NodeSet = 0  # by jobs that are sure to run
-        self._unsure: dict[Key, NodeSet] = {}  # the other jobs, with where some of their pods would be bound
         self._last_preemptor: Key | None = None
         self._choices: dict[GpuRequest, list[Choice]] = {}
         # Free GPUs only decrease during a round, so a request that did not fit once does not fit again.
         self._waits: dict[tuple[GpuRequest, tuple[int, ...], bool], Wait] = {}
-        self._targets: dict[tuple[Choice, NodeSet], Target] = {}
 
     def count_existing_pods(self, job: PendingJob) -> None:
         """Pods that are being bound count as if they had their nodes."""
@@ -122,7 +116,7 @@ class _Allocator:
         with self._capacity.without_job((job.key[0], job.uid)) as own:
             choice, allocation = yield from self._place(job, choices, own)
         self.round.allocations[job.key] = allocation
-        if job.key not in self._unsure:
+        if job.key not in self._waiting.unsure:
             self._wanted |= 0 if allocation.is_hopeless else choice.ready
             if allocation.reason is not JobReason.WAITING_IN_LINE:
                 self._take_quota(job, choice)
@@ -130,9 +124,9 @@ class _Allocator:
     def give_leftovers(self, job: PendingJob) -> None:
         """A job that may never run has pods only if they take no GPUs or quota from one that will."""
         allocation = self.round.allocations.get(job.key)
-        if not (allocation and job.key in self._unsure and allocation.may_have_pods):
+        if not (allocation and job.key in self._waiting.unsure and allocation.may_have_pods):
             return
-        if self._unsure[job.key] & self._wanted:
+        if self._waiting.unsure[job.key] & self._wanted:
             self.round.allocations[job.key] = replace(allocation, may_have_pods=False)
         else:
             self._take_quota(job, next(c for c in self._choices_of(job) if c.is_target(allocation.target)))
@@ -148,24 +142,24 @@ class _Allocator:
             current_first = sorted(choices, key=lambda each: not each.is_target(job.target))
             if fit := self._fit(job, current_first, refused, own):
                 return fit
-            barred = refused | self._reservations.held_from_preemptors
-            if plan := (
-                yield from self._planner.plan(
-                    job, current_first, barred, was_refused=bool(refused or job.was_refused)
-                )
-            ):
+            barred = refused | self._waiting.reservations.held_from_preemptors
+            was_refused = bool(refused or job.was_refused)
+            if plan := (yield from self._planner.plan(job, current_first, barred, was_refused=was_refused)):
                 self._waits.clear()
                 return plan.choice, self._preempt(job, plan, barred)
             wait = self._assess(job, choices)
             if is_plain:
                 self._waits[key] = wait
-        return wait.choice, self._wait(job, wait, choices)
+        allocation = self._waiting.join(job, wait, choices, self.round.refusals.get(job.uid))
+        # New pods could be bound before those to which the free GPUs are promised.
+        is_too_early = not (job.target or job.uses_kueue) and wait.choice.ready & self._promised
+        return wait.choice, replace(allocation, may_have_pods=False) if is_too_early else allocation
 
     def _fit(
         self, job: PendingJob, choices: Sequence[Choice], refused: NodeSet, own: Sequence[Usage]
     ) -> tuple[Choice, Allocation] | None:
         now, numbers = self._capacity.now, self._index.numbers
-        held = 0 if job.uses_kueue else self._reservations.held
+        held = 0 if job.uses_kueue else self._waiting.reservations.held
         choice = next((each for each in choices if fits(now, each, each.ready & ~held & ~refused)), None)
         if not choice:
             return None
@@ -177,7 +171,9 @@ class _Allocator:
         )
         # Pods that the scheduler has not seen yet would take any room, also what an earlier job has reserved.
         reserved = now.with_room(choice.requests, held & choice.ready) if job.gated else 0
-        target = self._target(job, choice, held & choice.ready, needs=set_of(packing), must_avoid=reserved)
+        target = self._targets.choose(
+            job, choice, held & choice.ready, needs=set_of(packing), must_avoid=reserved
+        )
         pods_each = job.request.workers // choice.workers
         more = {node: workers * pods_each for node, workers in packing.items()}
         for node in (numbers[usage.node] for usage in own):
@@ -187,14 +183,14 @@ class _Allocator:
 
     def _preempt(self, job: PendingJob, plan: Plan, barred: NodeSet) -> Allocation:
         choice, nodes = plan.choice, set_of(plan.packing)
-        position = self._positions.join(choice.group.nodes)
-        target = self._target(job, choice, barred & choice.ready, needs=nodes)
-        shortage = self._describe(job, Detail.NEEDS)
+        position = self._waiting.positions.join(choice.group.nodes)
+        target = self._targets.choose(job, choice, barred & choice.ready, needs=nodes)
+        shortage = self._waiting.describe(job, Detail.NEEDS)
         waiting = Allocation(target, choice.accelerator, JobReason.INSUFFICIENT_GPUS, shortage, position)
         if not plan.packing:
-            return self._behind(waiting, self._last_preemptor)
+            return behind(waiting, self._last_preemptor)
         self._last_preemptor = job.key
-        self._reservations.add(Reservation(job.key, choice, nodes), preempts=plan.is_counted)
+        self._waiting.reservations.add(Reservation(job.key, choice, nodes), preempts=plan.is_counted)
         if plan.is_counted:
             self._promise(job, choice.requests, plan.packing)
         self._recheck_at(self._fleet.now + OVERDUE_SECONDS / 4)
@@ -213,83 +209,6 @@ class _Allocator:
         usages = (usage for node in members(nodes) for usage in self._capacity.on_node(node))
         return any(u.job and u.job[1] in job.victims and u.lifetime is Lifetime.TERMINATING for u in usages)
 
-    def _wait(self, job: PendingJob, wait: Wait, choices: Sequence[Choice]) -> Allocation:
-        choice, reason, capacity = wait.choice, wait.reason, self._capacity
-        nodes = union(each.group.nodes for each in choices)
-        has_position = nodes and not (wait.is_hopeless or job.uses_kueue)
-        position = self._positions.join(nodes) if has_position else None
-        is_near = position is not None and position <= EXACT_POSITIONS
-        blocker = None if job.uses_kueue else self._reservations.blocker(choice, wait.prospect)
-        detail = Detail.NODES if is_near or position is None else Detail.NEEDS
-        if position and position <= _POSITIONS_TOLD_WHAT_IS_FREE:
-            detail = Detail.FREE
-        usable = choice.ready & ~self._refused(job)
-        if is_near and not blocker and has_gpus(capacity, choice, usable & ~self._reservations.held):
-            reason, detail = JobReason.UNSCHEDULABLE, Detail.FREE
-        # The scheduler would preempt for some of its workers, though not all could then run.
-        lower = choice.ready & capacity.running_below(job.request.priority.value)
-        lower = lower if may_preempt(job) and not (blocker or wait.is_refused) else 0
-        full = choice.ready & ~capacity.now.with_room(choice.requests, choice.ready) if lower else 0
-        target = self._target(job, choice, lower | full, must_avoid=lower, keep=bool(lower))
-        allocation = Allocation(
-            target,
-            choice.accelerator,
-            reason,
-            self._describe(job, detail),
-            position,
-            refusal=self.round.refusals[job.uid].why if wait.is_refused else "",
-            is_hopeless=wait.is_hopeless,
-            spares_lower_pods=bool(lower),
-        )
-        if job.uses_kueue:
-            return allocation
-        if wait.prospect is not Prospect.CERTAIN:
-            self._unsure[job.key] = self._where_partly_bound(job, choice, usable)
-        if blocker:
-            return self._behind(allocation, blocker)
-        self._reserve(job, wait, usable, is_one_pod=job.request.workers == 1 and not lower)
-        # New pods could be bound before those to which the free GPUs are promised.
-        is_too_early = not job.target and choice.ready & self._promised
-        return replace(allocation, may_have_pods=False) if is_too_early else allocation
-
-    def _where_partly_bound(self, job: PendingJob, choice: Choice, usable: NodeSet) -> NodeSet:
-        refusal = self.round.refusals.get(job.uid)
-        if refusal and self._fleet.now >= refusal.probe_time:
-            return 0
-        had_some_bound = refusal and refusal.unbound_pods < job.request.workers
-        return self._capacity.later.with_room(choice.requests, choice.ready if had_some_bound else usable)
-
-    def _behind(self, allocation: Allocation, blocker: Key | None) -> Allocation:
-        """A job that could not run anyway keeps that as its reason."""
-        position = allocation.position
-        return replace(
-            allocation,
-            reason=JobReason.WAITING_IN_LINE if position else allocation.reason,
-            may_have_pods=False,
-            blocked_by=blocker if position and position <= EXACT_POSITIONS else None,
-        )
-
-    def _reserve(self, job: PendingJob, wait: Wait, usable: NodeSet, *, is_one_pod: bool) -> None:
-        choice, capacity, workers = wait.choice, self._capacity, wait.choice.workers
-        refusal = self.round.refusals.get(job.uid)
-        if wait.is_refused and refusal and self._fleet.now >= refusal.probe_time:
-            usable, workers = choice.ready & ~usable, 1
-        elif wait.is_stuck:
-            return
-        elif wait.prospect is not Prospect.CERTAIN:
-            if not job.backing_off:
-                self._reservations.add(Reservation(job.key, choice, usable, wait.prospect, is_one_pod))
-            return
-        by_room = (nodes for _, nodes in capacity.now.most_free_first(choice.option.resource, usable))
-        packing = capacity.later.pack(choice.requests, workers, by_room)
-        # A job that is backing off has waited for a pool in vain, and blocks others only if it needs none.
-        if not job.backing_off or sum(packing.values()) == workers:
-            nodes = set_of(packing)
-            others = {k: v for k, v in choice.requests.items() if k != choice.option.resource}
-            lacks_only_gpus = capacity.now.with_room(others, nodes) == nodes
-            reservation = Reservation(job.key, choice, nodes, Prospect.CERTAIN, is_one_pod, lacks_only_gpus)
-            self._reservations.add(reservation)
-
     def _observe_refusal(self, job: PendingJob, choices: Sequence[Choice]) -> None:
         is_tried = not job.gated and (job.refused_since is not None or job.is_overlooked)
         if is_tried and job.target and (choice := _present(job, choices)):
@@ -301,8 +220,7 @@ class _Allocator:
                 self._recheck_at(refusal.deadline, refusal.probe_time)
 
     def _refused(self, job: PendingJob) -> NodeSet:
-        refusal = self.round.refusals.get(job.uid)
-        return self._index.named(refusal.nodes) if refusal else 0
+        return refusals.refused_nodes(self.round.refusals.get(job.uid), self._index)
 
     def _assess(self, job: PendingJob, choices: Sequence[Choice]) -> Wait:
         return assess(self._capacity, choices, self._refused(job), job.target)
@@ -317,7 +235,7 @@ class _Allocator:
 
     def _over_quota(self, job: PendingJob, quotas: NamespaceQuotas, choice: Choice, lacking: str) -> None:
         quotas.waiting += 1
-        target, position = self._target(job, choice, 0), rounded_position(quotas.waiting)
+        target, position = self._targets.choose(job, choice, 0), rounded_position(quotas.waiting)
         self.round.allocations[job.key] = Allocation(
             target, choice.accelerator, JobReason.QUOTA_EXCEEDED, lacking, position, may_have_pods=False
         )
@@ -330,32 +248,6 @@ class _Allocator:
                 self._capacity.promise(
                     Usage(name, times(requests, workers), priority, job=(job.key[0], job.uid))
                 )
-
-    def _target(
-        self,
-        job: PendingJob,
-        choice: Choice,
-        avoid: NodeSet,
-        *,
-        needs: NodeSet = 0,
-        must_avoid: NodeSet = 0,
-        keep: bool = False,
-    ) -> Target:
-        """Its present target if that will do, since a new one takes a new Job."""
-        if (needs or keep) and job.target and choice.is_target(job.target):
-            avoided = self._index.named(frozenset(job.target.avoid_nodes))
-            if not (avoided & needs or must_avoid & ~avoided):
-                return job.target
-        if (choice, avoid) not in self._targets:
-            self._targets[choice, avoid] = choice.target(self._index.names(avoid | choice.avoid))
-        return self._targets[choice, avoid]
-
-    def _describe(self, job: PendingJob, detail: Detail) -> str:
-        workers, nodes = job.request.workers, self._fleet.nodes
-        return ". Or it ".join(
-            describe_shortage(option, workers, nodes.candidates(option, workers), self._capacity, detail)
-            for option in job.request.options
-        )
 
     def _choices_of(self, job: PendingJob) -> list[Choice]:
         if job.request not in self._choices:

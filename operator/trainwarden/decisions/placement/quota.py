@@ -7,6 +7,7 @@ up to a minute.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from trainwarden.api.base import Json
 from trainwarden.decisions.placement.requests import Option, PendingJob
@@ -27,7 +28,7 @@ _TOLERANCE = 1e-6
 class NamespaceQuotas:
     quotas: Sequence[Quota]
     defaults: Sequence[LimitRange]
-    pods: Sequence[Pod]  # the workers and GPU holders
+    pods: Sequence[Pod]  # the workers and GPU holders, also those that have only just ended
     waiting: int = 0  # the length of its line
     _needs: dict[tuple[str, int, str], _Need] = field(default_factory=dict)
 
@@ -51,6 +52,7 @@ class NamespaceQuotas:
     def expect_pods(self, job: PendingJob, option: Option) -> None:
         """For a Job whose pods are being created right now."""
         _subtract(self._unused, self._need(job, option), job.request.workers - job.pods)
+        _subtract(self._eventual, self._need(job, option), job.pods - job.request.workers)
 
     def reclaim(self, job: PendingJob, option: Option) -> None:
         """The quota of pods that only wait, or are stopping, is handed out again in the queue's order."""
@@ -120,7 +122,7 @@ class NamespaceQuotas:
 
 
 def quotas_by_namespace(
-    quotas: Iterable[Quota], defaults: Iterable[LimitRange], pods: Iterable[Pod]
+    quotas: Iterable[Quota], defaults: Iterable[LimitRange], *pods: Iterable[Pod]
 ) -> dict[str, NamespaceQuotas]:
     parts: defaultdict[str, tuple[list[Quota], list[LimitRange], list[Pod]]] = defaultdict(
         lambda: ([], [], [])
@@ -130,7 +132,7 @@ def quotas_by_namespace(
     for each in defaults:
         if each.meta.namespace in parts:
             parts[each.meta.namespace][1].append(each)
-    for pod in pods if parts else ():
+    for pod in chain(*pods) if parts else ():
         if pod.meta.namespace in parts and not pod.finished:
             parts[pod.meta.namespace][2].append(pod)
     return {namespace: NamespaceQuotas(*each) for namespace, each in parts.items()}

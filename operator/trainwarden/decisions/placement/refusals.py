@@ -26,6 +26,10 @@ class Refusal:
     probe_time: float = math.inf  # from then on, it reserves one node to learn whether the cause has gone
 
 
+def refused_nodes(known: Refusal | None, index: NodeIndex) -> NodeSet:
+    return index.named(known.nodes) if known else 0
+
+
 def still_valid(known: Refusal | None, job: PendingJob) -> Refusal | None:
     """Another pod that got a node shows that something has changed."""
     has_progressed = known and job.target and job.unbound_pods < known.unbound_pods

@@ -1,72 +1,120 @@
-"""For a job that does not fit: which nodes it waits for, why, and whether waiting will help."""
+"""The jobs that do not fit: their places, their reservations, and what each is told."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 from trainwarden.api.job_reasons import JobReason
-from trainwarden.api.job_status import Target
-from trainwarden.decisions.placement.capacity import Capacity, FreeResources
-from trainwarden.decisions.placement.choices import Choice
-from trainwarden.decisions.placement.node_index import NodeSet
-from trainwarden.decisions.placement.reservations import Prospect
+from trainwarden.api.meta import Key
+from trainwarden.decisions.placement.capacity import Capacity
+from trainwarden.decisions.placement.choices import Choice, Targets
+from trainwarden.decisions.placement.fleet import Fleet
+from trainwarden.decisions.placement.node_index import NodeSet, set_of, union
+from trainwarden.decisions.placement.preempting import may_preempt
+from trainwarden.decisions.placement.prospects import Wait, has_gpus
+from trainwarden.decisions.placement.refusals import Refusal, refused_nodes
+from trainwarden.decisions.placement.requests import Allocation, PendingJob
+from trainwarden.decisions.placement.reservations import (
+    EXACT_POSITIONS,
+    Positions,
+    Prospect,
+    Reservation,
+    Reservations,
+)
+from trainwarden.decisions.placement.shortage import Detail, describe_shortage
+
+_POSITIONS_TOLD_WHAT_IS_FREE = 3
 
 
-@dataclass(frozen=True)
-class Wait:
-    choice: Choice
-    prospect: Prospect
-    reason: JobReason
-    is_refused: bool = False
-    is_stuck: bool = False  # no other job is in its way, and it would take nothing from one
+class WaitingJobs:
+    def __init__(self, fleet: Fleet, capacity: Capacity, targets: Targets) -> None:
+        self._fleet, self._capacity, self._targets = fleet, capacity, targets
+        self.reservations, self.positions = Reservations(), Positions()
+        # The jobs that may never run, each with the nodes on which some of its pods would be bound.
+        self.unsure: dict[Key, NodeSet] = {}
 
-    @property
-    def is_hopeless(self) -> bool:
-        return self.prospect is Prospect.UNSATISFIABLE
+    def join(
+        self, job: PendingJob, wait: Wait, choices: Sequence[Choice], refusal: Refusal | None
+    ) -> Allocation:
+        choice, reason, capacity = wait.choice, wait.reason, self._capacity
+        nodes = union(each.group.nodes for each in choices)
+        has_position = nodes and not (wait.is_hopeless or job.uses_kueue)
+        position = self.positions.join(nodes) if has_position else None
+        is_near = position is not None and position <= EXACT_POSITIONS
+        blocker = None if job.uses_kueue else self.reservations.blocker(choice, wait.prospect)
+        detail = Detail.NODES if is_near or position is None else Detail.NEEDS
+        if position and position <= _POSITIONS_TOLD_WHAT_IS_FREE:
+            detail = Detail.FREE
+        usable = choice.ready & ~refused_nodes(refusal, capacity.index)
+        if is_near and not blocker and has_gpus(capacity, choice, usable & ~self.reservations.held):
+            reason, detail = JobReason.UNSCHEDULABLE, Detail.FREE
+        # The scheduler would preempt for some of its workers, though not all could then run.
+        lower = choice.ready & capacity.running_below(job.request.priority.value)
+        lower = lower if may_preempt(job) and not (blocker or wait.is_refused) else 0
+        full = choice.ready & ~capacity.now.with_room(choice.requests, choice.ready) if lower else 0
+        target = self._targets.choose(job, choice, lower | full, must_avoid=lower, keep=bool(lower))
+        allocation = Allocation(
+            target,
+            choice.accelerator,
+            reason,
+            self.describe(job, detail),
+            position,
+            refusal=refusal.why if refusal and wait.is_refused else "",
+            is_hopeless=wait.is_hopeless,
+            spares_lower_pods=bool(lower),
+        )
+        if job.uses_kueue:
+            return allocation
+        if wait.prospect is not Prospect.CERTAIN:
+            self.unsure[job.key] = self._where_partly_bound(job, choice, usable, refusal)
+        if blocker:
+            return behind(allocation, blocker)
+        self._reserve(job, wait, usable, refusal, is_one_pod=job.request.workers == 1 and not lower)
+        return allocation
+
+    def _where_partly_bound(
+        self, job: PendingJob, choice: Choice, usable: NodeSet, refusal: Refusal | None
+    ) -> NodeSet:
+        if refusal and self._fleet.now >= refusal.probe_time:
+            return 0
+        had_some_bound = refusal and refusal.unbound_pods < job.request.workers
+        return self._capacity.later.with_room(choice.requests, choice.ready if had_some_bound else usable)
+
+    def _reserve(
+        self, job: PendingJob, wait: Wait, usable: NodeSet, refusal: Refusal | None, *, is_one_pod: bool
+    ) -> None:
+        choice, capacity, workers = wait.choice, self._capacity, wait.choice.workers
+        if wait.is_refused and refusal and self._fleet.now >= refusal.probe_time:
+            usable, workers = choice.ready & ~usable, 1
+        elif wait.is_stuck:
+            return
+        elif wait.prospect is not Prospect.CERTAIN:
+            if not job.backing_off:
+                self.reservations.add(Reservation(job.key, choice, usable, wait.prospect, is_one_pod))
+            return
+        by_room = (nodes for _, nodes in capacity.now.most_free_first(choice.option.resource, usable))
+        packing = capacity.later.pack(choice.requests, workers, by_room)
+        # A job that is backing off has waited for a pool in vain, and blocks others only if it needs none.
+        if not job.backing_off or sum(packing.values()) == workers:
+            nodes = set_of(packing)
+            others = {k: v for k, v in choice.requests.items() if k != choice.option.resource}
+            lacks_only_gpus = capacity.now.with_room(others, nodes) == nodes
+            reservation = Reservation(job.key, choice, nodes, Prospect.CERTAIN, is_one_pod, lacks_only_gpus)
+            self.reservations.add(reservation)
+
+    def describe(self, job: PendingJob, detail: Detail) -> str:
+        workers, nodes = job.request.workers, self._fleet.nodes
+        return ". Or it ".join(
+            describe_shortage(option, workers, nodes.candidates(option, workers), self._capacity, detail)
+            for option in job.request.options
+        )
 
 
-def assess(capacity: Capacity, choices: Sequence[Choice], refused: NodeSet, current: Target | None) -> Wait:
-    """`refused` are the nodes on which the scheduler has refused it."""
-
-    def first(test: Callable[[Choice], bool]) -> Choice | None:
-        return next(filter(test, choices), None)
-
-    def will_fit(choice: Choice, without: NodeSet, *, gpus_only: bool = False) -> bool:
-        requests, workers = _gpus_of(choice) if gpus_only else choice.requests, choice.workers
-        on_ready = capacity.later.count(requests, choice.ready & ~without, workers)
-        startable = choice.group.startable & ~choice.avoid & ~without
-        return on_ready + capacity.empty.count(requests, startable, workers) >= workers
-
-    def could_fit(choice: Choice, without: NodeSet) -> bool:
-        return fits(capacity.empty, choice, choice.group.nodes & ~without)
-
-    if choice := first(lambda each: will_fit(each, refused)):
-        return Wait(choice, Prospect.CERTAIN, JobReason.INSUFFICIENT_GPUS)
-    # The GPUs will be there, but pods that stay, such as DaemonSets', leave too little of something else.
-    crowded = [c for c in choices if could_fit(c, refused) and will_fit(c, refused, gpus_only=True)]
-    if choice := first(lambda each: could_fit(each, refused) and each not in crowded):
-        return Wait(choice, Prospect.UNCERTAIN, JobReason.INSUFFICIENT_GPUS)
-    if crowded:
-        return Wait(crowded[0], Prospect.UNSATISFIABLE, JobReason.UNSCHEDULABLE, is_stuck=True)
-    if choice := first(lambda each: could_fit(each, 0)):
-        choice = first(lambda each: each.is_target(current)) or choice
-        return Wait(choice, Prospect.UNSATISFIABLE, JobReason.UNSCHEDULABLE, is_refused=True, is_stuck=True)
-    # An autoscaler that we do not know of may still add nodes, so the pods ask for the first choice.
-    choice = choices[0]
-    is_too_large = bool(choice.group.nodes) and not capacity.empty.count(
-        choice.requests, choice.group.nodes, 1
+def behind(allocation: Allocation, blocker: Key | None) -> Allocation:
+    """A job that could not run anyway keeps that as its reason."""
+    position = allocation.position
+    return replace(
+        allocation,
+        reason=JobReason.WAITING_IN_LINE if position else allocation.reason,
+        may_have_pods=False,
+        blocked_by=blocker if position and position <= EXACT_POSITIONS else None,
     )
-    return Wait(choice, Prospect.UNSATISFIABLE, JobReason.NO_MATCHING_NODES, is_stuck=is_too_large)
-
-
-def fits(free: FreeResources, choice: Choice, nodes: NodeSet) -> bool:
-    return free.count(choice.requests, nodes, choice.workers) == choice.workers
-
-
-def has_gpus(capacity: Capacity, choice: Choice, nodes: NodeSet) -> bool:
-    """Whether the GPUs alone are free right now."""
-    gpus = _gpus_of(choice)
-    return capacity.now.count(gpus, nodes, choice.workers) == choice.workers
-
-
-def _gpus_of(choice: Choice) -> dict[str, float]:
-    return {choice.option.resource: choice.requests.get(choice.option.resource, 0)}
