@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from trainwarden.cli import commands, options
+from trainwarden.cli.convert_command import convert
 from trainwarden.cli.run import run
 
 
@@ -16,7 +17,7 @@ class _Main(click.Group):
 
 @click.group(
     cls=_Main,
-    commands=[*commands.ALL, run],
+    commands=[*commands.ALL, convert, run],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @options.cluster
