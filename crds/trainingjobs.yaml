@@ -147,6 +147,29 @@ spec:
                 maxLength: 1024
                 type: string
                 description: As on a pod.
+              code:
+                properties:
+                  secretNames:
+                    description: Secrets whose keys `part`, joined in this order, are a zip archive.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                  mountPath:
+                    default: /code
+                    description: Where it is unpacked for the trainer, and the default of `workingDir`.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with /
+                      rule: self.startsWith('/')
+                required:
+                - secretNames
+                type: object
+                description: A folder of source files, as `kubectl trainwarden submit --code` sends it.
               resources:
                 properties:
                   requests:
@@ -399,6 +422,11 @@ spec:
                     x-kubernetes-validations:
                     - message: must start with /
                       rule: self.startsWith('/')
+                  subPath:
+                    maxLength: 1024
+                    type: string
+                    description: A folder within the volume to mount instead of its root, as for jobs that share
+                      a claim.
                   save:
                     default: Auto
                     description: '`Auto` makes Hugging Face Trainer, Lightning and Keras save before a stop, and

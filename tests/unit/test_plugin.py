@@ -8,7 +8,6 @@ import sys
 import time
 from unittest.mock import Mock
 
-import click
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -21,7 +20,6 @@ from trainwarden.api.meta import Meta
 from trainwarden.api.names import UID_LABEL
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.api.updating import updated
-from trainwarden.cli import kubeconfig
 from trainwarden.cli.main import main
 from trainwarden.cli.plugin import (
     gpu_readings,
@@ -36,7 +34,8 @@ from trainwarden.cli.plugin import (
 from trainwarden.cli.plugin.logs import as_text
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile_files import perfetto, speedscope
-from trainwarden.cli.plugin.session import Session, WorkerPod
+from trainwarden.cli.plugin.session import Session
+from trainwarden.clients import kubeconfig
 from trainwarden.model.cluster import Container, Demand, Node, Pod
 from trainwarden.protocol.measurements import (
     LossPoint,
@@ -49,6 +48,8 @@ from trainwarden.protocol.measurements import (
 from trainwarden.protocol.profiles import Profile, ProfilePhase, Stack
 from trainwarden.protocol.requests import PodRequest
 from trainwarden.protocol.stacks import Activity, Frame, RankStack
+from trainwarden.sdk.connection import WorkerPod
+from trainwarden.sdk.logs import last_drawn
 
 MARKUP = "[link=x]a[/] :smile:"
 HOSTILE = f"\x1b]52;c;x\x07\x9b2J\u202e\x1b[2J{MARKUP}"
@@ -94,7 +95,7 @@ def test_the_first_of_several_kubeconfigs_wins(tmp_path, monkeypatch):
     assert kubeconfig.resolve(None) == ("staging", "in-staging")
     assert kubeconfig.resolve("production") == ("production", "in-production")
     (tmp_path / "staging").write_text("token: [secret")
-    with pytest.raises(click.ClickException, match=r"it is not YAML$"):
+    with pytest.raises(kubeconfig.KubeconfigError, match=r"it is not YAML$"):
         kubeconfig.resolve(None)
 
 
@@ -141,7 +142,7 @@ def test_text_from_a_job_stays_text():
     ("line", "shown"), [(" 10%\r 50%\r100%\r", "100%"), ("a\tb", "a       b"), ("\x1b[31mred\x1b[0m", "red")]
 )
 def test_a_log_line_is_shown_as_it_was_last_drawn(line, shown):
-    assert as_text(line) == shown
+    assert as_text(last_drawn(line)) == shown
 
 
 def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, StrictFloat, StrictInt, WithJsonSchema, 
 from trainwarden.api.base import Duration, Json, LabelMap, Model, Size, at_most, rules
 from trainwarden.api.log_pattern import compile_pattern
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor, VendorName
+from trainwarden.protocol.code import MAX_PARTS
 
 MAX_WORKERS = 1024
 MAX_TEMPLATE_VALUES = 5000
@@ -122,6 +123,13 @@ class Data(Model):
     """Whether it is mounted read-only."""
 
 
+class Code(Model):
+    secret_names: list[ObjectName] = Field(min_length=1, max_length=MAX_PARTS)
+    """Secrets whose keys `part`, joined in this order, are a zip archive."""
+    mount_path: AbsolutePath = "/code"
+    """Where it is unpacked for the trainer, and the default of `workingDir`."""
+
+
 class Checkpoints(Model):
     model_config = ConfigDict(json_schema_extra=_exactly_one("size", "claimName"))
 
@@ -135,6 +143,8 @@ class Checkpoints(Model):
     """The access mode of a created claim. If unset, `ReadWriteOnce` for one worker, else `ReadWriteMany`."""
     mount_path: AbsolutePath = "/checkpoints"
     """Where it is mounted in the trainer; also in `$TRAINWARDEN_CHECKPOINT_DIR`."""
+    sub_path: str | None = Field(default=None, max_length=1024)
+    """A folder within the volume to mount instead of its root, as for jobs that share a claim."""
     save: Literal["Auto", "Never"] = "Auto"
     """`Auto` makes Hugging Face Trainer, Lightning and Keras save before a stop, and resume after it."""
     every: Duration | None = None
@@ -239,6 +249,8 @@ class TrainingJobSpec(Model):
     """As on a pod."""
     working_dir: str | None = Field(default=None, max_length=1024)
     """As on a pod."""
+    code: Code | None = None
+    """A folder of source files, as `kubectl trainwarden submit --code` sends it."""
     resources: Resources | None = None
     """CPU, memory and the like for each worker. GPUs come from `gpusPerWorker`."""
     image_pull_secrets: list[SecretName] = Field(default=[], max_length=16)
@@ -319,7 +331,9 @@ class TrainingJobSpec(Model):
         if checkpoints := fields.get("checkpoints"):
             fields["checkpoints"] = [checkpoints.get("claimName"), checkpoints.get("mountPath")]
             fields |= {
-                key: checkpoints[key] for key in ("save", "every", "saveTimeout") if key in checkpoints
+                key: checkpoints[key]
+                for key in ("save", "every", "saveTimeout", "subPath")
+                if key in checkpoints
             }
         if self.restarts.resume_args:
             fields["resumeArgs"] = self.restarts.resume_args

@@ -8,6 +8,7 @@ VERSION = "v1alpha1"
 JOB_LABEL = f"{GROUP}/job"
 # Tells a job's children from those of an earlier TrainingJob of the same name.
 UID_LABEL = f"{GROUP}/uid"
+SWEEP_LABEL = f"{GROUP}/sweep"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
@@ -17,6 +18,8 @@ ATTEMPT_ANNOTATION = f"{GROUP}/attempt"
 RESTART_ANNOTATION = f"{GROUP}/restart"
 # On a TrainingJob: each new value asks for one checkpoint.
 SAVE_ANNOTATION = f"{GROUP}/save"
+# On a TrainingJob of a sweep: its values, as a JSON object.
+SWEEP_VALUES_ANNOTATION = f"{GROUP}/sweep-values"
 # On a node that exists only as a pool's `nodeTemplate`.
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 KEEP_ANNOTATION = f"{GROUP}/keep"

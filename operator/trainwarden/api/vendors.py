@@ -22,9 +22,15 @@ _SPELLINGS = {
     "cpu": Vendor.CPU,
 }
 
+
+def parse_vendor(name: object) -> object:
+    """Anything else is returned as it is, for the caller to refuse."""
+    return _SPELLINGS.get(str(name).lower(), name)
+
+
 VendorName = Annotated[
     Vendor,
-    BeforeValidator(lambda name: _SPELLINGS.get(str(name).lower(), name)),
+    BeforeValidator(parse_vendor),
     WithJsonSchema(
         {
             "type": "string",

@@ -1,6 +1,6 @@
 """The commands of `kubectl trainwarden`. Each imports what it needs when it runs, so that --help is fast."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trainwarden.api.job_reasons import JobCondition
+from trainwarden.api.names import GROUP
 from trainwarden.cli import options
 from trainwarden.protocol import layout
 from trainwarden.protocol.requests import MAX_PROFILE_SECONDS
 
 if TYPE_CHECKING:
+    from trainwarden import Client, Job
     from trainwarden.cli.plugin.session import Session
 
 
@@ -28,9 +30,28 @@ def _command(action: Callable[..., Awaitable[None]]) -> click.Command:
     return click.command()(options.cluster(connect))
 
 
+def _client_command(action: Callable[..., None]) -> click.Command:
+    """The same, for a command that gets the Python client."""
+
+    @wraps(action)
+    def connect(*, context: str | None, namespace: str | None, **arguments: Any) -> None:
+        from trainwarden import Client
+
+        action(Client(namespace, context), **arguments)
+
+    return click.command()(options.cluster(connect))
+
+
+_selector = click.option("-l", "--selector", metavar="LABEL=VALUE", help="The jobs with these labels.")
+
+
 @_command
 @options.optional_job
 @options.all_namespaces
+@_selector
+@click.option(
+    "--sort-by", metavar="[-]COLUMN", help="Sort by a value or a result. With -, the highest first."
+)
 @options.workers
 @options.watch
 @options.output
@@ -39,6 +60,8 @@ async def status(
     *,
     job: str | None,
     all_namespaces: bool,
+    selector: str | None,
+    sort_by: str | None,
     workers: tuple[int, ...],
     watch: bool,
     output: str | None,
@@ -46,23 +69,35 @@ async def status(
     """Show how a job is doing, and why.
 
     Shows its diagnosis, goodput, hardware, workload and model metrics, and earlier attempts.
-    Without JOB, lists the jobs. With --watch, exits when the job ends, with code 1 if it failed.
+    Without JOB, lists the jobs: with -l or --sort-by, each with its sweep's values and its results.
+    With --watch, exits when the job ends, with code 1 if it failed.
     """
-    from trainwarden.cli.plugin import status, status_view, terminal
+    from trainwarden.cli.plugin import results_view, status, status_view, terminal
 
     if job and all_namespaces:
         raise click.UsageError("a job cannot be found by name across all namespaces; use -n")
     if workers and not job:
         raise click.UsageError("--worker needs a JOB")
+    if job and (selector or sort_by):
+        raise click.UsageError("--selector and --sort-by are for a list, so leave out JOB")
     if not job:
-        listing = partial(status.gather_list, session, "" if all_namespaces else session.namespace)
+
+        async def listing() -> status.JobList:
+            found = await status.gather_list(
+                session, "" if all_namespaces else session.namespace, selector or ""
+            )
+            return results_view.sorted_by(found, sort_by) if sort_by else found
+
         view = partial(status_view.view_list, with_namespace=all_namespaces)
+        if selector or sort_by:
+            view = partial(results_view.view, sort_by=sort_by or "")
         if watch:
             await terminal.watch(session, listing, view, output)
         elif (jobs := await listing()).items or output:
             terminal.show(jobs, view, output)
         else:
-            terminal.note(f"No TrainingJobs in {'any' if all_namespaces else session.namespace} namespace.")
+            where = f"{'any' if all_namespaces else session.namespace} namespace"
+            terminal.note(f"No TrainingJobs{f' with {selector}' if selector else ''} in {where}.")
         return
     gather = partial(status.gather, session, job, workers)
     if not watch:
@@ -118,15 +153,17 @@ async def logs(
     previous: bool,
 ) -> None:
     """Print the logs of a job's workers."""
-    from trainwarden.cli.plugin import logs
+    from trainwarden.cli.plugin.logs import Printer
+    from trainwarden.sdk import logs
 
+    printer = Printer(timestamps=timestamps)
     request = logs.LogOptions(container, workers, tail if tail >= 0 else None, since, timestamps)
     if not (attempt or previous):
-        await (logs.follow if follow else logs.show)(session, job, request)
+        await (logs.follow if follow else logs.show)(session, job, request, printer)
     elif follow or (attempt and previous) or request.needs_live_pod:
         raise click.UsageError("--attempt and --previous can be combined only with --worker and --tail")
     else:
-        await logs.show_attempt(session, job, attempt, request)
+        await logs.show_attempt(session, job, attempt, request, printer)
 
 
 @_command
@@ -143,17 +180,53 @@ async def restart(session: "Session", *, job: str, wait: bool, timeout: int) -> 
     await restart.restart(session, job, timeout if wait else None)
 
 
-@_command
+@_client_command
 @options.job
 @options.timeout
-async def save(session: "Session", *, job: str, timeout: int) -> None:
+def save(client: "Client", *, job: str, timeout: int) -> None:
     """Make a job write a checkpoint now. It keeps training.
 
     Works with Hugging Face Trainer, Lightning and Keras.
     """
-    from trainwarden.cli.plugin import save
+    saved = client.save(job, timeout)
+    _say(job, f"saved step {saved.step} in {saved.path}")
 
-    await save.save(session, job, timeout)
+
+@_client_command
+@options.optional_job
+@_selector
+def suspend(client: "Client", *, job: str | None, selector: str | None) -> None:
+    """Make jobs save, and give up their GPUs until they are resumed."""
+    _report(client.suspend(job, selector=selector or ""), "suspended")
+
+
+@_client_command
+@options.optional_job
+@_selector
+def resume(client: "Client", *, job: str | None, selector: str | None) -> None:
+    """Let suspended jobs run again."""
+    _report(client.resume(job, selector=selector or ""), "resumed")
+
+
+@_client_command
+@options.optional_job
+@_selector
+def delete(client: "Client", *, job: str | None, selector: str | None) -> None:
+    """Delete jobs with their pods, logs and code. Their checkpoints stay."""
+    _report(client.delete(job, selector=selector or ""), "deleted")
+
+
+def _report(jobs: Sequence["Job"], outcome: str) -> None:
+    if not jobs:
+        raise click.ClickException("no TrainingJob matches that selector")
+    for job in jobs:
+        _say(job.name, f"has already {job.phase.lower()}" if job.done and outcome != "deleted" else outcome)
+
+
+def _say(name: str, outcome: str) -> None:
+    from trainwarden.api.base import printable
+
+    click.echo(printable(f"trainingjob.{GROUP}/{name} {outcome}"))
 
 
 @_command
@@ -230,4 +303,4 @@ async def doctor(session: "Session", *, output: str | None) -> None:
         raise click.exceptions.Exit(1)
 
 
-ALL = (status, top, logs, restart, save, stacks, profile, doctor)
+ALL = (status, top, logs, restart, save, suspend, resume, delete, stacks, profile, doctor)

@@ -85,16 +85,16 @@ def run(
     from kubernetes.aio.config import ConfigException
 
     from trainwarden.api.vendors import Vendor
-    from trainwarden.cli.kubeconfig import resolve
     from trainwarden.controllers import handlers
     from trainwarden.controllers.operator import Settings, connect
     from trainwarden.manifests.pod import PodSettings
     from trainwarden.runtime.access import AccessRegained, CannotStart
     from trainwarden.runtime.leader_election import LeadershipLost
+    from trainwarden.sdk.connection import resolve_context
 
     _set_up_logging(log_level, log_format)
     _allow_many_sockets()
-    context, _ = resolve(context)
+    context, _ = resolve_context(context)
     runtime_classes = {Vendor.CUDA: cuda_runtime_class, Vendor.ROCM: rocm_runtime_class}
     pods = PodSettings(image, image_pull_policy, runtime_classes)
     settings = Settings(namespace, pods, (address, port), context, job_namespaces)

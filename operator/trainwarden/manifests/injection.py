@@ -80,18 +80,10 @@ def _image_reader(trainer: Json) -> Json:
     }
 
 
-def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
-    mounts, arguments = _probed_volumes(spec, trainer, checkpoint_dir)
-    collector: Json = {
-        "name": layout.COLLECTOR,
-        "restartPolicy": "Always",
-        "command": ["python", "-m", "trainwarden.collector"],
-        "args": arguments,
-        "env": [{"name": layout.POD_UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
-        # The kubelet waits for this before it starts the trainer, and it is quicker than an init container.
-        "lifecycle": {
-            "postStart": {"exec": {"command": [layout.IMAGE_LAUNCHER, "--install", str(layout.ROOT)]}}
-        },
+def own_container(name: str, spec: Json, trainer: Json) -> Json:
+    """What our containers have in common: they are small, and pass any Pod Security level."""
+    return {
+        "name": name,
         "resources": _resources(trainer),
         "securityContext": {
             "runAsNonRoot": True,
@@ -100,6 +92,20 @@ def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
             "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
+def _collector(spec: Json, trainer: Json, checkpoint_dir: str | None) -> Json:
+    mounts, arguments = _probed_volumes(spec, trainer, checkpoint_dir)
+    collector = own_container(layout.COLLECTOR, spec, trainer) | {
+        "restartPolicy": "Always",
+        "command": ["python", "-m", "trainwarden.collector"],
+        "args": arguments,
+        "env": [{"name": layout.POD_UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
+        # The kubelet waits for this before it starts the trainer, and it is quicker than an init container.
+        "lifecycle": {
+            "postStart": {"exec": {"command": [layout.IMAGE_LAUNCHER, "--install", str(layout.ROOT)]}}
         },
         "volumeMounts": [*map(_mount, _VOLUMES), *mounts],
     }

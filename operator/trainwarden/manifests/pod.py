@@ -9,6 +9,7 @@ from trainwarden.api.job_status import Target
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import ATTEMPT_ANNOTATION, JOB_LABEL, JOB_NAME_LABEL, PREEMPTION_GATE, UID_LABEL
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor, vendor_of
+from trainwarden.manifests import code
 from trainwarden.manifests.environment import variables
 from trainwarden.manifests.injection import with_collector
 from trainwarden.manifests.merge import merged
@@ -71,6 +72,10 @@ def pod_template(inputs: JobInputs) -> Json:
             pod["schedulingGates"] = [*pod.get("schedulingGates", []), {"name": PREEMPTION_GATE}]
         if pod.get("hostNetwork") and spec.workers > 1:  # the node's DNS does not know its peers
             pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+        if spec.code:
+            pod = code.with_code(
+                pod, spec.code, image=inputs.settings.image, pull_policy=inputs.settings.pull_policy
+            )
         if spec.collector.enabled:
             pod = with_collector(
                 with_saving(pod, inputs.owner, spec, inputs.run),
@@ -106,7 +111,7 @@ def _base_pod(inputs: JobInputs) -> Json:
         image=accelerator.image or spec.image,
         command=spec.command,
         args=spec.args,
-        workingDir=spec.working_dir,
+        workingDir=spec.working_dir or (spec.code and spec.code.mount_path),
         env=variables(inputs.owner.name, spec, hosts, gpus, accelerator.env),
         envFrom=spec.env_from,
         resources=_resources(spec, accelerator),
@@ -160,12 +165,15 @@ def _volumes(inputs: JobInputs) -> tuple[list[Json], list[Json]]:
         mounts.append(_omit_empty(name=volume["name"], **options))
 
     spec, inherited = inputs.spec, inputs.inherited_claims
+    if spec.code:
+        mount(code.VOLUME, {"emptyDir": {}}, mountPath=spec.code.mount_path)
     claims = [(d, d.claim_name or inherited.get(d.from_job or "", d.from_job)) for d in spec.data]
     written = {name for data, name in claims if not data.read_only}
     if checkpoints := spec.checkpoints:
         claim = checkpoints.claim_name or children.claim_name(inputs.owner.name)
         written.add(claim)
-        mount("checkpoints", _claim_source(claim, read_only=False), mountPath=checkpoints.mount_path)
+        source = _claim_source(claim, read_only=False)
+        mount("checkpoints", source, mountPath=checkpoints.mount_path, subPath=checkpoints.sub_path)
     for index, (data, name) in enumerate(claims):
         # Only a volume that is itself read-only is attached to several nodes as ReadOnlyMany.
         source = {"nfs": data.nfs.to_json()} if data.nfs else _claim_source(name, name not in written)

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 TRAINER = "trainer"
 COLLECTOR = "collector"
 IMAGE_READER = "trainwarden-read-image"
+CODE_UNPACKER = "trainwarden-unpack-code"
 COLLECTOR_PORT = 9478
 COLLECTOR_PORT_NAME = "trainwarden"
 STATE_PATH = "/state"

@@ -94,6 +94,8 @@ def _unknown_words(words):
             for flag in (*option.opts, *option.secondary_opts)
         }
         flag, _, value = word.partition("=")
+        if word == "--":
+            return
         if word == "-" or not word.startswith("-"):  # a lone dash is an argument: standard input
             if command is main and not (command := main.commands.get(word)):
                 yield word

@@ -9,11 +9,12 @@ from contextlib import aclosing, suppress
 import click
 
 from trainwarden.api.job_reasons import JobCondition
-from trainwarden.cli.plugin.session import Session, WorkerPod
+from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import ApiError
 from trainwarden.clients.logs import stream_lines
 from trainwarden.protocol import profiles, requests, stacks
 from trainwarden.protocol.layout import TRAINER
+from trainwarden.sdk.connection import WorkerPod
 
 # A kubelet that misses an annotation sees it at its next sync, in up to 90 s, or after 2 minutes of back-off.
 _TIMEOUT = 130

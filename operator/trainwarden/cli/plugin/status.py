@@ -16,12 +16,14 @@ from trainwarden.api.updating import updated
 from trainwarden.api.vendors import Vendor
 from trainwarden.cli.plugin import gpu_readings
 from trainwarden.cli.plugin.gpu_readings import Gpu, OperatorReadings
-from trainwarden.cli.plugin.session import Session, WorkerPod, describe_error
+from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.job.goodput import accounted
 from trainwarden.protocol import layout, measurements, state
 from trainwarden.protocol.measurements import MeasurementReport
 from trainwarden.protocol.state import WorkerState
+from trainwarden.sdk.connection import WorkerPod, describe_error
+from trainwarden.sdk.results import sweep_values
 
 _MAX_SHOWN = 16
 _Reply = tuple[WorkerState, MeasurementReport]
@@ -49,6 +51,7 @@ class JobReport(Model):
     created: Time
     worker_count: int | None
     priority_class_name: str | None = None
+    values: dict[str, str] | None = None  # its part of a sweep
     problem: str | None
     status: TrainingJobStatus
     workers: list[WorkerReport] | None = None
@@ -85,13 +88,14 @@ def from_status(job: TrainingJob) -> JobReport:
         created=job.meta.created,
         worker_count=placement.workers if placement else job.spec.workers if job.spec else None,
         priority_class_name=(job.spec.priority_class or None) if job.spec else None,
+        values=sweep_values(job.meta) or None,
         problem=job.problem or None,
         status=status,
     )
 
 
-async def gather_list(session: Session, namespace: str) -> JobList:
-    return JobList(items=[from_status(job) for job in await session.jobs(namespace)])
+async def gather_list(session: Session, namespace: str, selector: str = "") -> JobList:
+    return JobList(items=[from_status(job) for job in await session.jobs(namespace, selector)])
 
 
 async def gather(session: Session, name: str, only: tuple[int, ...]) -> JobReport:

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 import click
-import yaml
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.padding import Padding
@@ -17,8 +16,10 @@ from rich.table import Table
 from rich.text import Text
 
 from trainwarden.api.base import Model, format_duration, printable
-from trainwarden.cli.plugin.session import Session, describe_error
+from trainwarden.cli.manifest_yaml import as_yaml
+from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import ApiError
+from trainwarden.sdk.connection import describe_error
 
 Report = TypeVar("Report", bound=Model)
 Cell = str | Text
@@ -104,7 +105,7 @@ def show(report: Report, view: Callable[[Report], RenderableType], output: str |
     if output == "json":
         click.echo(json.dumps(report.to_json(), indent=2))
     elif output == "yaml":
-        click.echo(yaml.safe_dump(report.to_json(), sort_keys=False), nl=False)
+        click.echo(as_yaml([report.to_json()]), nl=False)
     else:
         console = _console()
         with console.capture() as capture:

@@ -16,7 +16,7 @@ from trainwarden.decisions.job.stall_rules import startup_limit
 from trainwarden.decisions.placement.hardware import model_labels
 from trainwarden.decisions.reporting import Event, count_of
 from trainwarden.model.cluster import Pod
-from trainwarden.protocol.layout import COLLECTOR, IMAGE_READER
+from trainwarden.protocol.layout import CODE_UNPACKER, COLLECTOR, IMAGE_READER
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
@@ -54,7 +54,7 @@ def await_start(status: TrainingJobStatus, job: JobSnapshot, placement: Placemen
     if stuck := _stuck_container(job):
         return decision.plus(stuck)
     for worker in job.workers:
-        if worker.pod and worker.pod.initializing not in ("", COLLECTOR, IMAGE_READER):
+        if worker.pod and worker.pod.initializing not in ("", COLLECTOR, IMAGE_READER, CODE_UNPACKER):
             return decision.then(_await_init_container, job, worker, worker.pod)
     if all(worker.node_name for worker in job.workers):
         message = "Waiting for every worker's container to start."

@@ -8,9 +8,10 @@ from rich.console import RenderableType
 from trainwarden.api.base import Model
 from trainwarden.cli.plugin.doctor import control_plane, fleet, rbac
 from trainwarden.cli.plugin.doctor.results import Result, Results
-from trainwarden.cli.plugin.session import Session, describe_error
+from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.terminal import BAD, DIM, GOOD, WARN, Cell, table, text
 from trainwarden.clients.kube import ApiError
+from trainwarden.sdk.connection import describe_error
 
 _STYLES = {"Passed": GOOD, "Warning": WARN, "Failed": BAD, "Skipped": DIM}
 _CHECKS = {

@@ -3,12 +3,15 @@
 import os
 from pathlib import Path
 
-import click
 import yaml
 
 from trainwarden.api.base import Json
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class KubeconfigError(Exception):
+    pass
 
 
 def resolve(context: str | None) -> tuple[str | None, str]:
@@ -24,14 +27,14 @@ def resolve(context: str | None) -> tuple[str | None, str]:
         is_in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.exists()
         if is_in_pod and not (context or os.environ.get("KUBECONFIG")):
             return None, _POD_NAMESPACE.read_text().strip()
-        raise click.ClickException(f"there is no kubeconfig at {paths}; set KUBECONFIG")
+        raise KubeconfigError(f"there is no kubeconfig at {paths}; set KUBECONFIG")
     context = context or next(filter(None, (each.get("current-context") for each in configs)), None)
     if not context:
-        raise click.ClickException("the kubeconfig has no current context; choose one with --context")
+        raise KubeconfigError("the kubeconfig has no current context; choose one with --context")
     for entry in (entry for each in configs for entry in each.get("contexts") or []):
         if entry["name"] == context:
             return context, entry["context"].get("namespace") or "default"
-    raise click.ClickException(f'context "{context}" does not exist in {paths}')
+    raise KubeconfigError(f'context "{context}" does not exist in {paths}')
 
 
 def _read(file: Path) -> Json:
@@ -40,7 +43,7 @@ def _read(file: Path) -> Json:
     except (OSError, ValueError, yaml.YAMLError) as error:
         # A parser's message would quote the file, and with it perhaps a credential.
         why = error.strerror if isinstance(error, OSError) else "it is not YAML"
-        raise click.ClickException(f"cannot read the kubeconfig {file}: {why}") from None
+        raise KubeconfigError(f"cannot read the kubeconfig {file}: {why}") from None
     if not isinstance(config, dict):
-        raise click.ClickException(f"{file} is not a kubeconfig")
+        raise KubeconfigError(f"{file} is not a kubeconfig")
     return config
