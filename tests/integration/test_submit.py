@@ -91,6 +91,8 @@ def test_the_client_follows_a_job_to_its_end_also_inside_an_event_loop(api, cont
         with pytest.raises(JobFailed, match="code 3") as raised:
             client.wait(job)
         assert raised.value.job == client.wait("job", check=False) and raised.value.job.done
+        with pytest.raises(JobNotFound, match="not in default"):
+            Client("default").delete(job)
         client.delete(job)
         with pytest.raises(JobNotFound):
             client.status(job)

@@ -21,7 +21,7 @@ def convert(files: tuple[BinaryIO, ...], image: str | None) -> None:
     from trainwarden.cli.convert.conversion import KINDS, convert_objects
     from trainwarden.cli.convert.fields import ConversionError
     from trainwarden.cli.convert.reading import MAX_BYTES, read_objects
-    from trainwarden.cli.convert.writing import write_jobs
+    from trainwarden.cli.manifest_yaml import as_yaml
 
     names, objects = [], []
     for file in files:
@@ -37,7 +37,7 @@ def convert(files: tuple[BinaryIO, ...], image: str | None) -> None:
     ]
     jobs = [each.job for _, each in results if each.job]
     if jobs:
-        click.echo(write_jobs(jobs), nl=False)
+        click.echo(as_yaml(jobs), nl=False)
     for name, conversion in results:
         for line in _describe(name, conversion):
             click.echo(_one_line(line), err=True)

@@ -1,11 +1,13 @@
-"""Writes YAML that kubectl reads as it was meant."""
+"""Writes YAML in which scripts stay readable, and text stays text for kubectl."""
 
 import re
-from collections.abc import Iterable
 
 import yaml
 
 from trainwarden.api.base import Json
+
+# PyYAML would leave `1e-4`, `08` and `y` bare, and kubectl would read them as numbers and a boolean.
+_AMBIGUOUS = re.compile(r"[-+]?[\d._]+([eE][-+]?\d+)?|[-+]?0[oOxXbB]\w+|[yYnN]")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -13,13 +15,19 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-# PyYAML takes `1e-4`, `0o7` and `y` for text and leaves them bare, but kubectl takes them for other types.
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float",
-    re.compile(r"[-+]?[\d._]+([eE][-+]?[\d_]+)?$|[-+]?0[oOxXbB]\w+$|[yYnN]$"),
-    list("-+.0123456789yYnN"),
-)
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    # Only double quotes can escape a character that a terminal would act on.
+    if not text.replace("\n", "").isprintable():
+        style = '"'
+    else:
+        style = "|" if "\n" in text else "'" if _AMBIGUOUS.fullmatch(text) else ""
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style or None)
 
 
-def as_yaml(documents: Iterable[Json]) -> str:
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=110)
+_Dumper.add_representer(str, _represent_text)
+
+
+def as_yaml(documents: list[Json]) -> str:
+    text = yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+    # What PyYAML has left unescaped, such as a right-to-left override, is within double quotes.
+    return "".join(char if char.isprintable() or char == "\n" else f"\\U{ord(char):08X}" for char in text)

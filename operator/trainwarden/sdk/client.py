@@ -11,7 +11,7 @@ from trainwarden.api.names import TRAINING_JOBS
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.sdk import background, logs, save, submission, waiting
 from trainwarden.sdk.connection import Connection, connect, resolve_context
-from trainwarden.sdk.errors import InvalidJob, JobFailed, TrainwardenError
+from trainwarden.sdk.errors import InvalidJob, JobFailed, JobNotFound, TrainwardenError
 from trainwarden.sdk.manifests import Sweep
 from trainwarden.sdk.results import Checkpoint, Job, LogLine
 from trainwarden.sdk.settings import Options
@@ -52,7 +52,7 @@ class Client:
         return self._create(submission.prepare(command, values, options))
 
     def status(self, job: str | Job) -> Job:
-        return Job.of(self._run(lambda cluster: cluster.job(_name(job))))
+        return Job.of(self._run(lambda cluster: cluster.job(self._name(job))))
 
     def jobs(self, selector: str = "") -> list[Job]:
         """All of the namespace, or those that a label selector picks."""
@@ -60,7 +60,7 @@ class Client:
 
     def wait(self, job: str | Job, timeout: float | None = None, *, check: bool = True) -> Job:
         """Until the job has ended. With `check`, one that has failed raises JobFailed."""
-        result = self._run(lambda cluster: waiting.until_done(cluster, _name(job), timeout))
+        result = self._run(lambda cluster: waiting.until_done(cluster, self._name(job), timeout))
         if check and result.phase == Phase.FAILED:
             raise JobFailed(result)
         return result
@@ -71,7 +71,7 @@ class Client:
         lines: asyncio.Queue[LogLine | None] = asyncio.Queue(_BUFFERED_LINES)
 
         async def read(cluster: Connection) -> None:
-            await (logs.follow if follow else logs.show)(cluster, _name(job), request, _Buffer(lines))
+            await (logs.follow if follow else logs.show)(cluster, self._name(job), request, _Buffer(lines))
 
         async def read_and_mark_the_end() -> None:
             try:
@@ -89,7 +89,7 @@ class Client:
 
     def save(self, job: str | Job, timeout: float = 600) -> Checkpoint:
         """Has a running job write a checkpoint, and waits for it. The job trains on."""
-        return self._run(lambda cluster: save.save(cluster, _name(job), timeout))
+        return self._run(lambda cluster: save.save(cluster, self._name(job), timeout))
 
     def suspend(self, job: str | Job | None = None, *, selector: str = "") -> list[Job]:
         """The jobs save, and give up their GPUs."""
@@ -123,7 +123,9 @@ class Client:
             raise TrainwardenError("name a job or give a selector, but not both")
 
         async def run(cluster: Connection) -> list[Job]:
-            found = [await cluster.job(_name(job))] if job else await cluster.jobs(self.namespace, selector)
+            found = (
+                [await cluster.job(self._name(job))] if job else await cluster.jobs(self.namespace, selector)
+            )
             return [Job.of(await act(cluster, each) or each) for each in found]
 
         return self._run(run)
@@ -136,6 +138,9 @@ class Client:
         with background.event_loop() as start:
             return start(self._connected(work)).result()
 
-
-def _name(job: str | Job) -> str:
-    return job.name if isinstance(job, Job) else job
+    def _name(self, job: str | Job) -> str:
+        if (
+            isinstance(job, Job) and job.namespace != self.namespace
+        ):  # it would be taken for its namesake here
+            raise JobNotFound(f"{job.name} is in namespace {job.namespace}, not in {self.namespace}")
+        return job.name if isinstance(job, Job) else job

@@ -11,6 +11,7 @@ from trainwarden.api.job_status import Phase, Progress, TrainingJobStatus
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import SWEEP_LABEL, SWEEP_VALUES_ANNOTATION
 from trainwarden.api.trainingjob import TrainingJob
+from trainwarden.api.updating import updated
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Job:
     @classmethod
     def of(cls, job: TrainingJob) -> Self:
         status, saved = job.status, job.status.checkpoints
+        if status.phase is Phase.SUSPENDED and job.spec and not job.spec.suspend:  # only just resumed
+            status = updated(status, phase=Phase.PENDING, reason=None)
         progress = status.progress or Progress()
         return cls(
             name=job.meta.name,

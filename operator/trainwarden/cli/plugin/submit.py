@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import click
 
-from trainwarden.api.base import printable
 from trainwarden.api.job_reasons import JobReason
 from trainwarden.api.job_status import Phase
 from trainwarden.api.names import GROUP, SWEEP_LABEL
@@ -21,7 +20,14 @@ from trainwarden.sdk.submission import Submission
 
 _POLL_SECONDS = 1
 # These pass in a moment, or say nothing that the log does not.
-_ROUTINE = ("", JobReason.SCHEDULING, JobReason.AWAITING_FIRST_STEP, JobReason.ADVANCING, JobReason.WAITING)
+_ROUTINE = (
+    "",
+    JobReason.SCHEDULING,
+    JobReason.STARTING,
+    JobReason.AWAITING_FIRST_STEP,
+    JobReason.ADVANCING,
+    JobReason.WAITING,
+)
 
 
 def print_manifests(prepared: Submission, namespace: str | None) -> None:
@@ -43,9 +49,7 @@ class _Reporter(Printer):
 
     def status(self, job: Job) -> None:
         state = job.reason, job.attempt, job.queue_position
-        # The job is suspended while its code is sent.
-        is_routine = job.reason in _ROUTINE or (job.reason == JobReason.SUSPENDED and not self._last)
-        if not (is_routine or job.done or state == self._last):
+        if not (job.reason in _ROUTINE or job.done or state == self._last):
             place = f" Its place in the queue is {job.queue_position}." if job.queue_position else ""
             self.note(f"{job.name} is {job.phase} ({job.reason}). {job.message}{place}")
             self._last = state
@@ -58,7 +62,7 @@ async def submit(session: Session, prepared: Submission, *, wait: bool, follow: 
     for job in created:
         click.echo(f"trainingjob.{GROUP}/{job.meta.name} created")
     first = created[0]
-    is_sweep = SWEEP_LABEL in first.meta.labels and first.meta.name != prepared.name
+    is_sweep = first.meta.name != prepared.name
     target = f"-l {SWEEP_LABEL}={prepared.name}" if is_sweep else prepared.name
     target += f" -n {session.namespace}"
     watch = f"kubectl trainwarden {'status' if is_sweep else 'logs -f'} {target}"
@@ -101,7 +105,7 @@ async def _wait_for_sweep(session: Session, name: str, uids: Sequence[str]) -> N
         await asyncio.sleep(_POLL_SECONDS)
     terminal.show(status.JobList(items=list(map(status.from_status, ours))), results_view.view, None)
     if unsuccessful := len(uids) - sum(job.phase == Phase.SUCCEEDED for job in jobs):
-        raise click.ClickException(printable(f"{unsuccessful} of {len(uids)} jobs failed or were deleted"))
+        raise click.ClickException(f"{unsuccessful} of {len(uids)} jobs failed or were deleted")
 
 
 def _summary(jobs: Sequence[Job]) -> str:
