@@ -162,7 +162,7 @@ status:
     gated: false
     jobName: tune-1-1
     processes: 1
-    shape: 105ac38ccb40ba37
+    shape: 448ff594e0938737
     target:
       avoidNodes: []
       choice: 0
