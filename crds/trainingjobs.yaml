@@ -1233,10 +1233,10 @@ spec:
                     description: Whether pods of an earlier attempt may still run out of reach, so that the next
                       must fence them off.
                     type: boolean
-                  refused:
-                    description: Whether the scheduler has refused it nodes with room, so that it may not pick victims
+                  refusedShape:
+                    type: string
+                    description: The digest of a spec that the scheduler has refused despite room. It picks no victims
                       until it runs.
-                    type: boolean
                   moves:
                     description: Placements in a row that were given up before all workers had a node.
                     type: integer

@@ -260,8 +260,8 @@ class Learned(Model):
     """The first step that the script names when it starts from the beginning."""
     stray_pods: bool = False
     """Whether pods of an earlier attempt may still run out of reach, so that the next must fence them off."""
-    refused: bool = False
-    """Whether the scheduler has refused it nodes with room, so that it may not pick victims until it runs."""
+    refused_shape: str | None = None
+    """The digest of a spec that the scheduler has refused despite room. It picks no victims until it runs."""
     moves: int = 0
     """Placements in a row that were given up before all workers had a node."""
     schedule_timeouts: int = 0

@@ -13,6 +13,7 @@ from trainwarden.api.gpumonitor import parse_monitor
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.trainingjob import parse_training_job
 from trainwarden.collector.progress import Line, parse_line
+from trainwarden.decisions.job.prerequisites import checkpoint_claim_name
 from trainwarden.model import children
 from trainwarden.model.cluster import Node
 from trainwarden.model.power import power_state_of
@@ -38,7 +39,9 @@ def test_a_placed_job_keeps_its_pods_and_its_claim():
         name, status = job.meta.name, job.status
         assert job.spec.pod_digest == status.placement.shape
         assert children.job_name(name, status.placements) == status.placement.job_name
-        assert not status.checkpoints or children.claim_name(name) == status.checkpoints.claim_name
+        assert (
+            not status.checkpoints or checkpoint_claim_name(name, job.spec) == status.checkpoints.claim_name
+        )
 
 
 def test_a_node_that_was_turned_off_is_still_known():

@@ -9,6 +9,7 @@ from tests.unit.job.queue_model import training_job, worker_pods
 from tests.unit.job.world import World, training
 from trainwarden.api.base import Condition
 from trainwarden.api.meta import Meta
+from trainwarden.decisions.placement.refusals import Refusal
 from trainwarden.decisions.placement.requests import Eviction
 from trainwarden.model.policies import Volume
 
@@ -105,8 +106,14 @@ def test_other_pods_and_unknown_constraints_are_left_to_the_scheduler():
         assert (left.preempts, left.may_have_pods, left.target.avoid_nodes) == (False, True, [])
 
 
-def test_a_job_that_the_scheduler_has_refused_picks_no_victims():
-    assert not answer(fleet_with(runs("x", "ab")), 2, was_refused=True).victims
+def test_a_job_that_the_scheduler_has_refused_picks_no_victims_and_if_large_is_kept_from_them():
+    fleet = fleet_with(runs("x", "ab"))
+    single, large = (answer(fleet, workers, was_refused=True) for workers in (1, 2))
+    assert (single.victims, single.target.avoid_nodes) == ((), [])
+    assert (large.victims, large.target.avoid_nodes) == ((), ["a", "b"])
+    pending = job("high", 2, priority=10)
+    refusals = {"high": Refusal(pending.request, 1, frozenset("b"), "no such zone")}
+    assert run_round(fleet, [pending], refusals).allocations[HIGH].target.avoid_nodes == ["a", "b"]
 
 
 def test_workers_that_cannot_share_a_node_are_counted_so():

@@ -148,7 +148,7 @@ def _wait_with_job(status: TrainingJobStatus, job: JobSnapshot, placement: Place
     if not allocation:
         return Decision(status, [queue_for_gpus(status, job)])
     if allocation.refusal:
-        status = updated(status, learned=updated(status.learned, refused=True))
+        status = updated(status, learned=updated(status.learned, refused_shape=placement.shape))
     if not uses_kueue(job) and _should_move(placement, allocation, bound):
         return _give_up_job(status, job, placement)
     if placement.gated and allocation.preempts:
@@ -177,7 +177,9 @@ def mark_scheduled(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
     message = f"Placed {_describe_workers(status, job)}."
     if claim := single_node_claim(job):
         message += f" They share a node, because claim {claim.meta.name} is ReadWriteOnce."
-    status = updated(status, learned=updated(status.learned, schedule_timeouts=0, moves=0, refused=False))
+    status = updated(
+        status, learned=updated(status.learned, schedule_timeouts=0, moves=0, refused_shape=None)
+    )
     return Decision(status, [SetCondition(JobCondition.SCHEDULED, True, JobReason.SCHEDULED, message)])
 
 
@@ -198,6 +200,8 @@ def _release_gpus(status: TrainingJobStatus, job: JobSnapshot, bound: int) -> De
     is_short = job.allocation and not (job.allocation.fits or job.allocation.refusal)
     retry = Retry(time=job.now + backoff, after="Shortage" if is_short else "Refusal")
     learned = updated(status.learned, schedule_timeouts=timeouts + 1)
+    if any(option.has_other_constraints for option in job.options):  # one of those may be the cause
+        learned = updated(learned, refused_shape=job.spec.pod_digest)
     status = updated(without_job(status), retry=retry, learned=learned)
     timed_out = unscheduled(JobReason.SCHEDULE_TIMEOUT, message, warn=True)
     queueing = [queue_for_gpus(status, job)] if is_short and not job.spec_error else []

@@ -49,6 +49,8 @@ class Planner:
         lower = capacity.running_below(priority)
         if not (may_preempt(job) and (choices := [each for each in choices if each.ready & lower])):
             return None
+        if was_refused and job.request.workers > 1:  # it might again get only some of its nodes
+            return None
         usable = self._reaching_volumes(job) & ~barred
         emptied = capacity.without_below(priority)
         choices = [each for each in choices if _could_fit(emptied, each, each.ready & usable)]

@@ -49,9 +49,10 @@ class WaitingJobs:
             reason, detail = JobReason.UNSCHEDULABLE, Detail.FREE
         # The scheduler would preempt for some of its workers, though not all could then run.
         lower = choice.ready & capacity.running_below(job.request.priority.value)
-        lower = lower if may_preempt(job) and not (blocker or wait.is_refused) else 0
+        lower = lower if may_preempt(job) and not blocker else 0
         full = choice.ready & ~capacity.now.with_room(choice.requests, choice.ready) if lower else 0
-        target = self._targets.choose(job, choice, lower | full, must_avoid=lower, keep=bool(lower))
+        keep = bool(lower) and not self._is_probing(refusal)  # a probe needs the node that comes free
+        target = self._targets.choose(job, choice, lower | full, must_avoid=lower, keep=keep)
         allocation = Allocation(
             target,
             choice.accelerator,
@@ -74,7 +75,7 @@ class WaitingJobs:
     def _where_partly_bound(
         self, job: PendingJob, choice: Choice, usable: NodeSet, refusal: Refusal | None
     ) -> NodeSet:
-        if refusal and self._fleet.now >= refusal.probe_time:
+        if self._is_probing(refusal):
             return 0
         had_some_bound = refusal and refusal.unbound_pods < job.request.workers
         return self._capacity.later.with_room(choice.requests, choice.ready if had_some_bound else usable)
@@ -83,7 +84,7 @@ class WaitingJobs:
         self, job: PendingJob, wait: Wait, usable: NodeSet, refusal: Refusal | None, *, is_one_pod: bool
     ) -> None:
         choice, capacity, workers = wait.choice, self._capacity, wait.choice.workers
-        if wait.is_refused and refusal and self._fleet.now >= refusal.probe_time:
+        if wait.is_refused and self._is_probing(refusal):
             usable, workers = choice.ready & ~usable, 1
         elif wait.is_stuck:
             return
@@ -100,6 +101,9 @@ class WaitingJobs:
             lacks_only_gpus = capacity.now.with_room(others, nodes) == nodes
             reservation = Reservation(job.key, choice, nodes, Prospect.CERTAIN, is_one_pod, lacks_only_gpus)
             self.reservations.add(reservation)
+
+    def _is_probing(self, refusal: Refusal | None) -> bool:
+        return refusal is not None and self._fleet.now >= refusal.probe_time
 
     def describe(self, job: PendingJob, detail: Detail) -> str:
         workers, nodes = job.request.workers, self._fleet.nodes

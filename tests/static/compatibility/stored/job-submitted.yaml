@@ -149,7 +149,6 @@ status:
     longestPauseSeconds: 0
     moves: 0
     queriedProgress: false
-    refused: false
     scheduleTimeouts: 0
     startupSeconds: 3
     strayPods: false
