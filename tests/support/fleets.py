@@ -18,6 +18,16 @@ LINGERING = {"terminationGracePeriodSeconds": 600}
 GPU_QUOTA = "requests.nvidia.com/gpu"
 
 
+def default_cpu_request(cores):
+    defaults = {"limits": [{"type": "Container", "defaultRequest": {"cpu": str(cores)}}]}
+    return {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "cpu"}, "spec": defaults}
+
+
+def pod_affinity_to(labels, kind="podAffinity"):
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
+    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
 class Fleet:
     """Its jobs select its nodes, so they compete with no other fleet's."""
 

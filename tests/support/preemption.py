@@ -60,11 +60,11 @@ def evicted_by_the_scheduler(api):
     return sorted({each["name"] for each in told if each["kind"] == "Pod"})
 
 
-def left_alone(api, name, pods, seconds=2):
+def left_alone(api, name, pods, seconds=2, history=()):
     __tracebackhide__ = True
 
     def seen():
         status = api.get("TrainingJob", name)["status"]
-        return status["phase"], status["history"], [name_of(pod) for pod in pods_of(api, name)]
+        return status["phase"], reasons(status), [name_of(pod) for pod in pods_of(api, name)]
 
-    holds(seen, lambda now: now == ("Running", [], [name_of(pod) for pod in pods]), seconds=seconds)
+    holds(seen, lambda now: now == ("Running", [*history], [name_of(pod) for pod in pods]), seconds=seconds)
