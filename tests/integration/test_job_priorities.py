@@ -358,6 +358,21 @@ def repelled(fleet):
     assert fleet.status("low")["placements"] == 2
 
 
+def refused_on_one_node(is_first, fleet):
+    """The template's claim is left to the scheduler, which preempts where it can: once at most."""
+    api, (near, _) = fleet.api, fleet.add_nodes(2)
+    api.patch("Node", near, {"metadata": {"labels": {"zone": "there"}}})
+    volume_in_zone(api, "corpus", "there")
+    volumes = [{"name": "corpus", "persistentVolumeClaim": {"claimName": "corpus"}}]
+    pods = [] if is_first else running(fleet, "low", 2)
+    fleet.submit("high", 2, priority="high", pod={"volumes": volumes})
+    go_one_by_one(api, pods)
+    message_of(api, "Scheduled", "Unschedulable", "high", "affinity")
+    if is_first:
+        fleet.submit("low", 2)
+    left_alone(api, "low", run(api, 2, "low"), seconds=4, history=[] if is_first else ["Disrupted"])
+
+
 def bare_victim(fleet):
     api = fleet.api
     (node,) = fleet.add_nodes(1)
@@ -410,6 +425,7 @@ def test_nobody_is_preempted_for_a_job_that_may_not_or_could_not_run(api, contro
     host_port = {"containers": [{"name": "trainer", "ports": [{"containerPort": 99, "hostPort": 99}]}]}
     apart = {"affinity": pod_affinity_to(HIGH_PODS, "podAntiAffinity")}
     could_not |= {"port": partial(one_worker_a_node, host_port), "apart": partial(one_worker_a_node, apart)}
+    could_not |= {"first": partial(refused_on_one_node, True), "later": partial(refused_on_one_node, False)}
     side_by_side(control_plane, api, may_not | could_not | by_name(bare_victim, unmodelled))
 
 
