@@ -84,8 +84,9 @@ class GpuQueue:
         if self._just_ended and len(self._cache.quotas):
             self._run_within(self._just_ended[-1][0] - time.monotonic())
         asked, kept_waiting = dict(self._pending), set[Key]()
-        result, seconds = Round(), 0.0
-        if asked:
+        uids = {job.uid for job in asked.values()}
+        result, seconds = Round(refusals={k: v for k, v in self._round.refusals.items() if k in uids}), 0.0
+        if not all(job.is_binding for job in asked.values()):
             self._kept_waiting = kept_waiting
             try:
                 result, seconds = await _in_slices(self._steps(asked))
@@ -166,8 +167,8 @@ async def _in_slices(steps: Steps[Round]) -> tuple[Round, float]:
 
 
 def _pause_after(round_seconds: float) -> float:
-    """Rounds get 2% of the time while that delays a job by at most 0.3 s. Longer ones get up to a third."""
-    return max(2 * round_seconds, min(50 * round_seconds, 0.3))
+    """Rounds get 2% of the time while a pause is within 0.3 s, 10% within 1 s, and at most a third."""
+    return max(min(50 * round_seconds, 0.3), min(10 * round_seconds, 1), 2 * round_seconds)
 
 
 def _asks_the_same(job: PendingJob | None, other: PendingJob | None) -> bool:
