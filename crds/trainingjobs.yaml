@@ -617,10 +617,233 @@ spec:
                     description: Labels and annotations.
                   spec:
                     x-kubernetes-preserve-unknown-fields: true
-                    description: Any part of a pod spec. The main container is named `trainer`.
+                    description: Any part of a pod spec, such as `nodeSelector` or `volumes`. The main container
+                      is named `trainer`.
                     type: object
+                  nodeSelector:
+                    description: 'Not allowed here: move it to spec.template.spec.nodeSelector, or to spec.accelerators[].nodeSelector
+                      for one accelerator.'
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: 'not allowed here: move it to spec.template.spec.nodeSelector, or to spec.accelerators[].nodeSelector
+                        for one accelerator'
+                  tolerations:
+                    description: 'Not allowed here: move it to spec.template.spec.tolerations.'
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: 'not allowed here: move it to spec.template.spec.tolerations'
+                  affinity:
+                    description: 'Not allowed here: move it to spec.template.spec.affinity.'
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: 'not allowed here: move it to spec.template.spec.affinity'
+                  volumes:
+                    description: 'Not allowed here: move it to spec.template.spec.volumes, or use spec.data or spec.checkpoints
+                      for a claim.'
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: 'not allowed here: move it to spec.template.spec.volumes, or use spec.data or spec.checkpoints
+                        for a claim'
+                  containers:
+                    description: 'Not allowed here: move it to spec.template.spec.containers, or use spec.image
+                      and spec.command.'
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: 'not allowed here: move it to spec.template.spec.containers, or use spec.image and
+                        spec.command'
+                  initContainers:
+                    description: 'Not allowed here: move it to spec.template.spec.initContainers.'
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: 'not allowed here: move it to spec.template.spec.initContainers'
                 type: object
-                description: A pod template that is merged over the generated one.
+                description: 'A pod template that is merged over the generated one: for tolerations, volumes and
+                  the like.'
+              nodeSelector:
+                description: 'Not allowed here: move it to spec.template.spec.nodeSelector, or to spec.accelerators[].nodeSelector
+                  for one accelerator.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.nodeSelector, or to spec.accelerators[].nodeSelector
+                    for one accelerator'
+              tolerations:
+                description: 'Not allowed here: move it to spec.template.spec.tolerations.'
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.tolerations'
+              affinity:
+                description: 'Not allowed here: move it to spec.template.spec.affinity.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.affinity'
+              volumes:
+                description: 'Not allowed here: move it to spec.template.spec.volumes, or use spec.data or spec.checkpoints
+                  for a claim.'
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.volumes, or use spec.data or spec.checkpoints
+                    for a claim'
+              containers:
+                description: 'Not allowed here: move it to spec.template.spec.containers, or use spec.image and
+                  spec.command.'
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.containers, or use spec.image and spec.command'
+              initContainers:
+                description: 'Not allowed here: move it to spec.template.spec.initContainers.'
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.initContainers'
+              securityContext:
+                description: 'Not allowed here: move it to spec.template.spec.securityContext, or to the container
+                  named trainer in spec.template.spec.containers.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.securityContext, or to the container
+                    named trainer in spec.template.spec.containers'
+              runtimeClassName:
+                description: 'Not allowed here: move it to spec.template.spec.runtimeClassName, or to spec.accelerators[].runtimeClassName.'
+                type: string
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.runtimeClassName, or to spec.accelerators[].runtimeClassName'
+              schedulerName:
+                description: 'Not allowed here: move it to spec.template.spec.schedulerName.'
+                type: string
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.schedulerName'
+              topologySpreadConstraints:
+                description: 'Not allowed here: move it to spec.template.spec.topologySpreadConstraints.'
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.topologySpreadConstraints'
+              hostNetwork:
+                description: 'Not allowed here: move it to spec.template.spec.hostNetwork.'
+                type: boolean
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.hostNetwork'
+              hostIPC:
+                description: 'Not allowed here: move it to spec.template.spec.hostIPC.'
+                type: boolean
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.hostIPC'
+              terminationGracePeriodSeconds:
+                description: 'Not allowed here: move it to spec.template.spec.terminationGracePeriodSeconds.'
+                type: integer
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to spec.template.spec.terminationGracePeriodSeconds'
+              volumeMounts:
+                description: 'Not allowed here: move it to the container named trainer in spec.template.spec.containers,
+                  or use spec.data for a claim.'
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to the container named trainer in spec.template.spec.containers,
+                    or use spec.data for a claim'
+              imagePullPolicy:
+                description: 'Not allowed here: move it to the container named trainer in spec.template.spec.containers.'
+                type: string
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to the container named trainer in spec.template.spec.containers'
+              ports:
+                description: 'Not allowed here: move it to the container named trainer in spec.template.spec.containers.'
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: move it to the container named trainer in spec.template.spec.containers'
+              replicas:
+                description: 'Not allowed here: use spec.workers.'
+                type: integer
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: use spec.workers'
+              parallelism:
+                description: 'Not allowed here: use spec.workers.'
+                type: integer
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: use spec.workers'
+              backoffLimit:
+                description: 'Not allowed here: use spec.restarts.limit.'
+                type: integer
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: use spec.restarts.limit'
+              restartPolicy:
+                description: 'Not allowed here: use spec.restarts.'
+                type: string
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: use spec.restarts'
+              activeDeadlineSeconds:
+                description: 'Not allowed here: use spec.maxRunTime.'
+                type: integer
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: use spec.maxRunTime'
+              ttlSecondsAfterFinished:
+                description: 'Not allowed here: use spec.deletePodsAfter, which keeps the job.'
+                type: integer
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: 'not allowed here: use spec.deletePodsAfter, which keeps the job'
             required:
             - accelerators
             type: object
@@ -645,7 +868,7 @@ spec:
                 description: A summary for display. The conditions carry the state.
               reason:
                 type: string
-                description: 'For display: the reason of the condition that explains the phase.'
+                description: 'For display: the reason of the condition that explains the phase, or `WorldSizeMismatch`.'
               observedGeneration:
                 description: The generation of the spec that this status reflects.
                 type: integer

@@ -12,6 +12,7 @@ from dev.generate.fleet_dashboard import FLEET
 from dev.generate.job_dashboard import JOB
 from trainwarden.api import gpumonitor, trainingjob
 from trainwarden.api.base import Json
+from trainwarden.api.misplaced_fields import with_refusals
 from trainwarden.api.schema import root_schema
 
 _NOTICE = "Generated from the models in operator/trainwarden/api by `make generate`. Do not edit."
@@ -26,8 +27,7 @@ class _Dumper(yaml.SafeDumper):
 
 def generated_files() -> dict[Path, str]:
     files = {}
-    reference = [f"<!-- {_NOTICE} -->\n\n# Field reference"]
-    for definition in (trainingjob.DEFINITION, gpumonitor.DEFINITION):
+    for definition in (with_refusals(trainingjob.DEFINITION), gpumonitor.DEFINITION):
         name = f"{definition['spec']['names']['plural']}.yaml"
         files[Path("crds", name)] = f"# {_NOTICE}\n{_yaml(definition)}"
         # Under templates/, so that Helm upgrades them; kept, so that an uninstall deletes nobody's jobs.
@@ -36,7 +36,8 @@ def generated_files() -> dict[Path, str]:
         files[Path("charts/trainwarden/templates/crds", name)] = (
             f"# {_NOTICE}\n{{{{- if .Values.crds.enabled }}}}\n{template}{{{{- end }}}}\n"
         )
-        reference += _reference(definition)
+    reference = [f"<!-- {_NOTICE} -->\n\n# Field reference"]
+    reference += [*_reference(trainingjob.DEFINITION), *_reference(gpumonitor.DEFINITION)]
     files[Path("docs/reference.md")] = "\n\n".join(reference) + "\n"
     return files | _monitoring_files()
 

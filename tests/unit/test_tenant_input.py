@@ -117,6 +117,11 @@ def test_json_of_any_depth_is_read_and_only_its_depths_are_lost():
     ("applied", "problem"),
     [
         ('{"spec": {"gpus_per_worker": 8}}', "spec.gpus_per_worker (did you mean gpusPerWorker?)"),
+        ('{"spec": {"tolerations": []}}', "spec.tolerations (move it to spec.template.spec.tolerations)"),
+        (
+            '{"spec": {"template": {"volumes": []}}}',
+            "template.volumes (move it to spec.template.spec.volumes",
+        ),
         ('{"spec": {"workers": 2}}', ""),  # known, and since removed by a patch
         ('{"spec": {"ofANewerRelease": 1}}', ""),
         ('{"spec": {"template": {"spec": {"anything": 1}}}, "metadata": {"name": "job"}}', ""),

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from trainwarden.api.base import Json
+from trainwarden.api.misplaced_fields import MISPLACED
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MAX_NAMED = 5
@@ -42,5 +43,12 @@ def _dropped(applied: object, stored: object, schema: Json, path: str) -> Iterat
                 yield from _dropped(value, stored.get(name), known[name], prefix + name)
             elif name not in stored and value is not None:  # one that is stored belongs to a newer CRD
                 shown = name[:_MAX_NAME_LENGTH]
-                meant = difflib.get_close_matches(shown, known, n=1)
-                yield f"the unknown field {prefix}{shown}" + (f" (did you mean {meant[0]}?)" if meant else "")
+                yield f"the unknown field {prefix}{shown}{_hint(shown, known, path)}"
+
+
+def _hint(name: str, known: Json, path: str) -> str:
+    # Only a TrainingJob has a pod template. Such a field was dropped under a CRD that did not yet refuse it.
+    if (misplaced := MISPLACED.get(path, {}).get(name)) and (path != "spec" or "template" in known):
+        return f" ({misplaced.advice})"
+    meant = difflib.get_close_matches(name, known, n=1)
+    return f" (did you mean {meant[0]}?)" if meant else ""

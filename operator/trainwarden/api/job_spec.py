@@ -210,7 +210,7 @@ class Template(Model):
     metadata: TemplateMetadata = TemplateMetadata()
     """Labels and annotations."""
     spec: Annotated[Json, at_most(MAX_TEMPLATE_VALUES)] = Field(default={})
-    """Any part of a pod spec. The main container is named `trainer`."""
+    """Any part of a pod spec, such as `nodeSelector` or `volumes`. The main container is named `trainer`."""
 
 
 # A change to these needs no new pods.
@@ -296,7 +296,7 @@ class TrainingJobSpec(Model):
     collector: Collector = Collector()
     """What trainwarden adds to the pods."""
     template: Template | None = None
-    """A pod template that is merged over the generated one."""
+    """A pod template that is merged over the generated one: for tolerations, volumes and the like."""
 
     @property
     def has_command(self) -> bool:

@@ -274,7 +274,7 @@ class TrainingJobStatus(Model):
     phase: Phase | None = None
     """A summary for display. The conditions carry the state."""
     reason: str | None = None
-    """For display: the reason of the condition that explains the phase."""
+    """For display: the reason of the condition that explains the phase, or `WorldSizeMismatch`."""
     observed_generation: int = -1
     """The generation of the spec that this status reflects."""
     conditions: Conditions = Field(default=[])
