@@ -219,7 +219,40 @@ def test_a_wrong_world_size_is_a_warning():
     world = World(gpusPerWorker=4).settle().train(world_size=4)
     assert world.condition("WorldSize").status == "False"
     assert "asks for 8 processes" in world.condition("WorldSize").message
+    assert (world.status.reason, world.condition("Progressing").reason) == ("WorldSizeMismatch", "Advancing")
     assert world.train(world_size=8).condition("WorldSize").status == "True"
+    assert world.status.reason == "Advancing"
+
+
+@pytest.mark.parametrize(
+    ("spec", "advice"),
+    [
+        ({"command": ["python", "train.py", "--accelerator=gpu"]}, "Trainer(num_nodes=2, devices=4)"),
+        ({"command": ["torchrun", "train.py"]}, "Trainer(num_nodes=2, devices=4)"),
+        ({"command": ["accelerate"], "args": ["launch", "a.py"]}, "--num_machines=2, --num_processes=8"),
+        ({"command": ["sh", "-c", "torchrun --standalone train.py"]}, "Remove --standalone"),
+        ({"framework": "TensorFlow"}, "MultiWorkerMirroredStrategy"),
+        ({"framework": "JAX"}, "jax.distributed.initialize"),
+    ],
+)
+def test_the_advice_on_a_wrong_world_size_fits_the_job(spec, advice):
+    message = World(gpusPerWorker=4, **spec).settle().train(world_size=1).condition("WorldSize").message
+    assert advice in message and ("accelerate" in message) == ("accelerate" in spec.get("command", ()))
+
+
+@pytest.mark.parametrize("fix", [{"workers": 1}, {"framework": "None"}, {"command": ["fixed"]}])
+def test_a_wrong_world_size_is_not_held_against_the_next_attempt(fix):
+    world = World().settle().train(world_size=1)
+    world.edit(**fix)
+    world.ask_for_restart()
+    world.wait(10).wait(60).train()
+    assert (world.status.attempt, world.status.reason) == (2, "Advancing")
+    assert world.condition("WorldSize").status != "False"
+
+
+def test_a_stall_is_shown_ahead_of_a_wrong_world_size():
+    world = World(stall={"action": "Alert"}).settle().train(world_size=1)
+    assert world.hang(2 * HOUR).status.reason == "Stalled"
 
 
 def test_a_checkpoint_volume_that_hangs_is_reported():

@@ -1,8 +1,10 @@
 """The conditions SpecApplied, Watched and WorldSize. They stop nothing, and only inform the user."""
 
+import re
 from collections.abc import Iterator
 
 from trainwarden.api.job_reasons import JobCondition, JobReason
+from trainwarden.api.job_spec import TrainingJobSpec
 from trainwarden.api.job_status import Placement, TrainingJobStatus
 from trainwarden.decisions.job.actions import Action, RequeueAfter, RequeueAt, SetCondition
 from trainwarden.decisions.job.signals import Signals
@@ -80,10 +82,17 @@ def _without_hook(reason: JobReason, cause: str, *, warn: bool = False) -> SetCo
     return SetCondition(JobCondition.WATCHED, False, reason, f"{cause} {_WITHOUT_HOOK}", warn)
 
 
-def world_size(job: JobSnapshot, placement: Placement, signals: Signals) -> list[Action]:
+def world_size(
+    status: TrainingJobStatus, job: JobSnapshot, placement: Placement, signals: Signals
+) -> list[Action]:
     sizes = {state.world_size for state in signals.states if state.steps and state.world_size}
-    if not sizes or placement.workers == 1 or job.spec.framework == "None":
-        return []
+    earlier = status.condition(JobCondition.WORLD_SIZE)
+    if placement.workers == 1 or job.spec.framework == "None":
+        return [SetCondition(JobCondition.WORLD_SIZE, True, JobReason.AS_ASKED)] if earlier else []
+    if not sizes:
+        # The warning of an earlier attempt may be what this one was started to fix.
+        is_stale = earlier and earlier.status == "False" and earlier.last_transition_time < signals.started
+        return [SetCondition(JobCondition.WORLD_SIZE, None, JobReason.STARTING)] if is_stale else []
     # On CPUs, and in TensorFlow and JAX, any number of processes for each worker makes sense.
     asked = placement.processes or placement.workers
     wrong = [size for size in sorted(sizes) if (size != asked if placement.processes else size % asked)]
@@ -91,6 +100,28 @@ def world_size(job: JobSnapshot, placement: Placement, signals: Signals) -> list
         return [SetCondition(JobCondition.WORLD_SIZE, True, JobReason.AS_ASKED)]
     message = (
         f"The job asks for {asked} processes on {placement.workers} workers, but trains with a world "
-        f"size of {wrong[0]}. Check the launcher: accelerate must be told the number of machines."
+        f"size of {wrong[0]}. {_how_to_join(job.spec, placement)} If the workers are meant to train apart, "
+        "set framework: None."
     )
     return [SetCondition(JobCondition.WORLD_SIZE, False, JobReason.WORLD_SIZE_MISMATCH, message, warn=True)]
+
+
+def _how_to_join(spec: TrainingJobSpec, placement: Placement) -> str:
+    """The spec shows the framework and perhaps the launcher, but not which library the script uses."""
+    if spec.framework == "TensorFlow":
+        return "Build the model in the scope of a tf.distribute.MultiWorkerMirroredStrategy."
+    if spec.framework == "JAX":
+        return "Call jax.distributed.initialize with $JAX_NUM_PROCESSES and $JAX_PROCESS_ID."
+    workers, command = placement.workers, " ".join([*spec.command, *spec.args])
+    processes = placement.processes or workers
+    if re.search(r"\baccelerate([ -]|\.commands\.)launch\b", command):
+        return (
+            f"accelerate launch needs --num_machines={workers}, --num_processes={processes}, "
+            "--machine_rank and --main_process_ip."
+        )
+    if re.search(r"\b(torchrun|torch\.distributed\.(run|launch))\b.* --(standalone|nnodes|nproc)", command):
+        return "Remove --standalone, --nnodes and --nproc-per-node: torchrun gets them from the environment."
+    return (
+        f"Lightning needs Trainer(num_nodes={workers}, devices={processes // workers}). "
+        "Other scripts need torchrun, and a loop of your own must call init_process_group."
+    )

@@ -170,7 +170,7 @@ def _check_running(status: TrainingJobStatus, job: JobSnapshot, signals: Signals
     decision = decision.then(restart.check_all_started, job, signals.started)
     if crashed or not (placement := decision.status.placement):
         return decision
-    decision = decision.plus(*advisories.world_size(job, placement, signals))
+    decision = decision.plus(*advisories.world_size(decision.status, job, placement, signals))
     return decision.plus(*advisories.hook_state(status, job, signals)).then(check_for_stall, job, signals)
 
 

@@ -63,4 +63,7 @@ def _reason(status: TrainingJobStatus, phase: Phase) -> str | None:
     if status.completion_time is not None:
         return status.reason_of(JobCondition.FAILED) if phase is Phase.FAILED else None
     is_scheduled = status.holds(JobCondition.SCHEDULED)
-    return status.reason_of(JobCondition.PROGRESSING if is_scheduled else JobCondition.SCHEDULED)
+    reason = status.reason_of(JobCondition.PROGRESSING if is_scheduled else JobCondition.SCHEDULED)
+    # Workers that train apart do take steps, but `Advancing` would be read as "all is well".
+    trains_apart = status.reason_of(JobCondition.WORLD_SIZE) == JobReason.WORLD_SIZE_MISMATCH
+    return JobReason.WORLD_SIZE_MISMATCH if trains_apart and reason == JobReason.ADVANCING else reason
