@@ -9,7 +9,7 @@ from rich.text import Text
 
 from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause, Diagnosis
-from trainwarden.api.job_reasons import JobReason
+from trainwarden.api.job_reasons import JobCondition, JobReason
 from trainwarden.api.job_status import Phase, TrainingJobStatus
 from trainwarden.cli.plugin.gpu_readings import mean_of, total_of, values_of
 from trainwarden.cli.plugin.plot import Plot
@@ -39,6 +39,12 @@ from trainwarden.protocol.measurements import MeasurementReport, Measurements
 _HISTORY_SHOWN = 5
 _PHASE_STYLES = {Phase.RUNNING: GOOD, Phase.SUCCEEDED: GOOD, Phase.FAILED: BAD}
 _PHASES = ("data_wait", "compute", "communication", "checkpoint")
+_WORRYING = (JobReason.STALLED, JobReason.WAITING, JobReason.WORLD_SIZE_MISMATCH)
+_ENDINGS = (JobCondition.COMPLETE, JobCondition.FAILED)
+# Once a job has ended, these say only that it has, or what would happen while it ran.
+_ONLY_WHILE_UNFINISHED = (
+    JobCondition.SCHEDULED, JobCondition.PROGRESSING, JobCondition.SPEC_APPLIED, JobCondition.WATCHED,
+)  # fmt: skip
 
 Parts = Iterator[RenderableType]
 
@@ -54,7 +60,7 @@ def view_list(jobs: JobList, *, with_namespace: bool) -> RenderableType:
             _queue_position(job.status),
             _step(job),
             number(job.progress.loss),
-            _cause(job.status.diagnosis),
+            _cause(_diagnosis(job.status)),
             number(job.status.goodput.percent if job.status.goodput else None, "%"),
             age(job.created),
         ]
@@ -83,9 +89,15 @@ def view(job: JobReport) -> RenderableType:
 
 
 def _phase(status: TrainingJobStatus) -> Text:
-    if not status.phase or status.reason in (JobReason.STALLED, JobReason.WAITING):
+    if not status.phase or status.reason in _WORRYING:
         return text(status.phase or "New", WARN)
     return text(status.phase, _PHASE_STYLES.get(status.phase, WARN))
+
+
+def _diagnosis(status: TrainingJobStatus) -> Diagnosis | None:
+    """`Unknown` asks for more training, which is of no use to know about a job that is not running."""
+    is_unknown = status.diagnosis and status.diagnosis.cause is Cause.UNKNOWN
+    return None if is_unknown and status.phase is not Phase.RUNNING else status.diagnosis
 
 
 def _cause(diagnosis: Diagnosis | None) -> Text:
@@ -119,17 +131,29 @@ def _headline(job: JobReport) -> Text:
     )
 
 
+def _conditions(job: JobReport) -> Iterator[Sequence[Cell]]:
+    """How it ended, and what is amiss. Nothing is said twice, nor what the headline has said."""
+    status, said = job.status, {job.problem or "", ""}
+    for condition in status.conditions:
+        is_ending = condition.type in _ENDINGS
+        is_over = status.completion_time is not None and condition.type in _ONLY_WHILE_UNFINISHED
+        if (condition.status == "True") != is_ending or is_over or condition.message in said:
+            continue
+        said.add(condition.message)
+        if condition.type == JobCondition.COMPLETE:
+            yield "Ended", f"{age(status.completion_time)} ago. {condition.message}"
+        else:
+            label = "Reason" if condition.reason == status.phase else condition.reason
+            yield text(label, BAD if is_ending else WARN), condition.message
+
+
 def _summary(job: JobReport) -> Iterator[Sequence[Cell]]:
-    status, diagnosis, goodput = job.status, job.status.diagnosis, job.status.goodput
+    status, diagnosis, goodput = job.status, _diagnosis(job.status), job.status.goodput
     if job.problem:
         yield "Spec", text(job.problem, BAD)
     if not status.phase:
         yield "Waiting", "The operator has not seen it yet. If that lasts, try `kubectl trainwarden doctor`."
-    for condition in status.conditions:
-        is_ending = condition.type in ("Complete", "Failed")
-        if (condition.status == "True") == is_ending and condition.message:
-            style = BAD if condition.type == "Failed" else GOOD if is_ending else WARN
-            yield text(condition.reason, style), condition.message
+    yield from _conditions(job)
     if status.queue_position:
         yield (
             "Queue",
