@@ -1,6 +1,7 @@
 """What the plugin works out and prints, with no cluster."""
 
 import asyncio
+import dataclasses
 import io
 import json
 import subprocess
@@ -270,8 +271,19 @@ def test_top_tells_unused_gpus_from_unread_ones():
         ("Pod", "unread", 4, None, None),
         ("TrainingJob", "job", 2, 0, 0.75),
     ]
-    [node] = top.describe_nodes([Node(Meta("a"), {"amd.com/gpu": 8}), Node(Meta("cpu"))], pods, [], readings)
+    nodes = [Node(Meta("a"), {"amd.com/gpu": 8}), Node(Meta("cpu"))]
+    [node] = top.describe_nodes(nodes, pods, None, [], readings)
     assert (node.vendor, node.held_gpus, node.gpus, node.state) == ("ROCm", 7, 8, None)
+
+
+def test_top_gives_a_job_its_own_age_and_not_that_of_its_newer_pods():
+    def pod(name, **labels):
+        return Pod(Meta(name, "team", created=500, labels=labels), Demand({"amd.com/gpu": 1}), node="a")
+
+    older = dataclasses.replace(job(), meta=Meta("job", "team", "u", created=100))
+    pods = [pod("worker", **{UID_LABEL: "u"}), pod("notebook")]
+    holders = top.describe_holders(pods, [older], gpu_readings.OperatorReadings())
+    assert {each.name: each.created for each in holders} == {"job": 100, "notebook": 500}
 
 
 def test_a_number_that_rounds_up_gets_no_exponent():

@@ -40,7 +40,8 @@ class GpuNode(GpuUsage):
     vendor: str | None
     model: str | None
     gpus: int
-    held_gpus: int | None
+    held_gpus: int | None  # None if the pods of some namespaces could not be listed
+    held_in_namespace: int | None  # None if the report is about all namespaces
     state: str | None
     since: Time | None
     reason: str | None
@@ -55,7 +56,7 @@ class Holder(GpuUsage):
     name: str
     gpus: int
     nodes: list[str]
-    since: Time
+    created: Time  # of the TrainingJob, as in `kubectl get`; for another workload, of its oldest pod
     diagnosis: str | None = None
     goodput_percent: float | None = None
     lost_gpu_hours: Annotated[float | None, Field(alias="lostGPUHours")] = None
@@ -71,12 +72,14 @@ class FleetReport(Model):
 
 async def gather(session: Session, namespace: str | None) -> FleetReport:
     """`namespace` is "" for all, and None for all if the user may, or else their own."""
+    everyones: list[Pod] | None = None  # a node's GPUs are held from any namespace, so -n needs these too
     try:
-        pods = await _gpu_pods(session, namespace or "")
+        everyones = await _gpu_pods(session, "")
+        pods = [pod for pod in everyones if not namespace or pod.meta.namespace == namespace]
     except ApiError as error:
-        if namespace is not None or error.status != 403:
+        if namespace == "" or error.status != 403:
             raise
-        namespace = session.namespace
+        namespace = namespace or session.namespace
         pods = await _gpu_pods(session, namespace)
         session.unread.append(f"other namespaces: you may list pods in {namespace}, but not in all")
     nodes, monitors, jobs, readings = [], [], [], OperatorReadings()
@@ -91,7 +94,7 @@ async def gather(session: Session, namespace: str | None) -> FleetReport:
     with session.best_effort("GPU readings"):
         readings = await gpu_readings.read(session)
     return FleetReport(
-        nodes=describe_nodes(nodes, None if namespace else pods, monitors, readings),
+        nodes=describe_nodes(nodes, everyones, pods if namespace else None, monitors, readings),
         holders=describe_holders(pods, jobs, readings),
         holders_namespace=namespace or None,
         idle_gpu_hours=sum(each.status.idle_gpu_hours for each in monitors) if monitors else None,
@@ -114,18 +117,24 @@ def _usage(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
     }
 
 
-def describe_nodes(
-    nodes: Sequence[Node],
-    pods: Sequence[Pod] | None,
-    monitors: Sequence[GPUMonitor],
-    readings: OperatorReadings,
-) -> list[GpuNode]:
-    """`pods` are those of all namespaces, or None if only one namespace was listed."""
-    reports = {report.name: report for each in monitors for report in each.status.nodes}
-    faults = {fault.node: fault.message for each in monitors for fault in each.status.faults}
+def _held_on_nodes(pods: Sequence[Pod] | None) -> Counter[str]:
     held: Counter[str] = Counter()
     for pod in pods or ():
         held[pod.node] += gpu_count(pod.demand.gpus)
+    return held
+
+
+def describe_nodes(
+    nodes: Sequence[Node],
+    pods: Sequence[Pod] | None,
+    namespace_pods: Sequence[Pod] | None,
+    monitors: Sequence[GPUMonitor],
+    readings: OperatorReadings,
+) -> list[GpuNode]:
+    """`pods` are those of all namespaces, and `namespace_pods` those of the one asked about, if known."""
+    reports = {report.name: report for each in monitors for report in each.status.nodes}
+    faults = {fault.node: fault.message for each in monitors for fault in each.status.faults}
+    held, held_in_namespace = _held_on_nodes(pods), _held_on_nodes(namespace_pods)
     read: dict[str, list[Gpu]] = {}
     for gpu in readings.gpus:
         read.setdefault(gpu.node, []).append(gpu)
@@ -141,6 +150,7 @@ def describe_nodes(
             "model": next(iter(model_labels(node.meta.labels, vendor).values()), None) if vendor else None,
             "gpus": gpu_count(gpus),
             "held_gpus": None if pods is None else held[node.name],
+            "held_in_namespace": None if namespace_pods is None else held_in_namespace[node.name],
             "state": report.state if report else readings.node_states.get(node.name),
             "since": report and report.since,
             "reason": report and report.reason,
@@ -161,11 +171,11 @@ def describe_holders(
         kind, name = (owner.kind, owner.name) if owner else ("Pod", pod.meta.name)
         key = (pod.meta.namespace, "TrainingJob", job.meta.name) if job else (pod.meta.namespace, kind, name)
         groups.setdefault(key, []).append(pod)
-    statuses = {(job.meta.namespace, "TrainingJob", job.meta.name): from_status(job).status for job in jobs}
+    reports = {(job.meta.namespace, "TrainingJob", job.meta.name): from_status(job) for job in jobs}
     read, holders = readings.by_pod(), []
     for key, members in groups.items():
-        status = statuses.get(key)
-        diagnosis, goodput = (status.diagnosis, status.goodput) if status else (None, None)
+        report = reports.get(key)
+        diagnosis, goodput = (report.status.diagnosis, report.status.goodput) if report else (None, None)
         fields = {
             **dict(zip(("namespace", "kind", "name"), key, strict=True)),
             "diagnosis": diagnosis and diagnosis.cause,
@@ -173,7 +183,7 @@ def describe_holders(
             "lost_gpu_hours": goodput and goodput.lost_gpu_hours,
             "gpus": sum(gpu_count(pod.demand.gpus) for pod in members),
             "nodes": sorted({pod.node for pod in members}),
-            "since": min(pod.meta.created for pod in members),
+            "created": report.created if report else min(pod.meta.created for pod in members),
             **_usage([gpu for pod in members for gpu in read.get(pod.meta.key, ())]),
         }
         holders.append(Holder.model_validate(fields))

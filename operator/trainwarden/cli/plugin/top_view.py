@@ -47,14 +47,16 @@ def _node_table(nodes: Sequence[GpuNode]) -> RenderableType:
             node.name,
             node.model or node.vendor or ABSENT,
             text(node.state or ABSENT, _STATE_STYLES.get(node.state or "", "")),
-            f"{number(node.held_gpus)}/{node.gpus}",
+            str(node.gpus) if node.held_gpus is None else ABSENT,
+            ABSENT if node.held_gpus is None else f"{node.held_gpus}/{node.gpus}",
+            number(node.held_in_namespace),
             percent(node.utilization_ratio),
             size(node.memory_used_bytes),
             number(node.power_watts, "W"),
         ]
         for node in nodes
     )
-    return table(["NODE", "MODEL", "STATE", "HELD", "UTIL", "MEMORY", "POWER"], rows)
+    return table(["NODE", "MODEL", "STATE", "GPUS", "HELD", "IN NAMESPACE", "UTIL", "MEMORY", "POWER"], rows)
 
 
 def _holder_table(holders: Sequence[Holder], *, with_namespace: bool) -> RenderableType:
@@ -67,7 +69,7 @@ def _holder_table(holders: Sequence[Holder], *, with_namespace: bool) -> Rendera
             percent(holder.utilization_ratio),
             number(holder.goodput_percent, "%"),
             text(holder.diagnosis or ABSENT, "" if holder.diagnosis in (None, "None") else WARN),
-            age(holder.since),
+            age(holder.created),
         ]
         for holder in holders
     )
