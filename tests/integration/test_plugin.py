@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 from dev.cluster.operators import NAME
+from dev.host.processes import run
+from dev.toolchain import tools
 from tests.support import workers
 from tests.support.jobs import in_phase, reasons, status_when
 from tests.support.monitor.objects import monitor, wait_state
@@ -39,6 +41,49 @@ def test_an_editor_restarts_a_job(control_plane, api, operator, editor):
     assert (reasons(status), status["restarts"]) == (["Requested"], 0)
     workers.succeed(api, of_job="job-2")
     assert "spec.runID" in editor.run("restart", "job", code=1)
+
+
+def test_top_of_one_namespace_counts_the_gpus_that_all_hold(control_plane, api, admin, tmp_path):
+    control_plane.add_node("gpu-1", vendor="CUDA", gpus=16)
+    other = api.within(f"{api.namespace}-other")
+    other.ensure_namespace()
+    other.wait("ServiceAccount", "default")
+    for owner, gpus in ((api, 3), (other, 4)):
+        container = {"name": "a", "image": "a", "resources": {"limits": {"nvidia.com/gpu": gpus}}}
+        spec = {"nodeName": "gpu-1", "containers": [container]}
+        owner.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"of-{gpus}"}, "spec": spec})
+    try:
+        page = admin.run("top", "-n", api.namespace)
+        assert re.search(r"HELD +IN NAMESPACE\n +gpu-1 +\S+ +7/16 +3\n", page), page
+        assert "pod/of-3" in page and "pod/of-4" not in page
+        viewer = User.of(api, tmp_path, "viewer", role="view")
+        api.kubectl("create", "clusterrole", api.namespace, "--verb=list", "--resource=nodes")
+        grant = [f"--clusterrole={api.namespace}", f"--serviceaccount={api.namespace}:viewer"]
+        api.kubectl("create", "clusterrolebinding", api.namespace, *grant)
+        page = viewer.run("top", "-n", api.namespace)
+        assert re.search(r"GPUS +IN NAMESPACE\n +gpu-1 +\S+ +16 +3\n", page), page
+        assert "other namespaces: you may list pods" in page
+    finally:
+        other.delete("Pod", "of-4", grace=0)
+        api.delete("Namespace", other.namespace)
+
+
+def test_kubectl_and_the_shells_complete_the_names_of_jobs(api, admin):
+    for name in ("bert", "gpt"):
+        api.apply(workers.plain_job(name))
+    kubectl = tools.program("kubectl")
+    env = admin.env | {"PATH": f"{kubectl.parent}:{admin.env['PATH']}"}
+
+    def offered(*words):
+        return run([kubectl, "__complete", "trainwarden", *words], env=env).split()
+
+    assert offered("logs", "") == ["bert", "gpt", ":4"]
+    assert offered("status", "tj/g") == ["tj/gpt", ":4"]
+    assert offered("-n", "default", "logs", "") == [":4"]
+    assert offered("-n", "default", "logs", "-n", api.namespace, "b") == ["bert", ":4"]
+    assert offered("top", "--namespace=kube-sy") == ["kube-system", ":4"]
+    typed = {"_TRAINWARDEN_COMPLETE": "bash_complete", "COMP_WORDS": "trainwarden save b", "COMP_CWORD": "2"}
+    assert run(["trainwarden"], env=env | typed) == "plain,bert\n"
 
 
 def test_doctor_names_each_fault(control_plane, api, operator_kubeconfig, admin):

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from trainwarden.cli import completion
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _KIND_PREFIX = r"(?i:(?:tj|trainingjobs?)(?:\.trainwarden\.dev)?/)?"
@@ -54,15 +56,29 @@ def duration(flag: str, default: str | None, help: str) -> Callable[[Command], C
 
 def cluster(command: Command) -> Command:
     kubeconfig = click.option(
-        "--kubeconfig", metavar="FILE", callback=_use_kubeconfig, expose_value=False, help="The kubeconfig."
+        "--kubeconfig",
+        metavar="FILE",
+        callback=_use_kubeconfig,
+        expose_value=False,
+        shell_complete=completion.files,
+        help="The kubeconfig.",
     )
-    context = click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
-    namespace = click.option("-n", "--namespace", metavar="NAME", callback=_namespace, help="The namespace.")
+    context = click.option(
+        "--context", metavar="NAME", shell_complete=completion.contexts, help="The kubeconfig context to use."
+    )
+    namespace = click.option(
+        "-n",
+        "--namespace",
+        metavar="NAME",
+        callback=_namespace,
+        shell_complete=completion.namespaces,
+        help="The namespace.",
+    )
     return namespace(context(kubeconfig(command)))
 
 
-job = click.argument("job", callback=_job)
-optional_job = click.argument("job", required=False, callback=_job)
+job = click.argument("job", callback=_job, shell_complete=completion.jobs)
+optional_job = click.argument("job", required=False, callback=_job, shell_complete=completion.jobs)
 all_namespaces = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 output = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data, not tables.")
 timeout = duration("--timeout", "10m", "How long to wait.")
