@@ -30,8 +30,9 @@ def main() -> None:
     image.add_argument("image")
     image.add_argument("base", nargs="?")
     commands.add_parser("manifest", help="rewrite deploy/install.yaml from the chart")
-    package = commands.add_parser("release", help="build the chart, manifests and wheel of a release")
+    package = commands.add_parser("release", help="build the chart, manifests, wheel and krew archive")
     package.add_argument("image", help="where the image is published, as REPOSITORY:VERSION")
+    package.add_argument("url", help="where the files of the release are published")
     package.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -48,7 +49,7 @@ def main() -> None:
         elif arguments.command == "manifest":
             manifest.PATH.write_text(manifest.render())
         elif arguments.command == "release":
-            release.build(arguments.image, arguments.folder)
+            release.build(arguments.image, arguments.url, arguments.folder)
         else:
             build_image(arguments.image, arguments.base)
     except (SetupError, TimeoutError) as error:

@@ -25,13 +25,14 @@ jobs:
         with:
           persist-credentials: false
 
-      - name: Build the chart, the manifests and the wheel
+      - name: Build the chart, the manifests, the wheel and the krew archive
         run: |
           : "${REGISTRY:?set this repository variable to a host and path, such as example.com/team}"
           image="$REGISTRY/trainwarden:${GITHUB_REF_NAME#v}"
           echo "IMAGE=$image" >>"$GITHUB_ENV"
           make .venv/.installed
-          .venv/bin/python -m dev release "$image" dist
+          url="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+          .venv/bin/python -m dev release "$image" "$url" dist
 
       - name: Log in
         env:

@@ -10,12 +10,13 @@ import yaml
 
 from dev import REPO, SetupError
 from dev.cluster.operators import CHART, NAME
-from dev.generate import manifest
+from dev.generate import krew, manifest
 from dev.host.processes import run
 from dev.toolchain import tools
 
 
-def build(image: str, folder: Path) -> None:
+def build(image: str, url: str, folder: Path) -> None:
+    """`url` is where the files in `folder` will be published."""
     repository, _, version = image.rpartition(":")
     _check_version(version)
     folder.mkdir(parents=True, exist_ok=True)
@@ -28,6 +29,8 @@ def build(image: str, folder: Path) -> None:
         (folder / "install.yaml").write_text(manifest.render(chart))
     (folder / "crds.yaml").write_text("---\n".join(path.read_text() for path in sorted(REPO.glob("crds/*"))))
     run([sys.executable, "-m", "build", "--no-isolation", "--wheel", f"--outdir={folder}", REPO])
+    [wheel] = folder.glob(f"{NAME}-{version}-*.whl")
+    krew.build(wheel, version, url)
 
 
 def _check_version(version: str) -> None:

@@ -53,7 +53,7 @@ def test_the_workflows_pass_actionlint():
 
 def test_a_release_names_the_published_image(tmp_path):
     image = f"example.com/team/trainwarden:{VERSION}"
-    release.build(image, tmp_path)
+    release.build(image, "https://example.com/v1", tmp_path)
     assert images_in((tmp_path / "install.yaml").read_text()) == [image] * 2
     assert f"--image={image}\n" in run(
         [tools.program("helm"), "template", tmp_path / f"trainwarden-{VERSION}.tgz"]
@@ -61,8 +61,11 @@ def test_a_release_names_the_published_image(tmp_path):
     definitions = yaml.safe_load_all((tmp_path / "crds.yaml").read_text())
     assert [each["spec"]["names"]["kind"] for each in definitions] == ["GPUMonitor", "TrainingJob"]
     assert (tmp_path / f"trainwarden-{VERSION}-py3-none-any.whl").exists()
+    plugin = yaml.safe_load((tmp_path / "krew.yaml").read_text())["spec"]
+    assert plugin["version"] == f"v{VERSION}"
+    assert plugin["platforms"][0]["uri"] == f"https://example.com/v1/kubectl-trainwarden-{VERSION}.tar.gz"
 
 
 def test_a_release_of_another_version_is_refused(tmp_path):
     with pytest.raises(SetupError, match=f"tag is 9.9.9, but pyproject.toml says {VERSION}"):
-        release.build("example.com/trainwarden:9.9.9", tmp_path)
+        release.build("example.com/trainwarden:9.9.9", "https://example.com/v1", tmp_path)
