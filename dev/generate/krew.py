@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from dev import REPO
+from trainwarden.cli.manifest_yaml import as_yaml
 
 SOURCE = REPO / "deploy/krew"
 
@@ -28,4 +29,4 @@ def build(wheel: Path, version: str, url: str) -> None:
     for platform in manifest["spec"]["platforms"]:
         platform["uri"] = f"{url.rstrip('/')}/{archive.name}"
         platform["sha256"] = hashlib.sha256(archive.read_bytes()).hexdigest()
-    wheel.with_name("krew.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
+    wheel.with_name("krew.yaml").write_text(as_yaml([manifest]))
