@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from trainwarden.cli import options
+from trainwarden.cli import completion, options
 
 
 def _pairs(flag: str, texts: tuple[str, ...]) -> dict[str, str]:
@@ -49,11 +49,12 @@ def _split(listed: str) -> list[str]:
 
 
 _repeated = partial(click.option, multiple=True)
+_path = partial(click.option, shell_complete=completion.files)
 
 
 # What follows the program's name is its own, with or without `--`.
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, shell_complete=completion.files)
 @click.option("--name", help="The job's name, or the sweep's. By default, the script's with a random ending.")
 @_repeated("--image", metavar="[VENDOR=]IMAGE", callback=_images, help="The image, or one for each vendor.")
 @click.option(
@@ -66,8 +67,8 @@ _repeated = partial(click.option, multiple=True)
 @_repeated("--model", "models", metavar="NAME", callback=_names, help="A GPU model, such as H100 or MI300X.")
 @click.option("--cpu", metavar="CORES", help="The CPU to request for each worker.")
 @click.option("--memory", metavar="SIZE", help="The memory to request for each worker, such as 64Gi.")
-@click.option("--code", metavar="FOLDER", help="Ship this folder, and run the command in it.")
-@_repeated("--include", metavar="PATH", help="Ship this file or folder of it, though it would be left out.")
+@_path("--code", metavar="FOLDER", help="Ship this folder, and run the command in it.")
+@_path("--include", metavar="PATH", multiple=True, help="Ship this part of it, though it would be left out.")
 @_repeated("--exclude", metavar="PATTERN", help="Leave this out too, written as in .gitignore.")
 @_repeated("--data", metavar="CLAIM[:PATH][:rw]", help="Mount a PersistentVolumeClaim, by default at /data.")
 @click.option("--checkpoints", metavar="SIZE|CLAIM", help="A new or an existing claim, for /checkpoints.")
@@ -78,7 +79,7 @@ _repeated = partial(click.option, multiple=True)
 @click.option("--priority", metavar="CLASS", help="A PriorityClass.")
 @_repeated("--label", "labels", metavar="KEY=VALUE", callback=_labels, help="A label for the job.")
 @_repeated("--sweep", metavar="NAME=A,B,C", callback=_sweep, help="A job for each value, as $(NAME).")
-@click.option("--defaults", metavar="FILE", help="A file of defaults, instead of trainwarden.yaml.")
+@_path("--defaults", metavar="FILE", help="A file of defaults, instead of trainwarden.yaml.")
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit with 1 if it failed.")
 @click.option("-f", "--follow", is_flag=True, help="The same, and stream the logs meanwhile.")
 @click.option("--dry-run", is_flag=True, help="Print the manifests, and create nothing.")
