@@ -18,7 +18,8 @@ _TAKEOVER_SECONDS = 20
 
 def _show(report: Report) -> None:
     print(f"\n{report.faults.total()} faults: {dict(report.faults.most_common())}")
-    print(f"{report.jobs} jobs. Attempts ended as {dict(report.endings)}. Power: {dict(report.power)}")
+    print(f"{report.jobs} jobs, of which {report.queued_jobs} had to queue. Power: {dict(report.power)}")
+    print(f"Attempts ended as {dict(report.endings)}")
     print("Seconds until the standby led:", ", ".join(f"{seconds:.1f}" for seconds in report.takeovers))
     print(*report.violations or ["Nothing went wrong."], sep="\n")
 
@@ -29,6 +30,10 @@ def _coverage_gaps(report: Report, faults: int) -> Iterator[str]:
         yield f"Only {report.faults.total()} of {faults} faults were injected"
     if not report.power["off"]:
         yield "No node was ever turned off"
+    if not report.queued_jobs:
+        yield "No job ever had to queue"
+    if not report.endings["Preempted"]:
+        yield "No job was ever preempted"
     if not report.takeovers:
         yield "No takeover was timed"
     elif (slowest := max(report.takeovers)) > _TAKEOVER_SECONDS:

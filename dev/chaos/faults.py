@@ -49,6 +49,7 @@ class FaultInjector:
             "stop Prometheus": (3, self._stop_prometheus),
             "kill a collector": (4, self._kill_collector),
             "kill a pod": (4, self._kill_pod),
+            "submit a preemptor": (4, workload.submit_preemptor),
             "kill a kubelet": (1, self._kill_kubelet),
         }
 

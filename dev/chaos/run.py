@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
+from dev.chaos import queue_checks
 from dev.chaos.faults import FaultInjector
 from dev.chaos.proxy import FaultyProxy
 from dev.chaos.replicas import Replicas
-from dev.chaos.workload import Workload
+from dev.chaos.workload import PRIORITY_CLASSES, Workload
 from dev.cluster.api import Api, Object, condition, resource
 from dev.cluster.base import Cluster
 from dev.cluster.monitoring import Prometheus
+from dev.cluster.priorities import priority_classes
 from dev.fakes.hardware import PowerWebhook
 from dev.host.waiting import wait_for
 from trainwarden.api.names import POWER_ANNOTATION
@@ -28,6 +30,7 @@ class Report:
     faults: Counter[str] = field(default_factory=Counter)
     violations: list[str] = field(default_factory=list)
     jobs: int = 0
+    queued_jobs: int = 0
     endings: Counter[str] = field(default_factory=Counter)  # of attempts
     power: Counter[str] = field(default_factory=Counter)
     takeovers: list[float] = field(default_factory=list)
@@ -59,6 +62,9 @@ def run(
         stack.enter_context(replicas.rerouted())
         api.apply(_monitor(cluster, prometheus, power))
         stack.callback(api.delete, "GPUMonitor", _MONITOR)
+        stack.enter_context(priority_classes(api, *PRIORITY_CLASSES))
+        samples = stack.enter_context(queue_checks.sampling(api))
+        workload.submit_stuck_job()
         injector = FaultInjector(cluster, api, proxy, replicas, workload, prometheus, Random(seed))
         pace = Random(seed)
         for kind in _draw(injector, faults, report.faults, Random(seed)):
@@ -75,6 +81,9 @@ def run(
         ]
         report.violations += _settle(cluster, api, replicas, workload)
         report.violations += [*workload.violations(), *proxy.non_leader_writes, *replicas.tracebacks()]
+    for check in (queue_checks.splits, queue_checks.queue_jumps):
+        report.violations += check(samples, workload.shapes)
+    report.queued_jobs = len(queue_checks.waiting_jobs(samples) & workload.scripts.keys())
     report.jobs, report.takeovers, report.logs = len(workload.scripts), injector.takeovers, replicas.logs
     for job in api.list("TrainingJob"):
         report.endings.update(entry["reason"] for entry in job["status"].get("history", []))
@@ -95,9 +104,13 @@ def _draw(
 
 
 def _settle(cluster: Cluster, api: Api, replicas: Replicas, workload: Workload) -> Iterator[str]:
-    def is_done() -> bool:
-        replicas.replace_ended()
-        return not workload.unfinished() and not workload.children()
+    def wait_until_none(remaining: Callable[[], list[str]], timeout: float) -> None:
+        def is_done() -> bool:
+            replicas.replace_ended()
+            return not remaining()
+
+        with contextlib.suppress(TimeoutError):  # the workload reports what remains
+            wait_for(is_done, timeout=timeout)
 
     def is_back(node: Object) -> bool:
         marked = POWER_ANNOTATION in node["metadata"].get("annotations", {})
@@ -108,8 +121,9 @@ def _settle(cluster: Cluster, api: Api, replicas: Replicas, workload: Workload) 
         )
 
     api.patch("GPUMonitor", _MONITOR, {"spec": {"pool": {"minNodes": 1}}})
-    with contextlib.suppress(TimeoutError):  # the workload reports what is unfinished
-        wait_for(is_done, timeout=300)
+    wait_until_none(workload.unfinished, 300)
+    yield from workload.remove_stuck_job()
+    wait_until_none(workload.children, 120)
     for name in cluster.nodes:
         try:
             api.wait("Node", name, is_back, timeout=120)

@@ -1,5 +1,6 @@
 """`trainer.py SCRIPT STEPS`: a trainer that saves, resumes, fails as scripted, and logs what it did."""
 
+import atexit
 import os
 import pickle
 import signal
@@ -40,6 +41,7 @@ def main(script: str, steps: int) -> None:
 
     is_stopped: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: is_stopped.append(number))
+    atexit.register(Path("/evidence", f"exited-{evidence.name}").touch)
     step = pickle.loads(saved.read_bytes()) if saved.exists() else 0
     append(journal, f"resumed {step}\n")
     while step < steps:

@@ -1,5 +1,6 @@
 """The jobs that run through the faults, and the checks of how they ended."""
 
+import contextlib
 import itertools
 import pickle
 import shutil
@@ -8,13 +9,27 @@ from pathlib import Path
 from random import Random
 
 from dev.chaos import trainer
+from dev.chaos.queue_checks import Shape, wrong_preemptions
 from dev.cluster.api import Api, Object, Objects, condition, resource
-from dev.cluster.base import Cluster
+from dev.cluster.base import GPUS_PER_NODE, Cluster
+from dev.cluster.priorities import priority_class
 from dev.toolchain import images
 from trainwarden.api.names import JOB_LABEL
 from trainwarden.model import children
 
-_AT_ONCE = 3
+PRIORITY_CLASSES = [
+    priority_class("chaos-low", -10),
+    priority_class("chaos-high", 100),
+    priority_class("chaos-polite", 100, preemptionPolicy="Never"),
+    priority_class("chaos-top", 1000),
+]
+
+_AT_ONCE = 4
+# Workers, and GPUs for each. Few of these fit on one node together.
+_SIZES = [(1, 4), (1, 16), (1, 24), (2, 2), (2, 8), (2, 12), (2, 16), (3, 4), (3, 8)]
+_WHOLE_NODE = (2, GPUS_PER_NODE // 2)
+_TOP = PRIORITY_CLASSES[-1]
+_STUCK = "stuck"
 _STEPS = 40
 _RESTART_LIMIT = 2
 # By script: the reason of the job's last condition, and that of an attempt in which it fails.
@@ -25,12 +40,13 @@ _SCRIPTS = {
     "fatal": ("FatalExitCode", "Crashed"),
     "hopeless": ("RestartLimitReached", "Crashed"),
 }
-_UNCHARGED_REASONS = ("Disrupted", "NodeLost")
+_UNCHARGED_REASONS = ("Disrupted", "NodeLost", "Preempted")
 
 
 class Workload:
     def __init__(self, cluster: Cluster, api: Api, rng: Random) -> None:
         self.scripts: dict[str, str] = {}
+        self.shapes: dict[str, Shape] = {}
         self.deleted: set[str] = set()
         self._cluster, self._api, self._rng = cluster, api, rng
         self._claims: dict[str, str] = {}
@@ -38,23 +54,62 @@ class Workload:
         shutil.copy(trainer.__file__, self._evidence)
 
     def unfinished(self) -> list[str]:
-        jobs = self._api.list("TrainingJob")
+        jobs = self._api.list("TrainingJob", fields=f"metadata.name!={_STUCK}")
         for claim in self._api.list("PersistentVolumeClaim"):
             self._claims.setdefault(claim["metadata"]["name"], claim["metadata"]["uid"])
         return [job["metadata"]["name"] for job in jobs if "completionTime" not in job.get("status", {})]
 
+    def submit_stuck_job(self) -> None:
+        """The oldest job, of the highest priority, asks for every CUDA GPU. It can never be scheduled."""
+        beside = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "none"}}}
+        affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside]}}
+        spec = {"command": ["true"], "template": {"spec": {"affinity": affinity}}}
+        self._submit(_STUCK, spec, "CUDA", _WHOLE_NODE, _TOP)
+
+    def remove_stuck_job(self) -> Iterator[str]:
+        """Call it once the others have ended."""
+
+        def names_the_cause(job: Object) -> bool:
+            scheduled = condition(job, "Scheduled")
+            return scheduled["reason"] == "Unschedulable" and "pod affinity" in scheduled["message"]
+
+        with contextlib.suppress(TimeoutError):
+            self._api.wait("TrainingJob", _STUCK, names_the_cause)
+        job = self._api.wait("TrainingJob", _STUCK)
+        if not names_the_cause(job):
+            yield f"{_STUCK} does not name its cause: {job['status']}"
+        if "preemption" in job["status"]:
+            yield f"{_STUCK} preempted, though it could never run: {job['status']['preemption']}"
+        self._api.delete("TrainingJob", _STUCK)
+
     def submit_if_room(self) -> None:
-        if len(self.unfinished()) >= _AT_ONCE:
-            return
+        if len(self.unfinished()) < _AT_ONCE:
+            # Seldom enough for the pool to turn its node off in between.
+            vendor = "ROCm" if len(self.scripts) % 7 == 1 else "CUDA"
+            self._submit_next(vendor, self._rng.choice(_SIZES), self._rng.choice([{}, {}, *PRIORITY_CLASSES]))
+
+    def submit_preemptor(self) -> bool:
+        """Only beside a running job that it could preempt. It may be one job more than usual."""
+        shapes = {name: self.shapes[name] for name in self.unfinished()}
+        lower = [name for name, it in shapes.items() if it.vendor == "CUDA" and it.priority < _TOP["value"]]
+        phases = [self._api.wait("TrainingJob", name).get("status", {}).get("phase") for name in lower]
+        if "Running" not in phases or len(shapes) > _AT_ONCE:
+            return False
+        self._submit_next("CUDA", _WHOLE_NODE, _TOP)
+        return True
+
+    def _submit_next(self, vendor: str, size: tuple[int, int], priority: Object) -> None:
         number = len(self.scripts)
         script = list(_SCRIPTS)[number % len(_SCRIPTS)]
         spec = {
-            "image": images.BASE,
             "command": ["sh", "-c", f"python /evidence/trainer.py {script} {_STEPS} | cat"],
             "framework": "None",
-            "workers": 2,
-            # Seldom enough for the pool to turn its node off in between.
-            "accelerators": [{"vendor": "ROCm" if number % 7 == 1 else "CUDA"}],
+            "resources": {
+                "requests": {
+                    "cpu": f"{self._rng.randint(1, 20)}m",
+                    "memory": f"{self._rng.randint(16, 64)}Mi",
+                }
+            },
             "data": [{"claimName": "evidence", "mountPath": "/evidence", "readOnly": False}],
             "checkpoints": {"size": "1Gi"},
             "stall": {"timeout": "10s"},
@@ -65,8 +120,16 @@ class Workload:
             },
             "deletePodsAfter": "1s",
         }
-        self._api.apply(resource("TrainingJob", f"{script}-{number}", spec))
+        self._submit(f"{script}-{number}", spec, vendor, size, priority)
         self.scripts[f"{script}-{number}"] = script
+
+    def _submit(self, name: str, spec: Object, vendor: str, size: tuple[int, int], priority: Object) -> None:
+        workers, gpus = size
+        needs = {"workers": workers, "gpusPerWorker": gpus, "accelerators": [{"vendor": vendor}]}
+        named = {"priorityClassName": priority["metadata"]["name"]} if priority else {}
+        self._api.apply(resource("TrainingJob", name, {"image": images.BASE, **needs, **named, **spec}))
+        may_preempt = priority.get("preemptionPolicy") != "Never"
+        self.shapes[name] = Shape(vendor, workers, gpus, priority.get("value", 0), may_preempt)
 
     def children(self) -> list[str]:
         return [
@@ -87,6 +150,7 @@ class Workload:
             elif name not in self.deleted:
                 found.append("is gone")
             yield from (f"{name} {violation}" for violation in found)
+        yield from wrong_preemptions({name: job["status"] for name, job in jobs.items()}, self.shapes)
         claims = {
             each["metadata"]["name"]: each["metadata"] for each in self._api.list("PersistentVolumeClaim")
         }
@@ -102,13 +166,17 @@ class Workload:
             yield f"ended as {reason}, not {ending}: {status.get('conditions')}"
         elif ending == "Succeeded":
             folder = self._cluster.folder(self._api, children.claim_name(name))
-            if (saved := [pickle.loads(path.read_bytes()) for path in folder.glob("steps-*.pkl")]) != [
-                _STEPS,
-                _STEPS,
-            ]:
+            saved = [pickle.loads(path.read_bytes()) for path in folder.glob("steps-*.pkl")]
+            if saved != [_STEPS] * self.shapes[name].workers:
                 yield f"succeeded with {saved} of {_STEPS} steps saved"
         if condition(job, "Resumed").get("reason") == "StartedOver":
             yield f"is said to have lost its checkpoint: {condition(job, 'Resumed')}"
+        if "queuePosition" in status:
+            yield f"has ended, and is still at position {status['queuePosition']} in the queue"
+        for attempt in (each["attempt"] for each in status["history"] if each["reason"] == "Preempted"):
+            processes = self._evidence.glob(f"{name}.{attempt}.*")
+            if not all(path.with_name(f"exited-{path.name}").exists() for path in processes):
+                yield f"was preempted in attempt {attempt}, and killed before it had saved"
         failures = self._evidence / f"{name}.failures"
         failed_attempts = set(map(int, failures.read_text().split())) if failures.exists() else set()
         yield from miscounts(status, failed_attempts, failure_reason)
