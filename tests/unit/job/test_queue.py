@@ -13,6 +13,7 @@ from trainwarden.controllers.context import Context
 from trainwarden.controllers.job import gpu_queue
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.pod_store import PodStore
+from trainwarden.decisions.placement.refusals import taken_over
 from trainwarden.decisions.placement.reservations import rounded_position
 from trainwarden.model.usage import Lifetime, Usage
 
@@ -50,6 +51,15 @@ def test_a_refusal_is_believed_after_the_schedulers_back_off_and_checked_again_l
     assert at(200, busy)[1].may_have_pods
     assert at(next_round, busy)[1].reason == "WaitingInLine"
     assert at(next_round + 1, worker_pods("1", "a", 8), replace(stuck, unbound_pods=1))[0].fits
+
+
+def test_a_new_operator_lets_a_refused_job_reserve_only_one_node():
+    fleet = fleet_of([gpu_node(name) for name in "ab"], [holding("a", 1), holding("b", 1)], now=9)
+    stuck = with_pods(fleet, job("1", 2), refused_since=0, why_unbound="no such zone", was_refused=True)
+    assert taken_over(stuck, "ab", 9) is None
+    refusals = {"1": taken_over(replace(stuck, is_unschedulable=True), "ab", 9)}
+    first, second = run_round(fleet, [stuck, job("2", gpus=7)], refusals).allocations.values()
+    assert (first.refusal, second.fits, second.target.avoid_nodes) == ("no such zone", True, ["a"])
 
 
 @pytest.mark.parametrize(("workers", "cpu", "notebook"), [(2, 63, 0), (3, 0, 0), (2, 0, 1)])

@@ -14,6 +14,7 @@ from trainwarden.decisions.job.signals import fresh
 from trainwarden.decisions.placement.fleet import Fleet
 from trainwarden.decisions.placement.groups import NodeFinder
 from trainwarden.decisions.placement.queue import Round, allocate
+from trainwarden.decisions.placement.refusals import Refusal, taken_over
 from trainwarden.decisions.placement.requests import Allocation, Eviction, PendingJob
 from trainwarden.decisions.placement.victims import Steps
 from trainwarden.model.cluster import Pod
@@ -35,6 +36,7 @@ class GpuQueue:
         self._cache, self._requeue = cache, requeue
         self._pending: dict[Key, PendingJob] = {}
         self._round = Round()
+        self._taken_over: dict[str, Refusal] = {}  # by job UID, until the next round
         self._kept_waiting: set[Key] | None = None  # during a round: jobs whose answer was held back
         self._finder: tuple[object, NodeFinder] | None = None
         self._just_ended: deque[tuple[float, Pod]] = deque()
@@ -65,6 +67,9 @@ class GpuQueue:
         before = self._pending.pop(key, None)
         if job:
             self._pending[key] = job
+        nodes = (node.name for node in self._cache.nodes)
+        if job and not before and (refusal := taken_over(job, nodes, time.time())):
+            self._taken_over[job.uid] = refusal
         if job != before:
             self._stale.set()
             if not _asks_the_same(job, before):
@@ -120,7 +125,8 @@ class GpuQueue:
             volumes={volume.meta.name: volume for volume in cache.volumes},
             now=now,
         )
-        return (yield from allocate(fleet, asked.values(), self._round.refusals))
+        refusals, self._taken_over = self._round.refusals | self._taken_over, {}
+        return (yield from allocate(fleet, asked.values(), refusals))
 
     def _node_finder(self, now: float) -> NodeFinder:
         evidence = fresh(self._cache.evidence.rounds(), now)

@@ -64,6 +64,7 @@ def queue_for_gpus(
         is_overlooked=bool(overlooked),
         why_unbound=f"the scheduler says: {scheduler_says(job)}" if refused_since else f"{overlooked}.",
         was_refused=status.learned.refused_shape == job.spec.pod_digest,
+        is_unschedulable=stored.reason_of(JobCondition.SCHEDULED) == JobReason.UNSCHEDULABLE,
         refused_by_quota=refused_by_quota,
         gated=gated,
         victims=frozenset(stored.preemption.victims if stored.preemption and is_preempting else ()),

@@ -5,6 +5,7 @@ reserve such nodes, since it would never take them.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from trainwarden.decisions.placement.node_index import NodeIndex, NodeSet
@@ -24,6 +25,13 @@ class Refusal:
     doubted: frozenset[str] = frozenset()  # they are refused too, unless a pod is bound by the deadline
     deadline: float = math.inf
     probe_time: float = math.inf  # from then on, it reserves one node to learn whether the cause has gone
+
+
+def taken_over(job: PendingJob, nodes: Iterable[str], now: float) -> Refusal | None:
+    """For a job that an earlier operator had found refused. It reserves only one node, as a probe."""
+    if not (job.was_refused and job.is_unschedulable and job.refused_since is not None):
+        return None
+    return Refusal(job.request, job.unbound_pods, frozenset(nodes), job.why_unbound, probe_time=now)
 
 
 def refused_nodes(known: Refusal | None, index: NodeIndex) -> NodeSet:
