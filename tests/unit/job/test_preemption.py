@@ -129,6 +129,19 @@ def test_a_victim_gets_no_pods_until_the_preemptors_are_bound():
     assert not run_round(fleet, [placed, job("x", 2)]).allocations["team", "x"].may_have_pods
 
 
+def test_a_lower_job_gets_no_pods_while_those_of_a_stuck_one_could_preempt_them():
+    fleet = fleet_with(pods=worker_pods("high", "ab", 8, 10))
+    stuck = job("high", 3, priority=10, target=answer(fleet, 3).target, pods=3, unbound_pods=1)
+    given_up = job("high", 3, priority=10, old_pods=3, has_old_pending_pod=True)
+    for high, is_placed in (
+        (stuck, False),
+        (given_up, False),
+        (job("high", 3, priority=10, old_pods=2), True),
+    ):
+        answers = run_round(fleet, [high, job("x", 2)]).allocations
+        assert (answers[HIGH].may_have_pods, ("team", "x") in answers) == (False, is_placed)
+
+
 def test_a_pod_that_never_ends_is_not_waited_for():
     resource, (pod,) = runs("x", "a")
     for overdue, victims in ((10, []), (100, ["y"])):

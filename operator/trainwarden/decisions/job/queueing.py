@@ -35,6 +35,10 @@ def queue_for_gpus(
 ) -> QueueForGpus:
     placement, stored, suspects = status.placement, job.resource.status, status.learned.suspect_nodes
     options, pods = _allowed_options(status, job), [w.pod for w in job.workers if w.pod and placement]
+    # The snapshot still shows the workers of a Job that has just been given up.
+    old = [
+        w.pod for w in (*job.old_workers, *(() if placement else job.workers)) if w.pod and not w.pod.finished
+    ]
     request = GpuRequest(
         digest=f"{job.options_digest}{[option.choice for option in options]}",
         options=options,
@@ -57,7 +61,8 @@ def queue_for_gpus(
         request=request,
         target=placement.target if placement else None,
         pods=len(pods),
-        old_pods=sum(bool(w.pod and not w.pod.finished) for w in job.old_workers),
+        old_pods=len(old),
+        has_old_pending_pod=any(not (pod.node or pod.meta.deleted) for pod in old),
         unbound_pods=placement.workers - sum(bool(pod.node) for pod in pods) if placement else 0,
         is_binding=placement is not None and not is_waiting,
         refused_since=refused_since,

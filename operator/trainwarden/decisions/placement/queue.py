@@ -15,8 +15,8 @@ from trainwarden.decisions.placement import refusals
 from trainwarden.decisions.placement.capacity import Capacity, Packing, times
 from trainwarden.decisions.placement.choices import Choice, Targets, choices_for
 from trainwarden.decisions.placement.fleet import OVERDUE_SECONDS, Fleet
-from trainwarden.decisions.placement.node_index import NodeSet, members, set_of
-from trainwarden.decisions.placement.preempting import Plan, Planner
+from trainwarden.decisions.placement.node_index import NodeSet, members, set_of, union
+from trainwarden.decisions.placement.preempting import Plan, Planner, may_preempt
 from trainwarden.decisions.placement.prospects import Wait, assess, fits
 from trainwarden.decisions.placement.quota import NamespaceQuotas, quotas_by_namespace
 from trainwarden.decisions.placement.refusals import Refusal
@@ -56,7 +56,8 @@ def allocate(fleet: Fleet, jobs: Iterable[PendingJob], refusals: Mapping[str, Re
         yield
     allocator = _Allocator(fleet, Capacity(fleet.nodes.index, usages), refusals)
     ordered = sorted(jobs, key=lambda job: (-job.request.priority.value, job.since, job.key))
-    for stage in (allocator.count_existing_pods, allocator.allocate, allocator.give_leftovers):
+    stages = allocator.count_existing_pods, allocator.allocate, allocator.give_leftovers, allocator.hold_back
+    for stage in stages:
         for job in ordered:
             try:
                 yield from stage(job) or [None]
@@ -77,6 +78,7 @@ class _Allocator:
         self._planner = Planner(fleet, capacity)
         self._promised: NodeSet = 0  # to pods that are not bound yet
         self._wanted: NodeSet = 0  # by jobs that are sure to run
+        self._threatened: dict[int, NodeSet] = {}  # by the priority of pending pods that are to be deleted
         self._last_preemptor: Key | None = None
         self._choices: dict[GpuRequest, list[Choice]] = {}
         # Free GPUs only decrease during a round, so a request that did not fit once does not fit again.
@@ -130,6 +132,18 @@ class _Allocator:
             self.round.allocations[job.key] = replace(allocation, may_have_pods=False)
         else:
             self._take_quota(job, next(c for c in self._choices_of(job) if c.is_target(allocation.target)))
+
+    def hold_back(self, job: PendingJob) -> None:
+        """Until a higher job's unwanted pods are gone, the scheduler could preempt a new pod for them."""
+        priority, allocation = job.request.priority.value, self.round.allocations.get(job.key)
+        is_giving_up = allocation and job.target and not allocation.may_have_pods
+        if (is_giving_up or job.has_old_pending_pod) and may_preempt(job):
+            nodes = union(each.group.ready for each in self._choices_of(job))
+            self._threatened[priority] = self._threatened.get(priority, 0) | nodes
+        threatened = union(nodes for level, nodes in self._threatened.items() if level > priority)
+        is_to_be_placed = threatened and allocation and allocation.may_have_pods and not job.target
+        if is_to_be_placed and any(each.group.ready & threatened for each in self._choices_of(job)):
+            del self.round.allocations[job.key]
 
     def _place(
         self, job: PendingJob, choices: Sequence[Choice], own: Sequence[Usage]

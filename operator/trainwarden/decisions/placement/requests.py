@@ -103,6 +103,7 @@ class PendingJob:
     target: Target | None = None  # of its Job, if it has one
     pods: int = 0  # those of that Job that exist
     old_pods: int = 0  # of an earlier Job, which are stopping
+    has_old_pending_pod: bool = False  # one of those still asks the scheduler for a node
     unbound_pods: int = 0  # of its Job: those that have no node, or do not exist yet
     is_binding: bool = False  # they fit, and the scheduler is placing them right now
     refused_since: float | None = None  # the scheduler finds no node for one of them
