@@ -9,6 +9,7 @@ from tests.unit.job.queue_model import training_job, worker_pods
 from tests.unit.job.world import World, training
 from trainwarden.api.base import Condition
 from trainwarden.api.meta import Meta
+from trainwarden.api.updating import updated
 from trainwarden.decisions.placement.refusals import Refusal
 from trainwarden.decisions.placement.requests import Eviction
 from trainwarden.model.policies import Volume
@@ -160,6 +161,17 @@ def test_a_victim_ends_once_for_free_and_keeps_its_age(namespace, named):
     assert (world.reasons, status.restarts, status.attempt, status.phase) == (["Preempted"], 0, 2, "Running")
     assert named in status.history[0].message and status.submit_time == submitted
     assert world.commands == []  # none that would cut its save short
+
+
+def test_a_refused_job_stops_avoiding_a_node_once_its_probe_has_emptied_it():
+    world = World(workers=1)
+    world.schedulable, world.nodes = False, {"n0": world.nodes["n0"]}
+    for _ in range(3):
+        world.wait(20).workers[0].change(unschedulable="no such zone")
+    placement = world.status.placement
+    avoiding = updated(placement, target=updated(placement.target, avoid_nodes=["n0"]))
+    world.status = updated(world.status, placement=avoiding)
+    assert world.wait(1).status.placement.target.avoid_nodes == []
 
 
 def test_preemptions_before_any_progress_cause_no_back_off():

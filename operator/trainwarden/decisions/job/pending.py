@@ -186,8 +186,9 @@ def mark_scheduled(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
 def _should_move(placement: Placement, allocation: Allocation, bound: int) -> bool:
     if not allocation.may_have_pods or (allocation.victims and not placement.gated):
         return True
-    is_worth_it = allocation.fits or allocation.spares_lower_pods or placement.gated
-    return allocation.target != placement.target and (is_worth_it or not (bound or allocation.is_hopeless))
+    is_worth_it = allocation.fits or allocation.spares_lower_pods or allocation.refusal or placement.gated
+    is_free = not (bound or allocation.is_hopeless)
+    return allocation.target != placement.target and bool(is_worth_it or is_free)
 
 
 def _release_gpus(status: TrainingJobStatus, job: JobSnapshot, bound: int) -> Decision:
