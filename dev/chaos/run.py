@@ -122,6 +122,7 @@ def _settle(cluster: Cluster, api: Api, replicas: Replicas, workload: Workload) 
 
     api.patch("GPUMonitor", _MONITOR, {"spec": {"pool": {"minNodes": 1}}})
     wait_until_none(workload.unfinished, 300)
+    yield from (f"{name} did not end beside the stuck job" for name in workload.unfinished())
     yield from workload.remove_stuck_job()
     wait_until_none(workload.children, 120)
     for name in cluster.nodes:

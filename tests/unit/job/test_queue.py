@@ -55,9 +55,9 @@ def test_a_refusal_is_believed_after_the_schedulers_back_off_and_checked_again_l
 
 def test_a_new_operator_lets_a_refused_job_reserve_only_one_node():
     fleet = fleet_of([gpu_node(name) for name in "ab"], [holding("a", 1), holding("b", 1)], now=9)
-    stuck = with_pods(fleet, job("1", 2), refused_since=0, why_unbound="no such zone", was_refused=True)
+    stuck = with_pods(fleet, job("1", 2), refused_since=0, why_unbound="it is full", was_refused=True)
     assert taken_over(stuck, "ab", 9) is None
-    refusals = {"1": taken_over(replace(stuck, is_unschedulable=True), "ab", 9)}
+    refusals = {"1": taken_over(replace(stuck, why_unschedulable="no such zone"), "ab", 9)}
     first, second = run_round(fleet, [stuck, job("2", gpus=7)], refusals).allocations.values()
     assert (first.refusal, second.fits, second.target.avoid_nodes) == ("no such zone", True, ["a"])
 

@@ -53,7 +53,9 @@ def queue_for_gpus(
     is_short = job.allocation is not None and not job.allocation.fits
     is_waiting = is_short or gated or refused_since or overlooked or refused_by_quota
     # Only what is stored counts, so that nobody is stopped before this job's status says so.
-    is_preempting = gated and stored.reason_of(JobCondition.SCHEDULED) == JobReason.PREEMPTING
+    said = stored.condition(JobCondition.SCHEDULED)
+    is_preempting = gated and said and said.reason == JobReason.PREEMPTING
+    why_unbound = f"the scheduler says: {scheduler_says(job)}" if refused_since else f"{overlooked}."
     pending_job = PendingJob(
         key=job.meta.key,
         uid=job.meta.uid,
@@ -67,9 +69,9 @@ def queue_for_gpus(
         is_binding=placement is not None and not is_waiting,
         refused_since=refused_since,
         is_overlooked=bool(overlooked),
-        why_unbound=f"the scheduler says: {scheduler_says(job)}" if refused_since else f"{overlooked}.",
+        why_unbound=f"Nodes had room for it, but {why_unbound}",
         was_refused=status.learned.refused_shape == job.spec.pod_digest,
-        is_unschedulable=stored.reason_of(JobCondition.SCHEDULED) == JobReason.UNSCHEDULABLE,
+        why_unschedulable=said.message if said and said.reason == JobReason.UNSCHEDULABLE else "",
         refused_by_quota=refused_by_quota,
         gated=gated,
         victims=frozenset(stored.preemption.victims if stored.preemption and is_preempting else ()),
@@ -86,7 +88,7 @@ def why_waiting(status: TrainingJobStatus, job: JobSnapshot, allocation: Allocat
         advice = "It starts when the quota allows. Otherwise raise the quota, or fit spec.resources to it."
         return unscheduled(reason, f"Its pods would have {allocation.shortage}. {advice}", warn=True)
     if allocation.refusal:
-        return unscheduled(reason, f"Nodes had room for it, but {allocation.refusal}", warn=True)
+        return unscheduled(reason, allocation.refusal, warn=True)
     message = f"The job {allocation.shortage}."
     if allocation.preempts:
         return unscheduled(JobReason.SCHEDULING, f"{message} It waits for pods of lower priority to stop.")

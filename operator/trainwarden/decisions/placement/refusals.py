@@ -29,9 +29,9 @@ class Refusal:
 
 def taken_over(job: PendingJob, nodes: Iterable[str], now: float) -> Refusal | None:
     """For a job that an earlier operator had found refused. It reserves only one node, as a probe."""
-    if not (job.was_refused and job.is_unschedulable and job.refused_since is not None):
+    if not (job.was_refused and job.why_unschedulable and job.refused_since is not None):
         return None
-    return Refusal(job.request, job.unbound_pods, frozenset(nodes), job.why_unbound, probe_time=now)
+    return Refusal(job.request, job.unbound_pods, frozenset(nodes), job.why_unschedulable, probe_time=now)
 
 
 def refused_nodes(known: Refusal | None, index: NodeIndex) -> NodeSet:

@@ -110,7 +110,7 @@ class PendingJob:
     is_overlooked: bool = False  # another scheduler or a gate has them, which may never say why they wait
     why_unbound: str = field(default="", compare=False)  # it changes with every pod in the cluster
     was_refused: bool = False  # where we counted room for it, since it last had nodes
-    is_unschedulable: bool = False  # so its status says
+    why_unschedulable: str = ""  # if its status says that it is
     refused_by_quota: bool = False  # admission has refused one of them
     gated: bool = False  # they are kept from the scheduler for a preemption
     victims: frozenset[str] = frozenset()  # the UIDs of the jobs that its status says it preempts
