@@ -84,6 +84,14 @@ def test_a_job_that_is_short_of_cpu_is_not_passed_by_equal_jobs_that_need_less()
         assert allocated(fleet, *jobs)["2"].may_have_pods == passes
 
 
+@pytest.mark.parametrize(
+    "ahead", [[job("1", gpus=4, priority=1, preempts=False)], [job("1", gpus=4), job("2", 2, 2)]]
+)
+def test_a_job_has_no_pods_that_could_pass_one_of_higher_priority_or_one_that_has_none(ahead):
+    fleet = fleet_of([gpu_node("a")], [holding("a", 8)])
+    assert allocated(fleet, *ahead, job("3"))["3"].reason == "WaitingInLine"
+
+
 def test_places_count_only_jobs_that_want_the_same_nodes():
     nodes = [gpu_node("a"), gpu_node("amd", resource="amd.com/gpu")]
     taken = replace(

@@ -1,6 +1,6 @@
 """The nodes that waiting jobs have reserved, whom that keeps waiting, and each job's place in the queue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from trainwarden.api.meta import Key
@@ -24,14 +24,17 @@ class Reservation:
     choice: Choice
     nodes: NodeSet
     prospect: Prospect = Prospect.CERTAIN
-    # It has one pod, which the scheduler tries before any later job's.
+    # It has one pod, which the scheduler tries before those of later jobs of its priority.
     is_one_pod: bool = False
     lacks_only_gpus: bool = True
+    priority: int = 0
 
-    def blocks(self, other: Choice, prospect: Prospect) -> bool:
+    def blocks(self, other: Choice, prospect: Prospect, priority: int) -> bool:
         """Whether pending pods for `other` could take what this job waits for."""
         ours = self.choice
-        if prospect < self.prospect or (self.is_one_pod and self._fits_wherever(other)):
+        if prospect < self.prospect or (
+            self.is_one_pod and priority == self.priority and self._fits_wherever(other)
+        ):
             return False
         if self.nodes & other.group.ready:
             return True
@@ -60,17 +63,22 @@ class Reservations:
             self.held_from_preemptors |= 0 if preempts else new.nodes
         choice = new.choice
         size = choice.requests.get(choice.option.resource) if new.lacks_only_gpus else choice
-        effect = id(choice.group), new.nodes, new.prospect, new.is_one_pod and size
+        effect = id(choice.group), new.nodes, new.prospect, new.is_one_pod and (size, new.priority)
         if effect not in self._seen:
             self._seen.add(effect)
             self._all.append(new)
 
-    def blocker(self, choice: Choice, prospect: Prospect) -> Key | None:
+    def blocker(self, choice: Choice, prospect: Prospect, priority: int) -> Key | None:
         checked = self._checked.get((choice, prospect), 0)
-        while checked < len(self._all) and not self._all[checked].blocks(choice, prospect):
+        while checked < len(self._all) and not self._all[checked].blocks(choice, prospect, priority):
             checked += 1
         self._checked[choice, prospect] = checked
-        return self._all[checked].job if checked < len(self._all) else None
+        if checked == len(self._all):
+            return None
+        found = self._all[checked]
+        if found.is_one_pod and prospect is found.prospect:  # later jobs would pass the one that it blocks
+            self.add(replace(found, is_one_pod=False))
+        return found.job
 
 
 class Positions:

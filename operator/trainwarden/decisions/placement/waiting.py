@@ -40,7 +40,8 @@ class WaitingJobs:
         has_position = nodes and not (wait.is_hopeless or job.uses_kueue)
         position = self.positions.join(nodes) if has_position else None
         is_near = position is not None and position <= EXACT_POSITIONS
-        blocker = None if job.uses_kueue else self.reservations.blocker(choice, wait.prospect)
+        priority = job.request.priority.value
+        blocker = None if job.uses_kueue else self.reservations.blocker(choice, wait.prospect, priority)
         detail = Detail.NODES if is_near or position is None else Detail.NEEDS
         if position and position <= _POSITIONS_TOLD_WHAT_IS_FREE:
             detail = Detail.FREE
@@ -48,7 +49,7 @@ class WaitingJobs:
         if is_near and not blocker and has_gpus(capacity, choice, usable & ~self.reservations.held):
             reason, detail = JobReason.UNSCHEDULABLE, Detail.FREE
         # The scheduler would preempt for some of its workers, though not all could then run.
-        lower = choice.ready & capacity.running_below(job.request.priority.value)
+        lower = choice.ready & capacity.running_below(priority)
         lower = lower if may_preempt(job) and not blocker else 0
         full = choice.ready & ~capacity.now.with_room(choice.requests, choice.ready) if lower else 0
         keep = bool(lower) and not self._is_probing(refusal)  # a probe needs the node that comes free
@@ -84,13 +85,16 @@ class WaitingJobs:
         self, job: PendingJob, wait: Wait, usable: NodeSet, refusal: Refusal | None, *, is_one_pod: bool
     ) -> None:
         choice, capacity, workers = wait.choice, self._capacity, wait.choice.workers
+        reservation = Reservation(
+            job.key, choice, usable, wait.prospect, is_one_pod, priority=job.request.priority.value
+        )
         if wait.is_refused and self._is_probing(refusal):
             usable, workers = choice.ready & ~usable, 1
         elif wait.is_stuck:
             return
         elif wait.prospect is not Prospect.CERTAIN:
             if not job.backing_off:
-                self.reservations.add(Reservation(job.key, choice, usable, wait.prospect, is_one_pod))
+                self.reservations.add(reservation)
             return
         by_room = (nodes for _, nodes in capacity.now.most_free_first(choice.option.resource, usable))
         packing = capacity.later.pack(choice.requests, workers, by_room)
@@ -99,8 +103,9 @@ class WaitingJobs:
             nodes = set_of(packing)
             others = {k: v for k, v in choice.requests.items() if k != choice.option.resource}
             lacks_only_gpus = capacity.now.with_room(others, nodes) == nodes
-            reservation = Reservation(job.key, choice, nodes, Prospect.CERTAIN, is_one_pod, lacks_only_gpus)
-            self.reservations.add(reservation)
+            self.reservations.add(
+                replace(reservation, nodes=nodes, prospect=Prospect.CERTAIN, lacks_only_gpus=lacks_only_gpus)
+            )
 
     def _is_probing(self, refusal: Refusal | None) -> bool:
         return refusal is not None and self._fleet.now >= refusal.probe_time
