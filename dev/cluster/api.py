@@ -91,6 +91,9 @@ class Api:
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace}
         self._unless_absent("DELETE", self._path(kind, name), options)
 
+    def delete_all(self, kind: str) -> None:
+        self.send("DELETE", self._path(kind))
+
     def evict(self, pod: str) -> None:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         self.send("POST", self._path("Pod", pod, "eviction"), eviction)

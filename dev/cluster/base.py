@@ -1,16 +1,18 @@
 """The cluster of the end-to-end tests and the demo: one CUDA node and one ROCm node, with fake GPUs."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from dev.cluster.api import Api, Object, condition
+from dev.cluster.dra import NodeDrivers
 from dev.cluster.kind import Kind
 from dev.cluster.sealed import Sealed
 from dev.cluster.volumes import Provisioner
-from dev.fakes import gpu_nodes
+from dev.fakes import dra_devices, gpu_nodes
 from dev.host import backend, lock
 from dev.host.processes import together
 from dev.host.relay import Relay
@@ -24,28 +26,35 @@ _NODES = {"cuda-1": "CUDA", "rocm-1": "ROCm"}
 
 
 class Node:
-    def __init__(self, machines: Backend, name: str, vendor: str) -> None:
+    def __init__(self, machines: Backend, name: str, vendor: str, state: Path) -> None:
         self.name = name
         self.vendor = vendor
         self.on = True
+        self.drivers = NodeDrivers(machines.api, name, state, functools.partial(machines.run, name))
         self._machines = machines
         self._api = machines.api
-        self._gpus = GPUS_PER_NODE
+        self._gpus: int | None = GPUS_PER_NODE
         labels = self._wait_until_ready()["metadata"]["labels"]
         self._usual_labels = labels | gpu_nodes.LABELS[vendor]
         self.reset()
 
-    def advertise(self, count: int, labels: Mapping[str, str | None] | None = None) -> None:
-        """Offer this many GPUs, and set labels or (with None) remove them."""
+    def advertise(self, count: int | None, labels: Mapping[str, str | None] | None = None) -> None:
+        """Offer this many GPUs as a device plugin would, and set labels. None removes either."""
         self._gpus = count
-        gpus = {gpu_nodes.RESOURCES[self.vendor]: str(count)}
+        gpus = {gpu_nodes.RESOURCES[self.vendor]: None if count is None else str(count)}
         self._api.patch("Node", self.name, {"metadata": {"labels": dict(labels or {})}})
         self._api.patch("Node", self.name, {"status": {"capacity": gpus, "allocatable": gpus}}, "status")
+
+    def use_dra(self, devices: Sequence[dra_devices.Device]) -> None:
+        """Offer these devices, of any vendor, in place of the device plugin's GPUs and labels."""
+        self.advertise(None, dict.fromkeys(gpu_nodes.LABELS[self.vendor]) | dra_devices.node_labels(devices))
+        self.drivers.publish(devices)
 
     def stop(self) -> None:
         """Cut the power. As with a real machine, Kubernetes takes a while to notice."""
         if self.on:
             self.on = False
+            self.drivers.kill()
             self._machines.switch(self.name, on=False)
 
     def start(self) -> None:
@@ -69,11 +78,13 @@ class Node:
 
     def restart_kubelet(self) -> None:
         [kubelet] = self.processes(r"^\S*/kubelet ")
+        self.drivers.kill()
         self._rejoin(lambda: self.signal("KILL", kubelet))
 
     def reset(self) -> None:
         """Undo whatever a test or the operator did to this node."""
         self.start()
+        self.drivers.publish([])
         node = self._api.wait("Node", self.name)
         ours = [key for key in node["metadata"].get("annotations", {}) if key.startswith("trainwarden.dev/")]
         # Kubernetes removes its own taints, once their cause is gone.
@@ -93,6 +104,7 @@ class Node:
         self.on = True
         self._wait_until_ready(last_heartbeat)
         self.advertise(self._gpus)  # a kubelet that starts zeroes resources that have no device plugin
+        self.drivers.publish(self.drivers.devices)
 
     def _wait_until_ready(self, last_heartbeat: str | None = None) -> Object:
         return self._api.wait(
@@ -118,7 +130,9 @@ class Cluster:
         self._stack = stack
         self._loaded: set[str] = set()
         self.load(images.BASE)
-        self.nodes = {name: Node(machines, name, vendor) for name, vendor in _NODES.items()}
+        self.nodes = {name: Node(machines, name, vendor, state) for name, vendor in _NODES.items()}
+        for node in self.nodes.values():
+            stack.callback(node.drivers.kill)
         self.cuda, self.rocm = self.nodes.values()
         self.shared_storage = state / "volumes"  # a hostPath that every node sees
         self._volumes = Provisioner(self.api, self.shared_storage)
@@ -195,6 +209,8 @@ class Cluster:
     def reset(self) -> None:
         for node in self.nodes.values():
             node.reset()
+        if dra_devices.SERVED:
+            self.api.delete_all("DeviceClass")
 
 
 def _backend() -> type[Backend]:

@@ -3,13 +3,13 @@
 import base64
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import trustme
 
 from dev.cluster.api import Api, Object
-from dev.fakes import gpu_nodes
+from dev.fakes import dra_devices, gpu_nodes
 from dev.host import lock
 from dev.host.processes import Command, Process, free_port
 from dev.toolchain import tools
@@ -24,6 +24,9 @@ KUBELET_HEARTBEAT = {
     "nodeStatusUpdateFrequency": "2s",
     "nodeStatusReportFrequency": "5m",
 }
+
+# Off by default in 1.34, and on from 1.36.
+_DRA_GATES = "--feature-gates=DRADeviceTaints=true,DRAExtendedResource=true,DRAPartitionableDevices=true"
 
 
 class Components:
@@ -109,9 +112,9 @@ class Components:
         server.wait_until(api.serves)
         return server
 
-    def start_controllers(self, api: Api, *manager_flags: str) -> None:
+    def start_controllers(self, api: Api, *manager_flags: str, gates: Sequence[str] = ()) -> None:
         client = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        client += ["--kube-api-qps=200", "--kube-api-burst=400"]
+        client += ["--kube-api-qps=200", "--kube-api-burst=400", *gates]
         self.start("kube-scheduler", *client)
         manager = self.start(
             "kube-controller-manager",
@@ -153,20 +156,41 @@ class ControlPlane:
         }
         return self.api.send("POST", "/api/v1/nodes", node)
 
+    def add_dra_node(
+        self, name: str, devices: Sequence[dra_devices.Device], labels: Mapping[str, str] | None = None
+    ) -> Object:
+        """A node with no device plugin."""
+        node = self.add_node(name, None, labels={**dra_devices.node_labels(devices), **(labels or {})})
+        self.publish(node, devices)
+        return node
+
+    def publish(self, node: Object, devices: Sequence[dra_devices.Device], generation: int = 1) -> None:
+        """What the node's DRA drivers and their charts would."""
+        slices = dra_devices.resource_slices(node, devices, generation)
+        for each in [*dra_devices.device_classes(devices), *slices]:
+            self.api.apply(each)
+
     def reset(self) -> None:
         """Remove the nodes, and the pods that no kubelet will confirm as gone."""
         for node in self.api.list("Node"):
             self.api.delete("Node", node["metadata"]["name"])
         for pod in self.api.within("").list("Pod"):
             self.api.within(pod["metadata"]["namespace"]).delete("Pod", pod["metadata"]["name"], grace=0)
+        if dra_devices.SERVED:
+            self.api.delete_all("ResourceSlice")
+            self.api.delete_all("DeviceClass")
 
 
 @contextlib.contextmanager
-def control_plane(*, controllers: bool = True, audited: str = "") -> Iterator[ControlPlane]:
+def control_plane(
+    *, controllers: bool = True, audited: str = "", dra_gates: bool = False
+) -> Iterator[ControlPlane]:
     """A control plane on loopback. It needs neither root nor Docker.
 
     Without `controllers`, it is only etcd and the API server. The requests of the user `audited` are logged.
+    `dra_gates` turns on device taints, extended resources and partitionable devices.
     """
+    gates = [_DRA_GATES] if dra_gates else []
     tools.fetch(*PROGRAMS)
     with lock.exclusive() as state, contextlib.ExitStack() as stack:
         components = Components(state, stack, "127.0.0.1", free_port())
@@ -177,10 +201,12 @@ def control_plane(*, controllers: bool = True, audited: str = "") -> Iterator[Co
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=TaintNodesByCondition",
             *(_audit_flags(audited, plane.audit_log) if audited else ()),
+            # For DeviceTaintRules, without which the scheduler does not start.
+            *([*gates, "--runtime-config=resource.k8s.io/v1alpha3=true"] if gates else ()),
         )
         if controllers:
             # With no kubelets to report in, every node would soon be marked unreachable.
-            components.start_controllers(api, "--controllers=*,-nodelifecycle")
+            components.start_controllers(api, "--controllers=*,-nodelifecycle", gates=gates)
         yield plane
 
 

@@ -1,5 +1,7 @@
 """What a GPU node looks like to Kubernetes once its vendor's device plugin and labeller have run."""
 
+from typing import NamedTuple
+
 RESOURCES = {"CUDA": "nvidia.com/gpu", "ROCm": "amd.com/gpu"}
 
 LABELS = {
@@ -14,3 +16,12 @@ LABELS = {
         "amd.com/gpu.vram": "192G",
     },
 }
+
+
+class ExportedGpu(NamedTuple):
+    """One set of an exporter's series."""
+
+    vendor: str
+    number: int
+    in_use: bool
+    labels: dict[str, str]  # beyond, or in place of, those that every GPU has

@@ -2,14 +2,13 @@
 
 import json
 import threading
-import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
 from dev.cluster.api import Api, Object, condition
-from dev.fakes import gpu_nodes
+from dev.fakes import dra_devices, dra_series, gpu_nodes
 
 _IDLE_WATTS, _WORKING_WATTS = 70, 550
 
@@ -62,6 +61,7 @@ class GpuExporter(Service):
         self._readings: dict[str, tuple[float | None, float | None]] = {}
         self._hidden: set[str] = set()
         self.more: dict[str, Object] = {}  # for a node: its GPUs' metrics, added or in place of the usual
+        self.labels_claims = True  # whether a claimed GPU's series name its pod: KUBERNETES_ENABLE_DRA
         self.scrape_config = {
             "job_name": "gpus",
             "http_sd_configs": [{"url": f"{self.url}/targets", "refresh_interval": "1s"}],
@@ -92,17 +92,30 @@ class GpuExporter(Service):
     def _series(self, node: Object) -> Iterator[str]:
         name = node["metadata"]["name"]
         set_percent, set_watts = self._readings.get(name, (None, None))
+        for gpu in self._gpus(node):
+            percent = (100 if gpu.in_use else 0) if set_percent is None else set_percent
+            watts = (_WORKING_WATTS if percent else _IDLE_WATTS) if set_watts is None else set_watts
+            labels, values = _FORMATS[gpu.vendor](name, gpu.number, percent, watts)
+            if "GPU_I_ID" in gpu.labels:
+                del values["DCGM_FI_DEV_GPU_UTIL"]  # DCGM has none for a MIG device
+            values |= self.more.get(name, {})
+            pairs = ",".join(f'{key}="{value}"' for key, value in (labels | gpu.labels).items())
+            yield from (f"{metric}{{{pairs}}} {value}\n" for metric, value in values.items())
+
+    def _gpus(self, node: Object) -> list[gpu_nodes.ExportedGpu]:
+        name = node["metadata"]["name"]
         pods = self._api.list("Pod", fields=f"spec.nodeName={name},status.phase=Running")
+        gpus = []
         for vendor, resource in gpu_nodes.RESOURCES.items():
             holders = list(_holders(pods, resource))
             for index in range(int(node["status"]["capacity"].get(resource, 0))):
                 holder = holders[index] if index < len(holders) else {}
-                percent = (100 if holder else 0) if set_percent is None else set_percent
-                watts = (_WORKING_WATTS if percent else _IDLE_WATTS) if set_watts is None else set_watts
-                labels, values = _FORMATS[vendor](name, index, percent, watts)
-                values |= self.more.get(name, {})
-                pairs = ",".join(f'{key}="{value}"' for key, value in (labels | holder).items())
-                yield from (f"{metric}{{{pairs}}} {value}\n" for metric, value in values.items())
+                gpus.append(gpu_nodes.ExportedGpu(vendor, index, bool(holder), holder))
+        if gpus or not dra_devices.SERVED:
+            return gpus
+        slices = self._api.list("ResourceSlice", fields=f"spec.nodeName={name}")
+        claims = self._api.list("ResourceClaim") if slices else []
+        return list(dra_series.exported_gpus(slices, claims, pods, self.labels_claims))
 
 
 def _holders(pods: list[Object], resource: str) -> Iterator[dict[str, str]]:
@@ -117,7 +130,7 @@ def _holders(pods: list[Object], resource: str) -> Iterator[dict[str, str]]:
 def _dcgm(node: str, index: int, percent: float, watts: float) -> tuple[Object, Object]:
     labels = {
         "gpu": index,
-        "UUID": f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{node}/{index}')}",
+        "UUID": dra_devices.gpu_uuid(node, index),
         "device": f"nvidia{index}",
         "modelName": "NVIDIA H100 80GB HBM3",
         "Hostname": node,

@@ -6,8 +6,12 @@ import pytest
 
 from dev.cluster import base as clusters
 from dev.cluster.operators import HelmOperator
+from dev.fakes import dra_devices
 from dev.fakes.hardware import PowerWebhook
 from dev.toolchain import images
+from tests.support.dra import NEED_THE_API
+
+collect_ignore_glob = [] if dra_devices.SERVED else NEED_THE_API
 
 
 @pytest.fixture(scope="module")

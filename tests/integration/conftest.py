@@ -6,6 +6,10 @@ import pytest
 
 from dev.cluster import control_plane as control_planes
 from dev.cluster.operators import NAME, LocalOperator, apply_crds, chart_account
+from dev.fakes import dra_devices
+from tests.support.dra import NEED_THE_API
+
+collect_ignore_glob = [] if dra_devices.SERVED else NEED_THE_API
 
 
 @contextlib.contextmanager
