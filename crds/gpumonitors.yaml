@@ -861,7 +861,13 @@ spec:
                   allocatable:
                     additionalProperties:
                       type: number
-                    description: Their resources.
+                    description: Their resources. GPUs that a DRA driver offers are named `resource@product`.
+                    maxProperties: 100
+                    type: object
+                  gpuMemory:
+                    additionalProperties:
+                      type: number
+                    description: The bytes of one such GPU.
                     maxProperties: 100
                     type: object
                 type: object

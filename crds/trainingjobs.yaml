@@ -1235,6 +1235,10 @@ spec:
                       oneNode:
                         description: Whether all workers must share a node, for the sake of a volume.
                         type: boolean
+                      devices:
+                        type: string
+                        description: The GPUs that the pods claim through DRA, as `resource@product`. Unset under
+                          a device plugin.
                     required:
                     - choice
                     type: object

@@ -272,7 +272,7 @@ def test_top_tells_unused_gpus_from_unread_ones():
         ("TrainingJob", "job", 2, 0, 0.75),
     ]
     nodes = [Node(Meta("a"), {"amd.com/gpu": 8}), Node(Meta("cpu"))]
-    [node] = top.describe_nodes(nodes, pods, None, [], readings)
+    [node] = top.describe_nodes(nodes, top.held_on_nodes(pods, {}), None, [], readings)
     assert (node.vendor, node.held_gpus, node.gpus, node.state) == ("ROCm", 7, 8, None)
 
 

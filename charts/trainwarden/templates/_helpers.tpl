@@ -36,6 +36,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, delete]}
 # No delete: a claim is the user's data.
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create]}
+# From these, Kubernetes makes each worker's claim for GPUs that a DRA driver offers.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch, create, delete]}
 # Patch carries commands to workers; delete clears pods off dead nodes.
 - {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}

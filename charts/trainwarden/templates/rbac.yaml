@@ -20,6 +20,8 @@ rules:
   # Nobody is preempted on a node that the preemptor's volumes cannot reach.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # The GPUs that DRA drivers offer, and who holds them.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims], verbs: [list, watch]}
   {{- if not .Values.watchNamespaces }}
   {{- include "trainwarden.jobRules" . | nindent 2 }}
   {{- end }}

@@ -98,6 +98,11 @@ class Accelerator(Model):
     def resource(self) -> str | None:
         return None if self.vendor is Vendor.CPU else self.resource_name or GPU_RESOURCES[self.vendor]
 
+    @property
+    def least_memory(self) -> float | None:
+        """Cards report less than they are sold with: a 16 GB T4 15,360 MiB, a 48 GB L40S 46,068 MiB."""
+        return self.min_memory.bytes * 0.93 if self.min_memory else None
+
 
 class Nfs(Model):
     server: str = Field(min_length=1, max_length=253)

@@ -125,6 +125,8 @@ class Target(Model):
     """Nodes that the pods avoid."""
     one_node: bool = False
     """Whether all workers must share a node, for the sake of a volume."""
+    devices: str | None = None
+    """The GPUs that the pods claim through DRA, as `resource@product`. Unset under a device plugin."""
 
 
 class Placement(Model):

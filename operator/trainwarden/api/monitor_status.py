@@ -104,7 +104,9 @@ class NodeShape(Model):
     )
     """Their taints, as key=value:effect."""
     allocatable: Annotated[dict[str, float], Field(max_length=MAX_SHAPE_ENTRIES)] = Field(default={})
-    """Their resources."""
+    """Their resources. GPUs that a DRA driver offers are named `resource@product`."""
+    gpu_memory: Annotated[dict[str, float], Field(max_length=MAX_SHAPE_ENTRIES)] = Field(default={})
+    """The bytes of one such GPU."""
 
 
 class GPUMonitorStatus(Model):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from trainwarden.api.names import NODES
 from trainwarden.clients.kube import Kube
+from trainwarden.controllers.dra_cache import DraCache
 from trainwarden.controllers.pod_store import PodStore
 from trainwarden.model.cluster import Node
 from trainwarden.model.evidence import Evidence
@@ -46,6 +47,10 @@ class Context:
     pods: PodStore = field(default_factory=PodStore)
     evidence: EvidenceStore = field(default_factory=EvidenceStore)
     job_namespaces: Sequence[str] = ()  # where it serves TrainingJobs; none means all
+
+    @cached_property
+    def dra(self) -> DraCache:
+        return DraCache(self.nodes, self.pods)
 
     @cached_property
     def events(self) -> EventRecorder:

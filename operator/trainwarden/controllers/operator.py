@@ -50,7 +50,8 @@ class Operator:
         self._jobs = JobController(context, settings.pods, settings.address)
         self._monitors = MonitorController(context)
 
-        stores: list[Store[Any]] = [context.nodes, context.pods, *self._jobs.stores, *self._monitors.stores]
+        stores: list[Store[Any]] = [context.nodes, context.pods, *context.dra.stores]
+        stores += [*self._jobs.stores, *self._monitors.stores]
         self.kopf_watches = KopfWatches(watching, [store for store in stores if store.kind.group == GROUP])
         self._informers = [
             Informer(watching, store, namespace)

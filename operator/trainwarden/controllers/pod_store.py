@@ -7,7 +7,9 @@ from typing import NamedTuple
 from trainwarden.api.base import Json
 from trainwarden.api.meta import Key, Meta, interned
 from trainwarden.api.names import JOB_LABEL, PODS
-from trainwarden.model.cluster import HOSTNAME, Pod, anti_affinity_terms, gpus_in, pod_requests
+from trainwarden.api.vendors import vendor_of
+from trainwarden.model.cluster import HOSTNAME, Pod, anti_affinity_terms, pod_requests
+from trainwarden.model.dra import CLASS_RESOURCE_PREFIX
 from trainwarden.model.usage import Lifetime, Usage, lifetime_of
 from trainwarden.runtime.store import Store
 
@@ -73,14 +75,20 @@ class PodStore(Store[Pod]):
 
 def is_worker_or_on_gpus(pod: Pod) -> bool:
     """Such a pod is not in `other_usage`."""
-    return pod.wants_gpus or bool(pod.training_job)
+    return pod.wants_gpus or bool(pod.training_job or pod.device_claims)
+
+
+def _may_be_gpus(request: tuple[str, float]) -> bool:
+    name, amount = request
+    return amount > 0 and (vendor_of(name) is not None or name.startswith(CLASS_RESOURCE_PREFIX))
 
 
 def _parse_relevant_pod(body: Json) -> Pod | None:
     """Our workers, whatever asks for GPUs, and what pools must know of. No selector can pick those out."""
     spec = body["spec"]
     ours = JOB_LABEL in (body["metadata"].get("labels") or {})
-    if ours or spec.get("resourceClaims") or gpus_in(pod_requests(spec)):
+    has_claims = spec.get("resourceClaims") or "extendedResourceClaimStatus" in body.get("status", {})
+    if ours or has_claims or any(map(_may_be_gpus, pod_requests(spec).items())):
         return Pod.from_body(body)
     if not spec.get("nodeName"):
         return None

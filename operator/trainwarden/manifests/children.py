@@ -1,11 +1,12 @@
-"""The objects of a TrainingJob: its Job, Service, checkpoint claim, and Secrets with old attempts' logs."""
+"""The objects of a TrainingJob: its Job, Service, claims, and Secrets with old attempts' logs."""
 
 import base64
 import gzip
 from collections.abc import Mapping
 
 from trainwarden.api.base import Json
-from trainwarden.api.job_spec import Checkpoints
+from trainwarden.api.job_spec import Checkpoints, TrainingJobSpec
+from trainwarden.api.job_status import Placement
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import (
     CLAIMS,
@@ -19,8 +20,11 @@ from trainwarden.api.names import (
     UID_LABEL,
     Kind,
 )
+from trainwarden.manifests.gpu_claim import device_request
 from trainwarden.manifests.pod import JobInputs, child_labels, pod_template
 from trainwarden.model import children
+from trainwarden.model.dra import CLAIM_TEMPLATES
+from trainwarden.model.gpu_types import gpu_type
 
 
 def job(inputs: JobInputs) -> Json:
@@ -40,6 +44,16 @@ def job(inputs: JobInputs) -> Json:
         "template": pod_template(inputs),
     }
     return body
+
+
+def claim_template(owner: Meta, spec: TrainingJobSpec, placement: Placement) -> Json:
+    """Kubernetes makes a claim from it for each pod, and deletes that when the pod ends."""
+    target = placement.target
+    if not (gpus := gpu_type(target.devices or "")):
+        raise ValueError(f"{target.devices} names no type of GPU")
+    request = device_request(gpus, spec.gpus_per_worker, spec.accelerators[target.choice].least_memory)
+    body = _owned(CLAIM_TEMPLATES, placement.job_name, owner)
+    return body | {"spec": {"spec": {"devices": {"requests": [request]}}}}
 
 
 def service(owner: Meta) -> Json:

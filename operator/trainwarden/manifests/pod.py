@@ -11,6 +11,7 @@ from trainwarden.api.names import ATTEMPT_ANNOTATION, JOB_LABEL, JOB_NAME_LABEL,
 from trainwarden.api.vendors import GPU_RESOURCES, Vendor, vendor_of
 from trainwarden.manifests import code
 from trainwarden.manifests.environment import variables
+from trainwarden.manifests.gpu_claim import CLAIM_NAME
 from trainwarden.manifests.injection import with_collector
 from trainwarden.manifests.merge import merged
 from trainwarden.manifests.saving import Run, with_saving
@@ -114,7 +115,7 @@ def _base_pod(inputs: JobInputs) -> Json:
         workingDir=spec.working_dir or (spec.code and spec.code.mount_path),
         env=variables(inputs.owner.name, spec, hosts, gpus, accelerator.env),
         envFrom=spec.env_from,
-        resources=_resources(spec, accelerator),
+        resources=_resources(spec, accelerator, inputs.target),
         volumeMounts=mounts,
     )
     for env in (spec.env, accelerator.env):
@@ -124,6 +125,8 @@ def _base_pod(inputs: JobInputs) -> Json:
     return _omit_empty(
         containers=[trainer],
         volumes=volumes,
+        resourceClaims=inputs.target.devices
+        and [{"name": CLAIM_NAME, "resourceClaimTemplateName": inputs.job_name}],
         nodeSelector=accelerator.node_selector,
         tolerations=_tolerations(accelerator),
         runtimeClassName=runtime_class,
@@ -133,11 +136,13 @@ def _base_pod(inputs: JobInputs) -> Json:
     )
 
 
-def _resources(spec: TrainingJobSpec, accelerator: Accelerator) -> Json:
+def _resources(spec: TrainingJobSpec, accelerator: Accelerator, target: Target) -> Json:
     resources = spec.resources.to_json() if spec.resources else {}
     if named := [name for amounts in resources.values() for name in amounts if vendor_of(name)]:
         raise ValueError(f"spec.resources names {named[0]}; ask for GPUs with spec.gpusPerWorker instead")
-    if accelerator.resource:
+    if target.devices:
+        resources["claims"] = [{"name": CLAIM_NAME}]
+    elif accelerator.resource:
         resources["limits"] = {**resources.get("limits", {}), accelerator.resource: spec.gpus_per_worker}
     return _omit_empty(**resources)
 

@@ -2,17 +2,22 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Self
 
 from trainwarden.api.base import Json, parse_quantity
 from trainwarden.api.meta import MIRROR_ANNOTATION, Meta, interned, optional_time
 from trainwarden.api.names import JOB_LABEL, POWER_ANNOTATION
 from trainwarden.api.vendors import vendor_of
+from trainwarden.model.gpu_types import Gpu, GpuFilter
 
 Resources = Mapping[str, float]
+
+_NO_MEMORY: Resources = MappingProxyType({})
 
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -44,6 +49,8 @@ class Node:
     addresses: tuple[str, ...] = ()
     scheduled_event: str = ""  # on AKS: what the platform is about to do to the machine
     hami_gpus: int = 0  # the physical GPUs that HAMi shares out, advertising each several times
+    devices: tuple[Gpu, ...] = ()  # those of its ResourceSlices, which `allocatable` includes
+    gpu_memory: Resources = field(default_factory=lambda: _NO_MEMORY)  # of one such GPU, by resource
 
     @property
     def name(self) -> str:
@@ -52,6 +59,11 @@ class Node:
     @property
     def gpus(self) -> Resources:
         return gpus_in(self.allocatable)
+
+    @property
+    def installed_gpus(self) -> Resources:
+        """With those that are tainted, and so not offered."""
+        return {**self.gpus, **_by_type(self.devices)}
 
     @property
     def is_scaled_down(self) -> bool:
@@ -97,6 +109,7 @@ class Demand:
     node_selector: Mapping[str, str] = field(default_factory=dict)
     node_terms: tuple[Json, ...] = ()  # required node affinity: one of them must match
     tolerations: tuple[Json, ...] = ()
+    gpu_filters: tuple[tuple[str, GpuFilter], ...] = ()  # the DRA devices that could serve a request
 
     @property
     def gpus(self) -> Resources:
@@ -149,7 +162,12 @@ class Pod:
     node: str = ""
     phase: str = "Pending"
     ip: str = ""
-    claims_devices: bool = False  # through Dynamic Resource Allocation: GPUs, for all we know
+    device_claims: tuple[str, ...] = ()  # its ResourceClaims; "" for one that is not made yet
+    has_extended_claim: bool = False  # the scheduler made one of them, for an extended resource
+    has_unknown_claims: bool = False  # they are for GPUs, for all we know
+    devices: tuple[Gpu, ...] = ()  # the GPUs that its claims hold
+    demand_without_claims: Demand | None = None  # if its claims have added to `demand`
+    has_unhealthy_device: bool = False  # one that it has claimed, as the kubelet reports
     priority: int = 0
     gates: tuple[str, ...] = ()  # they hold it back from the scheduler, as for a queue
     halted: bool = False  # given a deadline that has passed, so the kubelet stops it but keeps it
@@ -193,7 +211,17 @@ class Pod:
     @property
     def wants_gpus(self) -> bool:
         """Holds GPUs, or waits for them."""
-        return not self.finished and (self.claims_devices or bool(self.demand.gpus))
+        return not self.finished and bool(self.has_unknown_claims or self.devices or self.demand.gpus)
+
+    @property
+    def gpus(self) -> Resources:
+        """Unlike its demand, with the devices that it shares with other pods and those that are tainted."""
+        return {**self.demand.gpus, **_by_type(self.devices)} if self.devices else self.demand.gpus
+
+    @property
+    def stated_demand(self) -> Demand:
+        """What its own spec asks for."""
+        return self.demand_without_claims or self.demand
 
     @classmethod
     def from_body(cls, body: Json) -> Self:
@@ -206,7 +234,10 @@ class Pod:
             node=interned(spec.get("nodeName", "")),
             phase=interned(status.get("phase", "Pending")),
             ip=status.get("podIP", ""),
-            claims_devices=bool(spec.get("resourceClaims")),
+            device_claims=(claims := tuple(_device_claims(spec, status))),
+            has_extended_claim="extendedResourceClaimStatus" in status,
+            has_unknown_claims=bool(claims),
+            has_unhealthy_device=bool(claims) and any(map(_reports_unhealthy_claim, containers)),
             priority=spec.get("priority", 0),
             gates=tuple(interned(gate["name"]) for gate in spec.get("schedulingGates") or []),
             halted=spec.get("activeDeadlineSeconds") == 1,
@@ -224,6 +255,28 @@ class Pod:
             host_paths=tuple(_writable_host_paths(spec)),
             anti_affinity=anti_affinity_terms(spec),
         )
+
+
+def _device_claims(spec: Json, status: Json) -> Iterator[str]:
+    made = {each["name"]: each.get("resourceClaimName") for each in status.get("resourceClaimStatuses") or []}
+    for entry in spec.get("resourceClaims") or []:
+        # A status without a name says that no claim was needed.
+        if (name := entry.get("resourceClaimName") or made.get(entry["name"], "")) is not None:
+            yield name
+    if extended := status.get("extendedResourceClaimStatus"):
+        yield extended["resourceClaimName"]
+
+
+def _reports_unhealthy_claim(container: Json) -> bool:
+    return any(
+        claim["name"].startswith("claim:") and device.get("health") == "Unhealthy"
+        for claim in container.get("allocatedResourcesStatus") or []
+        for device in claim.get("resources") or []
+    )
+
+
+def _by_type(devices: tuple[Gpu, ...]) -> Resources:
+    return Counter(gpu.type.name for gpu in devices)
 
 
 def anti_affinity_terms(spec: Json) -> tuple[Json, ...]:

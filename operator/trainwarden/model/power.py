@@ -32,6 +32,7 @@ class PowerState(Model):
     start_failed: bool = False  # at least once since it was turned off
     stop_asked: Time = 0  # the last time that the provider may have been asked to remove it
     gpus: dict[str, float] = Field(default={})  # a node that is down may advertise none
+    gpu_memory: dict[str, float] = Field(default={})  # of one of those, where a DRA driver has said it
     note: str = ""  # for whoever finds the node once the operator is gone
 
     @property

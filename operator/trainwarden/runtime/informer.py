@@ -13,7 +13,7 @@ from trainwarden.api.base import Json
 from trainwarden.clients import deep_json
 from trainwarden.clients.kube import ApiError, Kube, path_of
 from trainwarden.runtime.metrics import WATCH_ERRORS
-from trainwarden.runtime.store import Store
+from trainwarden.runtime.store import OptionalStore, Store
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ WATCH_TIMEOUT = WATCH_SECONDS + 3  # with the retry, a silent watch is replaced 
 CONNECT_TIMEOUT = 5
 LIST_TIMEOUT = 30
 RETRY_SECONDS = 1
+_ABSENT_RETRY_SECONDS = 30
 PAGE_SIZE = 100  # even of the largest objects, a page must arrive within LIST_TIMEOUT
 
 
@@ -91,9 +92,20 @@ class Informer(Watch):
             try:
                 await (self._watch() if self._version else self._list())
             except Exception as error:
-                if isinstance(error, ApiError) and error.status == 410:
+                status = error.status if isinstance(error, ApiError) else 0
+                if status in (403, 404) and isinstance(self.store, OptionalStore):
+                    await self._do_without(self.store)
+                    continue
+                if status == 410:
                     self._version = ""
                 await self.failed(error)
+
+    async def _do_without(self, store: OptionalStore[Any]) -> None:
+        self._version = ""
+        store.set_readable(False)
+        self.synced.set()
+        self.succeeded()
+        await asyncio.sleep(_ABSENT_RETRY_SECONDS)
 
     async def _list(self) -> None:
         uids, version = set(), ""
@@ -109,6 +121,8 @@ class Informer(Watch):
             self.handle("ADDED", body)
         self.store.keep_only(uids, self.namespace, version)
         self._version = version
+        if isinstance(self.store, OptionalStore):
+            self.store.set_readable(True)
         self.synced.set()
 
     async def _watch(self) -> None:

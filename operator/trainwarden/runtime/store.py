@@ -36,6 +36,7 @@ class Store(Generic[R]):
         """
         self.kind, self.labels, self.fields, self.namespaces = kind, labels, fields, namespaces
         self._parse, self._revise = parse, revise
+        self.complete: Callable[[R], R] = lambda parsed: parsed  # adds what other kinds say of an object
         self._objects: dict[Key, R] = {}
         self._listeners: list[Callable[[R | None, R | None], None]] = []
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -85,7 +86,13 @@ class Store(Generic[R]):
         old = self._objects.get(key)
         if meta["uid"] in self._deleted or (old and is_no_older(old.meta.version, meta["resourceVersion"])):
             return
-        self._replace(key, self._revise(body, old) if old and self._revise else self._parse(body))
+        new = self._revise(body, old) if old and self._revise else self._parse(body)
+        self._replace(key, self.complete(new) if new else None)
+
+    def refresh(self, key: Key) -> None:
+        """Completes an object again, after a change of the other kinds."""
+        if (old := self._objects.get(key)) and (new := self.complete(old)) != old:
+            self._replace(key, new)
 
     def remove(self, key: Key, uid: str) -> None:
         self._deleted[uid] = None
@@ -108,6 +115,26 @@ class Store(Generic[R]):
         if old != new:
             for listener in self._listeners:
                 listener(old, new)
+
+
+class OptionalStore(Store[R]):
+    """For a kind that the cluster may not serve, or that we may not be allowed to read."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        parse: Callable[[Json], R | None],
+        on_access: Callable[[], None] = lambda: None,
+        *,
+        labels: str = "",
+        namespaces: Sequence[str] = (),
+    ) -> None:
+        super().__init__(kind, parse, labels=labels, namespaces=namespaces)
+        self.is_readable, self._on_access = False, on_access
+
+    def set_readable(self, is_readable: bool) -> None:
+        self.is_readable = is_readable
+        self._on_access()
 
 
 def is_no_older(version: str, other: str) -> bool:

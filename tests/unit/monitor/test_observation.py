@@ -218,7 +218,7 @@ def test_queried_progress_is_a_change_and_quiet_time_needs_answers():
         (holder("pod", annotations={"kubernetes.io/config.mirror": "1"}), False),
         (holder("gpu-reservation-a-x"), False),
         (holder("pod", phase="Pending"), False),
-        (holder("pod", 0, claims_devices=True), False),
+        (holder("pod", 0, device_claims=("",), has_unknown_claims=True), False),
     ],
 )
 def test_which_pods_are_reclaimed(pod, reclaimed):

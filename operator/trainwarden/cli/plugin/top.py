@@ -12,14 +12,17 @@ from trainwarden.api.monitor_spec import Idle
 from trainwarden.api.names import PODS, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.api.vendors import vendor_of
-from trainwarden.cli.plugin import gpu_readings
+from trainwarden.cli.plugin import dra, gpu_readings
+from trainwarden.cli.plugin.dra import DraObjects
 from trainwarden.cli.plugin.gpu_readings import Gpu, OperatorReadings, mean_of, total_of, values_of
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.status import from_status
 from trainwarden.clients.kube import ApiError
-from trainwarden.decisions.monitor.devices import gpu_count
-from trainwarden.decisions.placement.hardware import model_labels
+from trainwarden.decisions.dra import claims_by_node
+from trainwarden.decisions.monitor.devices import gpu_count, held_gpus
+from trainwarden.decisions.placement.hardware import models_of
 from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.dra import ResourceClaim
 from trainwarden.model.power import power_state_of
 
 UNUSED_BELOW = Idle().below_percent / 100
@@ -74,8 +77,7 @@ async def gather(session: Session, namespace: str | None) -> FleetReport:
     """`namespace` is "" for all, and None for all if the user may, or else their own."""
     everyones: list[Pod] | None = None  # a node's GPUs are held from any namespace, so -n needs these too
     try:
-        everyones = await _gpu_pods(session, "")
-        pods = [pod for pod in everyones if not namespace or pod.meta.namespace == namespace]
+        pods = everyones = await _gpu_pods(session, "")
     except ApiError as error:
         if namespace == "" or error.status != 403:
             raise
@@ -85,6 +87,17 @@ async def gather(session: Session, namespace: str | None) -> FleetReport:
     nodes, monitors, jobs, readings = [], [], [], OperatorReadings()
     with session.best_effort("nodes"):
         nodes = await session.nodes()
+    objects = DraObjects(None, None, None)
+    with session.best_effort("GPUs offered through DRA"):
+        objects = await dra.read(session, namespace or "" if everyones is None else "")
+    nodes = objects.nodes(nodes)
+    pods = [pod for pod in objects.pods(pods, nodes) if pod.gpus]
+    if objects.claims is None and any(node.devices for node in nodes):
+        session.unread.append("who holds the GPUs offered through DRA: you may not list ResourceClaims")
+    held = None if everyones is None else held_on_nodes(pods, objects.claims_on)
+    pods = [pod for pod in pods if not namespace or pod.meta.namespace == namespace]
+    its_claims = claims_by_node(each for each in objects.claims or () if each.meta.namespace == namespace)
+    held_in_namespace = held_on_nodes(pods, its_claims) if namespace else None
     with session.best_effort("GPUMonitors"):
         monitors = await session.monitors()
         if not monitors:
@@ -94,7 +107,7 @@ async def gather(session: Session, namespace: str | None) -> FleetReport:
     with session.best_effort("GPU readings"):
         readings = await gpu_readings.read(session)
     return FleetReport(
-        nodes=describe_nodes(nodes, everyones, pods if namespace else None, monitors, readings),
+        nodes=describe_nodes(nodes, held, held_in_namespace, monitors, readings),
         holders=describe_holders(pods, jobs, readings),
         holders_namespace=namespace or None,
         idle_gpu_hours=sum(each.status.idle_gpu_hours for each in monitors) if monitors else None,
@@ -104,7 +117,7 @@ async def gather(session: Session, namespace: str | None) -> FleetReport:
 
 async def _gpu_pods(session: Session, namespace: str) -> list[Pod]:
     pods = (Pod.from_body(body) async for body in session.kube.list(PODS, namespace, fields=_UNFINISHED))
-    return [pod async for pod in pods if pod.node and pod.demand.gpus]
+    return [pod async for pod in pods if pod.node and pod.wants_gpus]
 
 
 def _usage(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
@@ -117,40 +130,39 @@ def _usage(gpus: Sequence[Gpu]) -> Mapping[str, float | None]:
     }
 
 
-def _held_on_nodes(pods: Sequence[Pod] | None) -> Counter[str]:
-    held: Counter[str] = Counter()
-    for pod in pods or ():
-        held[pod.node] += gpu_count(pod.demand.gpus)
+def held_on_nodes(pods: Sequence[Pod], claims: Mapping[str, Sequence[ResourceClaim]]) -> Counter[str]:
+    held = Counter({node: held_gpus((), its) for node, its in claims.items()})
+    for pod in pods:
+        held[pod.node] += held_gpus([pod], ())
     return held
 
 
 def describe_nodes(
     nodes: Sequence[Node],
-    pods: Sequence[Pod] | None,
-    namespace_pods: Sequence[Pod] | None,
+    held: Counter[str] | None,
+    held_in_namespace: Counter[str] | None,
     monitors: Sequence[GPUMonitor],
     readings: OperatorReadings,
 ) -> list[GpuNode]:
-    """`pods` are those of all namespaces, and `namespace_pods` those of the one asked about, if known."""
+    """The GPUs held on each node are those of all namespaces and of the one asked about, if known."""
     reports = {report.name: report for each in monitors for report in each.status.nodes}
     faults = {fault.node: fault.message for each in monitors for fault in each.status.faults}
-    held, held_in_namespace = _held_on_nodes(pods), _held_on_nodes(namespace_pods)
     read: dict[str, list[Gpu]] = {}
     for gpu in readings.gpus:
         read.setdefault(gpu.node, []).append(gpu)
     described = []
     for node in nodes:
         power, report = power_state_of(node), reports.get(node.name)
-        if not (gpus := node.gpus or (power.gpus if power else {})):
+        if not (gpus := node.installed_gpus or (power.gpus if power else {})):
             continue
         vendor = vendor_of(next(iter(gpus)))
         fields = {
             "name": node.name,
             "vendor": vendor,
-            "model": next(iter(model_labels(node.meta.labels, vendor).values()), None) if vendor else None,
+            "model": " and ".join(models_of(node, gpus)) or None,
             "gpus": gpu_count(gpus),
-            "held_gpus": None if pods is None else held[node.name],
-            "held_in_namespace": None if namespace_pods is None else held_in_namespace[node.name],
+            "held_gpus": None if held is None else held[node.name],
+            "held_in_namespace": None if held_in_namespace is None else held_in_namespace[node.name],
             "state": report.state if report else readings.node_states.get(node.name),
             "since": report and report.since,
             "reason": report and report.reason,
@@ -181,7 +193,7 @@ def describe_holders(
             "diagnosis": diagnosis and diagnosis.cause,
             "goodput_percent": goodput and goodput.percent,
             "lost_gpu_hours": goodput and goodput.lost_gpu_hours,
-            "gpus": sum(gpu_count(pod.demand.gpus) for pod in members),
+            "gpus": sum(gpu_count(pod.gpus) for pod in members),
             "nodes": sorted({pod.node for pod in members}),
             "created": report.created if report else min(pod.meta.created for pod in members),
             **_usage([gpu for pod in members for gpu in read.get(pod.meta.key, ())]),

@@ -18,10 +18,11 @@ from trainwarden.decisions.job.prerequisites import claim_names
 from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.model.children import Claim, Job, Service, WarningEvent, label_value
 from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.dra import CLAIM_TEMPLATES, ClaimTemplate
 from trainwarden.model.evidence import Evidence
 from trainwarden.model.policies import LimitRange, PriorityClass, Quota, Volume
 from trainwarden.protocol import commands, delivery
-from trainwarden.runtime.store import CachedObject, R, Store
+from trainwarden.runtime.store import CachedObject, OptionalStore, R, Store
 
 _UNDER_WAY = (Phase.STARTING, Phase.RUNNING, Phase.RESTARTING)
 _OUR_ANNOTATIONS = (commands.ANNOTATION, delivery.DIGEST_ANNOTATION)
@@ -30,6 +31,7 @@ _OUR_ANNOTATIONS = (commands.ANNOTATION, delivery.DIGEST_ANNOTATION)
 class JobCache:
     def __init__(self, context: Context, requeue: Callable[[Key], None]) -> None:
         self.pods, self.nodes, self.evidence = context.pods, context.nodes, context.evidence
+        self.dra = context.dra
         served = context.job_namespaces
         self.training_jobs = Store(
             names.TRAINING_JOBS, parse_training_job, revise=parse_training_job, namespaces=served
@@ -37,6 +39,9 @@ class JobCache:
         self.jobs = Store(names.JOBS, Job.from_body, labels=JOB_LABEL, namespaces=served)
         self.services = Store(names.SERVICES, Service.from_body, labels=JOB_LABEL, namespaces=served)
         self.claims = Store(names.CLAIMS, Claim.from_body, namespaces=served)
+        self.claim_templates = OptionalStore(
+            CLAIM_TEMPLATES, ClaimTemplate.from_body, labels=JOB_LABEL, namespaces=served
+        )
         self.warnings = Store(names.EVENTS, WarningEvent.from_body, fields="type=Warning", namespaces=served)
         self.quotas = Store(names.QUOTAS, Quota.from_body, namespaces=served)
         self.limit_ranges = Store(names.LIMIT_RANGES, LimitRange.from_body, namespaces=served)
@@ -44,13 +49,16 @@ class JobCache:
         self.volumes = Store(names.VOLUMES, Volume.from_body)
         self.stores: list[Store[Any]] = [
             *(self.training_jobs, self.jobs, self.services, self.claims, self.warnings),
-            *(self.quotas, self.limit_ranges, self.priority_classes, self.volumes),
+            *(self.quotas, self.limit_ranges, self.priority_classes, self.volumes, self.claim_templates),
         ]
 
         self._by_uid = self.training_jobs.index(lambda job: job.meta.uid)
         self._downstream_of = self.training_jobs.multi_index(_upstream_keys)
         self._naming_claim = self.training_jobs.multi_index(_claim_keys)
         self.jobs_of = self.jobs.index(lambda job: job.meta.owner and job.meta.owner.uid)
+        self.claim_templates_of = self.claim_templates.index(
+            lambda each: each.meta.owner and (each.meta.namespace, each.meta.owner.uid)
+        )
         self.pods_of = self.pods.index(lambda pod: pod.meta.labels.get(UID_LABEL))
         self._pods_by_label = self.pods.index(_namespace_and_job_label)
         self._by_label = self.training_jobs.index(
@@ -69,7 +77,7 @@ class JobCache:
 
         self._requeue = requeue
         self.training_jobs.subscribe(self._training_job_changed)
-        for store in (self.jobs, self.services):
+        for store in (self.jobs, self.services, self.claim_templates):
             store.subscribe(self._requeue_owners)
         self.pods.subscribe(self._pod_changed)
         self.claims.subscribe(lambda old, new: self._requeue_users_of(_either(old, new).meta))

@@ -64,6 +64,8 @@ class Executor:
                 await self._create(self.cache.claims, claim)
             case actions.CreateService():
                 await self._create(self.cache.services, manifests.service(job.meta))
+            case actions.CreateClaimTemplate(placement):
+                await self._create_template(job, placement)
             case actions.CreateJob(placement):
                 await self._create(self.cache.jobs, self._job_manifest(job, status, placement))
             case actions.SetJobAttempt(batch_job, attempt):
@@ -122,6 +124,13 @@ class Executor:
             if not store.would_watch(existing):
                 raise ChildRejected(f"{store.kind.name} {name} {NOT_OURS}") from error
             store.put(existing)
+
+    async def _create_template(self, job: JobSnapshot, placement: Placement) -> None:
+        """No Job may be made with the template of a deleted TrainingJob of the same name."""
+        templates = self.cache.claim_templates
+        await self._create(templates, manifests.claim_template(job.meta, job.spec, placement))
+        if (found := templates.get((job.meta.namespace, placement.job_name))) and not job.owns(found.meta):
+            raise ChildRejected(f"{templates.kind.name} {placement.job_name} {NOT_OURS}")
 
     async def _patch(self, store: Store[Any], meta: Meta, **patch: Json) -> None:
         patch["metadata"] = {**patch.get("metadata", {}), "uid": meta.uid}

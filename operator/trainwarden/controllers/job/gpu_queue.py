@@ -10,6 +10,7 @@ from collections.abc import Callable
 from trainwarden.api.meta import Key
 from trainwarden.controllers.job.cache import JobCache
 from trainwarden.controllers.pod_store import is_worker_or_on_gpus
+from trainwarden.decisions.dra import held_apart
 from trainwarden.decisions.job.signals import fresh
 from trainwarden.decisions.placement.fleet import Fleet
 from trainwarden.decisions.placement.groups import NodeFinder
@@ -27,6 +28,8 @@ _SLICE_SECONDS = 0.005
 _OTHER_PODS_DELAY = 2
 # For how long a quota may go on counting a pod that has ended.
 _QUOTA_LAG = 10
+# A device's health is reported only while a pod holds it, so its node is avoided for this long afterwards.
+_UNHEALTHY_SECONDS = 1800
 
 
 class GpuQueue:
@@ -40,10 +43,12 @@ class GpuQueue:
         self._kept_waiting: set[Key] | None = None  # during a round: jobs whose answer was held back
         self._finder: tuple[object, NodeFinder] | None = None
         self._just_ended: deque[tuple[float, Pod]] = deque()
+        self._unhealthy_until: dict[str, float] = {}  # by node
         self._stale = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         for store in (cache.nodes, cache.quotas, cache.limit_ranges, cache.volumes, cache.evidence):
             store.subscribe(lambda *_: self._stale.set())
+        cache.dra.subscribe(lambda _: self._stale.set())
         cache.pods.subscribe(self._pod_changed)
         cache.pods.on_other_usage = lambda: self._run_within(_OTHER_PODS_DELAY)
 
@@ -119,6 +124,10 @@ class GpuQueue:
             pods=list(filter(is_worker_or_on_gpus, cache.pods)),
             just_ended=[pod for _, pod in self._just_ended],
             other_usage=list(cache.pods.other_usage.values()),
+            shared_claims={
+                node: held_apart(claims, cache.nodes.get(("", node)))
+                for node, claims in cache.dra.shared_claims_by_node().items()
+            },
             jobs={(job.meta.namespace, job.meta.uid): job for job in cache.training_jobs},
             quotas=list(cache.quotas),
             limit_ranges=list(cache.limit_ranges),
@@ -133,9 +142,16 @@ class GpuQueue:
         nodes = sorted(self._cache.nodes, key=lambda node: node.name)
         possible = [node for each in evidence for node in each.possible_nodes]
         faulty = {node for each in evidence for node in each.faulty_nodes}
-        if not self._finder or self._finder[0] != (nodes, possible, faulty):
-            self._finder = (nodes, possible, faulty), NodeFinder(nodes, possible, faulty)
+        inputs = nodes, possible, faulty | self._with_unhealthy_devices(now), self._cache.dra.classes
+        if not self._finder or self._finder[0] != inputs:
+            self._finder = inputs, NodeFinder(*inputs)
         return self._finder[1]
+
+    def _with_unhealthy_devices(self, now: float) -> set[str]:
+        self._unhealthy_until = {node: until for node, until in self._unhealthy_until.items() if until > now}
+        if self._unhealthy_until:
+            self._run_within(min(self._unhealthy_until.values()) - now)
+        return {*self._unhealthy_until, *(pod.node for pod in self._cache.pods if _has_unhealthy_gpu(pod))}
 
     def _run_within(self, seconds: float) -> None:
         if not self._pending:
@@ -154,6 +170,8 @@ class GpuQueue:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and _occupies(old) and not _occupies(new):
             self._just_ended.append((time.monotonic() + _QUOTA_LAG, old))
+        if old and _has_unhealthy_gpu(old) and not _occupies(new):
+            self._unhealthy_until[old.node] = time.time() + _UNHEALTHY_SECONDS
         if _occupies(old) != _occupies(new):
             self._stale.set()
 
@@ -181,7 +199,11 @@ def _asks_the_same(job: PendingJob | None, other: PendingJob | None) -> bool:
     return job is not None and other is not None and (job.uid, job.request) == (other.uid, other.request)
 
 
-def _occupies(pod: Pod | None) -> tuple[str, bool] | None:
+def _has_unhealthy_gpu(pod: Pod) -> bool:
+    return pod.has_unhealthy_device and bool(pod.devices) and not pod.finished
+
+
+def _occupies(pod: Pod | None) -> tuple[object, ...] | None:
     if not (pod and pod.node and not pod.finished and is_worker_or_on_gpus(pod)):
         return None
-    return pod.node, pod.meta.deleted is None
+    return pod.node, pod.meta.deleted is None, pod.devices, pod.has_unhealthy_device

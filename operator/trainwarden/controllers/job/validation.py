@@ -69,7 +69,9 @@ def as_admitted(
     pod = next((worker.pod for worker in workers if worker.pod and not worker.pod.node), None)
     if not (pod and placement and known.options) or placement.queue or placement.shape != known.pod_digest:
         return known
-    option, real = known.options[placement.target.choice], pod.demand
+    option, real = known.options[placement.target.choice], pod.stated_demand
+    if placement.target.devices:  # an option states its GPUs as for a device plugin
+        real = replace(real, requests={**real.requests, **option.demand.gpus})
     if (real.requests, real.node_selector) == (option.demand.requests, option.demand.node_selector):
         return known
     admitted = replace(option, demand=replace(real, node_terms=option.demand.node_terms))

@@ -54,6 +54,7 @@ class MonitorController:
         self._cache.monitors.subscribe(self._monitor_changed)
         context.nodes.subscribe(self._node_changed)
         context.pods.subscribe(self._pod_changed)
+        context.dra.subscribe(self._claims_changed)
 
     async def run(self) -> None:
         self._cache.watched_since = time.time()
@@ -92,6 +93,11 @@ class MonitorController:
             reconciler.local_data.track(old, new)
             if any(pod and pod.meta.uid in reconciler.local_data.pending for pod in (old, new)):
                 self.queue.add(("", name))
+
+    def _claims_changed(self, node: str) -> None:
+        if self._context.nodes.get(("", node)):
+            self._cache.pod_changes[node] = time.time()
+        self._queue_pools()
 
     def _round_ended(self, name: str) -> None:
         """Jobs get their evidence at once, even while the reconciler waits for the pool's provider."""

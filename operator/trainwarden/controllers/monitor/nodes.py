@@ -1,6 +1,7 @@
 """What is read from, and done to, the nodes that a pool turns off."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trainwarden.api.base import Json
 from trainwarden.api.monitor_reasons import ActionReason
@@ -16,12 +17,14 @@ _VOLUMES = Kind("", "v1", "persistentvolumes", "PersistentVolume", namespaced=Fa
 _LONGHORN_REPLICAS = Kind("longhorn.io", "v1beta2", "replicas", "Replica")
 
 
-async def list_node(kube: Kube, node: str, *, with_storage: bool) -> NodeContents:
+async def list_node(context: Context, node: str, *, with_storage: bool) -> NodeContents:
+    kube = context.kube
     volumes = await list_volumes(kube) if with_storage else ()
     replicas = await _storage_replicas(kube, node) if with_storage else 0
     # Last, so that it is as fresh as can be when it is acted on.
     pods = [NodePod.from_body(body) async for body in kube.list(PODS, fields=f"spec.nodeName={node}")]
-    return NodeContents(tuple(pods), volumes, replicas)
+    with_claims = (replace(each, pod=context.dra.with_claims(each.pod)) for each in pods)
+    return NodeContents(tuple(with_claims), volumes, replicas)
 
 
 async def list_volumes(kube: Kube) -> tuple[PersistentVolume, ...]:

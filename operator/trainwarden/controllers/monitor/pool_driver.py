@@ -183,7 +183,7 @@ class PoolDriver:
 
     async def _list_node(self, step: steps.ListNode) -> None:
         # The first node that is listed is the one that may go; the others are where its pods might.
-        contents = await list_node(self.context.kube, step.node, with_storage=not self._node_contents)
+        contents = await list_node(self.context, step.node, with_storage=not self._node_contents)
         self._node_contents[step.node] = contents
         snapshot, node = self.snapshot(), self.context.nodes.get(("", step.node))
         if not (step.ask_provider and snapshot and node):

@@ -48,6 +48,7 @@ class PoolSnapshotReader:
             now=time.time(),
             cluster=list(cache.context.nodes),
             pods=list(cache.context.pods),
+            claims=cache.context.dra.claims_by_node(),
             observation=self.subscription.latest,
             watched_since=cache.watched_since,
             pod_changes=cache.pod_changes,

@@ -74,6 +74,11 @@ class CreateJob:
 
 
 @dataclass(frozen=True)
+class CreateClaimTemplate:
+    placement: Placement  # one whose pods claim their GPUs
+
+
+@dataclass(frozen=True)
 class SetJobAttempt:
     batch_job: Meta  # a suspended one, whose next pods belong to a later attempt
     attempt: int
@@ -114,7 +119,7 @@ class RequeueAt:
     deadline: float  # ignored if it has passed, or is infinite
 
 
-Create = CreateClaim | CreateService | CreateJob
+Create = CreateClaim | CreateService | CreateClaimTemplate | CreateJob
 Change = WorkerCommand | TerminatePod | RemoveGate | SetJobAttempt | DeleteObject
 ControllerAction = SetCondition | Event | ReadFailureDetails | QueueForGpus | RequeueAfter | RequeueAt
 Action = KeepLogs | Change | Create | ControllerAction

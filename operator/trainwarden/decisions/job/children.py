@@ -14,6 +14,7 @@ from trainwarden.decisions.job.prerequisites import NOT_OURS, creation_refused
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.model.children import Job, claim_name
 from trainwarden.model.cluster import Node, Pod
+from trainwarden.model.dra import CLAIM_TEMPLATES
 
 _LONGEST_GENERATED_PREFIX = 58
 
@@ -52,7 +53,7 @@ def sync_children(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
     if any(w.pod and w.pod.node and not w.pod.finished and not w.has_ready_node for w in job.old_workers):
         status = with_stray_pods(status, job)
     current, checkpoints = _current_job(status, job), job.spec.checkpoints
-    decision = Decision(status, [*_delete_old(job, current)])
+    decision = Decision(status, [*_delete_old(job, current), *_delete_templates(job, status.placement)])
     if checkpoints and checkpoints.size and claim_name(job.meta.name) not in job.claims:
         decision = decision.plus(actions.CreateClaim(checkpoints))
     if current and current.suspended and current.attempt != str(status.attempt):
@@ -77,14 +78,17 @@ def _create_missing(status: TrainingJobStatus, job: JobSnapshot, placement: Plac
             taken = unscheduled(JobReason.NAME_TAKEN, message, warn=not is_going)
             return Decision(status, [taken, actions.QueueForGpus(None), actions.RequeueAfter(retry)])
     # The Service comes first, so that the workers' names resolve as soon as they have addresses.
-    service = [] if job.service else [actions.CreateService()]
+    first: list[Action] = [] if job.service else [actions.CreateService()]
+    has_template = any(each.meta.name == placement.job_name for each in job.claim_templates)
+    if placement.target.devices and not has_template and placement.shape == job.spec.pod_digest:
+        first.append(actions.CreateClaimTemplate(placement))
     if job.batch_job:
-        return Decision(status, service)
+        return Decision(status, first)
     if job.now < (deadline := old_pods_deadline(job)):
-        return Decision(status, [*service, RequeueAt(deadline)])
+        return Decision(status, [*first, RequeueAt(deadline)])
     if any(worker.pod and not worker.pod.finished for worker in job.old_workers):
         status = with_stray_pods(status, job)
-    return Decision(status, [*service, actions.CreateJob(placement)])
+    return Decision(status, [*first, actions.CreateJob(placement)])
 
 
 def _clean_up(status: TrainingJobStatus, job: JobSnapshot, expiry: float) -> Decision:
@@ -92,13 +96,20 @@ def _clean_up(status: TrainingJobStatus, job: JobSnapshot, expiry: float) -> Dec
     if status.placement and (job.now >= expiry or (job.batch_job and job.batch_job.suspended)):
         status = without_job(status)
     current = _current_job(status, job)
-    steps = [*_delete_old(job, current), *([RequeueAt(expiry)] if status.placement else [])]
+    steps = [*_delete_old(job, current), *_delete_templates(job, None)]
+    steps += [RequeueAt(expiry)] if status.placement else []
     for pod in (worker.pod for worker in job.workers if current and worker.pod):
         if not pod.finished and not pod.meta.deleted and not (pod.node and pod.halted):
             steps.append(actions.TerminatePod(pod.meta) if pod.node else DeleteObject(PODS, pod.meta))
     if not current and job.service and job.owns(job.service.meta):
         steps.append(DeleteObject(SERVICES, job.service.meta))
     return Decision(status, steps)
+
+
+def _delete_templates(job: JobSnapshot, keep: Placement | None) -> Iterator[Action]:
+    for template in job.claim_templates:
+        if not (template.meta.deleted or (keep and template.meta.name == keep.job_name)):
+            yield DeleteObject(CLAIM_TEMPLATES, template.meta)
 
 
 def _delete_old(job: JobSnapshot, current: Job | None) -> Iterator[Action]:

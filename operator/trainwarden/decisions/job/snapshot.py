@@ -11,6 +11,7 @@ from trainwarden.decisions.job.refresh import REFRESH_SECONDS
 from trainwarden.decisions.placement.requests import Allocation, Eviction, Option
 from trainwarden.model.children import Claim, Job, Service, WarningEvent
 from trainwarden.model.cluster import Container, Node, Pod
+from trainwarden.model.dra import ClaimTemplate
 from trainwarden.model.evidence import Evidence
 from trainwarden.model.policies import PriorityClass
 from trainwarden.protocol.layout import COLLECTOR, TRAINER
@@ -81,6 +82,7 @@ class JobSnapshot:
     batch_job: Job | None = None  # whatever Job has the name in `status.placement`, ours or not
     old_jobs: Sequence[Job] = ()
     service: Service | None = None
+    claim_templates: Sequence[ClaimTemplate] = ()  # all that it owns
     workers: Sequence[Worker] = ()  # by index, for the present placement
     old_workers: Sequence[Worker] = ()  # pods of earlier Jobs
     deleted_pods: Sequence[Pod] = ()  # since the last pass, as they were last seen

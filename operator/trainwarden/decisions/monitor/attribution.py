@@ -1,5 +1,6 @@
 """Which node, GPU and pod a series is about."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,8 +43,7 @@ def device_of(labels: Labels, exporter: Exporter) -> Device | None:
         part = "" if labels.get(exporter.mode_label, "").lower() in WHOLE_MODES else part or "0"
     elif labels.get("gpu_compute_partition_type", "other").lower() in WHOLE_MODES:
         part = ""
-    # NVIDIA's exporters differ only in this prefix, so two of them on one node describe the same GPUs.
-    return Device(card.lower().removeprefix("gpu-")[:96], part[:16])
+    return Device(_card(card), part[:16])
 
 
 def _first(labels: Labels, names: Iterable[str]) -> str:
@@ -77,7 +77,9 @@ class Locator:
         known = list(nodes)
         self._nodes = unambiguous((alias.lower(), node.name) for node in known for alias in _aliases(node))
         self._nodes.update((node.name, node.name) for node in known)
-        self._holders = {pod.meta.key: pod.node for pod in pods if pod.node and pod.wants_gpus}
+        holders = [pod for pod in pods if pod.node and pod.wants_gpus]
+        self._holders = {pod.meta.key: pod.node for pod in holders}
+        self._claimants = _claimants(known, holders)
         self._other_pods = other_pods
         self._node_label = (label or "").lower()
 
@@ -98,15 +100,33 @@ class Locator:
         node = instance.node or self._other_pods.get(pod, "")
         return Location(node, False, instance.unknown if node else (*instance.unknown, host, pod))
 
-    def holder(self, labels: Labels, node: str) -> Key | None:
+    def holders(self, labels: Labels, node: str, device: Device) -> list[Key]:
         """A pod label may well name the exporter, so only a pod that holds GPUs there is believed."""
-        return next((key for key in _pods_named(labels) if self._holders.get(key) == node), None)
+        profile = labels.get("gpu_i_profile", device.part) if device.part else ""
+        claimants = self._claimants.get((node, device.card, profile))
+        return claimants or [key for key in _pods_named(labels) if self._holders.get(key) == node][:1]
 
     def _by_address(self, address: str) -> Location:
         has_port = address.count(":") == 1 or "]:" in address
         host = address.rpartition(":")[0].strip("[]") if has_port else address
         node = self._nodes.get(host.lower()) or self._other_pods.get(host, "")
         return Location(node, unknown=() if node else (host,))
+
+
+def _claimants(nodes: Iterable[Node], pods: Iterable[Pod]) -> dict[tuple[str, str, str], list[Key]]:
+    """By node, card and MIG profile. That does not tell two slices of one profile on one card apart."""
+    alike = Counter((n.name, gpu.card, gpu.type.profile) for n in nodes for gpu in n.devices if gpu.card)
+    found: dict[tuple[str, str, str], list[Key]] = {}
+    for pod in pods:
+        for (card, profile), held in Counter((gpu.card, gpu.type.profile) for gpu in pod.devices).items():
+            if held == alike[pod.node, card, profile]:
+                found.setdefault((pod.node, _card(card), profile), []).append(pod.meta.key)
+    return found
+
+
+def _card(name: str) -> str:
+    """NVIDIA's exporters differ only in this prefix, so two of them on one node describe the same GPUs."""
+    return name.lower().removeprefix("gpu-")[:96]
 
 
 def _pods_named(labels: Labels) -> list[Key]:

@@ -1,9 +1,12 @@
 """How many GPUs and slices a node has, by its resources and labels."""
 
 import math
+from collections.abc import Iterable
 
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
-from trainwarden.model.cluster import Node, Resources
+from trainwarden.model.cluster import Node, Pod, Resources
+from trainwarden.model.dra import ResourceClaim
+from trainwarden.model.gpu_types import without_dra
 
 _SHARING_LABELS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
 
@@ -17,7 +20,7 @@ def sharers(node: Node) -> int:
 
 def expected_devices(node: Node) -> tuple[int, int]:
     """The node's whole GPUs and its slices."""
-    labels, gpus = node.meta.labels, node.gpus
+    labels, gpus = node.meta.labels, node.installed_gpus
     slices = sum(count for name, count in gpus.items() if is_slice(name))
     whole = math.ceil((sum(gpus.values()) - slices) / sharers(node))
     if not slices:  # the label also counts a GPU that the device plugin has withdrawn
@@ -47,3 +50,9 @@ def _number(node: Node, label: str) -> int:
 
 def gpu_count(gpus: Resources) -> int:
     return round(sum(gpus.values()))
+
+
+def held_gpus(pods: Iterable[Pod], claims: Iterable[ResourceClaim]) -> int:
+    """Of one node. A device counts once, however many pods share it."""
+    devices = {device for claim in claims for device in claim.devices}
+    return len(devices) + sum(gpu_count(without_dra(pod.demand.gpus)) for pod in pods)

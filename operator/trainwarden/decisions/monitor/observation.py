@@ -180,7 +180,7 @@ def _pod_use(
         fault_persists=any(persists(fault, use, now) for fault in blamed),
         fault_may_be_transient=worst is not None and may_pass(worst),
     )
-    if not gpus or len(gpus) > gpu_count(pod.demand.gpus):  # some of them may be another pod's
+    if not gpus or len(gpus) > gpu_count(pod.gpus):  # some of them may be another pod's
         return PodUse(old.uid, old.since, evidence if gpus or blamed else None, blamed)
     readings = sorted((gpu.reading for gpu in gpus), key=lambda reading: reading.device.name)
     rounds = (*old.utilization, (now, tuple(reading.utilization or 0 for reading in readings)))
@@ -201,7 +201,7 @@ def _faults_of(pod: Pod, node: Node, uses: list[NodeUse], faults: NewFaults, sin
     """Each fault on a GPU that was surely the pod's, and was last seen healthy while the pod held it."""
     # Not by what the node offers now: the device plugin withdraws a GPU that has failed.
     total = max(max(use.expected, len(use.counted)) for use in uses)
-    holds_all = total == 1 or (sharers(node) == 1 and gpu_count(pod.demand.gpus) >= total)
+    holds_all = total == 1 or (sharers(node) == 1 and gpu_count(pod.gpus) >= total)
     for device, (fault, last_healthy) in faults.items():
         named = any(pod.meta.key in use.gpus[device].reading.holders for use in uses if device in use.gpus)
         if since <= last_healthy and (named or holds_all):

@@ -121,8 +121,9 @@ class Readings:
             newest = (moment, value)
             if decisive and 0 <= value <= 1 and newest > (reading.utilization_time, reading.utilization or 0):
                 reading.utilization_time, reading.utilization = newest
-            if moment >= self._fresh_from and (holder := self._locator.holder(labels, node)):
-                reading.holders = self._intern(reading.holders | {holder})
+            if moment >= self._fresh_from:
+                holders = self._locator.holders(labels, node, reading.device)
+                reading.holders = self._intern(reading.holders.union(holders))
         if nodes:
             self.exporters.setdefault(query.exporter, set()).update(nodes)
 

@@ -33,7 +33,7 @@ def idle_pods(reclaim: Reclaim, pods: Iterable[Pod], observation: Observation) -
     for pod in pods:
         meta, pod_use = pod.meta, observation.pods.get(pod.meta.key)
         exempt = pod.training_job or is_kept(meta.annotations) or pod.belongs_to_node or _is_reservation(pod)
-        holds_gpus = pod.demand.gpus and not meta.deleted and not pod.finished
+        holds_gpus = pod.gpus and not meta.deleted and not pod.finished
         if exempt or not holds_gpus or not pod_use or pod_use.uid != meta.uid or not pod_use.gpus:
             continue
         if pod_use.gpus.idle_seconds >= reclaim.after.seconds - notice_seconds(reclaim):

@@ -24,7 +24,7 @@ from trainwarden.api.monitor_status import (
 )
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.api.updating import updated
-from trainwarden.decisions.monitor.devices import expected_devices, gpu_count
+from trainwarden.decisions.monitor.devices import expected_devices, held_gpus
 from trainwarden.decisions.pool.demand import is_joining
 from trainwarden.decisions.pool.plan import PoolPlan
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot
@@ -107,7 +107,7 @@ def gpu_counts(snapshot: PoolSnapshot) -> GpuCounts:
         gpus = [gpu for gpu in use.counted if gpu.readable] if (use := snapshot.use_of(node)) else []
         present = max(sum(expected_devices(node)), len(gpus))
         total += present
-        held = sum(gpu_count(pod.demand.gpus) for pod in snapshot.holders.get(node.name, ()))
+        held = held_gpus(snapshot.holders.get(node.name, ()), snapshot.claims.get(node.name, ()))
         allocated += min(present, held)
         busy += sum(gpu.busy for gpu in gpus)
         idle += sum(not gpu.busy and gpu.quiet_seconds() >= window for gpu in gpus)

@@ -177,7 +177,10 @@ def _advance(
 def _problem(gpus: list[GpuUse], whole: int, slices: int, stale: float) -> str:
     readable = [gpu.reading.device for gpu in gpus if gpu.readable]
     if not whole + slices:
-        return "The node advertises no GPUs, so how many to read is unknown. Check its device plugin."
+        return (
+            "The node advertises no GPUs, so how many to read is unknown. Check its device plugin or DRA "
+            "driver, and run `kubectl trainwarden doctor`."
+        )
     if not gpus:
         return "Prometheus has no GPU series of this node. Check its exporter, and that it is scraped."
     if any(gpu.reading.last_invalid >= gpu.last_sample and gpu.reading.last_invalid for gpu in gpus):
@@ -209,15 +212,15 @@ def _problem(gpus: list[GpuUse], whole: int, slices: int, stale: float) -> str:
 def gpus_of(pod: Pod, node: Node, use: NodeUse) -> list[GpuUse]:
     """Every GPU that may be the pod's, or none if one of them cannot be read."""
     named = [gpu for gpu in use.gpus.values() if pod.meta.key in gpu.reading.holders]
-    asked = gpu_count(pod.demand.gpus)
-    if any(map(is_slice, pod.demand.gpus)) or not expected_devices(node)[0]:
+    asked = gpu_count(pod.gpus)
+    if any(map(is_slice, pod.gpus)) or not expected_devices(node)[0]:
         named = [gpu for gpu in named if gpu.reading.device.part]  # a sliced card's own series reads 0
     if asked and len(named) >= asked:
         return named if all(gpu.readable for gpu in named) else []
     if use.problem:
         return []
-    # Under time-slicing, that a GPU is labelled with one pod does not keep others off it.
-    shared = sharers(node) > 1 or pod.claims_devices
+    # Under time-slicing, or with a shared claim, that a GPU is labelled with one pod keeps no other off it.
+    shared = sharers(node) > 1 or bool(pod.device_claims)
     possible = [
         gpu for gpu in use.counted if gpu.readable and (shared or not gpu.reading.holders - {pod.meta.key})
     ]

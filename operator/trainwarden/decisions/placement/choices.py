@@ -7,7 +7,6 @@ from functools import cached_property
 from trainwarden.api.job_status import ChosenAccelerator, Target
 from trainwarden.decisions.placement.capacity import FreeResources, times
 from trainwarden.decisions.placement.groups import NodeFinder, NodeGroup
-from trainwarden.decisions.placement.hardware import terms_for_unseen_nodes
 from trainwarden.decisions.placement.node_index import NodeIndex, NodeSet
 from trainwarden.decisions.placement.requests import GpuRequest, Option, PendingJob
 from trainwarden.model.cluster import Resources
@@ -35,11 +34,17 @@ class Choice:
     def is_target(self, target: Target | None) -> bool:
         if not target:
             return False
-        return target.choice == self.option.choice and target.node_terms == self.group.terms
+        ours = self.option.choice, self.option.devices, self.group.terms
+        return (target.choice, target.devices, target.node_terms) == ours
 
     def target(self, avoid: Collection[str]) -> Target:
-        choice, terms = self.option.choice, self.group.terms
-        return Target(choice=choice, node_terms=terms, avoid_nodes=sorted(avoid), one_node=self.one_node)
+        return Target(
+            choice=self.option.choice,
+            node_terms=self.group.terms,
+            avoid_nodes=sorted(avoid),
+            one_node=self.one_node,
+            devices=self.option.devices,
+        )
 
 
 def choices_for(request: GpuRequest, nodes: NodeFinder, empty: FreeResources) -> list[Choice]:
@@ -47,9 +52,10 @@ def choices_for(request: GpuRequest, nodes: NodeFinder, empty: FreeResources) ->
     together = request.workers if request.one_node else 1
 
     def choice(option: Option, group: NodeGroup) -> Choice:
+        unhealthy = nodes.candidates(option, request.workers).unhealthy
+        option = option.claiming(group.devices)
         # The GPUs come first, since they rule out the most nodes.
         requests = times({option.resource: 0, **option.demand.requests}, together)
-        unhealthy = nodes.candidates(option, request.workers).unhealthy
         return Choice(option, group, requests, request.workers // together, request.one_node, unhealthy)
 
     def fits_without(each: Choice, suspects: NodeSet) -> bool:
@@ -61,9 +67,7 @@ def choices_for(request: GpuRequest, nodes: NodeFinder, empty: FreeResources) ->
     suspects = nodes.index.named(request.suspect_nodes)
     if suspects and any(fits_without(each, suspects) for each in choices):
         return [replace(each, avoid=each.avoid | suspects) for each in choices]
-    return choices or [
-        choice(first, NodeGroup(None, terms_for_unseen_nodes(first.accelerator, request.workers)))
-    ]
+    return choices or [choice(first, nodes.unseen_group(first, request.workers))]
 
 
 class Targets:

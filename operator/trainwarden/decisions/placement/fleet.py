@@ -5,15 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainwarden.api.job_reasons import JobCondition
-from trainwarden.api.names import UID_LABEL
+from trainwarden.api.names import QUEUE_LABEL, UID_LABEL
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.decisions.placement.groups import NodeFinder
-from trainwarden.model.cluster import Pod
+from trainwarden.model.cluster import Pod, Resources
 from trainwarden.model.policies import LimitRange, Quota, Volume
 from trainwarden.model.usage import JobId, Lifetime, Usage, lifetime_of
 
 # For how long we count on a pod's end that is due: past its grace period, or after its Job was given up.
 OVERDUE_SECONDS = 60
+
+
+def can_be_preempted(job: TrainingJob) -> bool:
+    """By us. Kueue's jobs are left to Kueue."""
+    placement = job.status.placement
+    return bool(job.spec and placement and not placement.queue and QUEUE_LABEL not in job.meta.labels)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Fleet:
     pods: Sequence[Pod] = ()  # workers, and all that hold GPUs
     just_ended: Sequence[Pod] = ()  # such pods as they last ran, which a quota may still count
     other_usage: Sequence[Usage] = ()
+    shared_claims: Mapping[str, Resources] = field(default_factory=dict)  # by node; in no pod's requests
     jobs: Mapping[JobId, TrainingJob] = field(default_factory=dict)
     quotas: Sequence[Quota] = ()
     limit_ranges: Sequence[LimitRange] = ()
@@ -30,6 +37,8 @@ class Fleet:
 
     def usages(self) -> Iterator[Usage]:
         yield from self.other_usage
+        for node, gpus in self.shared_claims.items():
+            yield Usage(node, gpus, sys.maxsize, Lifetime.LASTING)
         for pod in self.pods:
             if pod.node and not pod.finished:
                 yield self._usage_of(pod)
@@ -39,10 +48,12 @@ class Fleet:
         if meta.deleted and self.now > meta.deleted + OVERDUE_SECONDS:
             return Usage(pod.node, requests, sys.maxsize, Lifetime.LASTING)  # stopping it again frees nothing
         usage = Usage(pod.node, requests, pod.priority, lifetime_of(meta))
+        job_id = meta.namespace, meta.labels.get(UID_LABEL, "")
+        job = self.jobs.get(job_id) if pod.training_job else None
+        if pod.devices and not (job and can_be_preempted(job)):
+            usage = usage._replace(priority=sys.maxsize)  # the scheduler preempts nobody for a claim
         if not (pod.training_job and meta.owner):
             return usage
-        job_id = meta.namespace, meta.labels.get(UID_LABEL, "")
-        job = self.jobs.get(job_id)
         if not job or (job.status.placement and job.status.placement.job_name == meta.owner.name):
             return usage._replace(job=job_id)
         # Its Job has been given up, and the garbage collector has yet to get to it.

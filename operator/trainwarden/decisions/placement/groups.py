@@ -8,24 +8,35 @@ from trainwarden.api.base import Json
 from trainwarden.api.names import TEMPLATE_ANNOTATION
 from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
 from trainwarden.decisions.job.preemption import is_being_preempted
-from trainwarden.decisions.placement.hardware import HARDWARE_LABELS, Match, match, model_labels
+from trainwarden.decisions.placement.hardware import (
+    HARDWARE_LABELS,
+    Match,
+    could_be,
+    match,
+    match_devices,
+    model_labels,
+    terms_for_unseen_nodes,
+)
 from trainwarden.decisions.placement.node_index import NodeIndex, NodeSet, union
 from trainwarden.decisions.placement.requests import Option
 from trainwarden.decisions.scheduling import barring_taints, lasting_taints
 from trainwarden.model.cluster import Node
+from trainwarden.model.dra import DeviceClass
+from trainwarden.model.gpu_types import GpuType, gpu_type
 
 _MAX_SEARCHES = 4096
 
 
 @dataclass(frozen=True)
 class NodeGroup:
-    """Nodes of one vendor and model."""
+    """Nodes of one vendor and model, which offer it in the same way."""
 
     model: str | None
     terms: list[Json]  # the node affinity that selects them
     nodes: NodeSet = 0  # all, also those that are cordoned or not ready
     ready: NodeSet = 0
     startable: NodeSet = 0  # a pool could turn them on, or create them
+    devices: str | None = None  # the type of DRA devices to claim
 
 
 @dataclass(frozen=True)
@@ -41,9 +52,15 @@ class NodeFinder:
     """It remembers its answers, so it is kept for as long as no node changes."""
 
     def __init__(
-        self, nodes: Sequence[Node], possible_nodes: Sequence[Node] = (), faulty: Collection[str] = ()
+        self,
+        nodes: Sequence[Node],
+        possible_nodes: Sequence[Node] = (),
+        faulty: Collection[str] = (),
+        classes: Sequence[DeviceClass] = (),
     ) -> None:
         self.index = index = NodeIndex(nodes, possible_nodes)
+        self._classes = {each.meta.name: each for each in classes}
+        self._gpu_types = list(filter(None, map(gpu_type, sorted(index.resources))))
         self._by_hardware = index.classes(_hardware)
         self._by_taints = index.classes(lambda node: node.taints)
         self._faulty = index.where(lambda node: node.name in faulty or _reports_gpu_fault(node))
@@ -62,9 +79,23 @@ class NodeFinder:
             self._found[key] = self._search(option, pinned)
         return self._found[key]
 
+    def unseen_group(self, option: Option, workers: int) -> NodeGroup:
+        """What to ask for if no node suits: a claim, where nothing else could get such GPUs."""
+        accelerator = option.accelerator
+        gpus = gpu_type(f"{accelerator.resource}@") if option.may_claim else None
+        device_class = self._classes.get(gpus.device_class) if gpus else None
+        is_served = self.index.offering(option.resource) or (
+            device_class and device_class.extended_resource == option.resource
+        )
+        # Such a claim names no product, so only the clouds' labels keep it to the model.
+        devices = gpus.name if gpus and device_class and not is_served else None
+        return NodeGroup(None, terms_for_unseen_nodes(accelerator, workers), devices=devices)
+
     def _search(self, option: Option, pinned: bool) -> Candidates:
         index, accelerator, demand = self.index, option.accelerator, option.demand
-        left = index.offering(accelerator.resource) if accelerator.resource else index.all
+        plain = index.offering(accelerator.resource) if accelerator.resource else index.all
+        types = {each: index.offering(each.name) for each in self._gpu_types if could_be(accelerator, each)}
+        left = plain | union(types.values())
         faulty = 0 if accelerator.vendor is Vendor.CPU else self._faulty
         unhealthy, rejected = left & (faulty | self._going), Counter[str]()
 
@@ -83,27 +114,48 @@ class NodeFinder:
                 reject(alike, f"taint {taints[0].key} is not tolerated")
         by_match: defaultdict[Match, list[tuple[Node, NodeSet]]] = defaultdict(list)
         for node, alike in (each for each in self._by_hardware if each[1] & left):
-            if isinstance(outcome := match(accelerator, node.meta.labels), str):
-                reject(alike, outcome)
-            else:
-                by_match[_by_real_labels(outcome, node) if pinned else Match()].append((node, alike & left))
+            outcomes = [(_match_labels(option, node, pinned), alike & plain)] if alike & plain else []
+            outcomes += [(self._match_devices(option, t, node), alike) for t in types if alike & types[t]]
+            matching = [(outcome, nodes) for outcome, nodes in outcomes if isinstance(outcome, Match)]
+            for outcome, nodes in matching:
+                by_match[outcome].append((node, nodes & left))
+            reject(alike & ~union(nodes for _, nodes in matching), str(outcomes[0][0]))
         startable = left & self._startable
         left &= ~startable
         reject(self._cordoned, "cordoned")
         barred = union(alike for node, alike in self._by_taints if barring_taints(demand, node.taints))
         reject(self._unready | barred, "not ready")
         groups = []
-        for matched in sorted(by_match, key=lambda m: (m.preference, m.model is None, m.labels)):
+        for matched in sorted(by_match, key=_rank):
             nodes = union(alike for _, alike in by_match[matched])
             terms = _affinity_terms(matched, by_match, accelerator.vendor)
-            groups.append(NodeGroup(matched.model, terms, nodes, nodes & left, nodes & startable))
+            ready = nodes & left
+            groups.append(NodeGroup(matched.model, terms, nodes, ready, nodes & startable, matched.devices))
         return Candidates(groups, unhealthy, rejected)
+
+    def _match_devices(self, option: Option, gpus: GpuType, node: Node) -> Match | str:
+        if gpus.device_class not in self._classes:
+            return f"DeviceClass {gpus.device_class} does not exist"
+        if not option.may_claim:
+            return "GPUs are offered through DRA, but the template asks a device plugin for some"
+        return match_devices(option.accelerator, gpus, node)
+
+
+def _match_labels(option: Option, node: Node, pinned: bool) -> Match | str:
+    if isinstance(outcome := match(option.accelerator, node.meta.labels), str):
+        return outcome
+    return _by_real_labels(outcome, node) if pinned else Match()
+
+
+def _rank(matched: Match) -> tuple[object, ...]:
+    return matched.preference, matched.devices or "", matched.model is None, matched.labels
 
 
 def _hardware(node: Node) -> tuple[object, ...]:
     labels = node.meta.labels
     is_template = TEMPLATE_ANNOTATION in node.meta.annotations
-    return tuple(labels.items() if is_template else map(labels.get, HARDWARE_LABELS))
+    devices = sorted((name, node.gpu_memory.get(name)) for name in node.allocatable if "@" in name)
+    return *(labels.items() if is_template else map(labels.get, HARDWARE_LABELS)), *devices
 
 
 def _reports_gpu_fault(node: Node) -> bool:
@@ -135,7 +187,7 @@ def _affinity_terms(
         others = {
             (key, node.meta.labels[key])
             for other, nodes in by_match.items()
-            if other.model
+            if other.model and other.devices == matched.devices
             for node, _ in nodes
             for key in list(model_labels(node.meta.labels, vendor))[:1]
         }

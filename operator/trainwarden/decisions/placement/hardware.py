@@ -1,14 +1,17 @@
-"""Reads a node's GPU model and memory from the labels of the various platforms."""
+"""Reads a GPU's model and memory from its DRA device, or from the node labels of the various platforms."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, product
 
 from trainwarden.api.base import Json
 from trainwarden.api.job_spec import Accelerator
-from trainwarden.api.vendors import PRODUCT_LABELS, Vendor
+from trainwarden.api.updating import updated
+from trainwarden.api.vendors import GPU_RESOURCES, PRODUCT_LABELS, Vendor, vendor_of
+from trainwarden.model.cluster import Node
+from trainwarden.model.gpu_types import GpuType, gpu_type
 
 _GKE = "cloud.google.com/gke-accelerator"
 _KARPENTER_AWS = "karpenter.k8s.aws/instance-gpu-name"
@@ -33,17 +36,16 @@ _AMD_MEMORY_LABELS = ("amd.com/gpu.vram", "beta.amd.com/gpu.vram")
 HARDWARE_LABELS = sorted({*chain(*MODEL_LABELS.values(), *_MEBIBYTE_LABELS.values(), _AMD_MEMORY_LABELS)})
 
 _BRAND_WORDS = {"nvidia", "tesla", "amd", "instinct", "gpu", "true"}
-# Cards report less than they are sold with: a 16 GB T4 reports 15,360 MiB, a 48 GB L40S 46,068 MiB.
-_RESERVED_SHARE = 0.07
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """The labels by which a node matches an entry of `accelerators`."""
+    """The labels, or the type of DRA devices, by which a node matches an entry of `accelerators`."""
 
     labels: tuple[tuple[str, str], ...] = ()
     model: str | None = None
     preference: int = 0  # the index in `models`
+    devices: str | None = None
 
 
 @lru_cache(maxsize=1024)
@@ -51,7 +53,7 @@ def _words(name: str) -> tuple[str, ...]:
     return tuple(word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _BRAND_WORDS)
 
 
-def _is_model(wanted: str, stated: str) -> bool:
+def is_model(wanted: str, stated: str) -> bool:
     """Whole words only, so A10 does not match A100, nor L4 L40S. RTX4090 matches RTX-4090."""
     asked, words = _words(wanted), _words(stated)
     runs = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
@@ -70,6 +72,14 @@ def model_labels(labels: Mapping[str, str], vendor: Vendor) -> dict[str, str]:
     return stated
 
 
+def models_of(node: Node, gpus: Collection[str]) -> list[str]:
+    """Of those resources of the node: as its DRA driver names them, or else as its labels do."""
+    if products := {each.product for each in map(gpu_type, gpus) if each and each.product}:
+        return sorted(products)
+    vendor = next(filter(None, map(vendor_of, gpus)), Vendor.CPU)
+    return list(model_labels(node.meta.labels, vendor).values())[:1]
+
+
 def match(accelerator: Accelerator, labels: Mapping[str, str]) -> Match | str:
     """The match, or else the reason why there is none, worded to follow "2 nodes: "."""
     stated = model_labels(labels, accelerator.vendor)
@@ -83,20 +93,54 @@ def match(accelerator: Accelerator, labels: Mapping[str, str]) -> Match | str:
             (preference, key)
             for preference, wanted in enumerate(accelerator.models)
             for key, model in stated.items()
-            if _is_model(wanted, model) and (not sliced or "mig" in _words(wanted))
+            if is_model(wanted, model) and (not sliced or "mig" in _words(wanted))
         ]
         if not matching:
             return "MIG slices only" if sliced else f"model is {next(iter(stated.values()))}"
     keys = [key for _, key in matching[:1]]
-    if accelerator.min_memory:
+    if least := accelerator.least_memory:
         memory, key = _memory(accelerator, labels, stated)
         if memory is None:
             return "GPU memory not stated in any known label"
-        if memory < accelerator.min_memory.bytes * (1 - _RESERVED_SHARE):
-            return f"only {memory / 2**30:.0f}Gi of GPU memory"
+        if memory < least:
+            return _too_small(memory)
         keys += [key] if key and key not in keys else []
     preference, model = (matching[0][0], stated[matching[0][1]]) if matching else (0, None)
     return Match(tuple((key, labels[key]) for key in keys), model, preference)
+
+
+def could_be(accelerator: Accelerator, gpus: GpuType) -> bool:
+    """Whether a device plugin could offer such devices under the resource that is asked for."""
+    if gpus.resource == accelerator.resource:
+        return True
+    as_whole_gpus = accelerator.resource == GPU_RESOURCES[Vendor.CUDA] and gpus.driver.vendor is Vendor.CUDA
+    return as_whole_gpus and any("mig" in _words(model) for model in accelerator.models)
+
+
+def match_devices(accelerator: Accelerator, gpus: GpuType, node: Node) -> Match | str:
+    """As `match`, for the node's devices of a type that `could_be` accepts."""
+    if not gpus.product:
+        found = match(updated(accelerator, min_memory=None), node.meta.labels)
+    else:
+        model = f"{gpus.product} MIG {gpus.profile}" if "/mig-" in gpus.resource else gpus.product
+        preferences = (
+            preference
+            for preference, wanted in enumerate(accelerator.models or [""])
+            if (not wanted or is_model(wanted, model))
+            and (gpus.resource == accelerator.resource or "mig" in _words(wanted))
+        )
+        first = next(preferences, None)
+        found = f"model is {model}" if first is None else Match((), model, first)
+    if isinstance(found, Match) and (least := accelerator.least_memory):
+        if not (memory := node.gpu_memory.get(gpus.name)):
+            return "GPU memory not stated by the DRA driver"
+        if memory < least:
+            return _too_small(memory)
+    return replace(found, devices=gpus.name) if isinstance(found, Match) else found
+
+
+def _too_small(memory: float) -> str:
+    return f"only {memory / 2**30:.0f}Gi of GPU memory"
 
 
 def _memory(
@@ -139,9 +183,9 @@ def terms_for_unseen_nodes(accelerator: Accelerator, workers: int) -> list[Json]
         }.items():
             spellings.setdefault(key, []).extend(values)
     by_model = [[{"key": key, "operator": "In", "values": values}] for key, values in spellings.items()]
-    if not accelerator.min_memory:
+    if not accelerator.least_memory:
         return [{"matchExpressions": term} for term in by_model]
-    least = str(int(accelerator.min_memory.bytes * (1 - _RESERVED_SHARE) / 2**20))
+    least = str(int(accelerator.least_memory / 2**20))
     by_memory = [
         [{"key": key, "operator": "Gt", "values": [least]}] for key in _MEBIBYTE_LABELS[accelerator.vendor]
     ]

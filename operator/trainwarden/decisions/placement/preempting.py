@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from trainwarden.api.names import QUEUE_LABEL
 from trainwarden.decisions.placement.capacity import Capacity, FreeResources, Packing
 from trainwarden.decisions.placement.choices import Choice
-from trainwarden.decisions.placement.fleet import Fleet
+from trainwarden.decisions.placement.fleet import Fleet, can_be_preempted
 from trainwarden.decisions.placement.node_index import NodeSet
 from trainwarden.decisions.placement.prospects import fits
 from trainwarden.decisions.placement.requests import PendingJob
@@ -37,6 +36,10 @@ def _could_fit(free: FreeResources, choice: Choice, nodes: NodeSet) -> bool:
     return fits(free, choice, nodes)
 
 
+def _is_left_to_scheduler(choice: Choice, was_refused: bool) -> bool:
+    return was_refused or choice.option.has_other_constraints
+
+
 class Planner:
     def __init__(self, fleet: Fleet, capacity: Capacity) -> None:
         self._fleet, self._capacity, self._searches = fleet, capacity, 0
@@ -51,6 +54,8 @@ class Planner:
             return None
         if was_refused and job.request.workers > 1:  # it might again get only some of its nodes
             return None
+        # The scheduler preempts nobody for a claim, so nothing can be left to it.
+        choices = [c for c in choices if not (c.option.devices and _is_left_to_scheduler(c, was_refused))]
         usable = self._reaching_volumes(job) & ~barred
         emptied = capacity.without_below(priority)
         choices = [each for each in choices if _could_fit(emptied, each, each.ready & usable)]
@@ -60,7 +65,7 @@ class Planner:
         choice, nodes = choices[0], choices[0].ready & usable
         free_now = capacity.now.with_room(choice.requests, nodes)
         order = [free_now, nodes & ~free_now]
-        if was_refused or choice.option.has_other_constraints:
+        if _is_left_to_scheduler(choice, was_refused):
             packing = emptied.pack(choice.requests, choice.workers, order)
             return Plan(choice, packing, needs_scheduler=True, is_counted=False)
         chosen = []
@@ -85,8 +90,7 @@ class Planner:
 
     def _cost(self, preemptor: PendingJob, usage: Usage) -> Cost:
         job = self._fleet.jobs.get(usage.job) if usage.job else None
-        placement = job.status.placement if job else None
-        if not (job and job.spec and placement) or placement.queue or QUEUE_LABEL in job.meta.labels:
+        if not (job and can_be_preempted(job)):
             return Cost(True, usage.priority, True, 0)
         loss = unsaved_gpu_seconds(job, self._fleet.now)
         return Cost(job.meta.uid not in preemptor.victims, usage.priority, False, loss)

@@ -82,7 +82,7 @@ class _Allocator:
         self._last_preemptor: Key | None = None
         self._choices: dict[GpuRequest, list[Choice]] = {}
         # Free GPUs only decrease during a round, so a request that did not fit once does not fit again.
-        self._waits: dict[tuple[GpuRequest, tuple[int, ...], bool], Wait] = {}
+        self._waits: dict[tuple[GpuRequest, tuple[Choice, ...], bool], Wait] = {}
 
     def count_existing_pods(self, job: PendingJob) -> None:
         """Pods that are being bound count as if they had their nodes."""
@@ -104,11 +104,11 @@ class _Allocator:
             return
         choices, quotas = self._choices_of(job), self._quotas_of(job)
         if quotas and _may_lose_quota(job):
-            lacking = {option.choice: quotas.exceeded(job, option) for option in job.request.options}
-            if not (allowed := [each for each in choices if not lacking[each.option.choice]]):
+            lacking = {each: quotas.exceeded(job, each.option) for each in choices}
+            if not (allowed := [each for each in choices if not lacking[each]]):
                 if (wait := self._assess(job, choices)).prospect is Prospect.CERTAIN:
-                    quotas.wait_for(job, [wait.choice.option, *job.request.options])
-                self._over_quota(job, quotas, wait.choice, lacking[wait.choice.option.choice])
+                    quotas.wait_for(job, [each.option for each in (wait.choice, *choices)])
+                self._over_quota(job, quotas, wait.choice, lacking[wait.choice])
                 return
             choices = allowed
         if job.refused_by_quota:  # if our count disagrees with admission, it is left to the Job's retries
@@ -151,7 +151,7 @@ class _Allocator:
         """Takes the job's GPUs if it fits. If not, it preempts, reserves nodes, or queues behind another."""
         refused = self._refused(job)
         is_plain = not (refused or own)
-        key = job.request, tuple(each.option.choice for each in choices), job.uses_kueue
+        key = job.request, tuple(choices), job.uses_kueue
         if not (wait := self._waits.get(key) if is_plain else None):
             current_first = sorted(choices, key=lambda each: not each.is_target(job.target))
             if fit := self._fit(job, current_first, refused, own):
@@ -277,8 +277,9 @@ def _present(job: PendingJob, choices: Iterable[Choice]) -> Choice | None:
 
 
 def _present_option(job: PendingJob) -> Option:
-    options = job.request.options
-    return next((each for each in options if job.target and each.choice == job.target.choice), options[0])
+    options, target = job.request.options, job.target
+    found = (each.claiming(target.devices) for each in options if target and each.choice == target.choice)
+    return next(found, options[0])
 
 
 def _may_lose_quota(job: PendingJob) -> bool:

@@ -13,6 +13,7 @@ from trainwarden.api.base import Json
 from trainwarden.decisions.placement.requests import Option, PendingJob
 from trainwarden.decisions.scheduling import meets
 from trainwarden.model.cluster import Pod, Resources, pod_requests
+from trainwarden.model.gpu_types import gpu_type
 from trainwarden.model.policies import LimitRange, Quota
 from trainwarden.model.usage import Lifetime, lifetime_of
 
@@ -30,7 +31,7 @@ class NamespaceQuotas:
     defaults: Sequence[LimitRange]
     pods: Sequence[Pod]  # the workers and GPU holders, also those that have only just ended
     waiting: int = 0  # the length of its line
-    _needs: dict[tuple[str, int, str], _Need] = field(default_factory=dict)
+    _needs: dict[tuple[str, int, str, str], _Need] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._hard = {(q.meta.name, name): amount for q in self.quotas for name, amount in q.hard.items()}
@@ -93,8 +94,9 @@ class NamespaceQuotas:
     def _need(self, job: PendingJob, option: Option) -> _Need:
         """Of one pod."""
         priority_class = job.request.priority.class_name
-        if (key := (job.request.digest, option.choice, priority_class)) not in self._needs:
+        if (key := (job.request.digest, option.choice, option.resource, priority_class)) not in self._needs:
             requests = pod_requests(self._with_defaults(option.quota_spec, limits_only=False))
+            requests = option.renamed(requests, option.resource)
             usage = _usage(requests, pod_requests(self._with_defaults(option.quota_spec, limits_only=True)))
             scopes = {
                 "Terminating" if "activeDeadlineSeconds" in option.quota_spec else "NotTerminating": "",
@@ -143,6 +145,9 @@ def _usage(requests: Resources, limits: Resources) -> dict[str, float]:
 
     def entries() -> Iterator[tuple[str, float]]:
         for name, amount in requests.items():
+            if gpus := gpu_type(name):
+                yield f"{gpus.device_class}.deviceclass.resource.k8s.io/devices", amount
+                yield "count/resourceclaims.resource.k8s.io", 1
             yield f"requests.{name}", amount
             if name in _STANDARD or name.startswith("hugepages-"):
                 yield name, amount

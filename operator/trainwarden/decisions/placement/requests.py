@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,15 @@ from trainwarden.api.job_spec import Accelerator
 from trainwarden.api.job_status import ChosenAccelerator, Target
 from trainwarden.api.meta import Key
 from trainwarden.decisions.scheduling import selector_matches
-from trainwarden.model.cluster import REQUIRED, Demand, anti_affinity_terms, containers_of
+from trainwarden.model.cluster import (
+    REQUIRED,
+    Demand,
+    Resources,
+    anti_affinity_terms,
+    containers_of,
+    gpus_in,
+    pod_requests,
+)
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -28,17 +36,30 @@ class Option:
     scheduler: str = DEFAULT_SCHEDULER
     has_other_constraints: bool = False  # such as a pod affinity: only the scheduler can tell where it fits
     is_one_per_node: bool = False  # by one of those constraints
+    may_claim: bool = True  # not if the template itself asks a device plugin for GPUs
+    devices: str | None = None  # the type of DRA devices that it claims, on the nodes of one group
 
     @property
     def resource(self) -> str:
         """What it chiefly waits for."""
-        return self.accelerator.resource or "cpu"
+        return self.devices or self.accelerator.resource or "cpu"
+
+    def claiming(self, devices: str | None) -> "Option":
+        """The same, with its GPUs from DRA devices of that type."""
+        if not devices:
+            return self
+        requests = self.renamed(self.demand.requests, devices)
+        return replace(self, demand=replace(self.demand, requests=requests), devices=devices)
+
+    def renamed(self, requests: Resources, resource: str) -> Resources:
+        """With its GPUs under another name."""
+        return {resource if name == self.accelerator.resource else name: n for name, n in requests.items()}
 
     @cached_property
     def node_filter(self) -> str:
         """Equal for options that suit the same nodes, whatever their images and requests."""
         wanted, demand = self.accelerator, self.demand
-        hardware = [wanted.vendor, wanted.resource, wanted.models, wanted.min_memory]
+        hardware = [wanted.vendor, wanted.resource, wanted.models, wanted.min_memory, self.may_claim]
         text = json.dumps(
             [hardware, demand.node_selector, demand.node_terms, demand.tolerations], default=str
         )
@@ -71,8 +92,10 @@ class Option:
         }
         if deadline := pod.get("activeDeadlineSeconds"):
             quota_spec["activeDeadlineSeconds"] = deadline
-        demand = Demand.from_pod_spec(pod)
-        return Option(choice, accelerator, demand, quota_spec, scheduler, any(constraints), is_one_per_node)
+        demand, may_claim = Demand.from_pod_spec(pod), not gpus_in(pod_requests(template))
+        return Option(
+            choice, accelerator, demand, quota_spec, scheduler, any(constraints), is_one_per_node, may_claim
+        )
 
 
 class Priority(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from trainwarden.decisions.placement.capacity import Capacity, FreeResources
-from trainwarden.decisions.placement.groups import Candidates
-from trainwarden.decisions.placement.node_index import NodeSet, union
+from trainwarden.decisions.placement.groups import Candidates, NodeGroup
+from trainwarden.decisions.placement.node_index import union
 from trainwarden.decisions.placement.requests import Option
 from trainwarden.decisions.reporting import count_of
 
@@ -44,9 +44,10 @@ def describe_shortage(
     if nodes := union(group.ready for group in groups):
         parts.append(f"{count_of(nodes.bit_count(), 'node')} {'match' if nodes & nodes - 1 else 'matches'}")
         if resource and detail is Detail.FREE:
-            parts[-1] += f", with {_free_counts(capacity.now, resource, nodes)} free"
-        if sum(bool(group.ready) for group in groups) > 1 and workers > 1:
-            parts[-1] += ", but they differ in model"
+            parts[-1] += f", with {_free_counts(capacity.now, resource, groups)} free"
+        if len(ready := [group for group in groups if group.ready]) > 1 and workers > 1:
+            is_mixed = len({group.devices is None for group in ready}) > 1
+            parts[-1] += ", but only some use DRA" if is_mixed else ", but they differ in model"
         free = capacity.now if detail is Detail.FREE else capacity.later
         for name, amount in requests.items():
             if name != resource and (short := nodes & ~free.with_room({name: amount}, nodes)):
@@ -60,8 +61,9 @@ def describe_shortage(
     return "; ".join(parts)
 
 
-def _free_counts(free: FreeResources, resource: str, nodes: NodeSet) -> str:
+def _free_counts(free: FreeResources, resource: str, groups: Sequence[NodeGroup]) -> str:
     counts: list[int] = []
-    for amount, alike in free.most_free_first(resource, nodes):
-        counts += [max(0, int(amount))] * min(alike.bit_count(), MAX_LISTED)
-    return join_some(counts, nodes.bit_count())
+    for group in groups:
+        for amount, alike in free.most_free_first(group.devices or resource, group.ready):
+            counts += [max(0, int(amount))] * min(alike.bit_count(), MAX_LISTED)
+    return join_some(sorted(counts, reverse=True), sum(group.ready.bit_count() for group in groups))

@@ -47,6 +47,9 @@ def node_blocker(snapshot: PoolSnapshot, node: Node) -> str:
     """What can be told without listing the node's pods."""
     if why := ownership_blocker(snapshot, node):
         return why
+    for claim in snapshot.claims.get(node.name, ()):
+        name = "/".join(claim.meta.key)
+        return f"ResourceClaim {name} holds one of its GPUs; the node can go when that is released or deleted"
     annotations = node.meta.annotations
     if POWER_OFF_FAILED_ANNOTATION in annotations:
         return (

@@ -1,13 +1,18 @@
 """Which nodes must be started or added for pending pods, once those that are on or coming are full."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from trainwarden.api.names import TEMPLATE_ANNOTATION
+from trainwarden.api.vendors import GPU_RESOURCES, PRODUCT_LABELS
+from trainwarden.decisions.placement.hardware import is_model
 from trainwarden.decisions.pool.shape import new_node, new_nodes, when_started
 from trainwarden.decisions.pool.snapshot import START_TIMEOUT, PoolSnapshot, in_service
-from trainwarden.decisions.scheduling import admits, copies_that_fit, free_on, lasting_taints, less
+from trainwarden.decisions.scheduling import admits, copies_that_fit, lasting_taints, less
 from trainwarden.model.cluster import Demand, Node, Pod, Resources
+from trainwarden.model.gpu_types import GpuFilter, gpu_type
 from trainwarden.model.power import Stage, power_state_of
 
 _REBOOT_SECONDS = 5 * 60
@@ -56,7 +61,7 @@ def node_needs(snapshot: PoolSnapshot) -> NodeNeeds:
             continue
         offered.remove(node)
         wanted.append((node.name, pod))
-        capacities.append(_Capacity(node, free_on(node, snapshot.holders.get(node.name, ()))))
+        capacities.append(_Capacity(node, snapshot.free_on(node)))
     for group in groups:
         pod, demand = group.first, group.first.demand
         broken = _broken_node(capacities, pod, snapshot.now)
@@ -87,7 +92,9 @@ def _fill(
     remaining = []
     for each in capacities:
         taken = _copies(demand, each.node, each.free, left) if left and each is not skip else 0
-        remaining.append(replace(each, free=less(each.free, demand.requests, taken)) if taken else each)
+        if taken:
+            each = replace(each, free=less(each.free, _requests_on(each.node, demand, each.free), taken))
+        remaining.append(each)
         left -= taken
     return remaining, left
 
@@ -125,7 +132,7 @@ def _pending(snapshot: PoolSnapshot) -> list[PendingPods]:
     for pod in snapshot.pods:
         # No node helps a pod whose claim is missing or unbound.
         stuck = pod.gates or pod.meta.deleted or "persistentvolumeclaim" in pod.unschedulable.lower()
-        if not pod.node and not stuck and pod.wants_gpus:
+        if not (pod.node or stuck or pod.devices) and pod.wants_gpus:
             alike[repr(pod.demand)].append(pod)
     groups = []
     for pods in alike.values():
@@ -138,7 +145,7 @@ def _capacities(snapshot: PoolSnapshot) -> Iterator[_Capacity]:
     """Where pending pods will go with no further help."""
     members = {node.name for node in snapshot.members}
     for node in snapshot.cluster:
-        power, held = power_state_of(node), snapshot.holders.get(node.name, ())
+        power, held = power_state_of(node), snapshot.is_held(node)
         changed = max(snapshot.last_held(node.name), node.ready_changed)
         # One that was told to start before it went down may stay cordoned for long.
         booting = power and power.stage is Stage.STARTING and power.went_down
@@ -150,7 +157,7 @@ def _capacities(snapshot: PoolSnapshot) -> Iterator[_Capacity]:
             yield _Capacity(like := _with_new_node_shape(snapshot, node), like.allocatable, long_empty)
         elif in_service(node) and node.gpus and snapshot.now - changed < _SCHEDULER_RETRY:
             # After that, a pod that seems to fit but stays away lacks what we do not count, such as CPU.
-            yield _Capacity(node, free_on(node, held))
+            yield _Capacity(node, snapshot.free_on(node))
     for node in [*snapshot.expected_nodes, *requested_nodes(snapshot)]:
         yield _Capacity(node, node.allocatable)
 
@@ -189,5 +196,30 @@ def _powered_off(snapshot: PoolSnapshot) -> list[Node]:
 
 
 def _copies(demand: Demand, node: Node, free: Resources, at_most: int) -> int:
-    fitting = copies_that_fit(demand.requests, free, at_most)
+    fitting = copies_that_fit(_requests_on(node, demand, free), free, at_most)
     return fitting if fitting and admits(node, demand, lasting_taints(node)) else 0
+
+
+def _requests_on(node: Node, demand: Demand, free: Resources) -> Resources:
+    """With each request that DRA devices could serve under the name of the node's most plentiful ones."""
+    if not demand.gpu_filters:
+        return demand.requests
+    requests = dict(demand.requests)
+    for name, wanted in demand.gpu_filters:
+        if suitable := [each for each in node.gpus if _could_serve(node, each, wanted)]:
+            best, amount = max(suitable, key=lambda each: free.get(each, 0)), requests.pop(name)
+            requests[best] = requests.get(best, 0) + amount
+        elif gpu_type(name):
+            return {name: math.inf}  # it may have the product, but with too little memory
+    return requests
+
+
+def _could_serve(node: Node, resource: str, wanted: GpuFilter) -> bool:
+    if offered := gpu_type(resource):
+        return wanted.accepts(offered, node.gpu_memory.get(resource))
+    # A `nodeTemplate` does not say how its nodes will offer their GPUs.
+    vendor = wanted.driver.vendor
+    model = node.meta.labels.get(PRODUCT_LABELS[vendor])
+    is_whole = resource == GPU_RESOURCES[vendor] and not (wanted.sliced or wanted.profile)
+    is_that_model = not (model and wanted.product) or is_model(model, wanted.product)
+    return TEMPLATE_ANNOTATION in node.meta.annotations and is_whole and is_that_model

@@ -174,7 +174,7 @@ def _begin_drain(snapshot: PoolSnapshot, node: Node) -> list[Step]:
     note = f"Cordoned by GPUMonitor {snapshot.name}. {undo_hint(node.name)}"
     power = PowerState(monitor=snapshot.name, stage=Stage.DRAINING, since=snapshot.now, gpus=dict(node.gpus))
     return [
-        SetPower(node, updated(power, note=note)),
+        SetPower(node, updated(power, note=note, gpu_memory=dict(node.gpu_memory))),
         Pause(("call", node.name), snapshot.now, 0),  # forgets what held up the last drain
         EmitEvent(ActionReason.DRAINING, f"Cordoned {what}, to turn it off.", node),
     ]

@@ -43,6 +43,7 @@ def learned_shape(snapshot: PoolSnapshot) -> NodeShape | None:
         labels=_limited_labels(shared, snapshot.spec),
         taints=sorted(taint_texts)[:_MAX_TAINTS],
         allocatable=dict(sorted(item for item in largest.allocatable.items() if item[1])[:MAX_SHAPE_ENTRIES]),
+        gpu_memory=dict(sorted(largest.gpu_memory.items())[:MAX_SHAPE_ENTRIES]),
     )
     if not known or any(snapshot.now - node.meta.created < START_TIMEOUT for node in nodes):
         return shape
@@ -52,6 +53,7 @@ def learned_shape(snapshot: PoolSnapshot) -> NodeShape | None:
         shape,
         taints=[taint for taint in shape.taints if taint in known.taints],
         allocatable=known.allocatable if fewer else shape.allocatable,
+        gpu_memory=known.gpu_memory if fewer else shape.gpu_memory,
     )
 
 
@@ -70,7 +72,8 @@ def _limited_labels(labels: Iterable[tuple[str, str]], spec: GPUMonitorSpec) -> 
 
 def new_node(snapshot: PoolSnapshot, name: str) -> Node | None:
     if shape := snapshot.shape:
-        return Node(Meta(name, labels=shape.labels), shape.allocatable, tuple(map(_taint, shape.taints)))
+        taints = tuple(map(_taint, shape.taints))
+        return Node(Meta(name, labels=shape.labels), shape.allocatable, taints, gpu_memory=shape.gpu_memory)
     if not (template := snapshot.pool.node_template):
         return None
     model = {PRODUCT_LABELS[template.vendor]: template.model} if template.model else {}
@@ -91,7 +94,8 @@ def _taint(text: str) -> Taint:
 
 def when_started(node: Node, power: PowerState) -> Node:
     taints = tuple(taint for taint in node.taints if not _STARTUP_TAINT.search(taint.key))
-    return replace(node, allocatable={**node.allocatable, **power.gpus}, taints=taints)
+    allocatable, memory = {**node.allocatable, **power.gpus}, {**node.gpu_memory, **power.gpu_memory}
+    return replace(node, allocatable=allocatable, taints=taints, gpu_memory=memory)
 
 
 def possible_nodes(snapshot: PoolSnapshot) -> tuple[Node, ...]:

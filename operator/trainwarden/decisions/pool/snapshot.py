@@ -8,12 +8,14 @@ from functools import cached_property
 from trainwarden.api.monitor_reasons import Failure
 from trainwarden.api.monitor_spec import GPUMonitorSpec, Pool
 from trainwarden.api.monitor_status import Growth, NodeShape
+from trainwarden.decisions.dra import held_apart
 from trainwarden.decisions.monitor.observation import Observation
 from trainwarden.decisions.monitor.usage import NodeUse
 from trainwarden.decisions.pool.steps import LONGEST_BACK_OFF, ListPods, Pause, PauseKey
 from trainwarden.decisions.reporting import ConditionUpdate
-from trainwarden.decisions.scheduling import has_labels
-from trainwarden.model.cluster import Node, Pod
+from trainwarden.decisions.scheduling import free_on, has_labels, less
+from trainwarden.model.cluster import Node, Pod, Resources
+from trainwarden.model.dra import ResourceClaim
 from trainwarden.model.node_contents import NodeContents
 from trainwarden.model.pool_replies import Inventory
 from trainwarden.model.power import PowerState, Stage, power_state_of
@@ -44,6 +46,7 @@ class PoolSnapshot:
     listed_pods: Mapping[ListPods, Sequence[Pod]] = field(default_factory=dict)  # likewise
     pending_writers: Sequence[Pod] = ()  # may have left data that their node's annotation lacks
     tracking_since: float = 0  # what pods wrote before then is known only from older annotations
+    claims: Mapping[str, Sequence[ResourceClaim]] = field(default_factory=dict)  # that hold GPUs, by node
 
     @property
     def pool(self) -> Pool:
@@ -90,6 +93,14 @@ class PoolSnapshot:
         present = (p for p in contents.pods if not p.pod.finished or (p.pod.meta.deleted or 0) > self.now)
         finished = (one.pod for one in contents.pods if one.pod.finished)
         return replace(contents, pods=tuple(present), finished=tuple(finished))
+
+    def is_held(self, node: Node) -> bool:
+        return node.name in self.holders or node.name in self.claims
+
+    def free_on(self, node: Node) -> Resources:
+        """Beside the pods and claims that hold GPUs there."""
+        apart = held_apart(self.claims.get(node.name, ()), node)
+        return less(free_on(node, self.holders.get(node.name, ())), apart)
 
     def last_held(self, node: str) -> float:
         return self.pod_changes.get(node, self.watched_since)
@@ -140,5 +151,5 @@ def in_service(node: Node) -> bool:
 def selected_nodes(spec: GPUMonitorSpec, cluster: Iterable[Node]) -> list[Node]:
     """A pool's nodes count even without GPUs: their drivers may be installing."""
     chosen = (node for node in cluster if has_labels(node.meta.labels, spec.node_selector))
-    nodes = (node for node in chosen if spec.pool or node.gpus or "nvidia.com/gpu.count" in node.meta.labels)
+    nodes = (n for n in chosen if spec.pool or n.installed_gpus or "nvidia.com/gpu.count" in n.meta.labels)
     return sorted(nodes, key=lambda node: node.name)

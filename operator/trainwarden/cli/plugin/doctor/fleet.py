@@ -1,17 +1,23 @@
 """Checks the GPU nodes, their exporters, and that the jobs' collectors are reachable."""
 
+from collections.abc import Iterator, Sequence
+
 from trainwarden.api.job_reasons import JobCondition, JobReason
 from trainwarden.api.job_status import Phase
 from trainwarden.api.monitor_status import NodeState
-from trainwarden.api.vendors import Vendor, vendor_of
-from trainwarden.cli.plugin.doctor.results import Results
+from trainwarden.api.vendors import vendor_of
+from trainwarden.cli.plugin import dra
+from trainwarden.cli.plugin.doctor.results import Finding, Results
+from trainwarden.cli.plugin.dra import DraObjects
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.terminal import name_some
 from trainwarden.clients.kube import ApiError
 from trainwarden.decisions.monitor.exporters import purpose_of
-from trainwarden.decisions.placement.hardware import model_labels
+from trainwarden.decisions.placement.hardware import models_of
+from trainwarden.decisions.reporting import count_of
 from trainwarden.decisions.scheduling import has_labels
 from trainwarden.model.cluster import Node
+from trainwarden.model.gpu_types import without_dra
 from trainwarden.protocol import layout, state
 
 # Labels that say a GPU is installed, whether or not a device plugin offers it.
@@ -23,32 +29,53 @@ _GPU_PRESENT_LABELS = (
 
 
 async def check_nodes(session: Session) -> Results:
-    nodes = [node for node in await session.nodes() if not node.is_scaled_down]
+    objects = await dra.read(session)
+    nodes = [node for node in objects.nodes(await session.nodes()) if not node.is_scaled_down]
     offering = [node for node in nodes if node.gpus]
-    plugin = "Run the vendor's driver and device plugin there: NVIDIA's or AMD's GPU Operator has both."
+    plugin = "Run the vendor's driver, and its device plugin or DRA driver, there: see its GPU Operator."
     if not_offering := [
         node.name
         for node in nodes
         if node.ready
-        and not node.gpus
+        and not node.installed_gpus
         and any(node.meta.labels.get(label, "false") != "false" for label in _GPU_PRESENT_LABELS)
     ]:
         yield "Failed", f"Labelled as having GPUs, but offering none: {name_some(not_offering)}.", plugin
     if not offering:
         fix = f"Nothing, if the pools are at zero or jobs run on CPUs. Otherwise: {plugin}"
         yield "Warning", "No running node offers GPUs.", fix
-    elif unnamed := [node.name for node in offering if not model_labels(node.meta.labels, _vendor(node))]:
+    elif unnamed := [node.name for node in offering if not models_of(node, node.gpus)]:
         fix = (
             "Run GPU Feature Discovery or AMD's node labeller, or label it yourself, as in: "
             f"kubectl label node {unnamed[0]} accelerator=H100"
         )
         yield "Warning", f"No label names the GPU model of {name_some(unnamed)}; `models` needs one.", fix
     else:
-        yield "Passed", f"Labels name the GPU model of {name_some([node.name for node in offering])}.", None
+        source = "Labels or devices" if any(node.devices for node in offering) else "Labels"
+        yield "Passed", f"{source} name the GPU model of {name_some([node.name for node in offering])}.", None
+    for result in _dra_results(nodes, objects):
+        yield result
 
 
-def _vendor(node: Node) -> Vendor:
-    return vendor_of(next(iter(node.gpus))) or Vendor.CPU
+def _dra_results(nodes: Sequence[Node], objects: DraObjects) -> Iterator[Finding]:
+    if with_devices := [node.name for node in nodes if node.devices]:
+        count = count_of(sum(len(node.devices) for node in nodes), "GPU")
+        yield "Passed", f"DRA drivers offer {count} on {name_some(with_devices)}.", None
+    needed = {gpu.type.device_class for node in nodes for gpu in node.devices}
+    if objects.classes is not None and (missing := needed - {each.meta.name for each in objects.classes}):
+        fix = "Install the DRA driver's chart again, which has it. Until then no job can claim those GPUs."
+        yield "Failed", f"There is no DeviceClass {name_some(sorted(missing))}.", fix
+    if tainted := [f"{node.name}/{gpu.name}" for node in nodes for gpu in node.devices if gpu.tainted]:
+        fix = "See why with: kubectl get resourceslices --output yaml"
+        yield "Warning", f"Jobs avoid these GPUs, which are tainted: {name_some(tainted)}.", fix
+    offered = {(each.node, each.driver.vendor) for each in objects.slices or () if each.gpus}
+    if twice := [
+        node.name
+        for node in nodes
+        if any((node.name, vendor_of(name)) in offered for name in without_dra(node.gpus))
+    ]:
+        fix = "Run only one of them on a node, or two pods can get the same GPU. Jobs use the device plugin."
+        yield "Warning", f"A device plugin and a DRA driver both offer the GPUs of {name_some(twice)}.", fix
 
 
 async def check_exporters(session: Session) -> Results:
@@ -77,7 +104,7 @@ async def check_exporters(session: Session) -> Results:
     selectors = [monitor.spec.node_selector for monitor in monitors if monitor.spec]
     if unwatched := [
         node.name
-        for node in await session.nodes()
+        for node in (await dra.read(session)).nodes(await session.nodes())
         if node.gpus and not any(has_labels(node.meta.labels, each) for each in selectors)
     ]:
         fix = "Create one with spec.prometheus.url, to get GPU readings. Stall detection does not need it."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from trainwarden.api.base import Json
 from trainwarden.api.names import GROUP
-from trainwarden.cli.plugin import installation
+from trainwarden.cli.plugin import dra, installation
 from trainwarden.cli.plugin.doctor.results import Results
 from trainwarden.cli.plugin.installation import NAME
 from trainwarden.cli.plugin.session import Session
@@ -27,7 +27,11 @@ _JOB_NEEDS = (
     ("create", "secrets"),
     ("get", "pods pods/log"),
 )
-OPERATOR_NEEDS = (*_CLUSTER_NEEDS, *_JOB_NEEDS)
+# Only where a DRA driver offers GPUs.
+_DRA = "resource.k8s.io"
+_DRA_CLUSTER_NEEDS = (("list watch", f"resourceslices.{_DRA} deviceclasses.{_DRA} resourceclaims.{_DRA}"),)
+_DRA_JOB_NEEDS = (("get list watch create delete", f"resourceclaimtemplates.{_DRA}"),)
+OPERATOR_NEEDS = (*_CLUSTER_NEEDS, *_JOB_NEEDS, *_DRA_CLUSTER_NEEDS, *_DRA_JOB_NEEDS)
 USER_NEEDS = (
     ("get list create patch", f"trainingjobs.{GROUP}"),
     ("list patch", "pods"),
@@ -54,9 +58,12 @@ async def check_operator(session: Session) -> Results:
     account = {"user": f"system:serviceaccount:{namespace}:{NAME}", "groups": groups}
     name = f"Service account {namespace}/{NAME}"
     watched = await installation.watched_namespaces(session) or []
+    has_dra = bool(await dra.slices(session))
+    of_cluster = [*_CLUSTER_NEEDS, *(_DRA_CLUSTER_NEEDS if has_dra else ())]
+    of_jobs = [*_JOB_NEEDS, *(_DRA_JOB_NEEDS if has_dra else ())]
     everywhere, *within = await asyncio.gather(
-        _denied(session, _CLUSTER_NEEDS if watched else OPERATOR_NEEDS, "", account),
-        *(_denied(session, _JOB_NEEDS, each, account) for each in watched),
+        _denied(session, of_cluster if watched else of_cluster + of_jobs, "", account),
+        *(_denied(session, of_jobs, each, account) for each in watched),
     )
     if everywhere:
         fix = f"Install or upgrade the chart, which has the ClusterRoles {NAME}-jobs and {NAME}-monitors."
