@@ -37,6 +37,7 @@ class NodeGroup:
     ready: NodeSet = 0
     startable: NodeSet = 0  # a pool could turn them on, or create them
     devices: str | None = None  # the type of DRA devices to claim
+    spill: NodeSet = 0  # DRA nodes outside it, on which the scheduler would serve its plain requests too
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,9 @@ class NodeFinder:
         """What to ask for if no node suits: a claim, where nothing else could get such GPUs."""
         accelerator = option.accelerator
         gpus = gpu_type(f"{accelerator.resource}@") if option.may_claim else None
-        device_class = self._classes.get(gpus.device_class) if gpus else None
-        is_served = self.index.offering(option.resource) or (
-            device_class and device_class.extended_resource == option.resource
-        )
+        is_served = not gpus or self.index.offering(option.resource) or self._is_mapped(option, gpus)
         # Such a claim names no product, so only the clouds' labels keep it to the model.
-        devices = gpus.name if gpus and device_class and not is_served else None
+        devices = gpus.name if gpus and gpus.device_class in self._classes and not is_served else None
         return NodeGroup(None, terms_for_unseen_nodes(accelerator, workers), devices=devices)
 
     def _search(self, option: Option, pinned: bool) -> Candidates:
@@ -126,12 +124,21 @@ class NodeFinder:
         barred = union(alike for node, alike in self._by_taints if barring_taints(demand, node.taints))
         reject(self._unready | barred, "not ready")
         groups = []
+        mapped = union(nodes for gpus, nodes in types.items() if self._is_mapped(option, gpus))
         for matched in sorted(by_match, key=_rank):
             nodes = union(alike for _, alike in by_match[matched])
             terms = _affinity_terms(matched, by_match, accelerator.vendor)
-            ready = nodes & left
-            groups.append(NodeGroup(matched.model, terms, nodes, ready, nodes & startable, matched.devices))
+            spill = 0 if matched.devices else mapped & selected & index.selected({}, terms)
+            groups.append(
+                NodeGroup(
+                    matched.model, terms, nodes, nodes & left, nodes & startable, matched.devices, spill
+                )
+            )
         return Candidates(groups, unhealthy, rejected)
+
+    def _is_mapped(self, option: Option, gpus: GpuType) -> bool:
+        found = self._classes.get(gpus.device_class)
+        return found is not None and found.extended_resource == option.resource
 
     def _match_devices(self, option: Option, gpus: GpuType, node: Node) -> Match | str:
         if gpus.device_class not in self._classes:

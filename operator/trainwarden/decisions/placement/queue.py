@@ -185,9 +185,8 @@ class _Allocator:
         )
         # Pods that the scheduler has not seen yet would take any room, also what an earlier job has reserved.
         reserved = now.with_room(choice.requests, held & choice.ready) if job.gated else 0
-        target = self._targets.choose(
-            job, choice, held & choice.ready, needs=set_of(packing), must_avoid=reserved
-        )
+        avoid = held & (choice.ready | choice.group.spill)
+        target = self._targets.choose(job, choice, avoid, needs=set_of(packing), must_avoid=reserved)
         pods_each = job.request.workers // choice.workers
         more = {node: workers * pods_each for node, workers in packing.items()}
         for node in (numbers[usage.node] for usage in own):

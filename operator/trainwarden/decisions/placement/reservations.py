@@ -36,7 +36,7 @@ class Reservation:
             self.is_one_pod and priority == self.priority and self._fits_wherever(other)
         ):
             return False
-        if self.nodes & other.group.ready:
+        if self.nodes & (other.group.ready | other.group.spill):
             return True
         awaits_new_nodes = bool(ours.group.startable) or not ours.group.ready
         is_same_resource = ours.option.resource == other.option.resource
