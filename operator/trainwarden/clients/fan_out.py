@@ -12,10 +12,12 @@ _AT_ONCE = 256
 _PER_TURN = 8
 
 
-async def for_each(items: Sequence[T], request: Callable[[T], Awaitable[R]]) -> list[R]:
+async def for_each(
+    items: Sequence[T], request: Callable[[T], Awaitable[R]], at_once: int = _AT_ONCE
+) -> list[R]:
     """The results, in order. A failure is raised only once all the others have ended."""
     started: list[asyncio.Future[R]] = []
-    slots = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(at_once)
     try:
         for number, item in enumerate(items, start=1):
             await slots.acquire()

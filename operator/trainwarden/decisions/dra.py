@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from trainwarden.api.vendors import vendor_of
-from trainwarden.model.cluster import Demand, Node, Pod, Resources, gpus_in
+from trainwarden.model.cluster import Node, Pod, Resources, gpus_in
 from trainwarden.model.device_selectors import gpu_filter
 from trainwarden.model.dra import (
     CLASS_RESOURCE_PREFIX,
@@ -89,7 +89,9 @@ def pod_with_claims(
     stated, known = pod.stated_demand, [claim for claim in claims if claim]
     requests, filters = dict(stated.requests), dict[str, GpuFilter]()
     by_class = {each.meta.name: each for each in classes}
-    is_unknown = len(known) < len(claims)
+    # A bound pod's claims exist and are allocated, whatever we have seen. Another's may just be missing.
+    is_behind = bool(pod.node) and not all(claim and not claim.requests for claim in claims)
+    is_unknown = is_behind or (len(known) < len(claims) and not classes)
     devices: list[Gpu] = []
 
     def add(name: str, amount: float) -> None:
@@ -100,9 +102,8 @@ def pod_with_claims(
         for name, amount in usable_count(gpus if claim.is_one_pods and pod.node else ()).items():
             add(name, amount)
         for request in claim.requests:
-            if not (device_class := by_class.get(request.device_class)):
-                is_unknown = True
-            elif wanted := gpu_filter(device_class.selectors, request.selectors):
+            device_class = by_class.get(request.device_class)
+            if device_class and (wanted := gpu_filter(device_class.selectors, request.selectors)):
                 add(wanted.resource, request.amount)
                 filters[wanted.resource] = wanted
     # The scheduler can serve a plain request from a class, by a claim of its own making.
@@ -116,15 +117,12 @@ def pod_with_claims(
                 elif name in requests:
                     add(wanted.resource, requests.pop(name))
                     filters[wanted.resource] = wanted
-    is_changed = filters or requests != stated.requests
+    demand = replace(stated, requests=requests, gpu_filters=tuple(filters.items()))
+    is_changed = demand != stated
     return replace(
         pod,
-        demand=_with_requests(stated, requests, filters) if is_changed else stated,
+        demand=demand if is_changed else stated,
         demand_without_claims=stated if is_changed else None,
         devices=tuple(devices),
         has_unknown_claims=is_unknown,
     )
-
-
-def _with_requests(demand: Demand, requests: Resources, filters: Mapping[str, GpuFilter]) -> Demand:
-    return replace(demand, requests=requests, gpu_filters=tuple(filters.items()))

@@ -1,25 +1,22 @@
 """Prepares the objects of a submission, and creates them: all or none."""
 
-import asyncio
 import hashlib
 import secrets
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from trainwarden.api.base import Json
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import SECRETS, TRAINING_JOBS
 from trainwarden.api.trainingjob import TrainingJob, parse_training_job
+from trainwarden.clients.fan_out import for_each
 from trainwarden.clients.kube import ApiError
 from trainwarden.sdk import manifests
 from trainwarden.sdk.code import Code, pack
 from trainwarden.sdk.connection import Connection
 from trainwarden.sdk.errors import InvalidJob
 from trainwarden.sdk.settings import Options, settings_from
-
-_T = TypeVar("_T")
 
 _AT_ONCE = 8
 
@@ -80,27 +77,14 @@ async def create(cluster: Connection, submission: Submission) -> list[TrainingJo
 
     if len(submission.jobs) == 1 and not submission.secrets:
         return [await create_job(submission.jobs[0])]
-    await _each(lambda body: create_job(body, dry_run=True), submission.jobs[1:])
+    await for_each(submission.jobs[1:], lambda body: create_job(body, dry_run=True), _AT_ONCE)
     try:
         for body in submission.jobs:  # in order, which is their order in the queue
             await create_suspended(body)
-        await _each(create_secret, submission.secrets)
+        await for_each(submission.secrets, create_secret, _AT_ONCE)
         suspend = submission.jobs[0]["spec"].get("suspend", False)
         return [await cluster.set_suspend(each, suspend) for each in created]
     except BaseException:
         with suppress(ApiError):
-            await _each(lambda job: kube.delete(TRAINING_JOBS, job.key, job.uid), created)
+            await for_each(created, lambda job: kube.delete(TRAINING_JOBS, job.key, job.uid), _AT_ONCE)
         raise
-
-
-async def _each(act: Callable[[_T], Awaitable[object]], items: Iterable[_T]) -> None:
-    """A few at a time. It raises the first error only once all have ended."""
-    slots = asyncio.Semaphore(_AT_ONCE)
-
-    async def one(item: _T) -> None:
-        async with slots:
-            await act(item)
-
-    for error in await asyncio.gather(*map(one, items), return_exceptions=True):
-        if error:
-            raise error

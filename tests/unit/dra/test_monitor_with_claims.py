@@ -12,6 +12,7 @@ from tests.unit.dra.cached import H100, Cached
 from trainwarden.api.names import POWER_ANNOTATION
 from trainwarden.decisions.monitor.attribution import Device, Locator
 from trainwarden.decisions.pool.blockers import node_blocker
+from trainwarden.decisions.pool.demand import node_needs
 from trainwarden.decisions.pool.shape import learned_shape
 from trainwarden.model.pool_replies import Inventory
 from trainwarden.model.power import PowerState, Stage
@@ -108,3 +109,10 @@ def test_a_node_that_a_claim_fills_is_not_counted_on():
     snapshot = pool_snapshot(GKE, cached.nodes, [cached.pod("p", "c")], Inventory(1))
     snapshot = replace(snapshot, shape=learned_shape(snapshot), claims=cached.dra.claims_by_node())
     assert scale_up_size(snapshot) == 2
+
+
+def test_a_pod_whose_claim_or_class_is_missing_keeps_no_node_on():
+    cached = Cached(a=GPUS)
+    cached.claim("typo", device_class="gpu.nvidai.com")
+    pods = [cached.pod("p", "typo"), cached.pod("q", "missing")]
+    assert node_needs(pool_snapshot(WEBHOOK, cached.nodes, pods)).wanted_by(cached.node("a")) is None

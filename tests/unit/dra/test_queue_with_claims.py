@@ -8,6 +8,7 @@ from dev.fakes.dra_devices import amd_gpus, mig_devices, nvidia_gpus
 from tests.unit.dra.cached import H100, Cached
 from tests.unit.job.fleets import allocated, job
 from tests.unit.job.queue_model import training_job
+from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.api.names import JOB_LABEL, UID_LABEL
 from trainwarden.model.policies import Quota
 
@@ -96,6 +97,14 @@ def test_only_training_jobs_are_preempted_for_a_claim_as_the_scheduler_preempts_
     for asked in (job("x", 1, 2, priority=9), job("x", 1, 1, priority=9, pod={"schedulerName": "other"})):
         found = allocated(fleet, asked)["x"]
         assert (found.reason, found.victims, "scheduler" in found.shortage) == ("InsufficientGPUs", (), False)
+
+
+def test_a_preemptor_keeps_its_turn_while_its_victim_stops():
+    cached = Cached(a=GPUS)
+    cached.holder("low", "a", GPUS, **owned_by("low"), deletionTimestamp="2026-01-01T00:00:00Z")
+    victim = training_job("low", 1, 2)
+    fleet = cached.fleet(jobs={("team", "low"): replace(victim, status=TrainingJobStatus())})
+    assert allocated(fleet, job("x", 1, 2, priority=9))["x"].preempts
 
 
 def test_a_quota_on_the_device_class_is_handed_out_in_order():

@@ -41,19 +41,22 @@ class Fleet:
             yield Usage(node, gpus, sys.maxsize, Lifetime.LASTING)
         for pod in self.pods:
             if pod.node and not pod.finished:
-                yield self._usage_of(pod)
+                usage = self._usage_of(pod)
+                # The scheduler preempts nobody for a claim.
+                stays = pod.devices and usage.lifetime is not Lifetime.TERMINATING
+                job = self.jobs.get(usage.job) if stays and usage.job else None
+                is_fixed = stays and not (job and can_be_preempted(job))
+                yield usage._replace(priority=sys.maxsize) if is_fixed else usage
 
     def _usage_of(self, pod: Pod) -> Usage:
         meta, requests = pod.meta, pod.demand.requests
         if meta.deleted and self.now > meta.deleted + OVERDUE_SECONDS:
             return Usage(pod.node, requests, sys.maxsize, Lifetime.LASTING)  # stopping it again frees nothing
         usage = Usage(pod.node, requests, pod.priority, lifetime_of(meta))
-        job_id = meta.namespace, meta.labels.get(UID_LABEL, "")
-        job = self.jobs.get(job_id) if pod.training_job else None
-        if pod.devices and not (job and can_be_preempted(job)):
-            usage = usage._replace(priority=sys.maxsize)  # the scheduler preempts nobody for a claim
         if not (pod.training_job and meta.owner):
             return usage
+        job_id = meta.namespace, meta.labels.get(UID_LABEL, "")
+        job = self.jobs.get(job_id)
         if not job or (job.status.placement and job.status.placement.job_name == meta.owner.name):
             return usage._replace(job=job_id)
         # Its Job has been given up, and the garbage collector has yet to get to it.
