@@ -75,6 +75,7 @@ class JobReason(StrEnum):
     CONTAINER_CANNOT_START = "ContainerCannotStart"
     SANDBOX_FAILED = "SandboxFailed"
     MOUNT_FAILED = "MountFailed"
+    DEVICES_NOT_PREPARED = "DevicesNotPrepared"
     AWAITING_FIRST_STEP = "AwaitingFirstStep"
     ADVANCING = "Advancing"
     PAUSED = "Paused"

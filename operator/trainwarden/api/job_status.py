@@ -27,7 +27,7 @@ class ChosenAccelerator(Model):
     vendor: Vendor
     """The vendor."""
     model: str | None = None
-    """The model, as the nodes' labels state it."""
+    """The model, as the nodes' labels or the DRA driver state it."""
 
 
 class CheckpointClaim(Model):

@@ -122,6 +122,8 @@ class WarningEvent:
         "FailedAttachVolume",
         "FailedCreatePodSandBox",
         "ProvisioningFailed",
+        "FailedResourceClaimCreation",
+        "FailedPrepareDynamicResources",
     )
 
     @classmethod

@@ -132,6 +132,11 @@ def refused_pods(job: JobSnapshot) -> SetCondition | None:
     if event and not all(worker.pod for worker in job.workers):
         # The name of a pod that was never made is new with each try, and tells nothing.
         return creation_refused("Pods cannot be created: " + event.message.split("is forbidden: ", 1)[-1])
+    for pod in (worker.pod for worker in job.workers if worker.pod and "" in worker.pod.device_claims):
+        # A template that has only just been made may not be found at the first try.
+        if (event := job.warnings.get(pod.meta.uid)) and "is forbidden: " in event.message:
+            why = event.message.split("is forbidden: ", 1)[-1]
+            return creation_refused(f"The pods' ResourceClaims cannot be created: {why}")
     return None
 
 

@@ -13,13 +13,19 @@ from trainwarden.decisions.job.pending import follow_placement, mark_scheduled
 from trainwarden.decisions.job.restart import end_attempt
 from trainwarden.decisions.job.snapshot import JobSnapshot, Worker
 from trainwarden.decisions.job.stall_rules import startup_limit
-from trainwarden.decisions.placement.hardware import model_labels
+from trainwarden.decisions.placement.hardware import models_of
 from trainwarden.decisions.reporting import Event, count_of
 from trainwarden.model.cluster import Pod
 from trainwarden.protocol.layout import CODE_UNPACKER, COLLECTOR, IMAGE_READER
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
+_KUBELET_FAILURES = {
+    "FailedMount": JobReason.MOUNT_FAILED,
+    "FailedAttachVolume": JobReason.MOUNT_FAILED,
+    "FailedCreatePodSandBox": JobReason.SANDBOX_FAILED,
+    "FailedPrepareDynamicResources": JobReason.DEVICES_NOT_PREPARED,
+}
 
 
 def detect_start(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
@@ -31,8 +37,8 @@ def detect_start(status: TrainingJobStatus, job: JobSnapshot) -> Decision:
         took = int(job.now - current.init_time)
         learned = updated(learned, init_seconds=max(took, learned.init_seconds or 0))
     if accelerator and not accelerator.model and (node := job.workers[0].node):
-        models = model_labels(node.meta.labels, accelerator.vendor)
-        accelerator = updated(accelerator, model=next(iter(models.values()), None))
+        pod = job.workers[0].pod
+        accelerator = updated(accelerator, model=next(iter(models_of(node, pod.gpus if pod else ())), None))
     status = updated(
         status,
         current=updated(current, start_time=job.now),
@@ -77,9 +83,8 @@ def _stuck_container(job: JobSnapshot) -> SetCondition | None:
             return progressing(False, JobReason.CONTAINER_CANNOT_START, message, warn=True)
         # A container that runs shows that the volumes have been mounted since.
         event = job.warnings.get(worker.pod.meta.uid)
-        if event and not any(container.running for container in worker.pod.containers):
-            is_sandbox = event.reason == "FailedCreatePodSandBox"
-            reason = JobReason.SANDBOX_FAILED if is_sandbox else JobReason.MOUNT_FAILED
+        reason = _KUBELET_FAILURES.get(event.reason) if event else None
+        if event and reason and not any(container.running for container in worker.pod.containers):
             return progressing(False, reason, f"The pod of {worker} cannot start: {event.message}", warn=True)
     return None
 
