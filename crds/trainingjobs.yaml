@@ -1021,6 +1021,7 @@ spec:
                     - Storage
                     - Network
                     - Straggler
+                    - CPUStarved
                     - GPUThrottled
                     - GPUFault
                     - Deadlock
@@ -1048,6 +1049,7 @@ spec:
                         - Storage
                         - Network
                         - Straggler
+                        - CPUStarved
                         - GPUThrottled
                         - GPUFault
                         - Deadlock

@@ -20,6 +20,7 @@ from trainwarden.api.schema import root_schema
 from trainwarden.cli.main import main
 from trainwarden.collector import metrics as worker_metrics
 from trainwarden.collector.attempt import AttemptCounters
+from trainwarden.collector.links import LinkMeter
 from trainwarden.collector.measurements import MeasurementTracker
 from trainwarden.collector.traffic import TrafficMeter
 from trainwarden.controllers.job.metrics import JobMetrics
@@ -103,9 +104,14 @@ def _metric(name: str, kind: str, labels: Any) -> tuple[str, Json]:
 
 
 def _every_worker_series() -> str:
-    measuring = MeasurementTracker(TrafficMeter(), [])
-    measuring.workload.seconds_in = {shared_files.PhaseCode.COMPUTE: 1}
-    measuring.recent = measurements.Measurements(volumes=(measurements.VolumeUsage("/data"),))
+    measuring = MeasurementTracker(TrafficMeter(), LinkMeter(list), [])
+    measuring.workload.seconds_in = {"compute": 1}
+    measuring.recent = measurements.Measurements(
+        ranks=(measurements.Split(),),
+        links=(measurements.Link(),),
+        volumes=(measurements.VolumeUsage("/data"),),
+    )
+    measuring.peers = {""}
     measuring.model.reported = {"own": 1}
     family = worker_metrics._family
     # A series is left out while its value is unknown.

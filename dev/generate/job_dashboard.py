@@ -5,6 +5,7 @@ from dev.generate.grafana import Dashboard, Panel, Query, Variable
 _JOB = 'namespace="$namespace",trainingjob="$trainingjob"'
 _WORKERS = f'{_JOB},worker=~"$worker"'
 _WORKER = "worker {{worker}}"
+_LINK = "worker {{worker}} to {{peer}}"
 _GPU = "worker {{worker}} GPU {{gpu}}"
 _GPU_CAVEAT = "Measured on the host. On a GPU, communication is a lower bound, and compute an upper bound."
 
@@ -144,15 +145,35 @@ _WORKLOAD = [
             kind="stack",
         ),
         Panel(
-            "Communication by worker",
+            "Waiting for a CPU",
             "percentunit",
-            [Query(f"max by (worker) ({_share('communication')})", _WORKER)],
-            "A straggler is the worker that waits least.",
+            [Query(_workers("cpu_wait_ratio"), _WORKER)],
+            "Of the process that waits most, because of other load or a CPU limit.",
         ),
         Panel(
             "Storage latency",
             "s",
             [Query(_workers("storage_latency_seconds", "worker, volume"), _WORKER + " {{volume}}")],
+        ),
+    ],
+    [
+        Panel(
+            "Time in collectives",
+            "percentunit",
+            [Query(f"min by (worker) ({_workers('collective_time_ratio', 'worker, rank')})", _WORKER)],
+            "Of each worker's lowest rank. The rank that spends the least time in them arrives last.",
+        ),
+        Panel("Size of a step's collectives", "bytes", [Query(_workers("collective_step_bytes"), _WORKER)]),
+        Panel(
+            "Busiest links",
+            "percentunit",
+            [Query(f"topk(10, {_workers('peer_busy_ratio', 'worker, peer')})", _LINK)],
+            "The share of the time with TCP data on its way.",
+        ),
+        Panel(
+            "Longest round trips",
+            "s",
+            [Query(f"topk(10, {_workers('peer_round_trip_seconds', 'worker, peer')})", _LINK)],
         ),
     ],
     [
@@ -166,7 +187,7 @@ _WORKLOAD = [
                 )
                 for way in ("transmit", "receive")
             ],
-            "Ethernet is all of the pod's traffic. RDMA (InfiniBand, RoCE) is the whole node's.",
+            "Ethernet is all of the pod's traffic. RDMA needs hostNetwork, or a device of the pod's own.",
         ),
         Panel(
             "Traffic inside a node",

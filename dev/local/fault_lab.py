@@ -18,7 +18,8 @@ from trainwarden.decisions.job.snapshot import Worker
 from trainwarden.protocol import layout
 from trainwarden.protocol.state import WorkerState
 
-SCRIPT = REPO / "examples/fault-lab/train.py"
+_SCRIPT = REPO / "examples/fault-lab/train.py"
+_SPIN = "import signal, sys; signal.alarm(int(sys.argv[1]))\nwhile True: pass"
 
 
 class LabWorker:
@@ -69,24 +70,26 @@ class LabWorker:
 
 
 class LabJob:
-    """One worker, or two with a link between them, which `megabits` throttles."""
+    """Workers on one switch. `command` is what each rank's Python gets; it may name `$DATA`, a file."""
 
     def __init__(
         self,
         payload: Path,
         root: Path,
-        arguments: Sequence[str],
+        command: Sequence[str | Path],
         *,
         workers: int = 2,
+        ranks_each: int = 1,
         read_seconds: float = 0,
-        megabits: float = 0,
+        cores: Sequence[int] = (),
     ) -> None:
+        """With `cores`, worker N runs only on the Nth of them."""
+        self._ranks_each, self._cores = ranks_each, cores
         with ExitStack() as stack:
             self.workers = [LabWorker(stack, payload, root / str(n), read_seconds) for n in range(workers)]
-            if workers == 2:
-                self._link(megabits)
-            for rank, worker in enumerate(self.workers):
-                self._start(rank, worker, arguments)
+            self._connect()
+            for index in range(workers):
+                self._start(index, command)
             self._stack = stack.pop_all()
 
     def observe(self) -> list[Worker]:
@@ -97,34 +100,48 @@ class LabJob:
                 raise RuntimeError(f"the script ended:\n{worker.pod.stderr()[-3000:]}")
         return seen
 
-    def _link(self, megabits: float) -> None:
-        first, second = self.workers
-        first.shell(f"ip link add name eth0 type veth peer name eth0 netns {second.sandbox.pid}")
-        for number, worker in enumerate(self.workers, start=1):
-            worker.shell(f"ip address add 10.99.0.{number}/24 dev eth0; ip link set eth0 up")
-            if megabits:
-                worker.shell(f"tc qdisc add dev eth0 root tbf rate {megabits}mbit burst 4kb latency 2s")
+    def throttle(self, index: int, megabits: float) -> None:
+        """Limits what a worker sends."""
+        self.workers[index].shell(f"tc qdisc add dev eth0 root tbf rate {megabits}mbit burst 4kb latency 2s")
 
-    def _start(self, rank: int, worker: LabWorker, arguments: Sequence[str]) -> None:
-        is_alone = len(self.workers) == 1
+    def add_neighbour(self, index: int, seconds: int) -> None:
+        """A process outside the job, which computes on that worker's core."""
+        pinned = ["taskset", "--cpu-list", str(self._cores[index])]
+        command = [*pinned, sys.executable, "-c", _SPIN, str(seconds)]
+        self._stack.enter_context(Process(command, self.workers[index].pod.root / "neighbour.log"))
+
+    def _connect(self) -> None:
+        first = self.workers[0]
+        first.shell("ip link add name switch type bridge; ip link set switch up")
+        for index, worker in enumerate(self.workers):
+            first.shell(
+                f"ip link add name port{index} type veth peer name eth0 netns {worker.sandbox.pid}; "
+                f"ip link set port{index} master switch up"
+            )
+            worker.shell(f"ip address add {address_of(index)}/24 dev eth0; ip link set eth0 up")
+
+    def _start(self, index: int, command: Sequence[str | Path]) -> None:
+        worker, data = self.workers[index], str(self.workers[index].data / slow_mount.FILE)
+        ranks = range(index * self._ranks_each, (index + 1) * self._ranks_each)
+        python = [tools.environment("pytorch") / "bin/python", *command]
+        script = "".join(f'RANK={rank} "$@" & ' for rank in ranks) + "wait -n"
+        pinned = ["taskset", "--cpu-list", str(self._cores[index])] if self._cores else []
         worker.pod.start(
-            tools.environment("pytorch") / "bin/python",
-            SCRIPT,
-            f"--read={worker.data / slow_mount.FILE}",
-            f"--checkpoint={worker.pod.checkpoints / 'last.pt'}",
-            "--steps=100000",
-            *arguments,
+            *("bash", "-c", script, "ranks", *(str(word).replace("$DATA", data) for word in python)),
             env={
-                "RANK": str(rank),
-                "WORLD_SIZE": str(len(self.workers)),
-                "MASTER_ADDR": "127.0.0.1" if is_alone else "10.99.0.1",
+                "WORLD_SIZE": str(len(self.workers) * self._ranks_each),
+                "LOCAL_RANK": "0",
+                "MASTER_ADDR": address_of(0),
                 "MASTER_PORT": "29500",
-                "GLOO_SOCKET_IFNAME": "lo" if is_alone else "eth0",
+                "GLOO_SOCKET_IFNAME": "eth0",
                 "OMP_NUM_THREADS": "1",
                 "TMPDIR": os.fspath(worker.pod.root),
             },
             is_init=False,  # the namespace for that has to be made inside the sandbox's
-            through=[*worker.enter, *in_new_namespaces("--pid", "--mount-proc", "--kill-child")],
+            through=[
+                *(*worker.enter, "env", f"--chdir={worker.pod.root}", *pinned),
+                *in_new_namespaces("--pid", "--mount-proc", "--kill-child"),
+            ],
         )
 
     def __enter__(self) -> Self:
@@ -132,3 +149,11 @@ class LabJob:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+
+def address_of(index: int) -> str:
+    return f"10.99.0.{index + 1}"
+
+
+def lab_script(*arguments: str) -> list[str | Path]:
+    return [_SCRIPT, "--read=$DATA", "--checkpoint=checkpoints/last.pt", "--steps=100000", *arguments]

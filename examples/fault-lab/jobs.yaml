@@ -30,6 +30,27 @@ spec:
 ---
 apiVersion: trainwarden.dev/v1alpha1
 kind: TrainingJob
+metadata: {name: turns, labels: {lab: turns}}
+spec:
+  image: pytorch/pytorch
+  command: [torchrun, /lab/train.py, --fault=turns, --strength=3]
+  workers: 2
+  accelerators: [{vendor: CPU}]
+  data: [{claimName: fault-lab, mountPath: /lab}]
+---
+apiVersion: trainwarden.dev/v1alpha1
+kind: TrainingJob
+metadata: {name: throttled, labels: {lab: throttled}}
+spec:
+  image: pytorch/pytorch
+  command: [torchrun, /lab/train.py, --compute]
+  workers: 2
+  accelerators: [{vendor: CPU}]
+  resources: {limits: {cpu: 500m}}
+  data: [{claimName: fault-lab, mountPath: /lab}]
+---
+apiVersion: trainwarden.dev/v1alpha1
+kind: TrainingJob
 metadata: {name: checkpoints, labels: {lab: checkpoints}}
 spec:
   image: pytorch/pytorch

@@ -17,6 +17,7 @@ FAULTS = {
     "none": "train as well as it can",
     "loader": "preparing a batch takes STRENGTH times as long as a step",
     "straggler": "the last rank takes longer by STRENGTH times a step",
+    "turns": "the same, but it is another rank in each step",
     "checkpoints": "save STRENGTH x 50 MB at every step",
     "traffic": "exchange STRENGTH x 50 MB more at every step",
     "nan": "one batch holds a NaN, which spreads to the weights",
@@ -37,6 +38,7 @@ def parse_arguments():
     parser.add_argument("--plateau-rate", type=float, default=0.0)
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--step-seconds", type=float, default=0.1, help="stands for a larger model's work")
+    parser.add_argument("--compute", action="store_true", help="spend that time on the CPU, and not asleep")
     parser.add_argument("--read", type=Path, help="a file to read twice for each batch: try a slow volume")
     parser.add_argument("--checkpoint", type=Path, default="/checkpoints/last.pt")
     healthy = parser.add_argument_group("things that a healthy job does")
@@ -82,6 +84,12 @@ def learning_rate(args, step):
     return 0.05 * min(1, step / args.warm_up) if args.warm_up else 0.05
 
 
+def compute(seconds):
+    matrix, end = torch.ones(128, 128), time.thread_time() + seconds
+    while time.thread_time() < end:
+        matrix @ matrix
+
+
 def save_checkpoint(state, path, seconds=0):
     time.sleep(seconds)
     with path.open("wb") as file:
@@ -105,12 +113,15 @@ def main():
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
     batches = DataLoader(Batches(args, rank), batch_size=None, num_workers=args.loader_workers)
     has_ballast = args.fault in ("checkpoints", "traffic")
+    work = compute if args.compute else time.sleep
     ballast = torch.zeros(int(args.strength * 50e6 / 4) if has_ballast else 0, device=device)
 
     for step, (points, labels) in zip(range(args.steps), batches, strict=False):
         optimizer.param_groups[0]["lr"] = learning_rate(args, step)
-        time.sleep(args.step_seconds * (1 + args.unevenness * random.uniform(-1, 1)))
+        work(args.step_seconds * (1 + args.unevenness * random.uniform(-1, 1)))
         if is_on(args, "straggler", step) and is_last:
+            time.sleep(args.strength * args.step_seconds)
+        if is_on(args, "turns", step) and step % dist.get_world_size() == rank:
             time.sleep(args.strength * args.step_seconds)
         if is_on(args, "deadlock", step) and is_last:
             threading.Event().wait()

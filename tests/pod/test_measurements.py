@@ -2,14 +2,17 @@
 
 import os
 import signal
+import socket
 import subprocess
 
 import pytest
 
 from dev.host.waiting import wait_for
-from dev.local.fault_lab import LabJob
+from dev.local.fault_lab import LabJob, address_of, lab_script
+from dev.local.pod import in_new_namespaces
 from dev.toolchain import tools
 from tests.pod.steps import start_script
+from trainwarden.collector.sockets import read_sockets
 from trainwarden.protocol import layout, measurements, profiles, requests, stacks
 from trainwarden.protocol.measurements import MeasurementReport
 from trainwarden.protocol.requests import PodRequest
@@ -95,9 +98,87 @@ def test_every_reading_has_its_loss_wherever_in_the_step_it_falls_due(bare_pod, 
     assert (stats.loss_readings, stats.loss, stats.learning_rate, stats.is_synchronous) == (2, 2, 0.25, 1)
 
 
+def test_the_kernels_counters_of_a_connection_are_read():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as client:
+        client.bind(("127.7.0.1", 0))
+        client.connect(server.getsockname())
+        with server.accept()[0] as served:
+            client.sendall(bytes(20_000))
+            served.sendall(bytes(300))
+
+            def counted():
+                ours = (each for each in read_sockets() if each.source == socket.inet_aton("127.7.0.1"))
+                return [each for each in ours if (each.sent, each.received) == (20_001, 300)]  # with the SYN
+
+            [found] = wait_for(counted)
+    assert found.peer == socket.inet_aton("127.0.0.1") and 0 < found.round_trip < 10**7
+    assert 1 <= found.segments <= 20 and found.held_back <= found.busy < 10**8
+
+
+@pytest.mark.parametrize("path", ["cpu.stat", "cpu/cpu.stat"], ids=["cgroup v2", "cgroup v1"])
+def test_the_launcher_reports_throttling_and_the_wait_for_a_cpu(bare_pod, tmp_path, path):
+    """The wait is real. The cgroup is a folder, as the tests make none."""
+    (stat := tmp_path / "cgroup" / path).parent.mkdir(parents=True)
+    stat.write_text("usage_usec 5\nnr_periods 70\nnr_throttled 30\nthrottled_usec 9\n")
+    inside = in_new_namespaces("--mount", "--pid", "--mount-proc", "--kill-child")
+    mount = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
+    spin = "timeout 60 sh -c 'while :; do :; done'"
+    bare_pod.start(
+        *("taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), "sh", "-c", f"{spin} & {spin}"),
+        is_init=False,
+        through=[*inside, "sh", "-c", mount, tmp_path / "cgroup"],
+    )
+    report = wait_for(
+        bare_pod.report,
+        lambda report: report and any(use.cpu_wait > 0.3 for use in report.processes.values()),
+    )
+    assert (report.cpu_periods, report.throttled_periods) == (70, 30)
+
+
+def test_collectives_are_counted_and_sized_and_the_late_rank_waits_least(bare_pod, torch_python):
+    source = """
+        import os, sys, time, torch, torch.distributed as dist
+        sys.modules["_trainwarden_hook.collectives"]._FIRST_SIZING_SECONDS = 1
+        optimizer, rank = torch.optim.SGD([torch.ones(1)]), int(os.fork() == 0)
+        dist.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=rank, world_size=2)
+        while True:
+            optimizer.step()
+            time.sleep(0.2 * rank)
+            dist.all_reduce(torch.ones(1000))
+            dist.broadcast(torch.ones(1000, dtype=torch.int32), 1)
+    """
+    start_script(bare_pod, torch_python, source, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+    def measured():
+        ranks = [each for each in bare_pod.stats() if each.collective_sampled_seconds > 3]
+        return sorted((each for each in ranks if each.collective_size), key=lambda each: each.rank)
+
+    early, late = wait_for(measured, lambda ranks: len(ranks) == 2, 120)
+    assert early.collective_size == late.collective_size == 4000 and not early.are_collectives_timed
+    assert early.steps < early.collectives <= 2 * early.steps
+    assert early.collective_seconds > late.collective_seconds
+
+
+@pytest.mark.long
+def test_a_slow_link_and_a_neighbour_are_measured(payload, tmp_path):
+    cores = sorted(os.sched_getaffinity(0))
+    with LabJob(payload, tmp_path, lab_script("--compute"), cores=[cores[0], cores[-1]]) as job:
+        job.throttle(0, megabits=4)
+        job.add_neighbour(1, seconds=300)
+        first, last = (
+            wait_for(worker.state, lambda state: state.measurements.links, 240).measurements
+            for worker in job.workers
+        )
+    [link] = first.links
+    assert (link.peer, last.addresses) == (address_of(1), (address_of(1),))
+    assert link.sent * first.step_seconds == pytest.approx(77_400, rel=0.15)
+    assert link.busy > 0.1 and link.round_trip > 0.002
+    assert last.ranks[0].cpu_wait > 0.1 and last.ranks[0].collectives == pytest.approx(1, rel=0.15)
+
+
 @pytest.mark.long
 def test_a_slow_rank_a_slow_volume_and_then_a_hung_one_are_measured(payload, tmp_path):
-    with LabJob(payload, tmp_path, ["--fault=straggler", "--strength=3"], read_seconds=0.05) as job:
+    with LabJob(payload, tmp_path, lab_script("--fault=straggler", "--strength=3"), read_seconds=0.05) as job:
         first, last = (
             wait_for(worker.state, lambda state: state.measurements.ranks, 240).measurements
             for worker in job.workers

@@ -39,6 +39,7 @@ from trainwarden.cli.plugin.session import Session
 from trainwarden.clients import kubeconfig
 from trainwarden.model.cluster import Container, Demand, Node, Pod
 from trainwarden.protocol.measurements import (
+    Link,
     LossPoint,
     MeasurementReport,
     Measurements,
@@ -163,6 +164,27 @@ def test_status_shows_the_worker_whose_model_is_in_trouble(capsys):
     assert "NaN or infinite readings: 4 (worker 1)" in page and "Hardware" not in page
     terminal.show(report, status_view.view, "json")
     assert json.loads(capsys.readouterr().out)["workers"][0]["measured"]["recent"]["stepSeconds"] == 0.25
+
+
+def test_status_shows_who_arrives_last_the_busiest_links_and_the_wait_for_a_cpu():
+    def worker(index, share, peer):
+        rank = Split(index, cpu_wait=0.3, collectives=4, collective_bytes=2**20, in_collectives=share)
+        recent = Measurements(
+            step_seconds=0.25,
+            ranks=(rank,),
+            cpu_throttled=0.9,
+            links=(Link(peer, 2048, 1024, 0.4, 0.002, 0.015), Link("10.0.0.8")),
+            addresses=(f"10.0.0.{index}",),
+        )
+        measured = MeasurementReport(recent)
+        return status.WorkerReport(worker=index, pod="p", state="Running", gpus=[], measured=measured)
+
+    workers = [worker(0, 0.6, "10.0.0.1"), worker(1, 0.1, "10.0.0.7")]
+    report = updated(status.from_status(job(phase="Running")), workers=workers)
+    page = " ".join(drawn(status_view.view(report)).split())
+    assert "CPU WAIT THROTTLED 0 250ms 0% 70% 0% 0% 30% 90%" in page
+    assert "0 4 1MiB 60% 1 4 1MiB 10% Rank 1 arrives last" in page
+    assert "0 worker 1 40% 2KiB / 1KiB 2ms 1.5% 1 10.0.0.7 40%" in page and "10.0.0.8" not in page
 
 
 def test_status_shows_priority_place_in_the_queue_and_preemption():

@@ -29,7 +29,8 @@ def test_the_launcher_agrees_with_the_protocol():
     assert tuple(fields) == shared_files.ProcessStats._fields[: len(fields)]
     assert f"enum role {{ {', '.join(role.name for role in shared_files.Role)}, ROLES }}" in HEADER
     lifecycle = re.search(r"struct lifecycle {.*\s+double (.+);", HEADER)[1].split(", ")
-    assert tuple(lifecycle) == shared_files.ProcessStats._fields[shared_files.LIFECYCLE_SLOT :]
+    slots = shared_files.ProcessStats._fields
+    assert tuple(lifecycle) == slots[shared_files.LIFECYCLE_SLOT : slots.index("save_asked") + 1]
     assert f"enum parent_kind {{ {', '.join(each.name for each in shared_files.ParentKind)} }}" in HEADER
     dump = (INJECT / "launcher/dump.c").read_text()
     activities = re.search(r"char \*activity\(.*?\n}", dump, re.DOTALL)[0]

@@ -11,6 +11,7 @@ class Cause(StrEnum):
     STORAGE = "Storage"
     NETWORK = "Network"
     STRAGGLER = "Straggler"
+    CPU_STARVED = "CPUStarved"
     GPU_THROTTLED = "GPUThrottled"
     GPU_FAULT = "GPUFault"
     DEADLOCK = "Deadlock"

@@ -9,6 +9,20 @@ from trainwarden.protocol.state import WorkerState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+# Each has its name, its field and its help text.
+_PER_RANK = (
+    ("collectives_per_step", "collectives", "Collectives that the rank enters in a step."),
+    ("collective_step_bytes", "collective_bytes", "The size of a step's collectives together."),
+    ("collective_time_ratio", "in_collectives", "Share of the time in which one of them is unfinished."),
+)
+_PER_LINK = (
+    ("peer_transmit_bytes_per_second", "sent", "Sent to that host over TCP."),
+    ("peer_receive_bytes_per_second", "received", "Received from it."),
+    ("peer_busy_ratio", "busy", "Share of the time in which data is on its way to it."),
+    ("peer_round_trip_seconds", "round_trip", "The smoothed round trip to it."),
+    ("peer_retransmit_ratio", "retransmitted", "Share of the segments to it that were sent again."),
+)
+
 
 def render(state: WorkerState, counters: AttemptCounters, measuring: MeasurementTracker) -> bytes:
     has_loader = counters.batches > 0
@@ -45,6 +59,8 @@ def render(state: WorkerState, counters: AttemptCounters, measuring: Measurement
         ),
         ("tcp_transmit_segments_total", "TCP segments that the pod has sent.", traffic.segments),
         ("tcp_retransmit_segments_total", "TCP segments that it had to send again.", traffic.retransmitted),
+        ("cpu_wait_ratio", "Share of the time that a process waits for a CPU: the highest.", recent.cpu_wait),
+        ("cpu_throttled_ratio", "Share of periods in which the CPU limit was reached.", recent.cpu_throttled),
         ("world_size", "Processes that train together, as the framework sees it.", state.world_size),
         ("has_signal", "1 if anything in this worker can report progress.", state.has_signal),
         ("quiet_seconds", "Observed time since the last progress.", state.quiet),
@@ -62,7 +78,7 @@ def render(state: WorkerState, counters: AttemptCounters, measuring: Measurement
             "time_seconds_total",
             "Time of the training thread, sampled; the mean of the ranks.",
             "phase",
-            {phase.name.lower(): seconds for phase, seconds in measuring.workload.seconds_in.items()},
+            measuring.workload.seconds_in,
         ),
         (
             "storage_latency_seconds",
@@ -72,17 +88,26 @@ def render(state: WorkerState, counters: AttemptCounters, measuring: Measurement
         ),
         (
             "network_transmit_bytes_total",
-            "Sent to other pods and nodes. RDMA is the whole node's.",
+            "Sent to other pods and nodes. RDMA is per device.",
             "fabric",
             {"ethernet": traffic.ethernet_sent, "rdma": traffic.rdma_sent},
         ),
         (
             "network_receive_bytes_total",
-            "Received from them. RDMA is the whole node's.",
+            "Received from them. RDMA is per device.",
             "fabric",
             {"ethernet": traffic.ethernet_received, "rdma": traffic.rdma_received},
         ),
         ("reported", "The script's own numbers, from the progress file.", "name", model.reported),
+    ]
+    links = [link for link in recent.links if link.peer in measuring.peers]
+    labelled += [
+        (name, text, "rank", {str(split.rank): getattr(split, field) for split in recent.ranks})
+        for name, field, text in _PER_RANK
+    ]
+    labelled += [
+        (name, text, "peer", {link.peer: getattr(link, field) for link in links})
+        for name, field, text in _PER_LINK
     ]
     families = [_family(name, text, {"": value}) for name, text, value in series]
     families += [

@@ -10,9 +10,11 @@ from trainwarden.collector import progress
 from trainwarden.collector.attempt import AttemptCounters, AttemptTracker
 from trainwarden.collector.checkpoints import CheckpointWatcher
 from trainwarden.collector.files import read_start, replace
+from trainwarden.collector.links import LinkMeter
 from trainwarden.collector.measurements import MeasurementTracker
 from trainwarden.collector.notes import Notes
 from trainwarden.collector.sample import Sample, SharedVolume
+from trainwarden.collector.sockets import read_sockets
 from trainwarden.collector.storage import StorageProbe
 from trainwarden.collector.traffic import TrafficMeter
 from trainwarden.protocol import layout
@@ -87,7 +89,7 @@ class PodFiles:
 
     def _begin(self, counters: AttemptCounters, position: progress.Position) -> None:
         self._attempt, self._position = AttemptTracker(counters, self._pod_uid, time.monotonic()), position
-        self.measuring = MeasurementTracker(self._meter, self._probes)
+        self.measuring = MeasurementTracker(self._meter, LinkMeter(read_sockets), self._probes)
 
     def _load(self) -> None:
         try:

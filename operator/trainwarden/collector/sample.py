@@ -43,7 +43,7 @@ class SharedVolume:
         self._loaders: set[tuple[str, int]] = set()  # there can be hundreds, which matter only if awaited
 
     def launcher(self) -> LauncherReport | None:
-        return LauncherReport.decode(read_start(f"{self._root}/{layout.LAUNCHER_REPORT}", 64 * 1024))
+        return LauncherReport.decode(read_start(f"{self._root}/{layout.LAUNCHER_REPORT}", 96 * 1024))
 
     def rank_exits(self) -> list[RankExit]:
         return decode_rank_exits(read_start(f"{self._root}/{layout.RANK_EXITS}", 4096))

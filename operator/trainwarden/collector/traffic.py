@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 from trainwarden.collector.files import read_start
 
-_RDMA_WORD = 4  # bytes
+# A port's files for sent and received, and their unit in bytes. Cards such as EFA have only the second kind.
+_RDMA_COUNTERS = (
+    ("counters/port_xmit_data", "counters/port_rcv_data", 4),
+    ("hw_counters/tx_bytes", "hw_counters/rx_bytes", 1),
+)
 _LOOPBACK = b"lo"
 
 
@@ -21,12 +25,11 @@ class Traffic(NamedTuple):
 class TrafficMeter:
     def __init__(self, net: str = "/proc/self/net", rdma: str = "/sys/class/infiniband") -> None:
         self._net = net
-        self._ports = glob.glob(f"{rdma}/*/ports/*/counters")
+        # Linux shows counters only in a device's own network: the node's, or that of a pod that has it.
+        self._ports = glob.glob(f"{rdma}/*/ports/*")
 
     def read(self) -> Traffic:
-        return Traffic(
-            *self._ethernet(), self._rdma("port_xmit_data"), self._rdma("port_rcv_data"), *self._tcp()
-        )
+        return Traffic(*self._ethernet(), *self._rdma(), *self._tcp())
 
     def _ethernet(self) -> tuple[int | None, int | None]:
         outer = [counts for name, counts in self._interfaces().items() if name != _LOOPBACK]
@@ -40,10 +43,11 @@ class TrafficMeter:
         rows = ((name.strip(), rest.split()) for name, _, rest in lines)
         return {name: (int(row[8]), int(row[0])) for name, row in rows if len(row) > 8}
 
-    def _rdma(self, counter: str) -> int | None:
-        texts = (read_start(f"{port}/{counter}", 32).strip() for port in self._ports)
-        words = [int(text) for text in texts if text.isdigit()]
-        return sum(words) * _RDMA_WORD if words else None
+    def _rdma(self) -> tuple[int | None, int | None]:
+        ports = [counts for port in self._ports if (counts := _rdma_bytes(port))]
+        if not ports:
+            return None, None
+        return sum(sent for sent, _ in ports), sum(received for _, received in ports)
 
     def _tcp(self) -> tuple[int | None, int | None]:
         lines = read_start(f"{self._net}/snmp", 16 * 1024).splitlines()
@@ -52,3 +56,11 @@ class TrafficMeter:
         if b"OutSegs" not in counts or b"RetransSegs" not in counts:
             return None, None
         return int(counts[b"OutSegs"]), int(counts[b"RetransSegs"])
+
+
+def _rdma_bytes(port: str) -> tuple[int, int] | None:
+    for *names, unit in _RDMA_COUNTERS:
+        sent, received = (read_start(f"{port}/{name}", 32).strip() for name in names)
+        if sent.isdigit() and received.isdigit():
+            return int(sent) * unit, int(received) * unit
+    return None

@@ -1,13 +1,17 @@
-"""Turns counters into the step time, its split and rates of traffic. No I/O and no clock of its own."""
+"""Turns counters into the step time, its split, and rates of traffic. No I/O and no clock of its own."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from trainwarden.collector.cpu import CpuUse, cpu_shares, cpu_use, share_of
+from trainwarden.collector.links import LinkUse, links_over
+from trainwarden.collector.sample import Sample
 from trainwarden.collector.traffic import Traffic
 from trainwarden.protocol.measurements import MAX_RANKS, Measurements, Split
-from trainwarden.protocol.shared_files import PhaseCode, ProcessStats, WaitingFor
+from trainwarden.protocol.shared_files import LauncherReport, PhaseCode, ProcessStats, WaitingFor
 
 MARK_SECONDS = 5.0
 
@@ -24,6 +28,10 @@ class _Spent(NamedTuple):
     data_wait: float
     communication: float
     checkpoint: float
+    cpu_wait: float
+    collectives: float
+    collective_total: float  # the recorder has samples of its own
+    in_collectives: float
 
 
 class _Mark(NamedTuple):
@@ -32,15 +40,19 @@ class _Mark(NamedTuple):
     stepped_at: float
     gap: float  # the longest time without a step, at any moment since the mark before
     spent: dict[int, _Spent]  # by PID
+    # These two are since the mark before.
+    cpu: CpuUse
+    links: dict[str, LinkUse]
 
 
 class WorkloadMeter:
     def __init__(self) -> None:
-        self.seconds_in: dict[PhaseCode, float] = {}  # the mean of the ranks
+        self.seconds_in: dict[str, float] = {}  # by phase: the mean of the ranks
         self._marks: deque[_Mark] = deque(maxlen=_KEPT_MARKS)
         self._traffic: deque[tuple[float, Traffic]] = deque(maxlen=7)
         self._steps, self._stepped_at, self._gap = 0, 0.0, 0.0
-        self._best: float | None = None
+        self._launcher: LauncherReport | None = None
+        self._best = Measurements()  # of the window with the shortest step
 
     def note_steps(self, steps: int, now: float) -> None:
         if steps < self._steps or not self._steps:  # another loop, or another way of counting
@@ -50,13 +62,17 @@ class WorkloadMeter:
         if steps != self._steps:
             self._steps, self._stepped_at = steps, now
 
-    def measure(self, all_stats: dict[int, ProcessStats], traffic: Traffic, now: float) -> Measurements:
-        ranks = _ranks(all_stats)
+    def measure(self, sample: Sample, traffic: Traffic, links: dict[str, LinkUse]) -> Measurements:
+        now, ranks = sample.now, _ranks(sample.stats)
         self._traffic.append((now, traffic))
-        spent = {pid: _spent(stats) for pid, stats in ranks.items()}
+        waits = (
+            {pid: use.cpu_wait for pid, use in sample.launcher.processes.items()} if sample.launcher else {}
+        )
+        spent = {pid: _spent(stats, waits.get(pid, -1)) for pid, stats in ranks.items()}
         if self._marks:
             self._add_up(_differences(self._marks[-1].spent, spent).values())
-        self._marks.append(_Mark(now, self._steps, self._stepped_at, self._gap, spent))
+        cpu, self._launcher = cpu_use(self._launcher, sample.launcher), sample.launcher
+        self._marks.append(_Mark(now, self._steps, self._stepped_at, self._gap, spent, cpu, links))
         self._gap = 0
 
         alive = [stats for stats in ranks.values() if now - stats.sampled_at < _ALIVE_SECONDS]
@@ -70,22 +86,37 @@ class WorkloadMeter:
             ranks_elsewhere=len(ranks) - for_data - for_peers,
         )
         first, last = self._window_start(), self._marks[-1]
-        if not first or last.steps == first.steps or last.stepped_at <= first.stepped_at:
-            return replace(measurements, best_step_seconds=self._best)
-        step_seconds = (last.stepped_at - first.stepped_at) / (last.steps - first.steps)
-        self._best = min(step_seconds, self._best or step_seconds)
-        window = now - first.now
-        splits = [
-            Split(max(0, int(ranks[pid].rank)), *(round(min(1, part / used.total), 4) for part in used[1:]))
-            for pid, used in _differences(first.spent, spent).items()
-            if used.total > window / 2
-        ]
+        if first and last.steps != first.steps and last.stepped_at > first.stepped_at:
+            measurements = self._over_window(measurements, first, ranks)
+            if (measurements.step_seconds or 0) < (self._best.step_seconds or math.inf):
+                self._best = measurements
+        shares = [split.in_collectives for split in self._best.ranks if split.in_collectives is not None]
         return replace(
             measurements,
+            best_step_seconds=self._best.step_seconds,
+            best_in_collectives=min(shares, default=None),
+            best_link_busy=max((link.busy for link in self._best.links), default=None),
+        )
+
+    def _over_window(self, known: Measurements, first: _Mark, ranks: dict[int, ProcessStats]) -> Measurements:
+        last, marks = self._marks[-1], [mark for mark in self._marks if mark.now > first.now]
+        window = last.now - first.now
+        step_seconds = (last.stepped_at - first.stepped_at) / (last.steps - first.steps)
+        cpu_wait, throttled = cpu_shares(mark.cpu for mark in marks)
+        splits = (
+            _split(ranks[pid], used, step_seconds, knows_cpu_wait=first.spent[pid].cpu_wait >= 0)
+            for pid, used in _differences(first.spent, last.spent).items()
+            if used.total > window / 2
+        )
+        return replace(
+            known,
             window=window,
             step_seconds=step_seconds,
-            best_step_seconds=self._best,
             ranks=tuple(splits),
+            collectives_timed=bool(ranks) and all(stats.are_collectives_timed for stats in ranks.values()),
+            cpu_wait=cpu_wait,
+            cpu_throttled=throttled,
+            links=links_over((mark.links for mark in marks), window),
         )
 
     def _window_start(self) -> _Mark | None:
@@ -99,9 +130,15 @@ class WorkloadMeter:
     def _add_up(self, ranks: Iterable[_Spent]) -> None:
         if not (columns := list(zip(*ranks, strict=True))):
             return
-        total, *parts = (sum(column) / len(column) for column in columns)
-        phases = (PhaseCode.DATA_WAIT, PhaseCode.COMMUNICATION, PhaseCode.CHECKPOINT, PhaseCode.COMPUTE)
-        for phase, seconds in zip(phases, [*parts, max(0, total - sum(parts))], strict=True):
+        mean = _Spent(*(sum(column) / len(column) for column in columns))
+        parts = {
+            "data_wait": mean.data_wait,
+            "communication": mean.communication,
+            "checkpoint": mean.checkpoint,
+        }
+        rest = max(0, mean.total - sum(parts.values()))
+        parts |= {"cpu_wait": min(rest, mean.cpu_wait), "compute": max(0, rest - mean.cpu_wait)}
+        for phase, seconds in parts.items():
             self.seconds_in[phase] = self.seconds_in.get(phase, 0) + seconds
 
     def _rates(self) -> Measurements:
@@ -131,9 +168,35 @@ def _ranks(all_stats: dict[int, ProcessStats]) -> dict[int, ProcessStats]:
     )
 
 
-def _spent(stats: ProcessStats) -> _Spent:
+def _spent(stats: ProcessStats, cpu_wait: float) -> _Spent:
     return _Spent(
-        stats.sampled_seconds, stats.data_seconds, stats.communication_seconds, stats.checkpoint_seconds
+        total=stats.sampled_seconds,
+        data_wait=stats.data_seconds,
+        communication=stats.communication_seconds,
+        checkpoint=stats.checkpoint_seconds,
+        cpu_wait=cpu_wait,
+        collectives=stats.collectives,
+        collective_total=stats.collective_sampled_seconds,
+        in_collectives=stats.collective_seconds,
+    )
+
+
+def _split(stats: ProcessStats, used: _Spent, step_seconds: float, *, knows_cpu_wait: bool) -> Split:
+    split = Split(
+        rank=max(0, int(stats.rank)),
+        data_wait=share_of(used.data_wait, used.total) or 0,
+        communication=share_of(used.communication, used.total) or 0,
+        checkpoint=share_of(used.checkpoint, used.total) or 0,
+        cpu_wait=share_of(used.cpu_wait, used.total) if knows_cpu_wait else None,
+    )
+    if used.collective_total < used.total / 2:
+        return split
+    count = used.collectives / used.total * step_seconds
+    return replace(
+        split,
+        collectives=round(count, 2),
+        collective_bytes=round(count * stats.collective_size, 0) if stats.collective_size else None,
+        in_collectives=share_of(used.in_collectives, used.collective_total),
     )
 
 

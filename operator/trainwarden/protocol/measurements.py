@@ -19,30 +19,56 @@ MAX_BYTES = 32 * 1024
 
 MAX_RANKS = 16
 MAX_VOLUMES = 8
+MAX_LINKS = 8
+MAX_ADDRESSES = 12
 MAX_REPORTED = 20
 MAX_LOSSES = 240
 MAX_NAME = 64
 
 _SCHEMA = replies.Schema(
-    max_items={"ranks": MAX_RANKS, "volumes": MAX_VOLUMES, "reported": MAX_REPORTED, "losses": MAX_LOSSES},
+    max_items={
+        "ranks": MAX_RANKS, "volumes": MAX_VOLUMES, "links": MAX_LINKS, "addresses": MAX_ADDRESSES,
+        "reported": MAX_REPORTED, "losses": MAX_LOSSES,
+    },
     max_text=MAX_NAME,
     signed={"loss", "first_loss", "value"},
-    shares={"data_wait", "communication", "checkpoint", "retransmitted"},
-)
+    shares={
+        "data_wait", "communication", "checkpoint", "cpu_wait", "in_collectives", "cpu_throttled", "busy",
+        "retransmitted", "best_in_collectives", "best_link_busy",
+    },
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
 class Split:
-    """Shares of one rank's time, as its training thread saw them."""
+    """Shares of one rank's time, as its training thread saw them, and its collectives."""
 
     rank: int = 0
     data_wait: float = 0
     communication: float = 0
     checkpoint: float = 0
+    cpu_wait: float | None = None  # ready to run, with no CPU; it can overlap the three above
+
+    # From the flight recorder.
+    collectives: float | None = None  # in a step
+    collective_bytes: float | None = None  # in a step
+    in_collectives: float | None = None  # the share of the time with one unfinished, whatever else goes on
 
     @property
     def compute(self) -> float:
-        return max(0, 1 - self.data_wait - self.communication - self.checkpoint)
+        return max(0, 1 - self.data_wait - self.communication - self.checkpoint - (self.cpu_wait or 0))
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """This worker's TCP connections to one host."""
+
+    peer: str = ""  # an IP address
+    sent: float = 0  # bytes a second, like the next
+    received: float = 0
+    busy: float = 0  # the share of the time with data on its way to the peer
+    round_trip: float = 0  # seconds
+    retransmitted: float = 0  # share of the segments sent
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,11 +87,19 @@ class Measurements:
     ranks: tuple[Split, ...] = ()
     # A GPU works on while its host waits, and hides its collectives: the split is then the host's alone.
     asynchronous: bool = True
+    collectives_timed: bool = False  # `in_collectives` begins when the GPU starts one, and not the host
+    cpu_wait: float | None = None  # of whichever process waited most, a DataLoader worker included
+    cpu_throttled: float | None = None  # share of the periods of the trainer's CPU limit
+    links: tuple[Link, ...] = ()  # the busiest first
+    addresses: tuple[str, ...] = ()  # this worker's ends of them
+    # In the window of the best step.
+    best_in_collectives: float | None = None  # the lowest of the ranks
+    best_link_busy: float | None = None  # the highest of the links
 
     # Bytes a second, over the last half minute.
     ethernet_sent: float | None = None
     ethernet_received: float | None = None
-    rdma_sent: float | None = None  # InfiniBand and RoCE, of the whole node
+    rdma_sent: float | None = None  # of every RDMA device that shows its counters to the pod
     rdma_received: float | None = None
     retransmitted: float | None = None  # share of TCP segments
 

@@ -106,6 +106,11 @@ class ProcessStats(NamedTuple):
     is_writing: float = 0  # a checkpoint of the script's own
     stop_asked: float = 0  # these two are written by the launcher
     save_asked: float = 0
+    collectives: float = 0  # from the flight recorder, like the rest
+    collective_size: float = 0  # the mean of the recent ones, in bytes
+    collective_sampled_seconds: float = 0
+    collective_seconds: float = 0  # of those, with a collective unfinished
+    are_collectives_timed: float = 0  # so that time begins when the GPU starts one, and not the host
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
@@ -128,6 +133,7 @@ class ProcessUsage(NamedTuple):
     written_bytes: float  # -1 if the launcher may not see
     is_python: bool = False
     is_blocked_for_good: bool = False  # its main thread, in `pause` or on a mutex
+    cpu_wait: float = -1  # seconds that its main thread has spent in a run queue; -1 if unknown
 
 
 class RankExit(NamedTuple):
@@ -139,7 +145,7 @@ class RankExit(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LauncherReport:
-    """A line of `name=number` words, then `pid state cpu_seconds written_bytes` for each process.
+    """A line of `name=number` words, then `pid state cpu_seconds written_bytes cpu_wait` for each process.
 
     The kernel's letter for the state may be followed by `p` for Python and `b` for blocked for good.
     """
@@ -158,6 +164,8 @@ class LauncherReport:
     processes: dict[int, ProcessUsage]
     runs_once: bool = False  # an image's entry point, which is never restarted in place
     terminating: bool = False  # it has had SIGTERM
+    cpu_periods: float = 0  # of the container's CPU limit, if it has one
+    throttled_periods: float = 0
 
     @classmethod
     def decode(cls, content: bytes) -> Self | None:
@@ -178,13 +186,15 @@ class LauncherReport:
                 written_at=words["written_at"],
                 processes={
                     int(pid): ProcessUsage(
-                        state[0] in "Tt", _number(cpu), _number(io), "p" in state, "b" in state
+                        state[0] in "Tt", _number(cpu), _number(io), "p" in state, "b" in state, _number(wait)
                     )
-                    for pid, state, cpu, io in map(str.split, rest)
+                    for pid, state, cpu, io, wait in map(str.split, rest)
                     if state[0] != "Z"
                 },
                 runs_once=bool(words.get("runs_once")),
                 terminating=bool(words.get("terminating")),
+                cpu_periods=words["cpu_periods"],
+                throttled_periods=words["throttled_periods"],
             )
         except (ValueError, KeyError):
             return None

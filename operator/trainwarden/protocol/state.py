@@ -90,6 +90,9 @@ class WorkerState:
         if len(reply) <= MAX_BYTES or not self.waits:
             return reply
         # The least useful parts are dropped first. Without any waits, its ranks count as unknown.
+        if (measured := self.measurements) and (measured.ranks or measured.links):
+            brief = dataclasses.replace(measured, ranks=(), links=(), addresses=())
+            return dataclasses.replace(self, measurements=brief).encode()
         plain = tuple(dataclasses.replace(wait, entered=()) for wait in self.waits)
         if plain == self.waits:
             plain = tuple(dataclasses.replace(wait, pending=(), place="") for wait in self.waits)

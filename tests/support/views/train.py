@@ -17,7 +17,9 @@ dist.init_process_group("gloo")
 print("\x1b]0;title\x07\x1b[31m[bold]ready[/bold] :smile:", flush=True)
 inputs = torch.randn(512, 8)
 batches = DataLoader(TensorDataset(inputs, inputs.sum(1, keepdim=True)), batch_size=16, shuffle=True)
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+model = torch.nn.parallel.DistributedDataParallel(
+    torch.nn.Sequential(torch.nn.Linear(8, 256), torch.nn.Linear(256, 1))
+)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.002)
 step = 0
 while True:

@@ -1025,6 +1025,7 @@ spec:
                     - Storage
                     - Network
                     - Straggler
+                    - CPUStarved
                     - GPUThrottled
                     - GPUFault
                     - Deadlock
@@ -1052,6 +1053,7 @@ spec:
                         - Storage
                         - Network
                         - Straggler
+                        - CPUStarved
                         - GPUThrottled
                         - GPUFault
                         - Deadlock

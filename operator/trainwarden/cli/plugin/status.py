@@ -40,6 +40,10 @@ class WorkerReport(Model):
     gpus: list[Gpu]
     measured: MeasurementReport | None = None
 
+    @property
+    def recent(self) -> measurements.Measurements:
+        return self.measured.recent if self.measured else measurements.Measurements()
+
     @field_serializer("measured")
     def _measured(self, report: MeasurementReport | None) -> object:
         return report and _camel_case(dataclasses.asdict(report))

@@ -11,6 +11,7 @@ from trainwarden.api.base import format_duration
 from trainwarden.api.diagnosis import Cause, Diagnosis
 from trainwarden.api.job_reasons import JobCondition, JobReason
 from trainwarden.api.job_status import Phase, TrainingJobStatus
+from trainwarden.cli.plugin import status_peers
 from trainwarden.cli.plugin.gpu_readings import mean_of, total_of, values_of
 from trainwarden.cli.plugin.plot import Plot
 from trainwarden.cli.plugin.profile import GPU_CAVEAT
@@ -34,11 +35,11 @@ from trainwarden.cli.plugin.terminal import (
 )
 from trainwarden.decisions.job.goodput import seconds_by_activity
 from trainwarden.decisions.placement.reservations import EXACT_POSITIONS
-from trainwarden.protocol.measurements import MeasurementReport, Measurements
+from trainwarden.protocol.measurements import MeasurementReport
 
 _HISTORY_SHOWN = 5
 _PHASE_STYLES = {Phase.RUNNING: GOOD, Phase.SUCCEEDED: GOOD, Phase.FAILED: BAD}
-_PHASES = ("data_wait", "compute", "communication", "checkpoint")
+_PHASES = ("data_wait", "compute", "communication", "checkpoint", "cpu_wait")
 _WORRYING = (JobReason.STALLED, JobReason.WAITING, JobReason.WORLD_SIZE_MISMATCH)
 _ENDINGS = (JobCondition.COMPLETE, JobCondition.FAILED)
 # Once a job has ended, these say only that it has, or what would happen while it ran.
@@ -75,7 +76,9 @@ def view(job: JobReport) -> RenderableType:
     sections = {
         "Hardware": _hardware(workers),
         "Workload": _workload(workers, job.worker_count or 0),
+        "Collectives": status_peers.collectives(workers),
         "Traffic": _traffic(workers),
+        "Links": status_peers.links(workers),
         "Storage": _storage(workers),
         "Model": _model(job, workers),
         "History": _history(job.status),
@@ -209,11 +212,8 @@ def _hardware(workers: Sequence[WorkerReport]) -> Parts:
 
 
 def _share(worker: WorkerReport, phase: str) -> float | None:
-    return fmean(getattr(rank, phase) for rank in ranks) if (ranks := _recent(worker).ranks) else None
-
-
-def _recent(worker: WorkerReport) -> Measurements:
-    return worker.measured.recent if worker.measured else Measurements()
+    shares = [share for rank in worker.recent.ranks if (share := getattr(rank, phase)) is not None]
+    return fmean(shares) if shares else None
 
 
 def _workload(workers: Sequence[WorkerReport], count: int) -> Parts:
@@ -224,16 +224,18 @@ def _workload(workers: Sequence[WorkerReport], count: int) -> Parts:
             str(worker.worker),
             worker.node or ABSENT,
             "" if worker.state == "Running" else worker.state,
-            seconds(_recent(worker).step_seconds),
+            seconds(worker.recent.step_seconds),
             *(percent(_share(worker, name)) for name in _PHASES),
+            percent(worker.recent.cpu_throttled),
             seconds(worker.quiet_seconds if (worker.quiet_seconds or 0) >= 10 else None),
         ]
         for worker in workers
     )
-    yield table(["WORKER", "NODE", "STATE", "STEP", "DATA", "COMPUTE", "COMMS", "CHECKPOINT", "QUIET"], rows)
-    if any(_recent(worker).ranks and _recent(worker).asynchronous for worker in workers):
+    shares = ["DATA", "COMPUTE", "COMMS", "CHECKPOINT", "CPU WAIT", "THROTTLED"]
+    yield table(["WORKER", "NODE", "STATE", "STEP", *shares, "QUIET"], rows)
+    if any(worker.recent.ranks and worker.recent.asynchronous for worker in workers):
         yield text(GPU_CAVEAT, DIM)
-    elif any(worker.measured for worker in workers) and not any(_recent(each).ranks for each in workers):
+    elif any(worker.measured for worker in workers) and not any(each.recent.ranks for each in workers):
         yield text("Step time and its breakdown appear after 30s of training.", DIM)
     if len(workers) < count:
         yield text(f"Showing {len(workers)} of {count} workers. Use --worker for others.", DIM)
@@ -246,7 +248,7 @@ def _sent_and_received(sent: float | None, received: float | None) -> str:
 def _traffic(workers: Sequence[WorkerReport]) -> Parts:
     rows = []
     for worker in workers:
-        recent, gpus = _recent(worker), worker.gpus
+        recent, gpus = worker.recent, worker.gpus
         row = [
             _sent_and_received(recent.ethernet_sent, recent.ethernet_received),
             _sent_and_received(recent.rdma_sent, recent.rdma_received),
@@ -259,7 +261,7 @@ def _traffic(workers: Sequence[WorkerReport]) -> Parts:
             rows.append([str(worker.worker), *row])
     if rows:
         yield table(["WORKER", "ETHERNET", "RDMA", "IN NODE", "RESENT"], rows)
-        notes = ["Sent / received per second.", "RDMA is for the whole node.", "IN NODE is NVLink or XGMI."]
+        notes = ["Sent / received per second.", "RDMA is for whole devices.", "IN NODE is NVLink or XGMI."]
         relevant = [note for at, note in enumerate(notes, start=1) if any(row[at] != ABSENT for row in rows)]
         yield from [text(" ".join(relevant), DIM)] if relevant else []
 
@@ -267,7 +269,7 @@ def _traffic(workers: Sequence[WorkerReport]) -> Parts:
 def _storage(workers: Sequence[WorkerReport]) -> Parts:
     probes: dict[str, dict[int, float]] = {}
     for worker in workers:
-        for volume in _recent(worker).volumes:
+        for volume in worker.recent.volumes:
             probes.setdefault(volume.path, {})[worker.worker] = volume.latency
     rows = []
     for path, latencies in probes.items():

@@ -21,10 +21,12 @@ _PENDING_SCALE = 0.85
 _REPORTED_SCALE = 0.7
 
 _NO_FAULT = (Cause.NONE, Cause.UNKNOWN)
-_BOTTLENECKS = (Cause.DATA_LOADING, Cause.STORAGE, Cause.NETWORK, Cause.STRAGGLER)
+_BOTTLENECKS = (Cause.DATA_LOADING, Cause.STORAGE, Cause.NETWORK, Cause.STRAGGLER, Cause.CPU_STARVED)
 _TOO_EARLY = ProbableCause(
     Cause.UNKNOWN, "Not enough data yet: a diagnosis needs 30s of training and 5 steps."
 )
+_UNRECORDED = "The time that GPUs spend in collectives is unknown."
+_UNTIMED = "A slow GPU or RDMA link would show only with TORCH_NCCL_ENABLE_TIMING=1."
 
 
 def diagnose(
@@ -37,7 +39,14 @@ def diagnose(
 ) -> Diagnosis:
     """`gpus` is by worker. Returns `previous` if nothing has changed, which saves a status write."""
     measured = [
-        MeasuredWorker(each.index, str(each), state, state.measurements, gpus.get(each.index, PodGpus()))
+        MeasuredWorker(
+            each.index,
+            str(each),
+            state,
+            state.measurements,
+            gpus.get(each.index, PodGpus()),
+            each.pod.ip if each.pod else "",
+        )
         for each in workers
         if (state := each.state) and state.measurements
     ]
@@ -89,10 +98,10 @@ def _explain_no_fault(
         return _TOO_EARLY
     if not any(each.measured.ranks for each in measured):
         return ProbableCause(Cause.NONE, "No fault found. Without the hook, steps cannot be broken down.")
-    if any(each.measured.asynchronous for each in measured):
-        return ProbableCause(
-            Cause.NONE, "No fault found. The time that GPUs spend in collectives is unknown."
-        )
+    untimed = [each.measured for each in measured if not each.measured.collectives_timed]
+    if splits := [split for each in untimed if each.asynchronous for split in each.ranks]:
+        is_recorded = any(split.in_collectives is not None for split in splits)
+        return ProbableCause(Cause.NONE, f"No fault found. {_UNTIMED if is_recorded else _UNRECORDED}")
     return ProbableCause(Cause.NONE, "No fault found in the hardware, the workload or the model.")
 
 

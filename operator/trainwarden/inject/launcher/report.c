@@ -27,6 +27,25 @@ long oom_kills(void) {
     return (long)number_after("\noom_kill ", text);
 }
 
+/* With cgroup v2, a privileged container sees the node's whole tree, and any other only its own part. */
+static void read_cpu_stat(char *text, size_t size) {
+    char groups[2048], path[1024];
+    read_text("/proc/self/cgroup", groups, sizeof groups);
+    const char *own = strncmp(groups, "0::", 3) == 0 ? groups + 3 : "";
+    snprintf(path, sizeof path, "/sys/fs/cgroup%.*s/cpu.stat", (int)strcspn(own, "\n"), own);
+    if (!read_text(path, text, size) && !read_text("/sys/fs/cgroup/cpu.stat", text, size))
+        read_text("/sys/fs/cgroup/cpu/cpu.stat", text, size);
+}
+
+/* For how long its main thread has been ready to run without a CPU, or -1 if the kernel does not say. */
+static double cpu_wait(pid_t pid) {
+    char path[32], text[128];
+    unsigned long long nanoseconds;
+    snprintf(path, sizeof path, "/proc/%d/schedstat", pid);
+    read_text(path, text, sizeof text);
+    return sscanf(text, "%*u %llu", &nanoseconds) == 1 ? (double)nanoseconds / 1e9 : -1;
+}
+
 /* For a Python process whose hook cannot get the GIL: whether its main thread is in `pause`, or waits for a
  * mutex, with no timeout. The kernel tells an ancestor. */
 static bool is_blocked_for_good(pid_t pid) {
@@ -54,8 +73,9 @@ static void report_process(FILE *report, const struct process *process) {
     bool has_io = read_text(path, io, sizeof io) > 0 || errno != EACCES;
     /* Only the second counts what is written through a mapping. */
     long long written = has_io ? number_after("wchar: ", io) + number_after("\nwrite_bytes: ", io) : -1;
-    fprintf(report, "%d %c%s%s %.6f %lld\n", process->pid, process->state, process->is_python ? "p" : "",
-            process->state == 'S' && is_blocked_for_good(process->pid) ? "b" : "", cpu, written);
+    fprintf(report, "%d %c%s%s %.6f %lld %.3f\n", process->pid, process->state, process->is_python ? "p" : "",
+            process->state == 'S' && is_blocked_for_good(process->pid) ? "b" : "", cpu, written,
+            cpu_wait(process->pid));
 }
 
 void write_report(const struct attempt *attempt, int dumped) {
@@ -63,12 +83,16 @@ void write_report(const struct attempt *attempt, int dumped) {
     FILE *report = fopen(path_of(LAUNCHER_REPORT ".new"), "wxe");
     if (!report) return;
     fchmod(fileno(report), 0644);
+    char cpu_stat[1024];
+    read_cpu_stat(cpu_stat, sizeof cpu_stat);
     fprintf(report,
             "attempt=%d is_init=%d runs_once=%d child=%d exit_code=%d stopped=%d oom_kills=%ld dumped=%d "
-            "began_at=%.6f exited_at=%.6f stopping_at=%.6f written_at=%.6f terminating=%d\n",
+            "began_at=%.6f exited_at=%.6f stopping_at=%.6f written_at=%.6f terminating=%d "
+            "cpu_periods=%lld throttled_periods=%lld\n",
             attempt->number, getpid() == 1, !attempt->can_restart, attempt->child, attempt->exit_code, attempt->stopped,
             oom_kills() - attempt->oom_kills_before, dumped, attempt->began_at, attempt->exited_at,
-            attempt->stopping_at, now(), attempt->terminating);
+            attempt->stopping_at, now(), attempt->terminating, number_after("nr_periods ", cpu_stat),
+            number_after("nr_throttled ", cpu_stat));
     struct processes list = list_processes();
     int room = MAX_REPORTED_PROCESSES;
     for (size_t i = 0; i < list.count; i++)

@@ -22,7 +22,7 @@ _SIZE = "2000"  # the default of the versions that have it on
 _STABLE_SECONDS = 3
 _MAX_PENDING, _MAX_GROUPS = 4, 12
 _SAME_ON_EVERY_RANK = ("all_reduce", "broadcast")  # their tensors' size and type
-_FAILURES = (AttributeError, KeyError, IndexError, RuntimeError, TypeError, ValueError)
+FAILURES = (AttributeError, KeyError, IndexError, RuntimeError, TypeError, ValueError)
 
 is_capturing = False  # a CUDA graph, which any query of the GPU would invalidate
 _is_inherited = False
@@ -78,14 +78,14 @@ class FlightRecorder:
             if summary != self._summary:
                 self._summary, self.changed_at, self._dump = summary, monotonic(), None
             if not self._dump and not is_capturing and monotonic() - self.changed_at >= _STABLE_SECONDS:
-                _select_own_gpu()
+                select_own_gpu()
                 self._dump = _parse_dumps([sys.modules["json"].loads(dump(True, False)) for dump in dumps])
-        except _FAILURES:
+        except FAILURES:
             self._dump = Collectives()
         return self._dump
 
 
-def _select_own_gpu() -> None:
+def select_own_gpu() -> None:
     """A new thread is on device 0, where a first call could make a context in another rank's memory."""
     if uses_gpu():
         torch = sys.modules["torch"]
@@ -121,13 +121,15 @@ def _parse_dumps(dumps: list[dict[str, Any]]) -> Collectives:
 
 
 def _shape(entry: dict[str, Any]) -> str:
-    count = 0
-    for sizes in entry["input_sizes"]:
-        elements = 1
-        for size in sizes:
-            elements *= size
-        count += elements
+    count = sum(map(elements_of, entry["input_sizes"]))
     return f"{count} x {entry['input_dtypes'][0]}" if entry["input_dtypes"] else ""
+
+
+def elements_of(sizes: list[int]) -> int:
+    elements = 1
+    for size in sizes:
+        elements *= size
+    return elements
 
 
 def _members() -> dict[str, tuple[int, int, int]]:
@@ -147,6 +149,6 @@ def note_membership() -> None:
     if module and values[stats.ROLE] not in (stats.ROLE_LOADER, stats.ROLE_SUPERVISOR):
         try:
             values[stats.RANK], values[stats.WORLD_SIZE] = module.get_rank(), module.get_world_size()
-        except _FAILURES:  # it has just been destroyed
+        except FAILURES:  # it has just been destroyed
             return
         values[stats.ROLE] = stats.ROLE_RANK

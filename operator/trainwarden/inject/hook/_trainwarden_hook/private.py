@@ -16,9 +16,11 @@ LOADER_WORKER = "utils.data._utils.worker"  # with the next, what DataLoader wor
 WORKER_LOOP = "_worker_loop"
 REGISTER_BUILTIN = "jit._builtins._register_builtin"  # the loss: TorchScript must be told of our `backward`
 FOREACH_NORM = "_foreach_norm"  # the gradient norm
-GLOO_DUMP = "_C._distributed_c10d._dump_fr_trace_json"  # with the next two, the proof of a deadlock
+GLOO_DUMP = "_C._distributed_c10d._dump_fr_trace_json"  # with the next two, deadlocks and time in collectives
 NCCL_DUMP = "_C._distributed_c10d._dump_nccl_trace_json"
 HAS_PRIMARY_CONTEXT = "_C._cuda_hasPrimaryContext"
+GLOO_PICKLE = "_C._distributed_c10d._dump_fr_trace"  # with the next, the size of collectives
+NCCL_PICKLE = "_C._distributed_c10d._dump_nccl_trace"
 GROUP_NAMES = "distributed.distributed_c10d._world.pg_names"  # which ranks a process group has
 DEFAULT_STORE = "distributed.distributed_c10d._get_default_store"  # saving on demand with several ranks
 # Without its `skip_code` the compiler would trace the hook, which therefore turns itself off.

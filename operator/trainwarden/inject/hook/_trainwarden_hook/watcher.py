@@ -11,7 +11,7 @@ import _thread
 import faulthandler
 from time import monotonic
 
-from . import flight_recorder, phases, profiler, stacks, stats, waits
+from . import collectives, flight_recorder, phases, profiler, stacks, stats, waits
 from .stacks import FrameCopy
 
 _SAMPLE_SECONDS = 0.2
@@ -73,11 +73,13 @@ def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _t
         values = stats.values
         values[stats.WATCHER_ID] = _thread.get_native_id()
         starting.release()
-        reporter, sampler = waits.WaitReporter(), _PhaseSampler()
-        while not keep_going.acquire(timeout=sampler.delay()) and not values[stats.IS_OFF]:
+        reporter, sampler, meter = waits.WaitReporter(), _PhaseSampler(), collectives.CollectiveMeter()
+        while _pause(keep_going, sampler.delay(), meter) and not values[stats.IS_OFF]:
             sampler.sample()
             if monotonic() - values[stats.SAMPLED_AT] < _SAMPLE_SECONDS / 2:  # a profile is being taken
                 continue
+            if _has_stepped() and values[stats.WORLD_SIZE] > 1:
+                meter.sample()
             reporter.sample(_followed[1], _followed_frames)
             values[stats.SAMPLED_AT] = monotonic()
             request = values[stats.DUMP_ASKED]
@@ -89,6 +91,16 @@ def _watch(keep_going: _thread.LockType, running: _thread.LockType, starting: _t
         stats.turn_off(error)
     finally:
         running.release()
+
+
+def _pause(keep_going: _thread.LockType, seconds: float, meter: collectives.CollectiveMeter) -> bool:
+    """False if told to stop."""
+    ends_at = monotonic() + seconds
+    if meter.settles_at and meter.settles_at < ends_at:
+        if keep_going.acquire(timeout=max(0, meter.settles_at - monotonic())):
+            return False
+        meter.settle()
+    return not keep_going.acquire(timeout=max(0, ends_at - monotonic()))
 
 
 def _followed_frames(*, detailed: bool = False) -> list[FrameCopy]:
