@@ -4,6 +4,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
@@ -39,6 +40,29 @@ before = time.process_time()
 time.sleep(3)
 print(statistics.quantiles(costs, n=10)[0], (time.process_time() - before) / 3)
 """
+# Rank 0 waits in a collective for most of each 10 ms step, and the recorder's buffer is full. The minute
+# covers a dump, which is due only every five. As `nccl`, the hook takes Gloo's recorder for NCCL's, and so
+# looks twice for each sample.
+_COLLECTIVES = """
+import os, sys, time, torch, torch.distributed as dist
+optimizer, rank, c10d = torch.optim.SGD([torch.ones(1)]), int(os.fork() == 0), torch._C._distributed_c10d
+sys.modules["_trainwarden_hook.collectives"]._SIZING_SECONDS = 60
+if sys.argv[1] == "nccl":
+    c10d._dump_nccl_trace_json, c10d._dump_nccl_trace = c10d._dump_fr_trace_json, c10d._dump_fr_trace
+dist.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=rank, world_size=2)
+def train(steps):
+    for _ in range(steps):
+        optimizer.step()
+        time.sleep(0.009 if rank else 0.002)
+        dist.all_reduce(torch.ones(1000))
+    stats = sys.modules["_trainwarden_hook.stats"]
+    with open(f"/proc/self/task/{int(stats.values[stats.WATCHER_ID])}/schedstat") as file:
+        return int(file.read().split()[0]) / 1e9, time.monotonic()
+(before, began), (after, ended) = train(2000), train(6000)
+if rank == 0:
+    print((after - before) / (ended - began))
+    os.wait()
+"""
 _RANK = """
 import time, tqdm
 for step in tqdm.trange(10**6, disable=True):
@@ -65,6 +89,24 @@ def _hook_cost(payload: Path, folder: Path, python: Path) -> None:
     print(f"A minimal step's CPU time: {off * 1e6:.1f} us, and {on * 1e6:.1f} us hooked (n={_ROUNDS})")
     print(f"The hook's thread, while it samples stacks: {sampling:.3%} of a core")
     print(f"Both together on a 10 ms step: {share:.2%} (target: under 1%) {verdict(share < 0.01)}")
+    for backend, thread in _thread_beside_collectives(payload, folder, python).items():
+        share = (on - off) / _STEP_SECONDS + thread
+        print(
+            f"The thread while it also measures collectives, as for {backend}: {thread:.3%}; together: "
+            f"{share:.2%} (target: under 1%) {verdict(share < 0.01)}"
+        )
+
+
+def _thread_beside_collectives(payload: Path, folder: Path, python: Path) -> dict[str, float]:
+    with ExitStack() as stack:
+        pods = {name: stack.enter_context(LocalPod(payload, folder / name)) for name in ("gloo", "nccl")}
+        for name, pod in pods.items():
+            env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+            pod.start(python, "-c", _COLLECTIVES, name, options=["--hold=0"], env=env)
+        for pod in pods.values():
+            if pod.exit_code(timeout=400):
+                sys.exit(pod.stderr())
+        return {name: float(pod.stdout().split()[-1]) for name, pod in pods.items()}
 
 
 def _collector_cost(payload: Path, folder: Path, python: Path) -> None:

@@ -1,0 +1,1 @@
+"""The jobs on which `measure_diagnosis` scores the diagnosis."""
