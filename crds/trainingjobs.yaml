@@ -954,7 +954,7 @@ spec:
                     description: The vendor.
                   model:
                     type: string
-                    description: The model, as the nodes' labels state it.
+                    description: The model, as the nodes' labels or the DRA driver state it.
                 required:
                 - vendor
                 type: object
