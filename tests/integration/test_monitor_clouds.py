@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 from kubernetes.aio.config import kube_config
 
+from dev.fakes import dra_devices
 from dev.host.waiting import holds, wait_for
 from tests.support.monitor.objects import POOL, mark, monitor, pod, wait_action, wait_condition, wait_state
 from tests.support.pools.fake_azure import FakeAzure
@@ -76,6 +77,9 @@ def cloud(request, api, control_plane, operator_kubeconfig, monkeypatch):
                 await asyncio.to_thread(follow_machines)
                 for store in (context.nodes, context.pods, *controller.stores):
                     await mirror(kube, store)
+                for store in context.dra.stores if dra_devices.SERVED else ():
+                    await mirror(kube, store)
+                    store.set_readable(True)
                 await asyncio.sleep(0.3)
         except Exception as error:
             failures.append(error)

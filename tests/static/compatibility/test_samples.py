@@ -44,8 +44,8 @@ def test_a_placed_job_keeps_its_pods_and_its_claim():
         )
 
 
-def test_a_node_that_was_turned_off_is_still_known():
-    (node,) = of_kind("Node").values()
+@pytest.mark.parametrize("node", of_kind("Node").values(), ids=list(of_kind("Node")))
+def test_a_node_that_was_turned_off_is_still_known(node):
     written = json.loads(node["metadata"]["annotations"][POWER_ANNOTATION])
     assert lost(written, power_state_of(Node.from_body(node)).to_json()) == []
 
