@@ -98,6 +98,8 @@ class GpuExporter(Service):
             labels, values = _FORMATS[gpu.vendor](name, gpu.number, percent, watts)
             if "GPU_I_ID" in gpu.labels:
                 del values["DCGM_FI_DEV_GPU_UTIL"]  # DCGM has none for a MIG device
+            elif gpu.labels.get("gpu_compute_partition_type", "spx") != "spx":
+                values["gpu_gfx_busy_instantaneous"] = values.pop("gpu_gfx_activity")
             values |= self.more.get(name, {})
             pairs = ",".join(f'{key}="{value}"' for key, value in (labels | gpu.labels).items())
             yield from (f"{metric}{{{pairs}}} {value}\n" for metric, value in values.items())

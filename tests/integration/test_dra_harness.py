@@ -24,11 +24,11 @@ def test_each_class_selects_its_own_devices_and_the_exporter_shows_them(api, con
     for device_class, devices in expected.items():
         assert devices_of(api, claiming_pod(api, device_class, None, device_class)) == devices
         mark_running(api, device_class)
-    claiming_pod(api, "exporter", None, admin=True)
+    claiming_pod(api, "exporter", None, adminAccess=True)
     mark_running(api, "exporter")
 
     def holders():
-        series = prometheus.query('{__name__=~"DCGM_FI_PROF_GR_ENGINE_ACTIVE|gpu_gfx_activity"} > 0')
+        series = prometheus.query('{__name__=~"DCGM_FI_PROF_GR_ENGINE_ACTIVE|gpu_gfx_.*"} > 0')
         return sorted(each["metric"].get("pod") or each["metric"]["GPU_I_PROFILE"] for each in series)
 
     wait_for(holders, ["1g.10gb", "3g.40gb", "exporter", AMD, AMD, NVIDIA].__eq__)

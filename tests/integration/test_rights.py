@@ -6,8 +6,10 @@ from typing import NamedTuple
 import yaml
 
 from dev.cluster.operators import CHART, NAME
+from dev.fakes import dra_devices
 from dev.fakes.hardware import PowerWebhook
 from dev.host.waiting import wait_for
+from tests.support.dra import claim_spec, dra_object
 from tests.support.jobs import bound_pods
 from tests.support.monitor.objects import NOTEBOOKS, POOL, monitor, pod, pod_spec, pool_monitor, workload
 from tests.support.workers import end, plain_job, run
@@ -58,15 +60,32 @@ def test_nothing_is_missing_and_nothing_is_spare(request, api, control_plane, pr
     start = control_plane.audit_log.stat().st_size
     request.getfixturevalue("operator")
     rights = granted(api) - ONLY_IN_A_RACE
+    if not dra_devices.SERVED:
+        rights = without_dra(rights)
     with PowerWebhook(lambda *_: None) as power:
         give_monitors_every_kind_of_work(api, control_plane, prometheus, gpus, power)
         give_jobs_every_kind_of_work(api, control_plane)
+        if dra_devices.SERVED:
+            give_a_job_dra_devices(api, control_plane)
         wait_for(
             lambda: rights - called(control_plane.audit_log, start),
             lambda spare: not spare,
             what="each right to be used. Take these from the chart, or add work that needs them",
         )
-    assert called(control_plane.audit_log, start) - ONLY_IN_A_RACE == rights
+    calls = called(control_plane.audit_log, start) - ONLY_IN_A_RACE
+    assert (calls if dra_devices.SERVED else without_dra(calls)) == rights
+
+
+def without_dra(rights):
+    return {right for right in rights if right.group != "resource.k8s.io"}
+
+
+def give_a_job_dra_devices(api, control_plane):
+    control_plane.add_dra_node("for-claims", dra_devices.nvidia_gpus(2), {"for": "claims"})
+    api.apply(dra_object("ResourceClaimTemplate", "no-template-1", {"spec": claim_spec()}))
+    for name in ("claiming", "no-template"):
+        api.apply(plain_job(name, accelerators=[{"vendor": "CUDA", "nodeSelector": {"for": "claims"}}]))
+    end(api, *run(api, name="claiming"))
 
 
 def give_jobs_every_kind_of_work(api, control_plane):

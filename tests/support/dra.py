@@ -1,8 +1,10 @@
 """Plain pods with ResourceClaims, and readers of what the scheduler gave them."""
 
+import re
+
 from dev.fakes.dra_devices import API_VERSION, NVIDIA
-from dev.host.waiting import wait_for
-from tests.support.jobs import name_of
+from dev.host.waiting import holds, wait_for
+from tests.support.jobs import bound_pods, message_of, name_of, pods_of
 from tests.support.monitor.objects import pod
 
 # Of these, a cluster with no DRA API collects none. test_without_dra.py is for every version.
@@ -25,16 +27,18 @@ def with_claim(spec, **source):
     spec["containers"][0]["resources"]["claims"] = [{"name": "gpus"}]
 
 
-def claiming_pod(api, name, count=1, device_class=NVIDIA, *, node=None, admin=False, metadata=None, **spec):
+def allow_admin_access(api):
+    allowed = {"resource.kubernetes.io/admin-access": "true"}
+    api.patch("Namespace", api.namespace, {"metadata": {"labels": allowed}})
+
+
+def claiming_pod(api, name, count=1, device_class=NVIDIA, *, node=None, metadata=None, **request):
     """Creates a pod and its ResourceClaimTemplate. A count of None asks for all of a node's devices."""
-    if admin:
-        allowed = {"resource.kubernetes.io/admin-access": "true"}
-        api.patch("Namespace", api.namespace, {"metadata": {"labels": allowed}})
-    request = claim_spec(count, device_class, **({"adminAccess": True} if admin else {}))
-    api.apply(dra_object("ResourceClaimTemplate", name, {"spec": request}))
-    if node:  # with nodeName it would pass the scheduler by, and get no devices
-        spec["nodeSelector"] = {"kubernetes.io/hostname": node}
-    manifest = pod(name, 0, metadata, **spec)
+    if request.get("adminAccess"):
+        allow_admin_access(api)
+    api.apply(dra_object("ResourceClaimTemplate", name, {"spec": claim_spec(count, device_class, **request)}))
+    # With nodeName it would pass the scheduler by, and get no devices.
+    manifest = pod(name, 0, metadata, nodeSelector={"kubernetes.io/hostname": node} if node else {})
     with_claim(manifest["spec"], resourceClaimTemplateName=name)
     return api.apply(manifest)
 
@@ -67,3 +71,36 @@ def all_gone(api, *kinds):
         lambda left: not left,
         what=f"every {' and '.join(kinds)} to go",
     )
+
+
+def add_dra_node(fleet, devices):
+    """To a `Fleet`. Returns the Node."""
+    fleet.nodes.append(f"{fleet.api.namespace}-{len(fleet.nodes)}")
+    return fleet._control_plane.add_dra_node(fleet.nodes[-1], devices, fleet.selector)
+
+
+def ask(fleet, name, gpus=1, workers=1, vendor="CUDA", **accelerator):
+    """Submits a job with these fields in its one accelerator."""
+    accelerators = [{"vendor": vendor, "nodeSelector": fleet.selector, **accelerator}]
+    fleet.submit(name, workers, gpus, accelerators=accelerators)
+
+
+def given(fleet, name, workers=1):
+    """The devices of a job, once all its pods have nodes."""
+    __tracebackhide__ = True
+    return devices_of(fleet.api, *bound_pods(fleet.api, workers, name))
+
+
+def refused(fleet, name, reason, containing=""):
+    """The operator says why the job waits, and the scheduler finds nothing for its pods either."""
+    __tracebackhide__ = True
+    message = message_of(fleet.api, "Scheduled", reason, name, containing)
+    holds(
+        lambda: [each for each in pods_of(fleet.api, name) if each["spec"].get("nodeName")] == [], seconds=1
+    )
+    return message
+
+
+def complaints(operator):
+    """The lines of its log that are warnings or worse."""
+    return re.findall(r"^.*\b(?:WARNING|ERROR|CRITICAL|Traceback)\b.*$", operator.log(), re.MULTILINE)
