@@ -66,6 +66,7 @@ generate: $(VENV)
 record: $(VENV)
 	@$(BIN)/python -m dev.compatibility.record
 
+# Also builds the tracer's image, whose repository is that of IMAGE with -tracer added.
 image: $(VENV)
 	@$(BIN)/python -m dev image $(IMAGE) $(BASE)
 
@@ -84,9 +85,10 @@ tools: $(VENV)
 
 lock: $(VENV)
 	$(LOCK) pyproject.toml --all-extras --group dev --output-file requirements/dev.txt
-	rm -f requirements/runtime.txt requirements/build.txt
+	rm -f requirements/runtime.txt requirements/build.txt requirements/tracer.txt
 	$(LOCK) pyproject.toml --all-extras --constraints requirements/dev.txt --output-file requirements/runtime.txt
 	$(LOCK) --group build --constraints requirements/dev.txt --output-file requirements/build.txt
+	$(LOCK) --group tracer --constraints requirements/dev.txt --output-file requirements/tracer.txt
 
 # A .venv with another version of Python, or whose interpreter is gone, is replaced.
 ifeq ($(realpath $(BIN)/python$(IMAGE_PYTHON)),)

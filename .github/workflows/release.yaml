@@ -42,8 +42,10 @@ jobs:
 
       - uses: docker/setup-qemu-action@v4
       - uses: docker/setup-buildx-action@v4
-      - name: Push the image
-        run: docker buildx build --platform linux/amd64,linux/arm64 --tag "$IMAGE" --push .
+      - name: Push the images
+        run: |
+          docker buildx build --platform linux/amd64,linux/arm64 --tag "$IMAGE" --push .
+          docker buildx build --platform linux/amd64,linux/arm64 --target tracer --tag "${IMAGE%:*}-tracer:${IMAGE##*:}" --push .
 
       # Helm falls back on Docker's login.
       - name: Push the chart

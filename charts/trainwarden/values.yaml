@@ -56,6 +56,25 @@ networkPolicy:
   # Empty leaves egress alone.
   egress: []
 
+# The node agent for `kubectl trainwarden trace`. It sees all processes of its node, and has the capabilities
+# BPF, PERFMON and SYS_PTRACE: read docs/tracing.md first.
+tracer:
+  enabled: false
+  # Of its own, since Pod Security must allow privileged pods there. It needs the imagePullSecrets too.
+  namespace: trainwarden-tracer
+  createNamespace: true
+  # With its tag. Defaults to the operator's, with -tracer added to the repository.
+  image: ""
+  # Where it runs, such as {nvidia.com/gpu.present: "true"}. Empty means on every Linux node.
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  priorityClassName: ""
+  # [SYS_ADMIN] if a trace says that its uprobes were refused, as some kernels before 6.6 do.
+  extraCapabilities: []
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 768Mi}
+
 # These two need the Prometheus Operator's CRDs. kube-prometheus-stack takes only those that are labelled
 # `release: <its release name>`.
 podMonitors:

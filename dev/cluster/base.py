@@ -61,6 +61,9 @@ class Node:
         if not self.on:
             self._rejoin(lambda: self._machines.switch(self.name, on=True))
 
+    def run(self, *command: str) -> str:
+        return self._machines.run(self.name, *command)
+
     def processes(self, command: str, variable: str = "") -> list[str]:
         """The pids whose command line matches `command`, and that have `variable` (NAME=value) set."""
         listing = "cd /proc; grep -saH '' [0-9]*/cmdline [0-9]*/environ; true"

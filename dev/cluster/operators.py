@@ -1,8 +1,9 @@
 """Two ways to run the operator, both with no more rights than the chart gives it."""
 
+import contextlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import requests
@@ -89,6 +90,16 @@ class HelmOperator:
         self.api.apply(restricted_namespace(NAME))
         self.api.helm("upgrade", "--install", NAME, CHART, f"--values={values}")
         self._wait_until_ready()
+
+    @contextlib.contextmanager
+    def with_tracer(self) -> Iterator[Api]:
+        """Turns the tracer on as an administrator would, and gives a client for its namespace."""
+        upgrade = ("upgrade", NAME, CHART, "--reuse-values")
+        self.api.helm(*upgrade, "--set=tracer.enabled=true")
+        try:
+            yield self.api.within(f"{NAME}-tracer")
+        finally:
+            self.api.helm(*upgrade, "--set=tracer.enabled=false")
 
     def restart(self) -> None:
         for pod in self._pods():

@@ -1,4 +1,4 @@
-"""The files of a release. Its chart and its manifest name the published image."""
+"""The files of a release. Its chart and its manifests name the published images."""
 
 import shutil
 import sys
@@ -27,6 +27,7 @@ def build(image: str, url: str, folder: Path) -> None:
         values.write_text(values.read_text().replace(f"repository: {NAME}\n", f"repository: {repository}\n"))
         run([tools.program("helm"), "package", chart, f"--destination={folder}"])
         (folder / "install.yaml").write_text(manifest.render(chart))
+        (folder / "tracer.yaml").write_text(manifest.render_tracer(chart))
     (folder / "crds.yaml").write_text("---\n".join(path.read_text() for path in sorted(REPO.glob("crds/*"))))
     run([sys.executable, "-m", "build", "--no-isolation", "--wheel", f"--outdir={folder}", REPO])
     [wheel] = folder.glob(f"{NAME}-{version}-*.whl")

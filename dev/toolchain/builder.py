@@ -14,6 +14,8 @@ from dev.host import backend
 from dev.host.processes import CONTAINED, require, run, spawn
 from dev.toolchain import debian
 
+TRACER_STAGE = "tracer"
+
 _DOCKER = ("env", "DOCKER_BUILDKIT=1", "docker")
 
 
@@ -33,10 +35,20 @@ def sources_digest() -> str:
     return digest.hexdigest()
 
 
+def tracer_image(image: str) -> str:
+    """Where the chart looks for the tracer's image, given the operator's."""
+    return re.sub(r"(:[^:/]+)?$", r"-tracer\1", image, count=1)
+
+
 def build(image: str, base: str | None) -> None:
-    """Build into the user's own image store, showing the progress."""
+    """Build both images into the user's own image store, showing the progress."""
+    _build_visibly(image, base, None)
+    _build_visibly(tracer_image(image), base, TRACER_STAGE)
+
+
+def _build_visibly(image: str, base: str | None, stage: str | None) -> None:
     tool = [*_DOCKER, "build"] if backend.docker_runs() else [*_buildah(store=None), *_buildah_build()]
-    with spawn([*tool, *_build_arguments(image, base, REPO)]) as child:
+    with spawn([*tool, *_build_arguments(image, base, REPO, stage)]) as child:
         try:
             if child.wait(3600):
                 raise SetupError(f"building {image} failed")
@@ -45,15 +57,17 @@ def build(image: str, base: str | None) -> None:
             raise
 
 
-def build_with_docker(image: str, source: Path, archive: Path) -> None:
-    run([*_DOCKER, "build", *_build_arguments(image, None, source)], timeout=1800)
+def build_with_docker(image: str, source: Path, archive: Path, stage: str | None) -> None:
+    run([*_DOCKER, "build", *_build_arguments(image, None, source, stage)], timeout=1800)
     save_from_docker(image, archive)
 
 
-def build_with_buildah(image: str, source: Path, archive: Path, base: str, store: Path) -> None:
+def build_with_buildah(
+    image: str, source: Path, archive: Path, base: str, store: Path, stage: str | None
+) -> None:
     """buildah keeps its layers in `store`, for the next build."""
     buildah = _buildah(store)
-    run([*buildah, *_buildah_build(), *_build_arguments(image, base, source)], timeout=1800)
+    run([*buildah, *_buildah_build(), *_build_arguments(image, base, source, stage)], timeout=1800)
     run([*buildah, "push", *_policy(), image, f"docker-archive:{archive}:{image}"], timeout=600)
 
 
@@ -103,8 +117,10 @@ def _buildah_build() -> list[str]:
     return ["build", "--layers", "--isolation=chroot", *_policy()]
 
 
-def _build_arguments(image: str, base: str | None, source: Path) -> list[str]:
+def _build_arguments(image: str, base: str | None, source: Path, stage: str | None) -> list[str]:
     arguments = [f"--tag={image}"]
+    if stage:
+        arguments.append(f"--target={stage}")
     if base:
         arguments.append(f"--build-arg=BASE={base}")
     if bundle := os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE"):

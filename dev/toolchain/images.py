@@ -20,6 +20,7 @@ from dev.toolchain import builder, cache, debian, history, tools
 BASE = "localhost/base:dev"  # the Dockerfile's base: Debian with a shell and Python
 BARE = "localhost/bare:dev"  # one static program, /pause, which waits
 OPERATOR = "localhost/trainwarden:dev"  # the Dockerfile, built from the working tree
+TRACER = builder.tracer_image(OPERATOR)  # its stage for the node agent
 PREVIOUS_OPERATOR = "localhost/trainwarden:previous"  # the same, from the release that upgrades start at
 SPIRALS = "localhost/spirals:dev"  # the program of examples/rust, and nothing else
 PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -49,29 +50,40 @@ def _recipe(image: str) -> tuple[str, object, Callable[[Path], None]]:
         return "base-image", base, _pull_base if backend.chosen() == "kind" else _bootstrap_base
     if image == OPERATOR:
         return "operator-image", (base, builder.sources_digest()), _build_operator
+    if image == TRACER:
+        return "tracer-image", (base, builder.sources_digest()), _build_tracer
     if image == PREVIOUS_OPERATOR:
         return "previous-operator-image", (base, history.PREVIOUS_RELEASE), _build_previous_operator
     raise SetupError(f"there is no recipe for the image {image}")
 
 
-def _build_operator(folder: Path) -> None:
-    # Every edit makes a new one of these, so those that no run can still be waiting for are dropped.
-    for older in folder.parent.glob("operator-image-*"):
+def _drop_older(folder: Path) -> None:
+    """Every edit makes a new image, so those that no run can still be waiting for are dropped."""
+    for older in folder.parent.glob(f"{folder.name.rpartition('-')[0]}-*"):
         if older.stat().st_mtime < time.time() - 3600:
             shutil.rmtree(older)
+
+
+def _build_operator(folder: Path) -> None:
+    _drop_older(folder)
     _build_dockerfile(OPERATOR, REPO, folder)
+
+
+def _build_tracer(folder: Path) -> None:
+    _drop_older(folder)
+    _build_dockerfile(TRACER, REPO, folder, builder.TRACER_STAGE)
 
 
 def _build_previous_operator(folder: Path) -> None:
     _build_dockerfile(PREVIOUS_OPERATOR, history.previous_release(), folder)
 
 
-def _build_dockerfile(image: str, source: Path, folder: Path) -> None:
+def _build_dockerfile(image: str, source: Path, folder: Path, stage: str | None = None) -> None:
     target = folder / "image.tar"
     if backend.chosen() == "kind":
-        builder.build_with_docker(image, source, target)
+        builder.build_with_docker(image, source, target, stage)
     else:
-        builder.build_with_buildah(image, source, target, base_for_buildah(), cache.root() / "buildah")
+        builder.build_with_buildah(image, source, target, base_for_buildah(), cache.root() / "buildah", stage)
 
 
 def _build_bare(folder: Path) -> None:

@@ -1,6 +1,8 @@
 """A job's goodput, metrics and trace, across a restart of the operator."""
 
+import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -10,6 +12,7 @@ from dev.host.waiting import holds, wait_for
 from tests.support.jobs import message_of
 from tests.support.workers import end, plain_job, run, succeed
 from trainwarden.api.base import parse_time
+from trainwarden.api.names import TRACE_SUMMARY_ANNOTATION
 
 
 @pytest.fixture
@@ -55,6 +58,9 @@ def test_goodput_metrics_and_one_trace_survive_a_restart_of_the_operator(api, co
     operator.stop()
     operator.start(env=env)
     holds(lambda: api.get("TrainingJob", "job")["status"]["attempt"], lambda attempt: attempt == 2, seconds=1)
+    summary = {"end": time.time(), "seconds": 1, "cause": "pageFaults", "percent": 80, "worker": 0}
+    for text in ("not a summary", json.dumps(summary | {"percentByCause": {"pageFaults": 80}})):
+        api.patch("TrainingJob", "job", {"metadata": {"annotations": {TRACE_SUMMARY_ANNOTATION: text}}})
     status = succeed(api, of_job="job-2")
     seconds = {name: amount for name, amount in status["goodput"].items() if name.endswith("Seconds")}
     assert sum(seconds.values()) == parse_time(status["completionTime"]) - parse_time(created)
@@ -63,6 +69,12 @@ def test_goodput_metrics_and_one_trace_survive_a_restart_of_the_operator(api, co
     api.delete("TrainingJob", "job")
     wait_for(metrics, lambda text: job not in text)
     operator.stop()
+    [traced] = [span for span in spans if span.name == "trace"]
+    spans.remove(traced)
+    assert (traced.trace_id, traced.parent_span_id) == (spans[3].trace_id, spans[3].span_id)
+    assert {each.key: each.value.string_value for each in traced.attributes}[
+        "trainwarden.cause"
+    ] == "pageFaults"
     assert [span.name for span in spans] == ["queued", "attempt", "restart", "attempt", "TrainingJob job"]
     assert {(span.trace_id, span.parent_span_id) for span in spans[:-1]} == {
         (spans[-1].trace_id, spans[-1].span_id)

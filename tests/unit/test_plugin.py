@@ -34,7 +34,7 @@ from trainwarden.cli.plugin import (
 )
 from trainwarden.cli.plugin.logs import as_text
 from trainwarden.cli.plugin.plot import Plot
-from trainwarden.cli.plugin.profile_files import perfetto, speedscope
+from trainwarden.cli.plugin.profile_files import perfetto, python_graph, speedscope
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients import kubeconfig
 from trainwarden.model.cluster import Container, Demand, Node, Pod
@@ -257,7 +257,7 @@ def test_a_profile_counts_a_recursive_function_once():
 
 
 def test_both_files_hold_the_whole_profile():
-    file = speedscope("job", {"rank 0": PROFILE})
+    file = speedscope("job", {"rank 0": python_graph(PROFILE)})
     [sampled], names = file["profiles"], [frame["name"] for frame in file["shared"]["frames"]]
     paths = ["/".join(names[at] for at in sample) for sample in sampled["samples"]]
     assert dict(zip(paths, sampled["weights"], strict=True)) == {
@@ -266,7 +266,7 @@ def test_both_files_hold_the_whole_profile():
         "[compute]/main": 1,
         "[compute]/main/step/step": 2,
     }
-    events = perfetto("job", {"rank 0": PROFILE})["traceEvents"][1:]
+    events = perfetto("job", {"rank 0": python_graph(PROFILE)})["traceEvents"][1:]
     assert [(each["name"], each["ts"] / 1e6, each["dur"] / 1e6) for each in events] == [
         *((name, 0, 6) for name in ("[communication]", "main", "step", "reduce")),
         ("[compute]", 6, 4),

@@ -18,6 +18,8 @@ ATTEMPT_ANNOTATION = f"{GROUP}/attempt"
 RESTART_ANNOTATION = f"{GROUP}/restart"
 # On a TrainingJob: each new value asks for one checkpoint.
 SAVE_ANNOTATION = f"{GROUP}/save"
+# On a TrainingJob: the summary of its latest trace, which the operator sends as a span.
+TRACE_SUMMARY_ANNOTATION = f"{GROUP}/trace-summary"
 # On a TrainingJob of a sweep: its values, as a JSON object.
 SWEEP_VALUES_ANNOTATION = f"{GROUP}/sweep-values"
 # On a node that exists only as a pool's `nodeTemplate`.

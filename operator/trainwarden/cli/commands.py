@@ -10,7 +10,7 @@ import click
 from trainwarden.api.job_reasons import JobCondition
 from trainwarden.api.names import GROUP
 from trainwarden.cli import options
-from trainwarden.protocol import layout
+from trainwarden.protocol import layout, traces
 from trainwarden.protocol.requests import MAX_PROFILE_SECONDS
 
 if TYPE_CHECKING:
@@ -247,19 +247,7 @@ async def stacks(session: "Session", *, job: str, workers: tuple[int, ...], outp
 @options.job
 @options.workers
 @options.duration("--duration", "10s", "How long to sample.")
-@click.option(
-    "--format",
-    "kind",
-    type=click.Choice(["speedscope", "perfetto", "none"]),
-    default="speedscope",
-    show_default=True,
-    help="The format of the saved file.",
-)
-@click.option(
-    "--file",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Where to save it, instead of JOB-TIME.FORMAT.json.",
-)
+@options.flame_graph
 @options.output
 async def profile(
     session: "Session",
@@ -279,12 +267,43 @@ async def profile(
 
     if duration > MAX_PROFILE_SECONDS:
         raise click.BadParameter(f"must be {MAX_PROFILE_SECONDS}s at most", param_hint="--duration")
-    if file and not file.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {file.parent}", param_hint="--file")
     found = await profile.sample(session, job, workers, duration)
     terminal.show(profile.summarize(found, session.unread), profile.view, output)
     if kind != "none":
-        profile.save(found, job, kind, file)
+        profile.save(profile.graphs(found), job, kind, file)
+
+
+@_command
+@options.job
+@options.workers
+@options.duration("--duration", "20s", "How long to trace.")
+@options.flame_graph
+@options.output
+async def trace(
+    session: "Session",
+    *,
+    job: str,
+    workers: tuple[int, ...],
+    duration: int,
+    kind: str,
+    file: Path | None,
+    output: str | None,
+) -> None:
+    """Show what a job waits for in the kernel, with eBPF.
+
+    Shows time off the CPU by cause, read latency by mount and file, and time in the waiting functions of
+    libtorch, CUDA, HIP, NCCL and RCCL. Needs the chart's tracer.enabled. The job keeps running.
+    """
+    from trainwarden.cli.plugin import profile, terminal, trace, trace_view
+
+    if duration > traces.MAX_SECONDS:
+        raise click.BadParameter(f"must be {traces.MAX_SECONDS}s at most", param_hint="--duration")
+    report, graphs = await trace.gather(session, job, workers, duration)
+    try:
+        if kind != "none":
+            profile.save(graphs, job, kind, file)
+    finally:
+        terminal.show(report, trace_view.view, output)
 
 
 @_command
@@ -292,7 +311,8 @@ async def profile(
 async def doctor(session: "Session", *, output: str | None) -> None:
     """Check the installation, and suggest a fix for each problem.
 
-    Covers CRDs, the operator, RBAC, node labels, exporters and reachability. Exits with 1 if a check fails.
+    Covers CRDs, the operator, RBAC, node labels, exporters, reachability and the tracer.
+    Exits with 1 if a check fails.
     """
     from trainwarden.cli.plugin import terminal
     from trainwarden.cli.plugin.doctor.report import gather, view
@@ -303,4 +323,4 @@ async def doctor(session: "Session", *, output: str | None) -> None:
         raise click.exceptions.Exit(1)
 
 
-ALL = (status, top, logs, restart, save, suspend, resume, delete, stacks, profile, doctor)
+ALL = (status, top, logs, restart, save, suspend, resume, delete, stacks, profile, trace, doctor)

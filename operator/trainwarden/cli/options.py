@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -52,6 +53,30 @@ def duration(flag: str, default: str | None, help: str) -> Callable[[Command], C
     return click.option(
         flag, metavar="DURATION", default=default, show_default=True, callback=_seconds, help=help
     )
+
+
+def _file(_: click.Context, __: click.Parameter, file: Path | None) -> Path | None:
+    if file and not file.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {file.parent}")
+    return file
+
+
+def flame_graph(command: Command) -> Command:
+    kind = click.option(
+        "--format",
+        "kind",
+        type=click.Choice(["speedscope", "perfetto", "none"]),
+        default="speedscope",
+        show_default=True,
+        help="The format of the saved file.",
+    )
+    file = click.option(
+        "--file",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=_file,
+        help="Where to save it, instead of JOB-TIME.FORMAT.json.",
+    )
+    return kind(file(command))
 
 
 def cluster(command: Command) -> Command:

@@ -9,7 +9,7 @@ from dev import REPO, SetupError
 from dev.cluster.operators import CHART
 from dev.generate import manifest, release
 from dev.host.processes import run
-from dev.toolchain import tools
+from dev.toolchain import builder, tools
 
 VERSION = yaml.safe_load((CHART / "Chart.yaml").read_text())["version"]
 
@@ -25,6 +25,7 @@ def images_in(text):
 
 def test_the_install_manifest_is_current():
     assert manifest.PATH.read_text() == manifest.render(), "run `make generate`"
+    assert manifest.TRACER_PATH.read_text() == manifest.render_tracer(), "run `make generate`"
 
 
 def test_an_overlay_changes_the_image_of_the_collector_too(tmp_path):
@@ -58,6 +59,7 @@ def test_a_release_names_the_published_image(tmp_path):
     assert f"--image={image}\n" in run(
         [tools.program("helm"), "template", tmp_path / f"trainwarden-{VERSION}.tgz"]
     )
+    assert f" image: {builder.tracer_image(image)}\n" in (tmp_path / "tracer.yaml").read_text()
     definitions = yaml.safe_load_all((tmp_path / "crds.yaml").read_text())
     assert [each["spec"]["names"]["kind"] for each in definitions] == ["GPUMonitor", "TrainingJob"]
     assert (tmp_path / f"trainwarden-{VERSION}-py3-none-any.whl").exists()

@@ -1,6 +1,7 @@
 """What the chart makes of values, good and bad, under Helm 3 and 4."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -8,9 +9,11 @@ import yaml
 from dev import SetupError
 from dev.cluster.operators import CHART
 from dev.host.processes import run
-from dev.toolchain import tools
+from dev.toolchain import builder, tools
+from dev.tracing import CAPABILITIES
 from trainwarden.cli.run import run as run_command
 from trainwarden.protocol.layout import COLLECTOR_PORT
+from trainwarden.tracer.__main__ import main as tracer_command
 
 both_helms = pytest.mark.parametrize("helm", ["helm", "helm@4"])
 
@@ -136,3 +139,30 @@ def test_the_network_policy_keeps_the_ways_to_and_from_training_pods_open(render
     assert metrics == {"ports": [{"protocol": "TCP", "port": port}], "from": peers}
     assert news["ports"] == [{"protocol": "UDP", "port": port}]
     assert collectors == {"ports": [{"protocol": "TCP", "port": COLLECTOR_PORT}], "to": news["from"]}
+
+
+@both_helms
+def test_the_tracer_is_off_by_default_and_changes_nothing_else(render, helm):
+    others = {"networkPolicy": {"enabled": True}, "fleetViewers": [{"kind": "Group", "name": "all"}]}
+    off, on = render(others, helm), render(others | {"tracer": {"enabled": True}}, helm)
+    assert "tracer" not in json.dumps(off) and off == render(others | {"tracer": None}, helm)
+    assert [each for each in on if "tracer" not in each["metadata"]["name"]] == off
+    assert of_kind(on, "DaemonSet")[0]["metadata"]["namespace"] == "trainwarden-tracer"
+
+
+def test_the_tracer_has_only_the_documented_rights(render):
+    image = {"repository": "example.com:5000/a", "tag": 20261225}
+    objects = render({"tracer": {"enabled": True}, "image": image, "watchNamespaces": ["a", "123"]})
+    own = [each for each in objects if each["metadata"]["name"] == "trainwarden-tracer"]
+    assert rights(of_kind(own, "ClusterRole")) == {("list", "pods"), ("watch", "pods"), ("create", "events")}
+    assert [each["metadata"].get("namespace") for each in own if "Binding" in each["kind"]] == ["a", "123"]
+    pod = of_kind(own, "DaemonSet")[0]["spec"]["template"]["spec"]
+    [tracer] = pod["containers"]
+    assert (
+        tracer["image"]
+        == builder.tracer_image("example.com:5000/a:20261225")
+        == "example.com:5000/a-tracer:20261225"
+    )
+    assert tracer["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": list(CAPABILITIES)}
+    assert not re.search("hostPath|hostNetwork|privileged|ports", json.dumps(pod))
+    assert tracer_command.make_context("tracer", tracer["args"]).params["namespaces"] == ("a", "123")

@@ -2,7 +2,7 @@
 
 import re
 
-from trainwarden.api.names import PODS, Kind
+from trainwarden.api.names import GROUP, PODS, Kind
 from trainwarden.cli.plugin.session import Session
 from trainwarden.clients.kube import ApiError
 from trainwarden.model.cluster import Pod
@@ -13,6 +13,10 @@ PORT = 8080
 _CLUSTER_ROLE_BINDINGS = Kind(
     "rbac.authorization.k8s.io", "v1", "clusterrolebindings", "ClusterRoleBinding", namespaced=False
 )
+_CLUSTER_ROLES = Kind("rbac.authorization.k8s.io", "v1", "clusterroles", "ClusterRole", namespaced=False)
+
+TRACER = f"{NAME}-tracer"
+ENABLE_TRACER = "An administrator can turn it on with the chart's tracer.enabled: see docs/tracing.md"
 
 _SELECTOR = f"app.kubernetes.io/name={NAME},app.kubernetes.io/component=operator"
 
@@ -27,6 +31,12 @@ async def operator_namespace(session: Session) -> str:
         return NAME
     subjects = binding.get("subjects") or []
     return next((str(each["namespace"]) for each in subjects if each["kind"] == "ServiceAccount"), NAME)
+
+
+async def tracer_namespace(session: Session) -> str | None:
+    """None if the tracer is off. From the chart's ClusterRole, which no tenant can make."""
+    role = await session.kube.get(_CLUSTER_ROLES, ("", TRACER))
+    return role["metadata"].get("annotations", {}).get(f"{GROUP}/namespace", TRACER) if role else None
 
 
 async def watched_namespaces(session: Session) -> list[str] | None:

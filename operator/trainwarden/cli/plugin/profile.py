@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 
 from trainwarden.api.base import Model
 from trainwarden.cli.plugin import pod_requests
-from trainwarden.cli.plugin.profile_files import FORMATS
+from trainwarden.cli.plugin.profile_files import FORMATS, Graph, python_graph
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.terminal import (
     DIM,
@@ -27,6 +27,7 @@ from trainwarden.cli.plugin.terminal import (
 from trainwarden.protocol import profiles, requests
 from trainwarden.protocol.profiles import Profile, ProfilePhase
 from trainwarden.protocol.stacks import Frame
+from trainwarden.sdk.connection import WorkerPod
 
 GPU_CAVEAT = "Measured on the host. GPU collectives are asynchronous, so their share is a lower bound."
 
@@ -67,6 +68,10 @@ class Summary(Model):
 async def sample(session: Session, name: str, only: tuple[int, ...], duration: int) -> ByWorker:
     workers = await pod_requests.workers_with_hook(session, name, only)
     note(f"Sampling {name} for {seconds(duration)}...")
+    return await sample_workers(session, workers, duration)
+
+
+async def sample_workers(session: Session, workers: list[WorkerPod], duration: int) -> ByWorker:
     request = requests.PodRequest(profile=requests.number_at(time.time()), seconds=duration)
     found = {
         index: [profile for profile in profiles.parse(log, request.profile) if profile.seconds]
@@ -120,12 +125,17 @@ def summarize(found: ByWorker, unread: Sequence[str]) -> Summary:
     )
 
 
-def save(found: ByWorker, name: str, kind: str, path: Path | None) -> None:
-    named = {
-        f"worker {index} " + (f"pid {each.pid}" if each.rank is None else f"rank {each.rank}"): each
+def graphs(found: ByWorker) -> dict[str, Graph]:
+    return {
+        f"worker {index} " + (f"pid {each.pid}" if each.rank is None else f"rank {each.rank}"): python_graph(
+            each
+        )
         for index in found
         for each in found[index]
     }
+
+
+def save(named: Mapping[str, Graph], name: str, kind: str, path: Path | None) -> None:
     path = path or Path(f"{name[:200]}-{time.strftime('%Y%m%d-%H%M%S')}.{kind}.json")
     try:
         path.write_text(json.dumps(FORMATS[kind](name, named)))

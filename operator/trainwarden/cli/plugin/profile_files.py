@@ -8,26 +8,31 @@ from trainwarden.protocol.profiles import Profile
 from trainwarden.protocol.stacks import Frame
 
 _Weighted = tuple[tuple[Frame, ...], float]
+Graph = Sequence[_Weighted]  # stacks, outermost frame first, with their seconds
 
 
-def _rooted(profile: Profile) -> list[_Weighted]:
-    """The stacks with their phase as the root frame, sorted so that common prefixes are adjacent."""
-    stacks = [((Frame("", 0, f"[{each.phase}]"), *each.frames), each.seconds) for each in profile.stacks]
+def python_graph(profile: Profile) -> Graph:
+    """Each stack has its phase as the root frame."""
+    return [((Frame("", 0, f"[{each.phase}]"), *each.frames), each.seconds) for each in profile.stacks]
+
+
+def _sorted(stacks: Graph) -> list[_Weighted]:
+    """So that common prefixes are adjacent."""
     return sorted(stacks, key=lambda stack: [(each.file, each.line, each.function) for each in stack[0]])
 
 
-def speedscope(title: str, profiles: Mapping[str, Profile]) -> Json:
+def speedscope(title: str, graphs: Mapping[str, Graph]) -> Json:
     numbers: dict[Frame, int] = {}
     sampled = []
-    for name, profile in profiles.items():
-        stacks = _rooted(profile)
+    for name, graph in graphs.items():
+        stacks = _sorted(graph)
         sampled.append(
             {
                 "type": "sampled",
                 "name": name,
                 "unit": "seconds",
                 "startValue": 0,
-                "endValue": profile.seconds,
+                "endValue": sum(seconds for _, seconds in stacks),
                 "samples": [[numbers.setdefault(each, len(numbers)) for each in path] for path, _ in stacks],
                 "weights": [seconds for _, seconds in stacks],
             }
@@ -41,13 +46,13 @@ def speedscope(title: str, profiles: Mapping[str, Profile]) -> Json:
     }
 
 
-def perfetto(title: str, profiles: Mapping[str, Profile]) -> Json:
+def perfetto(title: str, graphs: Mapping[str, Graph]) -> Json:
     """Chrome's trace events: a flame graph for each process."""
     events: list[Json] = []
-    for number, (name, profile) in enumerate(profiles.items(), start=1):
+    for number, (name, graph) in enumerate(graphs.items(), start=1):
         track = {"pid": number, "tid": number}
         events.append({"ph": "M", "name": "process_name", "args": {"name": f"{title} {name}"}, **track})
-        events += [{**each, **track} for each in _slices(_rooted(profile), depth=0, start=0)]
+        events += [{**each, **track} for each in _slices(_sorted(graph), depth=0, start=0)]
     return {"traceEvents": events}
 
 

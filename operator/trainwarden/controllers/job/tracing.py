@@ -10,9 +10,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
+from trainwarden.api.names import TRACE_SUMMARY_ANNOTATION
 from trainwarden.api.trainingjob import TrainingJob
 from trainwarden.clients.tls import requests_session
-from trainwarden.decisions.job.spans import Span, ended_spans
+from trainwarden.decisions.job.spans import Span, ended_spans, trace_span
 
 
 class Tracing:
@@ -29,6 +30,10 @@ class Tracing:
             after = new.status if new and new.meta.uid == old.meta.uid else None
             for span in ended_spans(old.status, after, time.time()):
                 self._processor.on_end(self._to_otel(old, span))
+            if new and after:
+                summaries = (each.meta.annotations.get(TRACE_SUMMARY_ANNOTATION) for each in (old, new))
+                if traced := trace_span(after, *summaries):
+                    self._processor.on_end(self._to_otel(new, traced))
 
     def close(self) -> None:
         self._processor.shutdown()  # type: ignore[no-untyped-call]

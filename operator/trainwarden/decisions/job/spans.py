@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from trainwarden.api.job_reasons import BACK_TO_QUEUE, EndReason, JobCondition, JobReason
 from trainwarden.api.job_status import TrainingJobStatus
 from trainwarden.decisions.job.goodput import newly_ended
+from trainwarden.model.trace import TraceSummary
 
 RUN = "run"
 
@@ -49,6 +50,27 @@ def ended_spans(before: TrainingJobStatus, after: TrainingJobStatus | None, now:
         failed = (after.reason or JobReason.FAILED) if after and after.holds(JobCondition.FAILED) else ""
         attributes = {"outcome": after.phase if after else "Abandoned"}
         yield Span(RUN, RUN, before.submit_time, now, None, failed, attributes)
+
+
+def trace_span(status: TrainingJobStatus, before: str | None, after: str | None) -> Span | None:
+    """For a new summary of `kubectl trainwarden trace`. It is a tenant's, so it may be anything."""
+    if not after or after == before or status.submit_time is None:
+        return None
+    try:
+        summary = TraceSummary.model_validate_json(after)
+    except ValueError:
+        return None
+    if summary.end < status.submit_time:  # of an earlier run, and applied again with a saved manifest
+        return None
+    attributes: dict[str, str | int | None] = {
+        "cause": summary.cause.value,
+        "percent": summary.percent,
+        "worker": summary.worker,
+        **{f"percent_by_cause.{cause}": percent for cause, percent in summary.percent_by_cause.items()},
+    }
+    parent = RUN if status.current.start_time is None else f"attempt {status.attempt}"
+    start = summary.end - summary.seconds
+    return Span(f"trace {summary.end}", "trace", start, summary.end, parent, attributes=attributes)
 
 
 def _wait(status: TrainingJobStatus, submitted: float, now: float) -> Span:

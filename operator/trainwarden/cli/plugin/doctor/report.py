@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rich.console import RenderableType
 
 from trainwarden.api.base import Model
-from trainwarden.cli.plugin.doctor import control_plane, fleet, rbac
+from trainwarden.cli.plugin.doctor import control_plane, fleet, rbac, tracer
 from trainwarden.cli.plugin.doctor.results import Result, Results
 from trainwarden.cli.plugin.session import Session
 from trainwarden.cli.plugin.terminal import BAD, DIM, GOOD, WARN, Cell, table, text
@@ -23,6 +23,7 @@ _CHECKS = {
     "Nodes": fleet.check_nodes,
     "Exporters": fleet.check_exporters,
     "Collectors": fleet.check_collectors,
+    "Tracer": tracer.check_tracer,
 }
 
 
