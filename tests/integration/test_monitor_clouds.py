@@ -77,7 +77,7 @@ def cloud(request, api, control_plane, operator_kubeconfig, monkeypatch):
                 await asyncio.to_thread(follow_machines)
                 for store in (context.nodes, context.pods, *controller.stores):
                     await mirror(kube, store)
-                for store in context.dra.stores if dra_devices.SERVED else ():
+                for store in context.dra.needed if dra_devices.SERVED else ():
                     await mirror(kube, store)
                     store.set_readable(True)
                 await asyncio.sleep(0.3)

@@ -31,7 +31,7 @@ metadata:
 rules:
   - {apiGroups: [trainwarden.dev], resources: [gpumonitors], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, devicetaintrules], verbs: [list]}
   # It tells the plugin which namespace the operator is in.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]

@@ -21,7 +21,9 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   # The GPUs that DRA drivers offer, and who holds them.
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, resourceclaims, devicetaintrules]
+    verbs: [list, watch]
   {{- if not .Values.watchNamespaces }}
   {{- include "trainwarden.jobRules" . | nindent 2 }}
   {{- end }}

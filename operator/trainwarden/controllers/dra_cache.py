@@ -11,22 +11,27 @@ from trainwarden.model.dra import (
     DEVICE_CLASSES,
     RESOURCE_CLAIMS,
     RESOURCE_SLICES,
+    TAINT_RULES,
     DeviceClass,
     ResourceClaim,
     ResourceSlice,
+    TaintRule,
 )
 from trainwarden.runtime.store import OptionalStore, Store
 
 
 class DraCache:
-    """It knows nothing unless all three kinds can be read: without the claims, every GPU would seem free."""
+    """It knows nothing unless it can read the slices, classes and claims: else every GPU could seem free."""
 
     def __init__(self, nodes: Store[Node], pods: Store[Pod]) -> None:
         self._nodes, self._pods, self._is_readable = nodes, pods, False
         self._slices = OptionalStore(RESOURCE_SLICES, ResourceSlice.from_body, self._access_changed)
         self._classes = OptionalStore(DEVICE_CLASSES, DeviceClass.from_body, self._access_changed)
         self._claims = OptionalStore(RESOURCE_CLAIMS, ResourceClaim.from_body, self._access_changed)
-        self.stores: Sequence[OptionalStore[Any]] = self._slices, self._classes, self._claims
+        self.needed: Sequence[OptionalStore[Any]] = self._slices, self._classes, self._claims
+        self.taint_rules = [OptionalStore(k, TaintRule.from_body, self._rules_changed) for k in TAINT_RULES]
+        self.stores: list[Store[Any]] = [*self.needed, *self.taint_rules]
+        self._rules: list[TaintRule] = []
         self._slices_of = self._slices.index(lambda each: each.node)
         self._claims_on = self._claims.index(lambda claim: claim.node or None)
         self._shared = self._claims.index(lambda claim: None if claim.is_one_pods else "all")
@@ -35,6 +40,8 @@ class DraCache:
         nodes.complete, pods.complete = self._with_slices, self.with_claims
         self._slices.subscribe(self._slice_changed)
         self._classes.subscribe(lambda *_: self._refresh_all() if self._is_readable else None)
+        for store in self.taint_rules:
+            store.subscribe(lambda *_: self._rules_changed())
         self._claims.subscribe(self._claim_changed)
         nodes.subscribe(self._node_changed)
 
@@ -77,11 +84,17 @@ class DraCache:
 
     def _with_slices(self, node: Node) -> Node:
         slices = self._slices_of(node.name) if self._is_readable else []
-        return node_with_slices(node, slices, self.claims_on(node.name))
+        return node_with_slices(node, slices, self.claims_on(node.name), self._rules)
 
     def _access_changed(self) -> None:
-        if self._is_readable != all(store.is_readable for store in self.stores):
+        if self._is_readable != all(store.is_readable for store in self.needed):
             self._is_readable = not self._is_readable
+            self._refresh_all()
+
+    def _rules_changed(self) -> None:
+        served = next((store for store in self.taint_rules if store.is_readable), ())
+        if (rules := list(served)) != self._rules:
+            self._rules = rules
             self._refresh_all()
 
     def _refresh_all(self) -> None:

@@ -16,17 +16,21 @@ from trainwarden.model.dra import (
     DeviceClass,
     ResourceClaim,
     ResourceSlice,
+    TaintRule,
 )
 from trainwarden.model.gpu_types import Gpu, GpuFilter, GpuType, without_dra
 
 
-def node_with_slices(node: Node, slices: Sequence[ResourceSlice], claims: Iterable[ResourceClaim]) -> Node:
+def node_with_slices(
+    node: Node, slices: Sequence[ResourceSlice], claims: Iterable[ResourceClaim], rules: Sequence[TaintRule]
+) -> Node:
     """`slices` and `claims` are the node's own. It replaces what an earlier call has added."""
     if not (slices or node.devices):
         return node
     allocatable = without_dra(node.allocatable)
     # A driver beside a device plugin offers the same cards a second time.
     with_plugin = set(map(vendor_of, gpus_in(allocatable)))
+    slices = [_with_taints(each, rules) for each in slices] if rules else slices
     devices = tuple(gpu for gpu in _existing(slices, claims) if gpu.type.driver.vendor not in with_plugin)
     memory: dict[str, float] = {}
     for gpu in devices:
@@ -36,6 +40,11 @@ def node_with_slices(node: Node, slices: Sequence[ResourceSlice], claims: Iterab
         if gpu.memory:
             memory[name] = min(gpu.memory, memory.get(name, gpu.memory))
     return replace(node, allocatable=allocatable, devices=devices, gpu_memory=memory)
+
+
+def _with_taints(listed: ResourceSlice, rules: Sequence[TaintRule]) -> ResourceSlice:
+    gpus = (replace(g, tainted=True) if any(r.matches(listed, g) for r in rules) else g for g in listed.gpus)
+    return replace(listed, gpus=tuple(gpus))
 
 
 def _existing(slices: Sequence[ResourceSlice], claims: Iterable[ResourceClaim]) -> list[Gpu]:

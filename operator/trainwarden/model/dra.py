@@ -15,6 +15,11 @@ RESOURCE_SLICES = Kind(_GROUP, "v1", "resourceslices", "ResourceSlice", namespac
 DEVICE_CLASSES = Kind(_GROUP, "v1", "deviceclasses", "DeviceClass", namespaced=False)
 RESOURCE_CLAIMS = Kind(_GROUP, "v1", "resourceclaims", "ResourceClaim")
 CLAIM_TEMPLATES = Kind(_GROUP, "v1", "resourceclaimtemplates", "ResourceClaimTemplate")
+# As Kubernetes 1.37, 1.36 and 1.34 serve them. Before 1.37 an administrator has to switch the API on.
+TAINT_RULES = tuple(
+    Kind(_GROUP, version, "devicetaintrules", "DeviceTaintRule", namespaced=False)
+    for version in ("v1", "v1beta2", "v1alpha3")
+)
 
 # A pod can ask for any class by this prefix and its name, as for an extended resource.
 CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
@@ -62,9 +67,35 @@ def _gpu(driver: Driver, device: Json) -> Gpu | None:
         type=_shared_type(driver, profile, attribute("productName")),
         memory=parse_quantity(entry("capacity", "memory", "value") or 0),
         card=attribute("parentUUID" if profile else "uuid"),
-        tainted=any(each["effect"] in ("NoSchedule", "NoExecute") for each in device.get("taints") or []),
+        tainted=any(map(_bars, device.get("taints") or [])),
         counter_set=next((interned(each["counterSet"]) for each in device.get("consumesCounters") or []), ""),
     )
+
+
+def _bars(taint: Json) -> bool:
+    return taint["effect"] in ("NoSchedule", "NoExecute")
+
+
+@dataclass(frozen=True, slots=True)
+class TaintRule:
+    """A DeviceTaintRule that keeps pods off devices. An empty field matches all."""
+
+    meta: Meta
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+
+    def matches(self, where: ResourceSlice, gpu: Gpu) -> bool:
+        pairs = (self.driver, where.driver.name), (self.pool, where.pool), (self.device, gpu.name)
+        return all(wanted in ("", actual) for wanted, actual in pairs)
+
+    @classmethod
+    def from_body(cls, body: Json) -> Self | None:
+        """None also for one that selects by a class or by CEL, which only 1.34 allows."""
+        selector, taint = body["spec"].get("deviceSelector"), body["spec"]["taint"]
+        if selector is None or not _bars(taint) or selector.keys() - {"driver", "pool", "device"}:
+            return None
+        return cls(_identity(body), **selector)
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,10 +23,10 @@ class Cached:
         """Each node has a list of devices, or a number of GPUs from a device plugin."""
         context = Context(None, "operator")
         self.nodes, self.pods, self.dra, self._mapped = context.nodes, context.pods, context.dra, mapped
-        self.slices, self.classes, self.claims = self.dra.stores
+        self.slices, self.classes, self.claims = self.dra.needed
         for name, gpus in nodes.items():
             self.add_node(name, *(([], gpus) if isinstance(gpus, int) else (gpus, 0)))
-        for store in self.dra.stores:
+        for store in self.dra.needed:
             store.set_readable(readable)
 
     def add_node(self, name, devices, plugin=0, generation=1):

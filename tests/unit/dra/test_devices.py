@@ -12,7 +12,7 @@ from dev.fakes.dra_devices import (
     nvlink_channels,
     vfio_device,
 )
-from tests.unit.dra.cached import H100, Cached
+from tests.unit.dra.cached import H100, Cached, stamped
 from trainwarden.decisions.monitor.devices import expected_devices, held_gpus
 from trainwarden.manifests.gpu_claim import device_request
 from trainwarden.model.device_selectors import gpu_filter
@@ -53,6 +53,28 @@ def test_only_the_newest_generation_counts_and_a_device_plugin_goes_first():
     assert cached.node("a").gpus == {"nvidia.com/gpu": 2}
 
 
+@pytest.mark.parametrize(
+    ("selector", "effect", "left"),
+    [
+        ({"pool": "a", "device": "gpu-1"}, "NoSchedule", [1, 2]),
+        ({"driver": "gpu.nvidia.com"}, "NoExecute", [0, 0]),
+        ({}, "NoSchedule", [0, 0]),
+        ({}, "None", [2, 2]),
+        (None, "NoSchedule", [2, 2]),
+        ({"driver": "gpu.amd.com"}, "NoSchedule", [2, 2]),
+        ({"deviceClassName": "mig.nvidia.com"}, "NoSchedule", [2, 2]),
+    ],
+)
+def test_a_taint_rule_withdraws_the_devices_that_it_selects(selector, effect, left):
+    cached = Cached(a=GPUS, b=GPUS)
+    rules = cached.dra.taint_rules[1]
+    rules.set_readable(True)
+    rules.put(stamped({"spec": {"deviceSelector": selector, "taint": {"effect": effect}}}, "repair"))
+    assert [cached.node(name).allocatable[H100] for name in "ab"] == left
+    rules.remove(("", "repair"), "repair")
+    assert [cached.node(name).allocatable[H100] for name in "ab"] == [2, 2]
+
+
 def test_a_card_that_is_divided_on_demand_is_no_longer_whole():
     cached = Cached(a=[*dynamic_mig(0), *dynamic_mig(1)])
     pod = cached.holder("small", "a", dynamic_mig(0)[1:2])
@@ -68,7 +90,7 @@ def test_the_order_in_which_the_watches_report_does_not_matter(order):
         lambda: cached.add_node("a", GPUS),
         lambda: cached.claim("c", "a", GPUS),
         lambda: cached.pod("p", "c", "a"),
-        lambda: [store.set_readable(True) for store in cached.dra.stores],
+        lambda: [store.set_readable(True) for store in cached.dra.needed],
     ]
     for number in order:
         steps[number]()

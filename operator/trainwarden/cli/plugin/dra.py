@@ -17,9 +17,11 @@ from trainwarden.model.dra import (
     DEVICE_CLASSES,
     RESOURCE_CLAIMS,
     RESOURCE_SLICES,
+    TAINT_RULES,
     DeviceClass,
     ResourceClaim,
     ResourceSlice,
+    TaintRule,
 )
 
 _T = TypeVar("_T")
@@ -32,6 +34,7 @@ class DraObjects:
     slices: Sequence[ResourceSlice] | None
     classes: Sequence[DeviceClass] | None
     claims: Sequence[ResourceClaim] | None
+    taint_rules: Sequence[TaintRule] = ()
 
     @cached_property
     def claims_on(self) -> Mapping[str, Sequence[ResourceClaim]]:
@@ -41,7 +44,8 @@ class DraObjects:
         slices = defaultdict(list)
         for each in self.slices or ():
             slices[each.node].append(each)
-        return [node_with_slices(n, slices[n.name], self.claims_on.get(n.name, ())) for n in nodes]
+        claims, rules = self.claims_on, self.taint_rules
+        return [node_with_slices(n, slices[n.name], claims.get(n.name, ()), rules) for n in nodes]
 
     def pods(self, pods: Iterable[Pod], nodes: Iterable[Node]) -> list[Pod]:
         """`nodes` must have their slices."""
@@ -59,6 +63,7 @@ async def read(session: Session, namespace: str = "") -> DraObjects:
         await slices(session),
         await _list(session, DEVICE_CLASSES, DeviceClass.from_body),
         await _list(session, RESOURCE_CLAIMS, ResourceClaim.from_body, namespace),
+        [rule for kind in TAINT_RULES for rule in await _list(session, kind, TaintRule.from_body) or ()],
     )
 
 

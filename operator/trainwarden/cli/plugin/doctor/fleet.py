@@ -66,7 +66,7 @@ def _dra_results(nodes: Sequence[Node], objects: DraObjects) -> Iterator[Finding
         fix = "Install the DRA driver's chart again, which has it. Until then no job can claim those GPUs."
         yield "Failed", f"There is no DeviceClass {name_some(sorted(missing))}.", fix
     if tainted := [f"{node.name}/{gpu.name}" for node in nodes for gpu in node.devices if gpu.tainted]:
-        fix = "See why with: kubectl get resourceslices --output yaml"
+        fix = "See why with: kubectl get resourceslices --output yaml; kubectl get devicetaintrules"
         yield "Warning", f"Jobs avoid these GPUs, which are tainted: {name_some(tainted)}.", fix
     offered = {(each.node, each.driver.vendor) for each in objects.slices or () if each.gpus}
     if twice := [
