@@ -93,7 +93,7 @@ rules:
   resources: [priorityclasses]
   verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
-  resources: [resourceslices, deviceclasses, resourceclaims]
+  resources: [resourceslices, deviceclasses, resourceclaims, devicetaintrules]
   verbs: [list, watch]
 - apiGroups: [trainwarden.dev]
   resources: [trainingjobs]

@@ -26,7 +26,8 @@ KUBELET_HEARTBEAT = {
 }
 
 # Off by default in 1.34, and on from 1.36.
-_DRA_GATES = "--feature-gates=DRADeviceTaints=true,DRAExtendedResource=true,DRAPartitionableDevices=true"
+_TAINTS_GATE = "--feature-gates=DRADeviceTaints=true"
+_DRA_GATES = f"{_TAINTS_GATE},DRAExtendedResource=true,DRAPartitionableDevices=true"
 
 
 class Components:
@@ -191,6 +192,8 @@ def control_plane(
     `dra_gates` turns on device taints, extended resources and partitionable devices.
     """
     gates = [_DRA_GATES] if dra_gates else []
+    # A scheduler with the gates does not start without this API, and an audit must see every right used.
+    taint_rules = [*(gates or [_TAINTS_GATE]), "--runtime-config=resource.k8s.io/v1alpha3=true"]
     tools.fetch(*PROGRAMS)
     with lock.exclusive() as state, contextlib.ExitStack() as stack:
         components = Components(state, stack, "127.0.0.1", free_port())
@@ -201,8 +204,7 @@ def control_plane(
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=TaintNodesByCondition",
             *(_audit_flags(audited, plane.audit_log) if audited else ()),
-            # For DeviceTaintRules, without which the scheduler does not start.
-            *([*gates, "--runtime-config=resource.k8s.io/v1alpha3=true"] if gates else ()),
+            *(taint_rules if gates or (audited and dra_devices.SERVED) else ()),
         )
         if controllers:
             # With no kubelets to report in, every node would soon be marked unreachable.

@@ -25,13 +25,13 @@ def node_with_slices(
     node: Node, slices: Sequence[ResourceSlice], claims: Iterable[ResourceClaim], rules: Sequence[TaintRule]
 ) -> Node:
     """`slices` and `claims` are the node's own. It replaces what an earlier call has added."""
-    if not (slices or node.devices):
+    if not (slices or node.devices or node.has_both_mechanisms):
         return node
     allocatable = without_dra(node.allocatable)
-    # A driver beside a device plugin offers the same cards a second time.
     with_plugin = set(map(vendor_of, gpus_in(allocatable)))
     slices = [_with_taints(each, rules) for each in slices] if rules else slices
-    devices = tuple(gpu for gpu in _existing(slices, claims) if gpu.type.driver.vendor not in with_plugin)
+    listed = _existing(slices, claims)
+    devices = tuple(gpu for gpu in listed if gpu.type.driver.vendor not in with_plugin)
     memory: dict[str, float] = {}
     for gpu in devices:
         name = gpu.type.name
@@ -39,7 +39,10 @@ def node_with_slices(
         allocatable[name] = allocatable.get(name, 0) + (not gpu.tainted)
         if gpu.memory:
             memory[name] = min(gpu.memory, memory.get(name, gpu.memory))
-    return replace(node, allocatable=allocatable, devices=devices, gpu_memory=memory)
+    both = len(devices) < len(listed)
+    return replace(
+        node, allocatable=allocatable, devices=devices, gpu_memory=memory, has_both_mechanisms=both
+    )
 
 
 def _with_taints(listed: ResourceSlice, rules: Sequence[TaintRule]) -> ResourceSlice:

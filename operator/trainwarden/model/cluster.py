@@ -51,6 +51,7 @@ class Node:
     hami_gpus: int = 0  # the physical GPUs that HAMi shares out, advertising each several times
     devices: tuple[Gpu, ...] = ()  # those of its ResourceSlices, which `allocatable` includes
     gpu_memory: Resources = field(default_factory=lambda: _NO_MEMORY)  # of one such GPU, by resource
+    has_both_mechanisms: bool = False  # a DRA driver offers the device plugin's cards a second time
 
     @property
     def name(self) -> str:

@@ -108,10 +108,11 @@ def test_watching_some_namespaces_moves_the_job_rights_there(render):
 
     values = {"watchNamespaces": ["a", "123"]}
     everywhere, roles = rights(job_roles(values, "ClusterRole")), job_roles(values, "Role")
+    dra = ("resourceslices", "deviceclasses", "resourceclaims", "devicetaintrules")
     seeing = {
         (verb, name)
         for verb in ("list", "watch")
-        for name in ("nodes", "pods", "persistentvolumes", "priorityclasses")
+        for name in ("nodes", "pods", "persistentvolumes", "priorityclasses", *dra)
     }
     assert everywhere == {*seeing, ("create", "events")}
     assert [role["metadata"]["namespace"] for role in roles] == ["a", "123"]

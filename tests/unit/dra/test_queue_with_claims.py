@@ -59,6 +59,14 @@ def test_a_job_takes_a_device_plugins_gpus_first_and_never_both_kinds():
     assert "2 nodes match, but only some use DRA" in answer(cached, 2, 2).shortage
 
 
+def test_claims_keep_off_a_node_whose_cards_a_device_plugin_hands_out_too():
+    cached = Cached(b=GPUS)
+    cached.add_node("a", GPUS, plugin=2)
+    answers = allocated(cached.fleet(), job("1", 1, 2), job("2", 1, 2))
+    targets = [(each.target.devices, each.target.avoid_nodes) for each in answers.values()]
+    assert targets == [(None, []), (H100, ["a"])]
+
+
 def test_a_claim_that_no_pod_has_holds_its_gpu():
     cached = Cached(a=GPUS)
     cached.claim("kept", "a", GPUS[:1], users=0)

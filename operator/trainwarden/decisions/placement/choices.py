@@ -52,11 +52,12 @@ def choices_for(request: GpuRequest, nodes: NodeFinder, empty: FreeResources) ->
     together = request.workers if request.one_node else 1
 
     def choice(option: Option, group: NodeGroup) -> Choice:
-        unhealthy = nodes.candidates(option, request.workers).unhealthy
+        avoid = nodes.candidates(option, request.workers).unhealthy
+        avoid |= nodes.unsafe_for_claims if group.devices else 0
         option = option.claiming(group.devices)
         # The GPUs come first, since they rule out the most nodes.
         requests = times({option.resource: 0, **option.demand.requests}, together)
-        return Choice(option, group, requests, request.workers // together, request.one_node, unhealthy)
+        return Choice(option, group, requests, request.workers // together, request.one_node, avoid)
 
     def fits_without(each: Choice, suspects: NodeSet) -> bool:
         others = (each.group.ready | each.group.startable) & ~suspects

@@ -65,6 +65,8 @@ class NodeFinder:
         self._by_hardware = index.classes(_hardware)
         self._by_taints = index.classes(lambda node: node.taints)
         self._faulty = index.where(lambda node: node.name in faulty or _reports_gpu_fault(node))
+        # A claim could get a card there that the device plugin has given away.
+        self.unsafe_for_claims = index.where(lambda node: node.has_both_mechanisms)
         self._going = index.where(is_being_preempted)
         self._startable = index.where(lambda node: node.is_scaled_down) | index.all & ~index.existing
         self._cordoned = index.where(lambda node: node.unschedulable)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from trainwarden.api.job_reasons import JobCondition, JobReason
 from trainwarden.api.job_status import Phase
 from trainwarden.api.monitor_status import NodeState
-from trainwarden.api.vendors import vendor_of
 from trainwarden.cli.plugin import dra
 from trainwarden.cli.plugin.doctor.results import Finding, Results
 from trainwarden.cli.plugin.dra import DraObjects
@@ -17,7 +16,6 @@ from trainwarden.decisions.placement.hardware import models_of
 from trainwarden.decisions.reporting import count_of
 from trainwarden.decisions.scheduling import has_labels
 from trainwarden.model.cluster import Node
-from trainwarden.model.gpu_types import without_dra
 from trainwarden.protocol import layout, state
 
 # Labels that say a GPU is installed, whether or not a device plugin offers it.
@@ -68,12 +66,7 @@ def _dra_results(nodes: Sequence[Node], objects: DraObjects) -> Iterator[Finding
     if tainted := [f"{node.name}/{gpu.name}" for node in nodes for gpu in node.devices if gpu.tainted]:
         fix = "See why with: kubectl get resourceslices --output yaml; kubectl get devicetaintrules"
         yield "Warning", f"Jobs avoid these GPUs, which are tainted: {name_some(tainted)}.", fix
-    offered = {(each.node, each.driver.vendor) for each in objects.slices or () if each.gpus}
-    if twice := [
-        node.name
-        for node in nodes
-        if any((node.name, vendor_of(name)) in offered for name in without_dra(node.gpus))
-    ]:
+    if twice := [node.name for node in nodes if node.has_both_mechanisms]:
         fix = "Run only one of them on a node, or two pods can get the same GPU. Jobs use the device plugin."
         yield "Warning", f"A device plugin and a DRA driver both offer the GPUs of {name_some(twice)}.", fix
 
