@@ -4,6 +4,7 @@ It scores the held-out runs. `python -m bench.measure_diagnosis --help` shows ho
 """
 
 import argparse
+import math
 import os
 import sys
 import tempfile
@@ -37,6 +38,7 @@ class Trial:
     case: Case
     job: LabJob
     onset: float | None = None
+    ends_at: float = math.inf
     diagnosed_at: float = 0
     diagnosis: Diagnosis | None = None
     changes: list[Diagnosis] = field(default_factory=list)
@@ -47,6 +49,8 @@ class Trial:
         if self.onset is None and steps >= max(1, self.case.from_step):
             self.onset = now
             self._disturb()
+        if self.onset and not (self.case.evaluates_first and steps < 2):
+            self.ends_at = min(self.ends_at, now + _DEADLINE)
         if not steps or self.is_over(now) or now - self.diagnosed_at < REFRESH_SECONDS:
             return
         stalled = all(state.quiet >= _STALL_TIMEOUT for state in states)
@@ -65,7 +69,7 @@ class Trial:
             self.job.add_neighbour(worker, _DEADLINE + 1)
 
     def is_over(self, now: float) -> bool:
-        return self.onset is not None and now > self.onset + _DEADLINE
+        return now > self.ends_at
 
     @property
     def answer(self) -> Diagnosis:
@@ -117,7 +121,9 @@ def _run(cases: Sequence[Case], payload: Path, folder: Path) -> list[Trial]:
         began = time.time()
         while not all(trial.is_over(time.time()) for trial in trials):
             if time.time() > began + _START_TIMEOUT + _DEADLINE:
-                sys.exit(f"these never began: {[trial.case.name for trial in trials if not trial.onset]}")
+                sys.exit(
+                    f"these never began: {[trial.case.name for trial in trials if trial.ends_at == math.inf]}"
+                )
             seen = {job: job.observe() for job in {trial.job for trial in trials}}
             for trial in trials:
                 trial.advance(seen[trial.job], time.time())
@@ -146,6 +152,8 @@ def _report(trials: Sequence[Trial]) -> None:
         f"Right, with the worker, within {_DEADLINE} s and without the fake GPU readings: {right} of "
         f"{len(real)}; always saying None: {len(healthy)} (target: 90%) " + verdict(right >= 0.9 * len(real))
     )
+    prompt = sum(trial.is_right and trial.delay <= _DEADLINE for trial in real)
+    print(f"The same, if a script's first evaluation counts towards that time: {prompt} of {len(real)}")
     print(f"Healthy runs blamed: {blamed} of {len(healthy)} (target: none) {verdict(not blamed)}")
     if delays := [trial.delay for trial in real if trial.is_right and trial not in healthy]:
         print(f"From the fault to its diagnosis: {min(delays):.0f} to {max(delays):.0f} s")

@@ -1,6 +1,6 @@
 """The runs that the diagnosis is scored on: other people's scripts, with other faults, strengths and sizes.
 
-Never change a rule for the sake of one of these. If a miss here teaches something, move that run to
+Never change a rule for the sake of one of these. If a miss here leads to a change, move that run to
 `tuning.py`, and put a new one in its place.
 """
 
@@ -38,6 +38,7 @@ def _nanogpt(truth: Cause, name: str, faults: str = "", options: str = "", **fie
 
 def _mingpt(truth: Cause, name: str, faults: str = "", loaders: int = 0, **fields: Any) -> Case:
     words = f"{_ADDER} --trainer.num_workers={loaders}".split()
+    fields["evaluates_first"] = True
     return _case(truth, f"minGPT, {name}", faults, [scripts.mingpt(), *words], workers=1, **fields)
 
 

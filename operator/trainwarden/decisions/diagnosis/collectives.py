@@ -99,8 +99,8 @@ def find_shared_wait(
     if not links or (measured.asynchronous and measured.rdma_sent):
         return _without_links(waits, measured)
     message = (
-        f"{waits}But no link is busy for over {links[0].link.busy:.0%} of the time, so the ranks take turns "
-        "at arriving last. Even out their work, for example by batching samples of a similar length."
+        f"{waits}But the busiest link is in use only {links[0].link.busy:.0%} of the time, so the ranks take "
+        "turns at arriving last. Even out their work, for example by batching samples of a similar length."
     )
     return ProbableCause(Cause.STRAGGLER, message)
 
