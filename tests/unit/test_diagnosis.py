@@ -190,6 +190,11 @@ def test_without_links_between_workers_a_long_wait_is_not_put_down_to_the_networ
     assert passes([[waiting] * 2] * 4)[-1].cause is Cause.UNKNOWN
 
 
+def test_ranks_that_may_wait_for_an_unmeasured_one_are_not_said_to_take_turns():
+    seen = ring(replace(cpu(peers=0.6), world_size=3), 0.02, 0.02)
+    assert passes([[*seen, None]] * 4)[-1].cause is Cause.UNKNOWN
+
+
 def test_a_worker_is_known_by_its_pods_address_whatever_another_claims():
     states = [cpu(peers=0.6, links=(Link("10.0.0.1", busy=0.6),)), cpu(peers=0.6)]
     states.append(cpu(peers=0.6, addresses=("10.0.0.1",)))

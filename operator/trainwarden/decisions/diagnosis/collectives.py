@@ -96,6 +96,9 @@ def find_shared_wait(
             return None
     if sending_share(links) >= _MIN_SENDING * share:
         return _blame_link(waits, links)
+    if len(ranks) < (least.worker.state.world_size or 0):
+        message = "Ranks wait long in collectives, perhaps for a rank of which there are no measurements."
+        return ProbableCause(Cause.UNKNOWN, message)
     if not links or (measured.asynchronous and measured.rdma_sent):
         return _without_links(waits, measured)
     message = (
