@@ -26,10 +26,10 @@ def main() -> None:
     commands.add_parser("demo", help="run the demo on a local cluster")
     commands.add_parser("preflight", help="check that this machine can run the tests")
     commands.add_parser("tools", help="fetch what the tests need")
-    image = commands.add_parser("image", help="build the image")
+    image = commands.add_parser("image", help="build the operator's image and the tracer's")
     image.add_argument("image")
     image.add_argument("base", nargs="?")
-    commands.add_parser("manifest", help="rewrite deploy/install.yaml from the chart")
+    commands.add_parser("manifest", help="rewrite the manifests in deploy/ from the chart")
     package = commands.add_parser("release", help="build the chart, manifests, wheel and krew archive")
     package.add_argument("image", help="where the image is published, as REPOSITORY:VERSION")
     package.add_argument("url", help="where the files of the release are published")
@@ -47,7 +47,7 @@ def main() -> None:
                 narration.prepare, lambda: tools.fetch("pushgateway", "alertmanager", "victoria-metrics")
             )
         elif arguments.command == "manifest":
-            manifest.PATH.write_text(manifest.render())
+            manifest.write()
         elif arguments.command == "release":
             release.build(arguments.image, arguments.url, arguments.folder)
         else:
