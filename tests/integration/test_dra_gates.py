@@ -6,7 +6,7 @@ import pytest
 
 from dev.cluster import control_plane as control_planes
 from dev.cluster.operators import apply_crds
-from dev.fakes.dra_devices import dynamic_mig, nvidia_gpus
+from dev.fakes.dra_devices import NVIDIA, dynamic_mig, nvidia_gpus
 from tests.support.dra import (
     add_dra_node,
     ask,
@@ -57,6 +57,23 @@ def tainted_node(fleet):
     assert fleet.status("job")["placements"] == 1
 
 
+def taint_rule(fleet):
+    """An administrator takes one GPU out of service. Its slice does not show that."""
+    api, rules = fleet.api, "/apis/resource.k8s.io/v1alpha3/devicetaintrules"
+    spec = {
+        "deviceSelector": {"driver": NVIDIA, "pool": f"{api.namespace}-0", "device": "gpu-0"},
+        "taint": {"key": "example.com/repair", "effect": "NoSchedule"},
+    }
+    api.send("POST", rules, {"metadata": {"name": api.namespace}, "spec": spec})
+    add_dra_node(fleet, nvidia_gpus(2))
+    ask(fleet, "first")
+    assert given(fleet, "first") == ["gpu-1"]
+    ask(fleet, "second")
+    refused(fleet, "second", "InsufficientGPUs", "with 0 free")
+    api.send("DELETE", f"{rules}/{api.namespace}")
+    assert given(fleet, "second") == ["gpu-0"]
+
+
 def extended_resource(fleet):
     """Such a pod has both a limit and a claim, for the same devices."""
     add_dra_node(fleet, nvidia_gpus(4))
@@ -92,7 +109,9 @@ def parts_on_demand(fleet):
 
 
 def test_placement(api, control_plane, operator):
-    scenarios = by_name(tainted, tainted_node, extended_resource, partitioned_on_demand, parts_on_demand)
+    scenarios = by_name(
+        tainted, tainted_node, taint_rule, extended_resource, partitioned_on_demand, parts_on_demand
+    )
     side_by_side(control_plane, api, scenarios)
     assert complaints(operator) == []
 
