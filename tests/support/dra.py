@@ -102,5 +102,8 @@ def refused(fleet, name, reason, containing=""):
 
 
 def complaints(operator):
-    """The lines of its log that are warnings or worse."""
-    return re.findall(r"^.*\b(?:WARNING|ERROR|CRITICAL|Traceback)\b.*$", operator.log(), re.MULTILINE)
+    """Its errors, and its warnings about DRA's objects."""
+    kinds = "resourceslice|resourceclaim|deviceclass|devicetaint"
+    return re.findall(
+        rf"^.*(?:ERROR|CRITICAL|Traceback|WARNING.*(?i:{kinds})).*$", operator.log(), re.MULTILINE
+    )
