@@ -111,7 +111,8 @@ def _report(title: str, steps: list[float]) -> None:
         f"{title}: a step of {statistics.median(plain) * 1000:.1f} ms is {median:+.1%} when traced "
         f"(quartiles {low:+.1%} to {high:+.1%}, n={len(slower)}; "
         f"noise {quiet_low:+.1%} to {quiet_high:+.1%}) "
-        f"(target: under 3%) {verdict(median < 0.03)}"
+        f"(target: under 3%) {verdict(median < 0.03)}",
+        flush=True,
     )
 
 

@@ -106,10 +106,24 @@ def test_calls_are_timed_and_their_exceptions_survive(node, start, tmp_path, run
     [process] = recording.processes
     synchronize, collective = process.main.calls
     assert [synchronize.library, collective.library] == libraries
-    assert synchronize.seconds / synchronize.timed >= 0.08 and synchronize.count <= recording.seconds / 0.08
+    assert synchronize.seconds / synchronize.timed >= 0.08
+    assert synchronize.count < 1.5 * recording.seconds / 0.08  # so without the other process's calls
     assert 0 < collective.timed < collective.count  # every other one throws
     assert f"% in {runtime}StreamSynchronize)" in judge(recording).sentence
     assert trainer.running and other.running and not recording.notes
+
+
+@pytest.mark.long
+def test_without_the_fault_tracepoint_only_the_file_is_missing(node, start, on_slow_mount, tmp_path):
+    start(*on_slow_mount("mapped"))
+    # As on arm64, the programs then name a tracepoint that the kernel does not have.
+    (programs := tmp_path / "programs.o").write_bytes(
+        ebpf.programs().read_bytes().replace(b"tp_btf/page_fault_user", b"tp_btf/page_fault_none")
+    )
+    command = [*node.as_tracer(), "-m", "trainwarden.tracer.recorder", programs, node.pod_uid, "1"]
+    recording = Recording.model_validate_json(traces.unpack(run(command, env=ebpf.variables())))
+    assert judge(recording).sentence.endswith("% of its time in page faults.")
+    assert recording.notes == ["page faults are not listed by file: that needs Linux 5.17 on x86-64"]
 
 
 @pytest.mark.long

@@ -117,6 +117,13 @@ def test_a_loader_that_mostly_computes_ends_the_chain():
     assert sentence([rank, loader]).endswith("loader (pid 20), which spends 70% of its time on the CPU.")
 
 
+def test_waiting_for_the_backward_pass_is_no_wait_for_a_lock():
+    autograd = thread(8, "pt_autograd_0", running=4, locks=6, woken_by=7)
+    rank = process(thread(7, locks=4, running=6, woken_by=8), autograd)
+    found = verdict.judge(verdict.members(0, [rank], {7: 0}))
+    assert found.cause is Cause.RUNNING and found.sentence.endswith("40% of its time on the CPU.")
+
+
 def test_a_wait_for_a_child_is_followed_to_it():
     rank, copy = process(thread(7, children=8, running=2)), process(thread(9, "rsync", network=8), parent=7)
     assert "a child process, behind loader (pid 9), which spends 100% of" in sentence([rank, copy])

@@ -1,7 +1,7 @@
 """Where a job's time goes: the roles of its processes, and the one sentence that a trace ends with."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from trainwarden.model.trace import Cause, Process, Thread
@@ -32,6 +32,7 @@ _ON_ANOTHER_THREAD = (Cause.LOCKS, Cause.PIPES)
 _PERHAPS_ON_PEERS = (*_ON_ANOTHER_THREAD, Cause.NETWORK, Cause.POLL, Cause.GPU_DRIVER)
 _WORK = (Cause.RUNNING, Cause.CPU_WAIT, Cause.FILE_READS, Cause.PAGE_FAULTS, Cause.OTHER_FILE_IO)
 _LAUNCHERS = ("launcher", "pt_elastic")  # ours, and torchrun
+_AUTOGRAD = "pt_autograd"  # runs a GPU's backward pass for the main thread
 
 _NOTABLE = 0.2  # the share of its time from which a thread's largest wait is named
 _MAX_LINKS = 6
@@ -69,13 +70,13 @@ class Verdict:
 class _Link:
     member: Member
     thread: Thread
-    is_awaited: bool = True  # by the link before it
+    rests: bool = False  # its waits for locks and pipes are only the time between tasks
 
     @property
     def cause(self) -> Cause:
         waits = [cause for cause in self.thread.seconds if cause is not Cause.RUNNING]
-        if self.is_awaited and self.thread.share(Cause.RUNNING) > self.thread.share(*_ON_ANOTHER_THREAD):
-            waits = [cause for cause in waits if cause not in _ON_ANOTHER_THREAD]  # it rests between tasks
+        if self.rests:
+            waits = [cause for cause in waits if cause not in _ON_ANOTHER_THREAD]
         largest = max(waits, key=self.thread.share, default=Cause.RUNNING)
         is_notable = self.thread.share(largest) >= min(_NOTABLE, self.thread.share(Cause.RUNNING))
         return largest if is_notable else Cause.RUNNING
@@ -121,7 +122,7 @@ def judge(everyone: Sequence[Member]) -> Verdict:
         for thread in member.process.threads
     }
     ranks = [each for each in everyone if each.role is Role.RANK] or everyone
-    chains = [_chain(_Link(rank, rank.process.main, is_awaited=False), threads) for rank in ranks]
+    chains = [_chain(_Link(rank, rank.process.main), threads) for rank in ranks]
     chosen = max(chains, key=_weight)
     first, last = chosen[0], chosen[-1]
     sentence = f"On worker {first.member.worker}, {first.member.title} spends {_describe(first)}"
@@ -150,7 +151,9 @@ def _chain(first: _Link, threads: Mapping[tuple[int, int], _Link]) -> list[_Link
             following = _busiest_sibling(link)
         if not following or any(each.thread is following.thread for each in chain):
             break
-        chain.append(following)
+        work, waits = following.thread.share(*_WORK), following.thread.share(*_ON_ANOTHER_THREAD)
+        takes_turns = work >= _NOTABLE and following.thread.woken_by == link.thread.tid
+        chain.append(replace(following, rests=takes_turns or work > waits))
     return chain
 
 
@@ -171,11 +174,14 @@ def _busiest_sibling(link: _Link) -> _Link | None:
 
 def _root_cause(chain: Sequence[_Link]) -> Cause:
     """Where the other thread merely computes or sleeps, the wait for it is the finding."""
-    return chain[0].cause if chain[-1].cause in (Cause.RUNNING, Cause.SLEEP) else chain[-1].cause
+    is_blocker = chain[-1].cause in (Cause.RUNNING, Cause.SLEEP) and not chain[-1].thread.name.startswith(
+        _AUTOGRAD
+    )
+    return chain[0].cause if is_blocker else chain[-1].cause
 
 
 def _weight(chain: Sequence[_Link]) -> tuple[bool, bool, float]:
-    waits = chain[0].cause is not Cause.RUNNING
+    waits = _root_cause(chain) is not Cause.RUNNING
     return waits and chain[-1].cause not in _PERHAPS_ON_PEERS, waits, chain[0].share
 
 
