@@ -4,6 +4,7 @@ As with `kubectl trainwarden trace`, the Python profile is taken meanwhile.
 """
 
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -95,7 +96,7 @@ def _steps(payload: Path, folder: Path, command: list[str], rounds: int, *, hook
         windows = [_untraced()]
         for _ in range(rounds):
             windows += [_traced(node, pod, with_profile=hook), _untraced()]
-        ends = [float(line) for line in pod.stdout().split("\n")[:-1]]
+        ends = [float(end) for end in re.findall(r"^([\d.]+)\n", pod.stdout(), re.MULTILINE)]
     within = [[end for end in ends if start <= end <= stop] for start, stop in windows]
     return [statistics.median(after - before for before, after in pairwise(each)) for each in within]
 
