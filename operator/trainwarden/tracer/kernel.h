@@ -42,8 +42,8 @@ struct vm_area_struct { struct file *vm_file; };
 struct fdtable { unsigned int max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 
-struct pt_regs___x86 { unsigned long ip, sp, di; };
-struct pt_regs___arm64 { __u64 regs[31], pc; };
+struct pt_regs___x86 { unsigned long ip, sp, di, orig_ax; };
+struct pt_regs___arm64 { __u64 regs[31], pc; int syscallno; };
 
 #pragma clang attribute pop
 
@@ -55,6 +55,12 @@ static __always_inline bool is_on_cpu(struct task_struct *task) {
 #define IS_X86 bpf_core_field_exists(((struct pt_regs___x86 *)0)->ip)
 #define X86(registers, name) BPF_CORE_READ((struct pt_regs___x86 *)(registers), name)
 #define ARM64(registers, name) BPF_CORE_READ((struct pt_regs___arm64 *)(registers), name)
+
+/* Its number, or -1 if the thread came into the kernel in another way. */
+static __always_inline long system_call(void *registers) {
+    if (IS_X86) return ((struct pt_regs___x86 *)registers)->orig_ax;
+    return ARM64(registers, syscallno);
+}
 
 /* read, pread64, readv, preadv and preadv2. */
 static __always_inline bool is_read(long call) {

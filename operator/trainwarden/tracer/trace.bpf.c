@@ -106,6 +106,7 @@ struct interrupts {
 
 MAP(sessions, ARRAY, __u32, struct session, 1);
 MAP(interrupts, PERCPU_ARRAY, __u32, struct interrupts, 1);
+MAP(latest_fault, PERCPU_ARRAY, __u32, __u64, 1); /* its address, since the last context switch */
 MAP(threads, HASH, __u32, struct thread, 8192);
 MAP(waits, HASH, struct wait_key, __u64, 16384);
 MAP(stacks, HASH, __u64, struct stack, 2048);
@@ -340,45 +341,42 @@ static __always_inline bool select_file(struct session *session, struct thread *
     return true;
 }
 
+static __always_inline struct thread *current_thread(struct session **session) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    return (*session = session_of(task)) ? thread_of(*session, task, RUNNING) : NULL;
+}
+
 SEC("tp_btf/sys_enter")
 int BPF_PROG(on_syscall, void *registers, long number) {
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct session *session = session_of(task);
-    struct thread *thread = session ? thread_of(session, task, RUNNING) : NULL;
+    struct session *session;
+    struct thread *thread = is_read(number) ? current_thread(&session) : NULL;
     if (!thread) return 0;
-    thread->fault_address = thread->is_faulting = 0;
-    if (is_read(number)) {
-        thread->read_start = bpf_ktime_get_ns();
-        thread->descriptor = first_argument(registers);
-    }
+    thread->read_start = bpf_ktime_get_ns();
+    thread->descriptor = first_argument(registers);
     return 0;
 }
 
 SEC("tp_btf/sys_exit")
 int BPF_PROG(after_syscall, void *registers, long result) {
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct session *session = session_of(task);
-    struct thread *thread = session ? thread_of(session, task, RUNNING) : NULL;
+    struct session *session;
+    struct thread *thread = is_read(system_call(registers)) ? current_thread(&session) : NULL;
     if (!thread || !thread->read_start) return 0;
     __u64 time = bpf_ktime_get_ns() - thread->read_start;
     thread->read_start = 0;
+    struct task_struct *task = bpf_get_current_task_btf();
+    if ((result <= 0 && time < SAMPLE_NS) || thread->descriptor >= task->files->fdt->max_fds) return 0;
     struct file *file;
-    if (thread->descriptor >= task->files->fdt->max_fds) return 0;
-    bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(task, files, fdt, fd) + thread->descriptor);
-    if (select_file(session, thread, file, READ, time >= SAMPLE_NS))
-        add_to_file(thread, (struct reads){.count = 1, .bytes = result > 0 ? result : 0, .time = time, .slowest = time});
+    bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(task->files->fdt, fd) + thread->descriptor);
+    struct reads read = {.count = 1, .bytes = result > 0 ? result : 0, .time = time, .slowest = time};
+    if (select_file(session, thread, file, READ, time >= SAMPLE_NS)) add_to_file(thread, read);
     return 0;
 }
 
-/* Most faults do not block, so this only keeps the address. The tracepoint is x86's. */
+/* A step can have thousands of faults that do not block, so this does the least. The tracepoint is x86's. */
 SEC("tp_btf/page_fault_user")
 int BPF_PROG(on_fault, unsigned long address) {
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct session *session = session_of(task);
-    struct thread *thread = session ? thread_of(session, task, RUNNING) : NULL;
-    if (!thread) return 0;
-    thread->fault_address = address;
-    thread->is_faulting = false;
+    __u64 *latest = only_entry(&latest_fault);
+    if (latest) *latest = address;
     return 0;
 }
 
@@ -387,18 +385,29 @@ static long note_mapped_file(struct task_struct *task, struct vm_area_struct *ar
     return 0;
 }
 
-/* A thread that blocks after a fault, with no system call since, is still in that fault. */
+/* A thread that blocks outside a system call is in its latest fault. One fault can block several times. */
 SEC("tp_btf/sched_switch")
 int BPF_PROG(on_blocked_fault, bool preempted) {
+    __u64 *latest = only_entry(&latest_fault);
+    if (!latest) return 0;
+    __u64 address = *latest;
+    *latest = 0;
+    struct session *session;
+    struct thread *thread = current_thread(&session);
+    if (!thread) return 0;
+    if (address) thread->fault_address = address;
     struct task_struct *task = bpf_get_current_task_btf();
-    struct session *session = preempted || !task->__state ? NULL : session_of(task);
-    struct thread *thread = session ? thread_of(session, task, RUNNING) : NULL;
-    if (!thread || !thread->fault_address) return 0;
-    struct file *file = NULL;
-    bpf_find_vma(task, thread->fault_address, note_mapped_file, &file, 0);
-    thread->fault_address = thread->fault_time = 0;
-    thread->is_faulting = task->__state != TASK_STOPPED && select_file(session, thread, file, FAULT, true);
-    if (thread->is_faulting) add_to_file(thread, (struct reads){.count = 1});
+    if (preempted || !task->__state) return 0;
+    if (system_call((void *)bpf_task_pt_regs(task)) >= 0 || task->__state == TASK_STOPPED) {
+        thread->is_faulting = false;
+    } else if (thread->fault_address) {
+        struct file *file = NULL;
+        bpf_find_vma(task, thread->fault_address, note_mapped_file, &file, 0);
+        thread->fault_time = 0;
+        thread->is_faulting = select_file(session, thread, file, FAULT, true);
+        if (thread->is_faulting) add_to_file(thread, (struct reads){.count = 1});
+    }
+    thread->fault_address = 0;
     return 0;
 }
 
