@@ -27,7 +27,7 @@ KUBELET_HEARTBEAT = {
 
 # Off by default in 1.34, and on from 1.36.
 _TAINTS_GATE = "--feature-gates=DRADeviceTaints=true"
-_DRA_GATES = f"{_TAINTS_GATE},DRAExtendedResource=true,DRAPartitionableDevices=true"
+_DRA_GATES = f"{_TAINTS_GATE},DRAExtendedResource=true,DRAPartitionableDevices=true,ResourceHealthStatus=true"
 
 
 class Components:
@@ -189,7 +189,7 @@ def control_plane(
     """A control plane on loopback. It needs neither root nor Docker.
 
     Without `controllers`, it is only etcd and the API server. The requests of the user `audited` are logged.
-    `dra_gates` turns on device taints, extended resources and partitionable devices.
+    `dra_gates` turns on device taints and health, extended resources and partitionable devices.
     """
     gates = [_DRA_GATES] if dra_gates else []
     # A scheduler with the gates does not start without this API, and an audit must see every right used.

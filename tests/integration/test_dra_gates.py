@@ -9,6 +9,7 @@ from dev.cluster.operators import apply_crds
 from dev.fakes.dra_devices import NVIDIA, dynamic_mig, nvidia_gpus
 from tests.support.dra import (
     add_dra_node,
+    all_gone,
     ask,
     claiming_pod,
     complaints,
@@ -18,7 +19,7 @@ from tests.support.dra import (
     refused,
 )
 from tests.support.fleets import by_name, side_by_side
-from tests.support.jobs import bound_pods, name_of
+from tests.support.jobs import bound_pods, message_of, name_of
 from tests.support.monitor.objects import monitor, pod, wait_state
 from tests.support.views.user import User
 
@@ -74,6 +75,37 @@ def taint_rule(fleet):
     assert given(fleet, "second") == ["gpu-0"]
 
 
+def unhealthy(fleet):
+    """Only a pod's status says so, and the scheduler would hand the device to the next pod."""
+    api, node = fleet.api, name_of(add_dra_node(fleet, nvidia_gpus(2)))
+    claiming_pod(api, "user", node=node)
+    mark_running(api, "user")
+
+    def report(health):
+        devices = [{"resourceID": f"{NVIDIA}/{node}/gpu-0", "health": health}]
+        container = {
+            "name": api.get("Pod", "user")["spec"]["containers"][0]["name"], "state": {"running": {}},
+            "ready": True, "restartCount": 0, "image": "x", "imageID": "x",
+            "allocatedResourcesStatus": [{"name": "claim:gpus", "resources": devices}],
+        }
+        api.patch("Pod", "user", {"status": {"containerStatuses": [container]}}, "status")
+
+    # A job that waits anyway shows when the operator has seen the report.
+    ask(fleet, "large", 2)
+    message_of(api, "Scheduled", "InsufficientGPUs", "large")
+    report("Unhealthy")
+    message_of(api, "Scheduled", "NoMatchingNodes", "large", "1 node: GPU fault")
+    report("Healthy")
+    message_of(api, "Scheduled", "InsufficientGPUs", "large")
+    report("Unhealthy")
+    message_of(api, "Scheduled", "NoMatchingNodes", "large", "1 node: GPU fault")
+    api.delete("TrainingJob", "large")
+    all_gone(api, "Job")
+    api.delete("Pod", "user", grace=0)
+    ask(fleet, "next")
+    refused(fleet, "next", "NoMatchingNodes", "1 node: GPU fault")
+
+
 def extended_resource(fleet):
     """Such a pod has both a limit and a claim, for the same devices."""
     add_dra_node(fleet, nvidia_gpus(4))
@@ -110,7 +142,13 @@ def parts_on_demand(fleet):
 
 def test_placement(api, control_plane, operator):
     scenarios = by_name(
-        tainted, tainted_node, taint_rule, extended_resource, partitioned_on_demand, parts_on_demand
+        tainted,
+        tainted_node,
+        taint_rule,
+        unhealthy,
+        extended_resource,
+        partitioned_on_demand,
+        parts_on_demand,
     )
     side_by_side(control_plane, api, scenarios)
     assert complaints(operator) == []
