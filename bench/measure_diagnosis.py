@@ -47,10 +47,8 @@ class Trial:
         states = [worker.state for worker in workers if worker.state]
         steps = min(state.steps for state in states)
         if self.onset is None and steps >= max(1, self.case.from_step):
-            self.onset = now
+            self.onset, self.ends_at = now, now + _DEADLINE
             self._disturb()
-        if self.onset and not (self.case.evaluates_first and steps < 2):
-            self.ends_at = min(self.ends_at, now + _DEADLINE)
         if not steps or self.is_over(now) or now - self.diagnosed_at < REFRESH_SECONDS:
             return
         stalled = all(state.quiet >= _STALL_TIMEOUT for state in states)
@@ -152,8 +150,6 @@ def _report(trials: Sequence[Trial]) -> None:
         f"Right, with the worker, within {_DEADLINE} s and without the fake GPU readings: {right} of "
         f"{len(real)}; always saying None: {len(healthy)} (target: 90%) " + verdict(right >= 0.9 * len(real))
     )
-    prompt = sum(trial.is_right and trial.delay <= _DEADLINE for trial in real)
-    print(f"The same, if a script's first evaluation counts towards that time: {prompt} of {len(real)}")
     print(f"Healthy runs blamed: {blamed} of {len(healthy)} (target: none) {verdict(not blamed)}")
     if delays := [trial.delay for trial in real if trial.is_right and trial not in healthy]:
         print(f"From the fault to its diagnosis: {min(delays):.0f} to {max(delays):.0f} s")

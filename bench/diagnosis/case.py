@@ -14,7 +14,6 @@ class Case:
     name: str
     command: Sequence[str | Path] = ()
     from_step: int = 0  # at which the fault begins
-    evaluates_first: bool = False  # after its first step, which puts off the steps that are diagnosed
     worker: int | None = None  # the one to blame
     workers: int = 2
     ranks_each: int = 1

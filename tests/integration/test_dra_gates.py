@@ -84,8 +84,12 @@ def unhealthy(fleet):
     def report(health):
         devices = [{"resourceID": f"{NVIDIA}/{node}/gpu-0", "health": health}]
         container = {
-            "name": api.get("Pod", "user")["spec"]["containers"][0]["name"], "state": {"running": {}},
-            "ready": True, "restartCount": 0, "image": "x", "imageID": "x",
+            "name": api.get("Pod", "user")["spec"]["containers"][0]["name"],
+            "state": {"running": {}},
+            "ready": True,
+            "restartCount": 0,
+            "image": "x",
+            "imageID": "x",
             "allocatedResourcesStatus": [{"name": "claim:gpus", "resources": devices}],
         }
         api.patch("Pod", "user", {"status": {"containerStatuses": [container]}}, "status")

@@ -1,4 +1,4 @@
-"""Runs somebody else's PyTorch script, and slows parts of it down from the outside."""
+"""Runs a PyTorch script, and slows parts of it down from the outside."""
 
 import argparse
 import os
@@ -54,13 +54,6 @@ class DataLoader(torch.utils.data.DataLoader):
 
 
 register_optimizer_step_pre_hook(before_step)
-torch.utils.data.dataloader.DataLoader = DataLoader
-
-# These scripts look for their modules and data in the working folder, and write there too.
-folder, script, *arguments = args.script
-os.mkdir(f"rank-{RANK}")
-os.chdir(f"rank-{RANK}")
-for entry in Path(folder).iterdir():
-    Path(entry.name).symlink_to(entry)
-sys.path[0], sys.argv = os.getcwd(), [script, *arguments]
-runpy.run_path(script, run_name="__main__")
+torch.utils.data.DataLoader = DataLoader
+sys.argv = args.script
+runpy.run_path(args.script[0], run_name="__main__")
