@@ -67,6 +67,10 @@ async def read(session: Session, namespace: str = "") -> DraObjects:
     )
 
 
+async def nodes_with_devices(session: Session) -> list[Node]:
+    return (await read(session)).nodes(await session.nodes())
+
+
 async def slices(session: Session) -> list[ResourceSlice] | None:
     return await _list(session, RESOURCE_SLICES, ResourceSlice.from_body)
 

@@ -159,7 +159,6 @@ class JobController:
             now=time.time(),
             allocation=self._gpu_queue.allocation(snapshot.meta.key, snapshot.options_digest),
             eviction=self._gpu_queue.eviction(snapshot.meta.key),
-            claim_templates=self._cache.claim_templates_of((snapshot.meta.namespace, snapshot.meta.uid)),
             refresh=self._refresh,
             is_catching_up=time.monotonic() < self._started_at + _CATCHING_UP_SECONDS,
         )

@@ -105,6 +105,7 @@ class SnapshotReader:
             batch_job=batch_job,
             old_jobs=[other for other in owned if other is not batch_job],
             service=cache.services.get((namespace, children.service_name(name))),
+            claim_templates=cache.claim_templates_of((namespace, job.meta.uid)),
             workers=list(map(self.annotator.as_written, workers)),
             old_workers=old_workers,
             deleted_pods=cache.deleted_pods(job.meta.uid),

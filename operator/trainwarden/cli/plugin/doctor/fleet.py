@@ -97,7 +97,7 @@ async def check_exporters(session: Session) -> Results:
     selectors = [monitor.spec.node_selector for monitor in monitors if monitor.spec]
     if unwatched := [
         node.name
-        for node in (await dra.read(session)).nodes(await session.nodes())
+        for node in await dra.nodes_with_devices(session)
         if node.gpus and not any(has_labels(node.meta.labels, each) for each in selectors)
     ]:
         fix = "Create one with spec.prometheus.url, to get GPU readings. Stall detection does not need it."

@@ -3,7 +3,7 @@
 from trainwarden.api.base import printable
 from trainwarden.api.meta import Meta
 from trainwarden.api.names import PODS
-from trainwarden.cli.plugin import installation
+from trainwarden.cli.plugin import dra, installation
 from trainwarden.cli.plugin.doctor.results import Results
 from trainwarden.cli.plugin.installation import TRACER
 from trainwarden.cli.plugin.session import Session
@@ -30,7 +30,7 @@ async def check_tracer(session: Session) -> Results:
             ready.add(body["spec"]["nodeName"])
         elif node := body["spec"].get("nodeName"):
             unready[node] = Meta.from_body(body)
-    nodes = [node for node in await session.nodes() if node.ready]
+    nodes = [node for node in await dra.nodes_with_devices(session) if node.ready]
     if failing := sorted(node.name for node in nodes if node.name in unready and node.name not in ready):
         pod = unready[failing[0]]
         if why := await _why_it_cannot(session, pod):
