@@ -87,9 +87,10 @@ def test_a_plain_install_works_and_names_the_extras_that_it_lacks(
     assert "Traceback" not in log.read_text()
 
 
-def imported_modules():
+def imported_modules(with_tracer):
+    left_out = {"inject"} if with_tracer else {"inject", "tracer"}  # the hook runs among the user's packages
     for file in (REPO / "operator").rglob("*.py"):
-        if "inject" not in file.parts:  # it runs among the user's own packages
+        if not left_out & set(file.relative_to(REPO).parts):
             for node in ast.walk(ast.parse(file.read_text())):
                 if isinstance(node, ast.Import):
                     yield from (alias.name for alias in node.names)
@@ -97,7 +98,8 @@ def imported_modules():
                     yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_the_declared_dependencies_are_exactly_those_imported():
+@pytest.mark.parametrize("with_tracer", [False, True], ids=["wheel", "tracer-image"])
+def test_the_declared_dependencies_are_exactly_those_imported(with_tracer):
     owners = {
         str(file).removesuffix(".py").removesuffix("/__init__").replace("/", "."): package.name
         for package in metadata.distributions()
@@ -106,12 +108,14 @@ def test_the_declared_dependencies_are_exactly_those_imported():
     }
     imported = {
         owners.get(module) or owners[module.rpartition(".")[0]]
-        for module in imported_modules()
+        for module in imported_modules(with_tracer)
         if module.partition(".")[0] not in {*sys.stdlib_module_names, "trainwarden"}
     }
-    project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
+    settings = tomllib.loads((REPO / "pyproject.toml").read_text())
+    project = settings["project"]
     extras = [
         each for name, group in project["optional-dependencies"].items() if name != "all" for each in group
     ]
+    extras += settings["dependency-groups"]["tracer"] if with_tracer else []
     declared = {re.match(r"[-\w]+", each)[0] for each in project["dependencies"] + extras}
     assert declared == {name.lower().replace("_", "-") for name in imported}
