@@ -29,7 +29,10 @@ _JOB_NEEDS = (
 )
 # Only where a DRA driver offers GPUs.
 _DRA = "resource.k8s.io"
-_DRA_CLUSTER_NEEDS = (("list watch", f"resourceslices.{_DRA} deviceclasses.{_DRA} resourceclaims.{_DRA}"),)
+_DRA_CLUSTER_NEEDS = tuple(
+    ("list watch", f"{plural}.{_DRA}")
+    for plural in ("resourceslices", "deviceclasses", "resourceclaims", "devicetaintrules")
+)
 _DRA_JOB_NEEDS = (("get list watch create delete", f"resourceclaimtemplates.{_DRA}"),)
 OPERATOR_NEEDS = (*_CLUSTER_NEEDS, *_JOB_NEEDS, *_DRA_CLUSTER_NEEDS, *_DRA_JOB_NEEDS)
 USER_NEEDS = (
