@@ -81,3 +81,14 @@ class Meta:
             owner=next(owners, None),
             version=meta.get("resourceVersion", ""),
         )
+
+
+@dataclass(frozen=True, slots=True)
+class MetadataOnly:
+    """An object of which nothing else is cached."""
+
+    meta: Meta
+
+    @classmethod
+    def from_body(cls, body: Json) -> Self:
+        return cls(Meta.from_body(body))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from trainwarden.api.base import Json, parse_quantity
-from trainwarden.api.meta import Meta, optional_time
+from trainwarden.api.meta import Meta, MetadataOnly, optional_time
 from trainwarden.api.names import ATTEMPT_ANNOTATION
 from trainwarden.model.cluster import find_condition
 
@@ -75,12 +75,8 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Service:
-    meta: Meta
-
-    @classmethod
-    def from_body(cls, body: Json) -> Self:
-        return cls(Meta.from_body(body))
+class Service(MetadataOnly):
+    pass
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from trainwarden.api.base import Json, parse_quantity
-from trainwarden.api.meta import Meta, interned
+from trainwarden.api.meta import Meta, MetadataOnly, interned
 from trainwarden.api.names import Kind
 from trainwarden.model.gpu_types import DRIVERS, Driver, Gpu, GpuType
 
@@ -111,12 +111,8 @@ class DeviceClass:
 
 
 @dataclass(frozen=True, slots=True)
-class ClaimTemplate:
-    meta: Meta
-
-    @classmethod
-    def from_body(cls, body: Json) -> Self:
-        return cls(Meta.from_body(body))
+class ClaimTemplate(MetadataOnly):
+    pass
 
 
 class DeviceRequest(NamedTuple):

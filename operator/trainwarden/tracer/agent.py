@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from trainwarden.api.base import Json, format_time
-from trainwarden.api.meta import Meta
+from trainwarden.api.base import format_time
+from trainwarden.api.meta import Meta, MetadataOnly
 from trainwarden.api.names import EVENTS, PODS, UID_LABEL
 from trainwarden.clients.kube import ApiError, Kube
 from trainwarden.protocol import traces
@@ -29,13 +28,7 @@ _EXIT_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class _Worker:
-    meta: Meta
-
-    @classmethod
-    def from_body(cls, body: Json) -> Self:
-        return cls(Meta.from_body(body))
-
+class _Worker(MetadataOnly):
     @property
     def request(self) -> TraceRequest | None:
         return TraceRequest.parse(self.meta.annotations.get(traces.REQUEST_ANNOTATION, ""))
